@@ -1,0 +1,30 @@
+PYTHON ?= $(shell scripts/find-python)
+VENV ?= .venv
+RUN := $(VENV)/bin/python
+
+.PHONY: train test lint
+
+train: $(VENV)/.train
+	@scripts/ensure-system-packages $(RUN) $(if $(findstring engine=compiled,$(ARGS)),compiler)
+	$(RUN) -m pipeline.train $(ARGS)
+
+test: $(VENV)/.dev
+	@scripts/ensure-system-packages $(RUN) compiler
+	$(RUN) -m pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+	$(VENV)/bin/lint-imports
+
+$(VENV)/bin/pip:
+	@python="$(PYTHON)" && test -n "$$python" && scripts/ensure-system-packages "$$python" venv && "$$python" -m venv $(VENV)
+
+$(VENV)/.train: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	$(RUN) -m pip install --quiet -c constraints.txt -e .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	$(RUN) -m pip install --quiet -c constraints.txt -e ".[dev]"
+	@touch $@ $(VENV)/.train

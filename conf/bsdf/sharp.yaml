@@ -1,0 +1,4 @@
+type: roughconductor
+material: Au
+distribution: ggx
+alpha: 0.02

@@ -1,0 +1,6 @@
+name: adam
+lr: 0.01
+beta1: 0.9
+beta2: 0.999
+schedule: cosine # or constant
+warmup_steps: 100

@@ -1,0 +1,46 @@
+defaults:
+  - train_schema # types, from pipeline/config.py: a typo or a wrong type is an error
+  - command
+  - _self_
+  - bsdf: diffuse # a preset, or `file`
+  - optimizer: soap
+  - experiment: null # an overlay on everything above
+
+variant: auto # or cuda_rgb, cuda_ad_rgb, llvm_rgb, llvm_ad_rgb
+engine: auto # or eager, compiled, fused
+compile_mode: default # or reduce-overhead, max-autotune
+threads: auto # for PyTorch and Dr.Jit alike
+
+workload: full # the whole BSDF; experiment=slice sets `slice`
+model:
+  width: 32 # units in a hidden layer
+  depth: 3 # hidden layers
+loss: log_l1 # or relative_l2, mse, l1, smooth_l1
+
+steps: 16000
+batch_size: 1024
+seed: 0
+sampling:
+  steps_per_launch: auto # steps that one Dr.Jit launch serves; 1 reseeds on every step
+  uv: null # [u,v] fits one point of a textured material
+
+log_interval: 500
+checkpoint_interval: 10000 # 0: only when the run ends or is interrupted
+resume: null # a run's folder; `auto` continues this job's own folder if it has a checkpoint
+profile: false # write a PyTorch profiler trace of a few steps
+
+hydra:
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}_${hydra.runtime.choices.bsdf}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}_sweep
+    subdir: ${hydra.job.num}_${folder_name:${hydra.job.override_dirname}}
+  help:
+    header: |
+      Fit a small neural network to a Mitsuba 3 material.
+
+        python -m pipeline.train bsdf=gold bsdf.alpha=0.2
+        python -m pipeline.train bsdf=file bsdf.path=scene.xml bsdf.id=Floor
+        python -m pipeline.train -m bsdf=diffuse,gold model.width=16,32
+
+      $APP_CONFIG_GROUPS

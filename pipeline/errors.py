@@ -1,0 +1,37 @@
+"""The exceptions that a user can cause."""
+
+import difflib
+import re
+import signal
+from collections.abc import Iterable
+
+
+class PipelineError(Exception):
+    """A mistake that the user can mend. The message names the key or file, the cause and the remedy."""
+
+
+class Unfittable(PipelineError):
+    """A valid material that a network cannot stand in for."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run, after its checkpoint was saved."""
+
+    def __init__(self, message: str, signal_number: int = signal.SIGINT) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def cause_of(error: BaseException) -> str:
+    """A library's message on one line, without Mitsuba's source locations."""
+    text = re.sub(r"\[\w+\.(cpp|h):\d+\] |\u200b", "", str(error))
+    return " ".join(text.split())[:600]

@@ -1,0 +1,76 @@
+"""The files of a run."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import filelock
+import yaml
+
+from pipeline.config import TrainConfig, with_settings
+from pipeline.errors import PipelineError, cause_of
+from pipeline.files import PathLike, absolute, require_file, write_atomically, writing
+
+MAX_CONFIG_BYTES = 2**24
+
+
+def stored_config(settings: dict[str, Any]) -> TrainConfig:
+    """The material stays out of OmegaConf, which would read a `${` in its path as an interpolation."""
+    config = with_settings({key: value for key, value in settings.items() if key != "bsdf"})
+    return dataclasses.replace(config, bsdf=settings["bsdf"])
+
+
+class RunFolder:
+    def __init__(self, path: PathLike) -> None:
+        self.path = absolute(path)
+        self.config = self.path / "config.yaml"
+        self.model = self.path / "model.safetensors"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.summary = self.path / "summary.json"
+        self.log = self.path / "train.log"
+        self.error = self.path / "error.txt"
+        self.trace = self.path / "trace.json"
+
+    @classmethod
+    def finished(cls, path: PathLike | None) -> "RunFolder":
+        """The folder that a `run=` setting names. Naming its model file does as well."""
+        if not path:
+            raise PipelineError("run is not set. Name a run's folder: run=outputs/...")
+        folder = cls(absolute(path).parent if absolute(path).is_file() else path)
+        if not folder.model.is_file():
+            remedy = "Finish it with resume=." if folder.checkpoint.is_file() else "Name the folder of a finished run."
+            raise PipelineError(f"run={path} has no {folder.model.name}. {remedy}")
+        return folder
+
+    def holds_a_run(self) -> bool:
+        """A run that failed before it saved anything does not count."""
+        has_results = any(file.exists() for file in (self.model, self.checkpoint, self.summary))
+        return has_results or (self.config.exists() and not self.error.exists())
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system releases the lock when its process dies, so none is ever stale."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise PipelineError(f"Another process is training in {self.path}. Wait for it, or stop it.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_config(self, config: TrainConfig) -> None:
+        # Unsorted: the order of a material's keys says which child of a blend is which.
+        text = yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, allow_unicode=True)
+        write_atomically(self.config, text.encode())
+
+    def read_config(self) -> TrainConfig:
+        require_file(self.config, MAX_CONFIG_BYTES)
+        try:
+            return stored_config(dict(yaml.safe_load(self.config.read_bytes())))
+        except (yaml.YAMLError, PipelineError, KeyError, TypeError, ValueError) as error:
+            raise PipelineError(f"{self.config} is damaged ({cause_of(error)}). Restore it.") from None

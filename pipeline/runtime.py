@@ -1,0 +1,109 @@
+"""Choosing a Mitsuba variant that runs on this machine, and Dr.Jit's threads."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import drjit as dr
+import mitsuba as mi
+
+from pipeline.errors import PipelineError
+
+log = logging.getLogger(__name__)
+
+VARIANTS = ("cuda_rgb", "cuda_ad_rgb", "llvm_rgb", "llvm_ad_rgb")
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def oldest_llvm(drjit_version: str) -> int:
+    """Dr.Jit 1.5 emits `fmaximum`, on which libLLVM 15 and 16 abort the process."""
+    major, minor = (int(part) for part in drjit_version.split(".")[:2])
+    return 17 if (major, minor) >= (1, 5) else 14
+
+
+def llvm_problem() -> str | None:
+    needed = oldest_llvm(dr.__version__)
+    remedy = (
+        f"Install libLLVM {needed} or newer (apt-get install llvm-runtime or libllvm19, dnf install llvm-libs, "
+        "brew install llvm), or point DRJIT_LIBLLVM_PATH at it."
+    )
+    if not dr.has_backend(dr.JitBackend.LLVM):
+        return f"Dr.Jit found no usable libLLVM, which it needs on the CPU. {remedy}"
+    found = dr.detail.llvm_version()[0]
+    if found < needed:
+        older = " Or use Mitsuba 3.9.0, which runs on libLLVM 15." if needed > 15 else ""
+        return f"libLLVM {found} is too old for Dr.Jit {dr.__version__}. {remedy}{older}"
+    return None
+
+
+def cuda_problem(torch_has_cuda: bool) -> str | None:
+    drjit_has_cuda = bool(dr.has_backend(dr.JitBackend.CUDA))
+    if drjit_has_cuda and torch_has_cuda:
+        return None
+    if drjit_has_cuda:
+        return "Dr.Jit sees a GPU and PyTorch does not. Install a CUDA build of PyTorch that suits your driver."
+    if torch_has_cuda:
+        return "PyTorch sees a GPU and Dr.Jit does not. It needs compute capability 7.5 and a recent NVIDIA driver."
+    return "there is no usable GPU. Install an NVIDIA driver and a CUDA build of PyTorch, or use variant=auto."
+
+
+def choose_variant(requested: str, torch_has_cuda: bool) -> str:
+    """The variant to run for the `variant` setting. `mi.variants()` also lists some that cannot run."""
+    if requested not in ("auto", *VARIANTS):
+        raise PipelineError(
+            f"variant={requested} is not supported: the network fits unpolarized RGB values, drawn by a "
+            f"vectorised variant. Use one of: auto, {', '.join(VARIANTS)}."
+        )
+    no_cuda = cuda_problem(torch_has_cuda)
+    backend = requested.split("_")[0]
+    if requested == "auto":
+        backend = "llvm" if no_cuda else "cuda"
+        if no_cuda and (torch_has_cuda or dr.has_backend(dr.JitBackend.CUDA)):
+            log.warning(f"Using the CPU: {no_cuda}")
+    if problem := no_cuda if backend == "cuda" else llvm_problem():
+        raise PipelineError(f"variant={requested}: {problem}")
+
+    wanted = [requested] if "_ad_" in requested else [f"{backend}_rgb", f"{backend}_ad_rgb"]
+    built = [name for name in wanted if name in mi.variants()]
+    if not built:
+        raise PipelineError(f"variant={requested}: this Mitsuba was built without it. It has {mi.variants()}.")
+    if requested not in ("auto", built[0]):
+        log.info(f"This Mitsuba has no {requested}: using {built[0]}, which gives the same values.")
+    return built[0]
+
+
+@contextmanager
+def using_variant(variant: str) -> Iterator[None]:
+    before = mi.variant()
+    mi.set_variant(variant)
+    try:
+        yield
+    finally:
+        if before:
+            mi.set_variant(before)
+
+
+@contextmanager
+def drjit_threads(count: int) -> Iterator[None]:
+    def resize(size: int) -> None:
+        if size != dr.thread_count():
+            dr.sync_thread()
+            dr.set_thread_count(size)
+
+    before = dr.thread_count()
+    resize(count)
+    try:
+        yield
+    finally:
+        resize(before)
+
+
+@contextmanager
+def exr_threads() -> Iterator[None]:
+    """Reading or writing an EXR hangs forever when Dr.Jit has one thread."""
+    with drjit_threads(max(dr.thread_count(), 2)):
+        yield
