@@ -1,0 +1,1 @@
+"""The network: its inputs, the MLP, the losses and the model file."""

@@ -1,0 +1,69 @@
+"""How a pair of directions becomes the MLP's inputs, and its outputs become f·cos."""
+
+from dataclasses import dataclass, field
+
+from pipeline.network.features import FEATURES, Array, Geometry, Math, Vector
+
+# f·cos = exp(min(y + EXP_SHIFT, EXP_MAX)) · scale. The shift starts a new network near a grey diffuse surface.
+EXP_SHIFT = -2.0
+EXP_MAX = 40.0
+
+
+@dataclass(frozen=True)
+class Support:
+    """The pairs of directions where a material is not black. Front and back are wi's side."""
+
+    reflects_front: bool = True
+    reflects_back: bool = False
+    transmits_front: bool = False
+    transmits_back: bool = False
+    eta: float = 1.0  # inside over outside; 1 for a thin sheet
+    facets_only: bool = False  # light is transmitted only where a microfacet can refract it
+
+    @property
+    def front(self) -> bool:
+        return self.reflects_front or self.transmits_front
+
+    @property
+    def back(self) -> bool:
+        return self.reflects_back or self.transmits_back
+
+    @property
+    def reflects(self) -> bool:
+        return self.reflects_front or self.reflects_back
+
+    @property
+    def transmits(self) -> bool:
+        return self.transmits_front or self.transmits_back
+
+    def contains(self, g: Geometry) -> Array:
+        reflected = g.wo[2] > 0
+        transmitted = g.is_transmitted & ~g.has_no_facet if self.facets_only else g.is_transmitted
+        inside = reflected & False
+        for present, quadrant in (
+            (self.reflects_front, reflected & g.is_front),
+            (self.reflects_back, reflected & ~g.is_front),
+            (self.transmits_front, transmitted & g.is_front),
+            (self.transmits_back, transmitted & ~g.is_front),
+        ):
+            if present:
+                inside = inside | quadrant
+        return inside & (g.wi[2] > 0)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    features: tuple[str, ...]
+    output: str = "exp"  # or "linear", which only the slice uses
+    support: Support = field(default_factory=Support)
+
+    def encode(self, ops: Math, wi: Vector, wo: Vector) -> tuple[list[Array], Array]:
+        """The MLP's inputs, and the scale of its output: |cos θo| inside the support and 0 outside."""
+        g = Geometry(ops, wi, wo, self.support.eta)
+        inputs = [FEATURES[name](g) for name in self.features]
+        if self.output == "linear":
+            return inputs, abs(g.side)
+        return inputs, ops.select(self.support.contains(g), abs(g.wo[2]), 0.0)
+
+
+SLICE = Encoding(("wo_x", "wo_y", "wo_z"), output="linear")

@@ -1,0 +1,134 @@
+"""The network's inputs, written once for Dr.Jit arrays, PyTorch tensors and NumPy arrays.
+
+A model file names the features that it was trained on. A name's meaning is therefore fixed: add names, never edit.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = Any  # one float for each pair of directions
+Vector = Any  # three Arrays: x, y and z
+
+
+class Math(NamedTuple):
+    """The functions that the libraries spell differently."""
+
+    sqrt: Callable[[Array], Array]
+    log: Callable[[Array], Array]
+    select: Callable[[Array, Any, Any], Array]
+
+
+NUMPY = Math(np.sqrt, np.log, np.where)
+
+
+class Geometry:
+    """A pair of local unit directions, mirrored so that wi is above the surface, and their half vector."""
+
+    def __init__(self, ops: Math, wi: Vector, wo: Vector, eta: float) -> None:
+        self.ops = ops
+        self.is_front = wi[2] >= 0
+        self.side = ops.select(self.is_front, 1.0, -1.0)
+        self.raw_wo = wo
+        self.wi = (wi[0], wi[1], abs(wi[2]))
+        self.wo = (wo[0], wo[1], wo[2] * self.side)
+        self.is_transmitted = self.wo[2] < 0
+        self.refracts = eta != 1
+        self.eta = ops.select(self.is_front, eta, 1 / eta)  # relative to wi's side
+
+    @cached_property
+    def h(self) -> Vector:
+        """The normal of the microfacet that turns wi into wo. A thin sheet transmits the mirror image of its lobe."""
+        wi, wo, select = self.wi, self.wo, self.ops.select
+        if self.refracts:
+            eta = select(self.is_transmitted, self.eta, 1.0)
+            x, y, z = (wi[axis] + eta * wo[axis] for axis in range(3))
+            x, y, z = select(z < 0, -x, x), select(z < 0, -y, y), abs(z)
+        else:
+            x, y, z = wi[0] + wo[0], wi[1] + wo[1], wi[2] + abs(wo[2])
+        z = z + 1e-12  # opposite grazing directions have no half vector: give them the normal
+        scale = 1 / self.ops.sqrt(x * x + y * y + z * z)
+        return x * scale, y * scale, z * scale
+
+    @cached_property
+    def sin2_h(self) -> Array:
+        return self.h[0] * self.h[0] + self.h[1] * self.h[1]
+
+    @cached_property
+    def cos_d(self) -> Array:
+        return abs(dot(self.wi, self.h))
+
+    @cached_property
+    def sin_i(self) -> Array:
+        return self.ops.sqrt(self.wi[0] * self.wi[0] + self.wi[1] * self.wi[1] + 1e-12)
+
+    @cached_property
+    def h_along(self) -> Array:
+        """h's tilt towards wi, in the plane of incidence."""
+        return (self.wi[0] * self.h[0] + self.wi[1] * self.h[1]) / self.sin_i
+
+    @cached_property
+    def h_across(self) -> Array:
+        """h's tilt out of the plane of incidence. Its sign tells a pair from its mirror image."""
+        return (self.wi[0] * self.h[1] - self.wi[1] * self.h[0]) / self.sin_i
+
+    @cached_property
+    def has_no_facet(self) -> Array:
+        """Whether only a microfacet that faces away could refract wi into wo."""
+        return self.is_transmitted & ((dot(self.wi, self.h) <= 0) | (dot(self.wo, self.h) >= 0))
+
+    @cached_property
+    def fresnel(self) -> Array:
+        """The share of light that a dielectric microfacet sends wo's way."""
+        cos_i, eta, select = self.cos_d, self.eta, self.ops.select
+        cos2_t = 1 - (1 - cos_i * cos_i) / (eta * eta)
+        cos_t = self.ops.sqrt(select(cos2_t > 1e-12, cos2_t, 1e-12))
+        s = (cos_i - eta * cos_t) / (cos_i + eta * cos_t)
+        p = (eta * cos_i - cos_t) / (eta * cos_i + cos_t)
+        reflected = (s * s + p * p) / 2
+        return select(self.is_transmitted, abs(1 - reflected), reflected)
+
+    def centred_log(self, x: Array, floor: float) -> Array:
+        """x from 0 to 1, on a logarithmic scale from -1 to 1 that flattens out below `floor`."""
+        return 1 - self.ops.log(x + floor) * (2 / math.log(floor))
+
+
+def dot(a: Vector, b: Vector) -> Array:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+def _fifth_power(x: Array) -> Array:
+    return (x * x) * (x * x) * x
+
+
+FEATURES: dict[str, Callable[[Geometry], Array]] = {
+    "cos_i": lambda g: 2 * g.wi[2] - 1,
+    "cos_o": lambda g: 2 * abs(g.wo[2]) - 1,
+    "cos_h": lambda g: 2 * g.h[2] - 1,
+    "cos_d": lambda g: 2 * g.cos_d - 1,
+    "sin_h": lambda g: 2 * g.ops.sqrt(g.sin2_h + 1e-20) - 1,
+    "log_sin2_h_6": lambda g: g.centred_log(g.sin2_h, 1e-6),
+    "log_sin2_h_4": lambda g: g.centred_log(g.sin2_h, 1e-4),
+    "log_sin2_h_2": lambda g: g.centred_log(g.sin2_h, 1e-2),
+    "log_cos_i": lambda g: g.centred_log(g.wi[2], 1e-2),
+    "log_cos_o": lambda g: g.centred_log(abs(g.wo[2]), 1e-2),
+    "schlick": lambda g: 2 * _fifth_power(1 - g.cos_d) - 0.5,
+    "h_across": lambda g: g.h_across,
+    "wi_x": lambda g: g.wi[0],
+    "wi_y": lambda g: g.wi[1],
+    "wo_x": lambda g: g.raw_wo[0],
+    "wo_y": lambda g: g.raw_wo[1],
+    "wo_z": lambda g: g.raw_wo[2],
+    "h_x": lambda g: g.h[0],
+    "h_y": lambda g: g.h[1],
+    "log_h_x2_4": lambda g: g.centred_log(g.h[0] * g.h[0], 1e-4),
+    "log_h_y2_4": lambda g: g.centred_log(g.h[1] * g.h[1], 1e-4),
+    "log_h_x2_2": lambda g: g.centred_log(g.h[0] * g.h[0], 1e-2),
+    "log_h_y2_2": lambda g: g.centred_log(g.h[1] * g.h[1], 1e-2),
+    "side": lambda g: g.side,
+    "transmitted": lambda g: g.ops.select(g.is_transmitted, 1.0, -1.0),
+    "log_fresnel": lambda g: g.centred_log(g.fresnel, 1e-3),
+}

@@ -1,0 +1,69 @@
+"""The model file: the only link from training to rendering. It needs neither PyTorch nor the source material."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.files import PathLike, absolute
+from pipeline.network.batch import CHANNELS
+from pipeline.network.encoding import Encoding, Support
+from pipeline.network.features import FEATURES
+from pipeline.network.tensor_file import TensorFormat
+
+FORMAT = TensorFormat("model", version=1)
+MODEL_FILE = "model.safetensors"
+
+
+class Layer(NamedTuple):
+    weight: np.ndarray  # [outputs, inputs], as in torch.nn.Linear
+    bias: np.ndarray  # [outputs]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    encoding: Encoding
+    layers: list[Layer]
+    material: dict[str, Any] = field(default_factory=dict)  # what was fitted: its name and fingerprint
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (len(self.encoding.features), *(len(layer.bias) for layer in self.layers))
+
+    def replace(self, **changes: Any) -> "Model":
+        return dataclasses.replace(self, **changes)
+
+    def save(self, path: PathLike) -> None:
+        tensors = {
+            f"layers.{index}.{part}": array
+            for index, layer in enumerate(self.layers)
+            for part, array in layer._asdict().items()
+        }
+        entries = {"encoding": dataclasses.asdict(self.encoding), "material": self.material}
+        FORMAT.write(absolute(path), tensors, entries)
+
+
+def parse_encoding(entry: dict[str, Any]) -> Encoding:
+    encoding = Encoding(tuple(entry["features"]), entry["output"], Support(**entry["support"]))
+    if unknown := [name for name in encoding.features if name not in FEATURES]:
+        raise ValueError(f"the inputs {unknown} are not known; a newer release may have written them")
+    if encoding.output not in ("exp", "linear") or not 0 < encoding.support.eta < math.inf:
+        raise ValueError("its output or index of refraction is not valid")
+    return encoding
+
+
+def read_model(path: PathLike) -> Model:
+    """The model in a file, or in a run's folder."""
+    path = absolute(path)
+    with FORMAT.reading(path / MODEL_FILE if path.is_dir() else path) as (tensors, entries):
+        depth = sum(name.startswith("layers.") for name in tensors) // 2
+        layers = [Layer(tensors[f"layers.{i}.weight"], tensors[f"layers.{i}.bias"]) for i in range(depth)]
+        model = Model(parse_encoding(entries["encoding"]), layers, dict(entries["material"]))
+
+        sizes = model.sizes
+        expected = [((sizes[i + 1], sizes[i]), (sizes[i + 1],)) for i in range(depth)]
+        if depth < 2 or sizes[-1] != CHANNELS or [(w.shape, b.shape) for w, b in layers] != expected:
+            raise ValueError("its layers do not fit together")
+        return model

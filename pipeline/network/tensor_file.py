@@ -1,0 +1,57 @@
+"""Versioned safetensors files with JSON metadata: the container of models and checkpoints."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from pipeline.errors import PipelineError, cause_of
+from pipeline.files import require_file, write_atomically
+
+MAX_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class TensorFormat:
+    kind: str
+    version: int
+
+    @property
+    def name(self) -> str:
+        return f"neural-bsdf-{self.kind}"
+
+    def write(self, path: Path, tensors: Mapping[str, np.ndarray], entries: Mapping[str, Any]) -> None:
+        metadata = {"format": self.name, "format_version": str(self.version)}
+        metadata |= {key: json.dumps(value) for key, value in entries.items()}
+        # safetensors saves a transposed array wrongly, without a word.
+        contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+        write_atomically(path, safetensors.numpy.save(contiguous, metadata))
+
+    @contextmanager
+    def reading(self, path: Path) -> Iterator[tuple[dict[str, np.ndarray], dict[str, Any]]]:
+        """The file's tensors and entries. What the caller then finds missing or malformed is reported as damage."""
+        require_file(path, MAX_BYTES)
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                metadata = dict(file.metadata() or {})
+                if metadata.pop("format", None) != self.name:
+                    raise PipelineError(f"{path} is not a {self.kind} file. Use a run's {self.kind}.safetensors.")
+                version = int(metadata.pop("format_version"))
+                if version > self.version:
+                    raise PipelineError(
+                        f"{path} has the newer {self.kind} format {version}, and this release reads up to "
+                        f"{self.version}. Upgrade the package."
+                    )
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
+            if not all(tensor.dtype == np.float32 and np.isfinite(tensor).all() for tensor in tensors.values()):
+                raise ValueError("it holds values that are not finite float32")
+            yield tensors, {key: json.loads(value) for key, value in metadata.items()}
+        except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RecursionError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else cause_of(error)
+            raise PipelineError(f"{path} is damaged or truncated ({cause}). Copy it again, or retrain.") from None
