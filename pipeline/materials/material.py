@@ -1,0 +1,132 @@
+"""From whatever the user has to a `Material`."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import mitsuba as mi
+
+from pipeline.config import MATERIAL_SUFFIXES
+from pipeline.errors import PipelineError, Unfittable
+from pipeline.files import absolute, require_file
+from pipeline.materials import dictionary, merl, text_files
+from pipeline.materials.probe import Traits, probe
+from pipeline.materials.scene_file import SceneFile
+from pipeline.materials.surface import Surface
+
+FILE_KEYS = ("type", "path", "id", "parameters")
+# Stands in a run's config for a material that only existed in the user's Python process.
+PYTHON_OBJECT = "python_object"
+
+
+@dataclass(frozen=True)
+class Material:
+    name: str
+    surface: Surface
+    traits: Traits
+    source: dict[str, Any]  # the `bsdf` setting that loads it again, from any folder
+    fingerprint: str | None  # of its parameters and files; None for a Python object
+    is_native: bool  # none of the user's Python code runs when it is evaluated
+
+
+def fingerprint(description: Mapping[str, Any]) -> str | None:
+    """The same for equal materials, wherever their files are. None if the description holds Python objects."""
+
+    def canonical(key: str, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            parts = [(k, canonical(k, v)) for k, v in value.items() if k != "id"]
+            # The order of nested BSDFs matters and their keys do not; for the rest it is the other way round.
+            nested = [k for k, v in value.items() if isinstance(v, Mapping) and v["type"] in dictionary.BSDF_PLUGINS]
+            return [sorted(part for part in parts if part[0] not in nested), [v for k, v in parts if k in nested]]
+        if key == "filename":
+            with Path(value).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        return value
+
+    try:
+        return hashlib.sha256(json.dumps(canonical("", description)).encode()).hexdigest()
+    except TypeError:
+        return None
+
+
+def _file_source(setting: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := [key for key in setting if key not in FILE_KEYS]:
+        raise PipelineError(f"bsdf.{unknown[0]} does not apply to bsdf=file, which takes path, id and parameters.")
+    if not setting.get("path"):
+        raise PipelineError("bsdf.path is not set. Name the material's file: bsdf=file bsdf.path=FILE.")
+    name, parameters = setting.get("id"), setting.get("parameters") or {}
+    if not isinstance(parameters, Mapping):
+        raise PipelineError("bsdf.parameters is not a dictionary. Set a $name with +bsdf.parameters.name=VALUE.")
+    path = absolute(str(setting["path"]))
+    return {
+        "type": "file",
+        "path": str(path),
+        "id": None if name is None else str(name),
+        "parameters": dict(parameters),
+    }
+
+
+def _describe_file(source: Mapping[str, Any], where: str) -> dict[str, Any]:
+    path = Path(source["path"])
+    suffix = path.suffix.lower()
+    require_file(path, dictionary.MAX_ASSET_BYTES)
+    if suffix not in MATERIAL_SUFFIXES:
+        raise PipelineError(f"{path} is not a known kind of material file. Use one of: {', '.join(MATERIAL_SUFFIXES)}.")
+    if suffix == ".xml":
+        scene = SceneFile(path, source["parameters"])
+        return scene.describe(scene.choose(source["id"]), f"{where}: bsdf")
+    if source["id"] is not None or source["parameters"]:
+        raise PipelineError(f"bsdf.id and bsdf.parameters apply to XML files, and {path} is not one. Leave them out.")
+    if suffix == ".binary":
+        return {"type": "merl", "filename": str(path)}
+    entries = {"type": "measured", "filename": str(path)} if suffix == ".bsdf" else text_files.read_dictionary(path)
+    return dictionary.clean(entries, f"{where}: bsdf", path.parent)
+
+
+def _from_object(bsdf: "mi.BSDF", uv: Sequence[float] | None) -> Material:
+    name = type(bsdf).__name__ if type(bsdf) is not mi.BSDF else bsdf.class_name()
+    surface = Surface(bsdf, uv)
+    return Material(name, surface, probe(surface, name, uv is not None), {"type": PYTHON_OBJECT}, None, False)
+
+
+def load_material(given: Any, uv: Sequence[float] | None = None) -> Material:
+    """Load and probe a dictionary (`type: file` too), a path or an `mi.BSDF`, in the variant that is set."""
+    if isinstance(given, mi.BSDF):
+        return _from_object(given, uv)
+    if isinstance(given, str | os.PathLike):
+        given = {"type": "file", "path": given}
+    if not isinstance(given, Mapping):
+        raise PipelineError(
+            f"The material is a {type(given).__module__}.{type(given).__name__}. Give a dictionary, a path, or an "
+            f"mi.BSDF made in the variant {mi.variant()}."
+        )
+    if given.get("type") == PYTHON_OBJECT:
+        raise PipelineError(
+            "This run's material was a Python object, which no file holds. Pass it again from Python: "
+            "pipeline.fit(material, resume=DIR), or run.evaluate()."
+        )
+
+    if given.get("type") == "file":
+        source = _file_source(given)
+        where = source["path"] + (f" (id {source['id']})" if source["id"] else "")
+        description, name = _describe_file(source, where), source["id"] or Path(source["path"]).stem
+    else:
+        source = description = dictionary.clean(given)
+        where, name = "bsdf", description["type"]
+
+    kinds = {plugin["type"] for plugin in dictionary.plugins(description)}
+    if "mesh_attribute" in kinds:
+        raise Unfittable(f"{name} is textured by a mesh attribute. Replace that with one colour to fit it.", "textured")
+    is_merl = description["type"] == "merl"
+    surface = Surface(
+        merl.load(Path(description["filename"])) if is_merl else dictionary.instantiate(description, where), uv
+    )
+    traits = probe(surface, name if where == "bsdf" else where, uv is not None)
+
+    digest = fingerprint(description)
+    is_native = digest is not None and (is_merl or all(map(dictionary.ships_with_mitsuba, kinds)))
+    return Material(name, surface, traits, source if digest else {"type": PYTHON_OBJECT}, digest, is_native)

@@ -1,0 +1,66 @@
+"""Directions crowded around the specular peak, at every scale at once, for materials whose lobe is not known."""
+
+import math
+
+import drjit as dr
+import mitsuba as mi
+
+NARROWEST, WIDEST = 0.002, 1.0  # the range of θh, in radians
+LOG_RANGE = math.log(WIDEST / NARROWEST)
+
+
+def sample_normal(square: "mi.Point2f") -> "mi.Vector3f":
+    """A microfacet normal whose angle is log-uniform."""
+    sin_theta, cos_theta = dr.sincos(NARROWEST * dr.exp(square.x * LOG_RANGE))
+    sin_phi, cos_phi = dr.sincos(dr.two_pi * square.y)
+    return mi.Vector3f(sin_theta * cos_phi, sin_theta * sin_phi, cos_theta)
+
+
+def reflection_pdf(wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.Float":
+    """The density of wi reflected about `sample_normal`."""
+    h = dr.normalize(wi + wo)
+    sin_theta = dr.norm(h.xy)
+    theta = dr.atan2(sin_theta, dr.abs(h.z))
+    density = dr.rcp(dr.two_pi * LOG_RANGE * theta * sin_theta * 4 * dr.abs(dr.dot(wi, h)))
+    return dr.select((theta >= NARROWEST) & (theta <= WIDEST), density, 0)
+
+
+def with_sampling(bsdf: "mi.BSDF") -> "mi.BSDF":
+    """Complete a BSDF that has only `eval`: half of its samples follow the peak, and half the cosine."""
+    transmits = mi.has_flag(bsdf.flags(), mi.BSDFFlags.Transmission)
+    cosine_share = 0.25 if transmits else 0.5  # of each hemisphere
+
+    class Sampled(mi.BSDF):
+        def __init__(self) -> None:
+            super().__init__(mi.Properties())
+            self.m_flags = bsdf.flags() or mi.BSDFFlags.GlossyReflection | mi.BSDFFlags.FrontSide
+            self.m_components = [self.m_flags]
+
+        def eval(
+            self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
+        ) -> "mi.Color3f":
+            return bsdf.eval(ctx, si, wo, active)
+
+        def pdf(
+            self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
+        ) -> "mi.Float":
+            cosine = dr.select((si.wi.z * wo.z > 0) | transmits, dr.abs(wo.z) * dr.inv_pi, 0)
+            return dr.select(active, cosine_share * cosine + reflection_pdf(si.wi, wo) / 2, 0)
+
+        def sample(
+            self,
+            ctx: "mi.BSDFContext",
+            si: "mi.SurfaceInteraction3f",
+            choice: "mi.Float",
+            square: "mi.Point2f",
+            active: "mi.Bool" = True,
+        ) -> tuple["mi.BSDFSample3f", "mi.Color3f"]:
+            diffuse = mi.warp.square_to_cosine_hemisphere(square)
+            diffuse.z = dr.mulsign(diffuse.z, dr.select(choice < cosine_share, si.wi.z, -si.wi.z))
+            bs = dr.zeros(mi.BSDFSample3f)
+            bs.wo = dr.select(choice < 0.5, diffuse, mi.reflect(si.wi, mi.Normal3f(sample_normal(square))))
+            bs.pdf, bs.eta = self.pdf(ctx, si, bs.wo, active), 1.0
+            bs.sampled_type = mi.UInt32(+mi.BSDFFlags.GlossyReflection)
+            return bs, dr.select(bs.pdf > 0, self.eval(ctx, si, bs.wo, active) / bs.pdf, 0)
+
+    return Sampled()

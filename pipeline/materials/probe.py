@@ -1,0 +1,131 @@
+"""What a material is like, found by evaluating it. Mitsuba's flags miss textures, anisotropy and more."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.errors import Unfittable
+from pipeline.materials import spherical
+from pipeline.materials.surface import Surface, on_host
+from pipeline.network.encoding import Support
+from pipeline.network.features import NUMPY, Geometry
+
+PAIRS = 2**13
+SYMMETRIC_BELOW = 1e-3  # SMAPE; well under what a fit reaches, and well over rounding
+
+
+@dataclass(frozen=True)
+class Traits:
+    support: Support
+    isotropic: bool  # unchanged by turning both directions about the normal
+    mirror_symmetric: bool  # unchanged by mirroring both in the xz plane, and in the yz plane
+    same_both_sides: bool
+    reciprocal: bool
+    delta_share: float  # of the scattered energy: `eval` leaves it out
+    negative_share: float  # of the values; they are clamped
+    unknown_share: float  # of the values: not finite or not measured; they are masked
+
+    def describe(self) -> str:
+        support = self.support
+        if support.transmits:
+            kind = f"refracts (η = {support.eta:.4g})" if support.eta != 1 else "transmits as a thin sheet"
+        elif support.front and support.back:
+            kind = "two-sided" if self.same_both_sides else "two-sided with different sides"
+        else:
+            kind = "one-sided" if support.front else "back side only"
+        notes = [
+            kind,
+            "isotropic" if self.isotropic else "anisotropic",
+            "" if self.mirror_symmetric else "not mirror-symmetric",
+            "reciprocal" if self.reciprocal else "not reciprocal",
+            f"{self.negative_share:.2%} negative values (clamped)" if self.negative_share else "",
+            f"{self.unknown_share:.2%} missing or non-finite values (masked)" if self.unknown_share else "",
+        ]
+        return ", ".join(filter(None, notes))
+
+
+def _support(wi: np.ndarray, wo: np.ndarray, lit: np.ndarray, sampled_eta: np.ndarray) -> Support:
+    front, through = wi[:, 2] > 0, wi[:, 2] * wo[:, 2] < 0
+    etas = np.where(front, sampled_eta, 1 / sampled_eta)[lit & through & np.isfinite(sampled_eta)]
+    refracting = etas[np.abs(etas - 1) > 1e-4]
+    eta = round(float(np.median(refracting)), 6) if len(refracting) else 1.0
+    return Support(
+        reflects_front=bool((lit & front & ~through).any()),
+        reflects_back=bool((lit & ~front & ~through).any()),
+        transmits_front=bool((lit & front & through).any()),
+        transmits_back=bool((lit & ~front & through).any()),
+        eta=eta,
+    )
+
+
+def _only_facets_transmit(wi: np.ndarray, wo: np.ndarray, lit: np.ndarray, eta: float) -> bool:
+    no_facet = Geometry(NUMPY, wi.T, wo.T, eta).has_no_facet
+    return eta != 1 and bool(lit[no_facet].mean() < 2e-3)  # rounding lights a few pairs on the border
+
+
+def _refuse_dark(name: str, has_delta: bool, has_unknown: bool) -> Unfittable:
+    if has_delta:
+        return Unfittable(
+            f"{name} has only delta lobes (a perfect mirror, clear glass or a filter), which no pair of directions "
+            "can show. Use its rough twin, such as roughconductor or roughdielectric, with a small alpha.",
+            "delta only",
+        )
+    if has_unknown:
+        return Unfittable(f"{name} has no finite, measured value above zero. Check its parameters.", "not finite")
+    return Unfittable(f"{name} is black in every direction: there is nothing to fit. Check its colours.", "black")
+
+
+def refuse_textured(name: str) -> Unfittable:
+    return Unfittable(
+        f"{name} is textured: it varies over the surface, and the network sees only directions. "
+        "Fit one point of it with sampling.uv=[u,v].",
+        "textured",
+    )
+
+
+def probe(surface: Surface, name: str, one_point: bool) -> Traits:
+    """Measure the traits, or refuse the material. `one_point` says that the user chose a point of a texture."""
+    rng = np.random.default_rng(0)
+
+    # Half of the pairs follow the material's own lobes, however narrow, and half are anywhere.
+    wi = spherical.uniform_sphere(rng, PAIRS)
+    own, weight, is_delta, eta = on_host(surface.sample, wi, rng.random(PAIRS), rng.random((PAIRS, 2)))
+    follows = (weight > 0) & ~is_delta & (np.arange(PAIRS) % 2 == 0)
+    wo = np.where(follows[:, None], own, spherical.uniform_sphere(rng, PAIRS))
+    value, known = on_host(surface.target, wi, wo)
+    lit = value.max(axis=1) > 0
+
+    raw = on_host(surface.raw, wi, wo, np.broadcast_to(surface.uv, (PAIRS, 2)))
+    if not one_point:
+        elsewhere = on_host(surface.raw, wi, wo, rng.random((PAIRS, 2)))
+        if (~np.isclose(raw, elsewhere, rtol=1e-3, atol=1e-5, equal_nan=True)).any(axis=1).mean() > 5e-4:
+            raise refuse_textured(name)
+    delta_share = float(weight[is_delta].sum() / max(weight.sum(), 1e-30))
+    if not lit.any():
+        raise _refuse_dark(name, delta_share > 0, not known.all())
+
+    def holds(other_wi: np.ndarray, other_wo: np.ndarray, factor: np.ndarray | float = 1.0) -> bool:
+        other, other_known = on_host(surface.target, other_wi, other_wo)
+        compared = known & other_known & (lit | (other.max(axis=1) > 0))
+        return spherical.smape(value[compared], (other * factor)[compared]) < SYMMETRIC_BELOW
+
+    support = _support(wi, wo, lit, np.where(follows & (eta > 0), eta, np.nan))
+    support = dataclasses.replace(support, facets_only=_only_facets_transmit(wi, wo, lit, support.eta))
+    angle = rng.uniform(0, 2 * np.pi, PAIRS)
+    return Traits(
+        support=support,
+        isotropic=holds(spherical.turned(wi, angle), spherical.turned(wo, angle)),
+        mirror_symmetric=all(holds(wi * mirror, wo * mirror) for mirror in np.array([[1, -1, 1], [-1, 1, 1]])),
+        same_both_sides=holds(wi * spherical.MIRROR_Z, wo * spherical.MIRROR_Z),
+        reciprocal=holds(wo, wi, reciprocity_factor(wi, wo, support.eta)),
+        delta_share=delta_share,
+        negative_share=float((raw[lit | (raw < 0).any(axis=1)] < -1e-6).mean()),
+        unknown_share=float((~known).sum() / (lit | ~known).sum()),
+    )
+
+
+def reciprocity_factor(wi: np.ndarray, wo: np.ndarray, eta: float) -> np.ndarray:
+    """[N, 1]: what turns eval(wo, wi) into eval(wi, wo) for a reciprocal material."""
+    relative_eta = np.where(wi[:, 2] * wo[:, 2] > 0, 1, np.where(wi[:, 2] > 0, eta, 1 / eta))
+    return (np.abs(wo[:, 2]) / np.maximum(np.abs(wi[:, 2]), 1e-9) / relative_eta**2)[:, None]

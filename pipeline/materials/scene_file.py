@@ -1,0 +1,165 @@
+"""The BSDFs of a Mitsuba XML file, as dictionaries. Nothing else in the file needs to load."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import mitsuba as mi
+import numpy as np
+
+from pipeline.errors import PipelineError, cause_of, did_you_mean
+from pipeline.files import require_file
+from pipeline.materials import dictionary, legacy
+
+MAX_BYTES = 2**26  # with all that the file includes
+MAX_DEPTH = 64
+MAX_INCLUDES = 4096
+MAX_LISTED_IDS = 100
+
+_TAGS = re.compile(r"<!--.*?(?:-->|\Z)|<(/?)(\w+)([\s/][^<>]*|)>", re.DOTALL)
+
+
+def _attribute(name: str, attributes: str) -> str | None:
+    found = re.search(rf"""\b{name}\s*=\s*(["'])(.*?)\1""", attributes)
+    return found[2] if found else None
+
+
+def _check_outline(path: Path) -> None:
+    """Catch what Mitsuba's parser does not: it keeps the first of several roots, and deep nesting crashes it."""
+    pending, bytes_left, includes = [path], MAX_BYTES, 0
+    while pending:
+        file = pending.pop()
+        require_file(file, MAX_BYTES)
+        bytes_left, includes = bytes_left - file.stat().st_size, includes + 1
+        if bytes_left < 0 or includes > MAX_INCLUDES:
+            raise PipelineError(
+                f"{path} includes itself, or is past the limit of {MAX_INCLUDES:,} files and {MAX_BYTES:,} bytes."
+            )
+        depth, roots = 0, []
+        # Only the ASCII of tags matters here, which is the same in UTF-16 but for its zero bytes.
+        for tag in _TAGS.finditer(file.read_bytes().replace(b"\0", b"").decode(errors="replace")):
+            closes, name, attributes = tag.groups()
+            if name and not closes and depth == 0:
+                roots.append(_attribute("id", attributes) or f"<{name}>")
+            if name == "include" and (file.parent / (included := _attribute("filename", attributes) or "")).is_file():
+                pending.append(file.parent / included)
+            if name and not attributes.endswith("/"):
+                depth += -1 if closes else 1
+            if depth > MAX_DEPTH:
+                raise PipelineError(f"{file} is nested past the limit of {MAX_DEPTH} levels. Simplify it.")
+        if len(roots) > 1:
+            raise PipelineError(
+                f"{file} has {len(roots)} root elements ({', '.join(roots[:MAX_LISTED_IDS])}), and Mitsuba reads only "
+                'the first. Put them inside one <scene version="3.0.0">, and choose with bsdf.id=.'
+            )
+
+
+def parameter_text(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+class SceneFile:
+    """A parsed file. Its plugins are numbered nodes, as in `mi.parser`."""
+
+    def __init__(self, path: Path, parameters: Mapping[str, Any] | None = None) -> None:
+        _check_outline(path)
+        self.path = path
+        config = mi.parser.ParserConfig(mi.variant())
+        values = {str(name): parameter_text(value) for name, value in (parameters or {}).items()}
+        resolver = mi.file_resolver()
+        search_paths = mi.FileResolver(resolver)
+        search_paths.prepend(str(path.parent))
+        mi.set_file_resolver(search_paths)
+        try:
+            self.state = mi.parser.parse_file(config, str(path), **values)
+            mi.parser.transform_upgrade(config, self.state)
+            mi.parser.transform_resolve(config, self.state)
+            # The scene's own <path> elements have joined the search paths by now.
+            self.search_paths = [Path(str(folder)) for folder in mi.file_resolver()]
+        except (RuntimeError, TypeError, UnicodeError) as error:
+            hint = " Set a $name with +bsdf.parameters.name=VALUE." if "undefined parameter" in str(error) else ""
+            raise PipelineError(f"{path}: Mitsuba cannot parse it: {cause_of(error)}{hint}") from None
+        finally:
+            mi.set_file_resolver(resolver)
+        self.nodes = self.state.nodes
+
+    def children(self, index: int) -> dict[str, int]:
+        properties = self.nodes[index].props
+        references = (key for key in properties.keys() if properties.type(key).name == "ResolvedReference")  # noqa: SIM118
+        return {key: properties[key].index() for key in references}
+
+    def is_bsdf(self, index: int) -> bool:
+        return bool(self.nodes[index].type == mi.ObjectType.BSDF)
+
+    def materials(self) -> list[int]:
+        """The BSDFs that stand on their own, or that a shape uses: not those that are only part of another."""
+        if self.is_bsdf(0):
+            return [0]
+        owners = (index for index in range(len(self.nodes)) if not self.is_bsdf(index))
+        return sorted({child for owner in owners for child in self.children(owner).values() if self.is_bsdf(child)})
+
+    def ids(self) -> dict[str, int]:
+        """Every BSDF that can be chosen by name. One without an id goes by the id of its shape."""
+        ids = {}
+        for name, index in sorted(self.state.id_to_index.items(), key=lambda entry: entry[1]):
+            if self.is_bsdf(index):
+                ids[name] = index
+            else:
+                own = [child for child in self.children(index).values() if self.is_bsdf(child)]
+                if own and not self.nodes[own[0]].props.id():
+                    ids[name] = own[0]
+        return ids
+
+    def choose(self, name: str | None) -> int:
+        ids, materials = self.ids(), self.materials()
+        if name in ids:
+            return ids[name]
+        if not materials:
+            raise PipelineError(f"{self.path} has no <bsdf>. Give a file that has one.")
+        if name is None and len(materials) == 1:
+            return materials[0]
+        listed = ", ".join(list(ids)[:MAX_LISTED_IDS]) + (", ..." if len(ids) > MAX_LISTED_IDS else "")
+        remedy = f"Choose one with bsdf.id=: {listed}." if ids else 'Give the one that you want an id="...".'
+        if name is None:
+            raise PipelineError(f"{self.path} has {len(materials)} materials. {remedy}")
+        raise PipelineError(f"{self.path} has no material with the id {name!r}.{did_you_mean(name, ids)} {remedy}")
+
+    def find_file(self, name: str, index: int) -> Path:
+        naming_file = Path(str(self.state.files[self.nodes[index].file_index]))
+        candidates = [folder / name for folder in (self.path.parent, naming_file.parent, *self.search_paths)]
+        return next((path for path in candidates if path.exists()), candidates[0]).absolute()
+
+    def describe(self, root: int, where: str) -> dict[str, Any]:
+        """The node as a dictionary, with its references expanded."""
+        visits = 0
+
+        def visit(index: int, depth: int) -> dict[str, Any]:
+            nonlocal visits
+            visits += 1
+            node, children = self.nodes[index], self.children(index)
+            entries: dict[str, Any] = {"type": node.props.plugin_name()}
+            if visits > dictionary.MAX_PLUGINS or depth > dictionary.MAX_DEPTH:
+                return entries  # enough for the dictionary's check to refuse it
+            for key in node.props.keys():  # noqa: SIM118 - not a dict
+                value = visit(children[key], depth + 1) if key in children else _plain(node.props, key)
+                # Mitsuba reserves the leading underscore of the names that it gives unnamed children.
+                entries[key.lstrip("_")] = str(self.find_file(str(value), index)) if key == "filename" else value
+            is_legacy = self.state.versions[node.file_index].major_version < 2
+            return legacy.upgrade(entries, where) if is_legacy else entries
+
+        return dictionary.clean(visit(root, 1), where)
+
+
+def _plain(properties: "mi.Properties", key: str) -> Any:
+    value, kind = properties[key], properties.type(key).name
+    if kind == "Color":
+        return {"type": "rgb", "value": list(value)}
+    if kind == "Spectrum":
+        pairs = [list(pair) for pair in zip(value.wavelengths, value.values, strict=False)]
+        return {"type": "spectrum", "value": value.values[0] if value.is_uniform() else pairs}
+    if kind == "Transform":
+        return np.array(value.matrix).tolist()
+    return list(value) if kind == "Vector" else value

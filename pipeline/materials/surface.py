@@ -1,0 +1,80 @@
+"""A BSDF at one point of a flat surface, as functions of directions alone."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import drjit as dr
+import mitsuba as mi
+import numpy as np
+
+from pipeline.materials import peak
+
+
+def on_host(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
+    """Call a Dr.Jit function on NumPy arrays [N] or [N, k], in one kernel, and return its results likewise."""
+    count = len(arrays[0])
+    types = {(): mi.Float, (2,): mi.Point2f, (3,): mi.Vector3f}
+    results = function(*(types[a.shape[1:]](np.ascontiguousarray(a.T, np.float32)) for a in arrays))
+    dr.eval(results)
+
+    def to_numpy(result: Any) -> np.ndarray:
+        if dr.depth_v(result) == 2:
+            return np.stack([to_numpy(component) for component in result], axis=1)
+        return np.broadcast_to(result.numpy(), count).copy()  # a constant has width 1
+
+    return tuple(map(to_numpy, results)) if isinstance(results, tuple) else to_numpy(results)
+
+
+def _can_sample(bsdf: "mi.BSDF") -> bool:
+    return not is_python(bsdf) or all(
+        getattr(type(bsdf), name) is not getattr(mi.BSDF, name) for name in ("sample", "pdf")
+    )
+
+
+def is_python(bsdf: "mi.BSDF") -> bool:
+    return type(bsdf) is not mi.BSDF
+
+
+class Surface:
+    def __init__(self, bsdf: "mi.BSDF", uv: Sequence[float] | None = None) -> None:
+        # A Python BSDF may mark its gaps with a method is_measured(wi, wo); they are left out of the fit.
+        self.is_measured = getattr(bsdf, "is_measured", None)
+        self.bsdf = bsdf if _can_sample(bsdf) else peak.with_sampling(bsdf)
+        self.uv = uv or (0.5, 0.5)
+
+    def interaction(self, wi: "mi.Vector3f", uv: "mi.Point2f | None" = None) -> "mi.SurfaceInteraction3f":
+        """With a frame and tangents: bump and normal maps turn black without them."""
+        si = dr.zeros(mi.SurfaceInteraction3f)
+        si.t, si.wi, si.uv = 1.0, wi, mi.Point2f(*self.uv) if uv is None else uv
+        si.p = mi.Point3f(si.uv.x, si.uv.y, 0)
+        si.dp_du, si.dp_dv, si.n = mi.Vector3f(1, 0, 0), mi.Vector3f(0, 1, 0), mi.Normal3f(0, 0, 1)
+        si.sh_frame = mi.Frame3f(si.dp_du, si.dp_dv, mi.Vector3f(si.n))
+        return si
+
+    def raw(self, wi: "mi.Vector3f", wo: "mi.Vector3f", uv: "mi.Point2f | None" = None) -> "mi.Color3f":
+        """f·cos, just as Mitsuba gives it."""
+        with dr.suspend_grad():
+            return mi.Color3f(self.bsdf.eval(mi.BSDFContext(), self.interaction(wi, uv), wo, mi.Bool(True)))
+
+    def target(self, wi: "mi.Vector3f", wo: "mi.Vector3f") -> tuple["mi.Color3f", "mi.Bool"]:
+        """f·cos without negative values, and where it is known. It is zero where it is not."""
+        value = self.raw(wi, wo)
+        known = dr.all(dr.isfinite(value))
+        if self.is_measured:
+            known &= self.is_measured(wi, wo)
+        return dr.select(known, dr.maximum(value, 0), 0), known
+
+    def pdf(self, wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.Float":
+        with dr.suspend_grad():
+            return mi.Float(self.bsdf.pdf(mi.BSDFContext(), self.interaction(wi), wo, mi.Bool(True)))
+
+    def sample(
+        self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f"
+    ) -> tuple["mi.Vector3f", "mi.Float", "mi.Bool", "mi.Float"]:
+        """wo, its weight (the mean of RGB; 0 for a failed sample), whether its lobe is a delta, and η."""
+        with dr.suspend_grad():
+            bs, weight = self.bsdf.sample(mi.BSDFContext(), self.interaction(wi), choice, square, mi.Bool(True))
+        weight = dr.mean(dr.abs(mi.Color3f(weight)), axis=0)
+        valid = (bs.pdf > 0) & dr.isfinite(weight) & (dr.abs(dr.squared_norm(bs.wo) - 1) < 1e-2)
+        is_delta = mi.has_flag(bs.sampled_type, mi.BSDFFlags.Delta)
+        return dr.select(valid, dr.normalize(bs.wo), wi), dr.select(valid, weight, 0), is_delta, bs.eta

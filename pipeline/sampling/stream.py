@@ -1,0 +1,60 @@
+"""The stream of batches. It comes in chunks, each one launch and a pure function of (seed, chunk index)."""
+
+import hashlib
+
+import drjit as dr
+import mitsuba as mi
+from torch import Tensor
+
+from pipeline.materials.material import Material
+from pipeline.network.batch import row_length
+from pipeline.network.encoding import SLICE, Encoding
+from pipeline.network.traced import DRJIT
+from pipeline.sampling import directions, handoff
+
+# Divisors of the default log_interval, so that every interval has the same number of launches.
+ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
+
+
+def auto_steps_per_launch(batch_size: int, device: str) -> int:
+    """Enough that tracing the kernel, which Python repeats for each launch, is a small share of the time."""
+    samples = 2**23 if device == "cuda" else 2**17
+    return next(count for count in ROUND_COUNTS if count * batch_size <= samples or count == 1)
+
+
+class Stream:
+    def __init__(
+        self, material: Material, encoding: Encoding, batch_size: int, steps_per_launch: int, seed: int
+    ) -> None:
+        self.material = material
+        self.encoding = encoding
+        self.steps_per_launch = steps_per_launch
+        self.shape = (steps_per_launch, batch_size, row_length(len(encoding.features)))
+        self.sampler = mi.load_dict({"type": "independent"})
+        # Without the hash, the run with the next seed would see the same chunks, shifted by one.
+        self.first_seed = int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:4])
+
+    def launch(self, chunk: int) -> "mi.Float":
+        """Evaluate a chunk's directions, inputs and targets, in one kernel whose source is always the same."""
+        count = self.shape[0] * self.shape[1]
+        seed = (self.first_seed + chunk) % 2**32
+        self.sampler.seed(seed, count)  # this keeps the seed in memory; a literal would be compiled in
+
+        if self.encoding == SLICE:
+            wi, wo = directions.slice_pair(self.sampler)
+        else:
+            wi, wo = directions.training_pair(self.sampler, self.material, dr.opaque(mi.UInt32, seed))
+        inputs, scale = self.encoding.encode(DRJIT, wi, wo)
+        target, known = self.material.surface.target(wi, wo)
+
+        # A sample with no scale and no target adds nothing to any loss or gradient.
+        columns = [*inputs, *dr.select(scale > 0, target, 0), dr.select(known, scale, 0)]
+        buffer = handoff.pack_rows(columns + [mi.Float(0)] * (self.shape[2] - len(columns)), count)
+        dr.eval()
+        if dr.backend_v(buffer) == dr.JitBackend.LLVM:
+            dr.sync_thread()  # the hand-off would wait anyway, and be charged for the sampling
+        return buffer
+
+    def hand_off(self, buffer: "mi.Float") -> Tensor:
+        """The chunk as batches [steps_per_launch, batch_size, row]."""
+        return handoff.to_torch(buffer, self.shape)
