@@ -1,0 +1,21 @@
+"""Turn a Mitsuba 3 material into a small neural network, and render with it."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from pipeline.errors import PipelineError
+
+if TYPE_CHECKING:
+    from pipeline.api import Run, fit, load
+
+__version__ = "0.1.0"
+__all__ = ["PipelineError", "Run", "fit", "load"]
+
+# Imported on first use, so that rendering never imports PyTorch.
+_HOMES = {"Run": "api", "fit": "api", "load": "api"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"pipeline.{_HOMES[name]}"), name)

@@ -1,0 +1,84 @@
+"""Training from Python."""
+
+import os
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import mitsuba as mi
+
+from pipeline import config
+from pipeline.errors import PipelineError
+from pipeline.files import PathLike
+from pipeline.network.mlp import NeuralBSDF
+from pipeline.network.model_file import read_model
+from pipeline.run_folder import RunFolder
+from pipeline.runtime import VARIANTS
+from pipeline.telemetry import console
+from pipeline.training.job import run_job
+
+
+def load(path: PathLike) -> NeuralBSDF:
+    """The fitted material in a model file, or in a run's folder, as a `torch.nn.Module` on the CPU."""
+    return NeuralBSDF(read_model(path))
+
+
+@dataclass
+class Run:
+    """A finished run."""
+
+    directory: Path
+    summary: dict[str, Any] = field(repr=False)
+    material: Any = field(default=None, repr=False)
+
+    @property
+    def model_path(self) -> Path:
+        return RunFolder(self.directory).model
+
+    @cached_property
+    def net(self) -> NeuralBSDF:
+        return load(self.model_path)
+
+    def evaluate(self) -> dict[str, Any]:
+        """What `python -m pipeline.evaluate` does, also for a material that is a Python object."""
+        from pipeline.quality.evaluation import evaluate_run  # Matplotlib is slow to import
+
+        return evaluate_run(RunFolder(self.directory), self.summary["variant"], self.material)
+
+
+def _variant_in_use(material: Any, asked: str) -> str:
+    """Mitsuba objects belong to the variant that they were made in, so `auto` keeps one that the caller has set."""
+    current = mi.variant()
+    if current and isinstance(material, mi.BSDF):
+        if current not in VARIANTS or asked not in ("auto", current, current.replace("_ad_", "_")):
+            raise PipelineError(
+                f"variant={asked}: the material was made in {current}, and cannot be used in another variant. Call "
+                f"mi.set_variant with one of {', '.join(VARIANTS)} before you make it, or pass its dictionary."
+            )
+        return current
+    return current if asked == "auto" and current in VARIANTS else asked
+
+
+def fit(material: Any = None, *, out: PathLike | None = None, quiet: bool = False, **settings: Any) -> Run:
+    """Fit a network to a material: a Mitsuba dictionary, a preset's name, a path, or any `mi.BSDF`.
+
+    `settings` are those of the command line: `steps=4000`, `optimizer="adam"`, `experiment="slice"`, and for nested
+    ones `model={"width": 16}` or `**{"model.width": 16}`. The run goes to `out`, by default a new folder in outputs/.
+    With `resume=DIR` the material may be left out, unless it is a Python object.
+    """
+    settings = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
+    if (material is None and not settings.get("resume")) or any(key.split(".")[0] == "bsdf" for key in settings):
+        raise PipelineError('Give the material as the first argument, as in pipeline.fit({"type": "diffuse"}).')
+    if isinstance(material, str) and material in config.presets("bsdf"):
+        material = config.load_preset("bsdf", material)
+
+    composed = config.compose(settings)
+    variant = _variant_in_use(material, composed.variant)
+    explicit = [*config.flatten(settings), *(["variant"] if variant != composed.variant else [])]
+    composed.variant = variant
+    directory = out or Path("outputs") / f"{datetime.now():%Y-%m-%d_%H-%M-%S_%f}_fit"
+    with console.quietly(quiet):
+        folder, summary = run_job(composed, directory, explicit, material)
+    return Run(folder.path, summary, material)

@@ -1,0 +1,104 @@
+"""What the commands share: Hydra's set-up, paths on the command line, and errors without tracebacks."""
+
+import functools
+import glob
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import CompactHydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from pipeline.config import CONF_DIR, MATERIAL_SUFFIXES, to_dataclass
+from pipeline.errors import Interrupted, PipelineError
+from pipeline.files import safe_name
+from pipeline.telemetry import console  # noqa: F401 - prints the package's log
+
+# Hydra's grammar rejects accents and brackets in a bare value, and reads 007 as a number.
+TEXT_KEYS = ("bsdf.path", "bsdf.id", "resume", "run", "runs", "scene", "out", "hydra.run.dir", "hydra.sweep.dir")
+
+
+def _folder_name(overrides: str) -> str:
+    """A sweep job's overrides, with only the last part of each path."""
+    pairs = (override.partition("=") for override in str(overrides).split(","))
+    kept = (f"{key}={Path(value).name}" for key, _, value in pairs if key not in ("resume", ""))
+    return safe_name(",".join(kept).replace("'", ""))
+
+
+OmegaConf.register_new_resolver("folder_name", _folder_name, replace=True)
+
+
+class JobFailed(CompactHydraException):
+    """Hydra prints its own exceptions without a traceback, and lets a sweep's other jobs go on."""
+
+
+def _material_files(value: str) -> list[str]:
+    """A folder or a pattern stands for the material files in it."""
+    path = os.path.expanduser(value)  # noqa: PTH111 - Path.expanduser raises on "~name"
+    if Path(path).is_file():
+        return [value]
+    found = map(str, Path(path).iterdir()) if Path(path).is_dir() else glob.glob(path, recursive=True)  # noqa: PTH207
+    visible = (name for name in found if not Path(name).name.startswith("."))
+    return sorted(name for name in visible if Path(name).suffix.lower() in MATERIAL_SUFFIXES) or [value]
+
+
+def quote_text(argument: str, is_sweep: bool) -> str:
+    """Quote the value of a key in TEXT_KEYS, unless the user has."""
+    key, _, value = argument.partition("=")
+    name = key.lstrip("+")
+    if name not in TEXT_KEYS or value in ("", "null") or value[0] in "'\"":
+        return argument
+    is_hydras = name.startswith("hydra.")  # there, ${...} is meant
+    values = value.split(",") if is_sweep and not is_hydras and not os.path.exists(value) else [value]  # noqa: PTH110
+    if is_sweep and name == "bsdf.path":
+        values = [file for value in values for file in _material_files(value)]
+    escaped = (value if is_hydras else value.replace("${", "\\${") for value in values)
+    return f"{key}={','.join(QuotedString(value, Quote.single).with_quotes() for value in escaped)}"
+
+
+def explicit_keys() -> list[str]:
+    """The keys that this job's command line sets."""
+    overrides = OmegaConf.to_container(HydraConfig.get().overrides.task) if HydraConfig.initialized() else []
+    return [str(override).partition("=")[0].lstrip("+~") for override in overrides or []]
+
+
+def command(name: str, schema: type) -> Callable[[Callable[[Any], Any]], Callable[..., Any]]:
+    """Make a function of a `schema` dataclass into the Hydra application that conf/`name`.yaml configures."""
+    ConfigStore.instance().store(name=f"{name}_schema", node=schema)
+
+    def decorate(function: Callable[[Any], Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def job(composed: DictConfig) -> Any:
+            try:
+                return function(to_dataclass(composed))
+            except PipelineError as error:
+                if not HydraConfig.initialized() or os.environ.get("HYDRA_FULL_ERROR") == "1":
+                    raise
+                print(f"Error: {error}", file=sys.stderr)
+                if HydraConfig.get().mode != RunMode.MULTIRUN:
+                    raise SystemExit(1) from None
+                raise JobFailed(f"Job {HydraConfig.get().job.num} of the sweep failed: {error}") from None
+
+        application = hydra.main(config_path=str(CONF_DIR), config_name=name, version_base="1.3")(job)
+
+        def main(composed: DictConfig | None = None) -> Any:
+            if composed is not None:
+                return application(composed)
+            is_sweep = any(flag in sys.argv for flag in ("-m", "--multirun", "hydra.mode=MULTIRUN"))
+            sys.argv[1:] = [quote_text(argument, is_sweep) for argument in sys.argv[1:]]
+            try:
+                return application()
+            except KeyboardInterrupt as stop:
+                print(str(stop) or "Interrupted.", file=sys.stderr)
+                raise SystemExit(128 + (stop.signal_number if isinstance(stop, Interrupted) else 2)) from None
+
+        return main
+
+    return decorate

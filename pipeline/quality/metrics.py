@@ -1,0 +1,86 @@
+"""The figures of a fit's quality, on directions that training has not seen, and a verdict on them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.materials import spherical
+from pipeline.materials.probe import reciprocity_factor
+from pipeline.network.encoding import SLICE
+from pipeline.quality.albedo import Albedo, directional_albedo
+from pipeline.quality.pair import Pair
+from pipeline.quality.sphere import Sphere, shade_sphere
+
+
+class Effort(NamedTuple):
+    directions: int
+    albedo_samples: int
+    sphere_size: int
+    sphere_samples: int
+
+
+SHORT = Effort(2**14, 2**11, 64, 16)
+THOROUGH = Effort(2**18, 2**15, 192, 128)
+
+# A fit is poor if any one of these is passed.
+POOR_PSNR = 38.0
+POOR_SMAPE = 0.2
+POOR_ALBEDO_ERROR = 0.1
+
+
+@dataclass(frozen=True)
+class Assessment:
+    figures: dict[str, Any]
+    albedo: Albedo | None = None
+    sphere: Sphere | None = None
+
+
+def _errors(reference: np.ndarray, fit: np.ndarray) -> dict[str, float]:
+    log_error = np.abs(np.log1p(fit) - np.log1p(reference)).mean(dtype=np.float64) if len(fit) else 0.0
+    return {"smape": spherical.smape(fit, reference), "log_error": float(log_error)}
+
+
+def _held_out(pair: Pair, count: int) -> dict[str, float]:
+    rng = np.random.default_rng(2)
+    wi = spherical.on_side(spherical.cosine_hemisphere(rng.random((count, 2))), rng.choice(pair.sides(), count))
+    cosine = _errors(*pair.values(wi, pair.cosine_directions(wi, rng.random((count, 3)))))
+
+    wo, valid = pair.own_directions(wi, rng.random((count, 3)))
+    reference, fit = (values[valid] for values in pair.values(wi, wo))
+    own = _errors(reference, fit)
+    factor = reciprocity_factor(wi, wo, pair.material.traits.support.eta)
+    reference_back, fit_back = ((values * factor)[valid] for values in pair.values(wo, wi))
+    return {
+        **{name: (cosine[name] + own[name]) / 2 for name in own},
+        **{f"{name}_cosine": value for name, value in cosine.items()},
+        **{f"{name}_own": value for name, value in own.items()},
+        "reciprocity_error": spherical.smape(fit, fit_back),
+        "reference_reciprocity_error": spherical.smape(reference, reference_back),
+    }
+
+
+def assess(pair: Pair, effort: Effort = SHORT) -> Assessment:
+    if pair.net.model.encoding == SLICE:
+        wo = spherical.uniform_sphere(np.random.default_rng(2), effort.directions)
+        return Assessment(_errors(*pair.values(np.tile(np.array([0, 0, 1], np.float32), (len(wo), 1)), wo)))
+
+    albedo = directional_albedo(pair, effort.albedo_samples)
+    sphere = shade_sphere(pair, effort.sphere_size, effort.sphere_samples)
+    figures: dict[str, Any] = _held_out(pair, effort.directions) | {
+        "albedo_error": float(albedo.errors().mean()),
+        "albedo_error_worst": float(albedo.errors().max()),
+        "energy_gain": max(float(albedo.fit.max()) - 1, 0.0),
+        "reference_energy_gain": max(float(albedo.reference.max()) - 1, 0.0),
+        "psnr": sphere.psnr,
+    }
+    return Assessment(figures | {"verdict": "poor" if shortcomings(figures) else "good"}, albedo, sphere)
+
+
+def shortcomings(figures: dict[str, Any]) -> list[str]:
+    checks = (
+        (figures["psnr"] >= POOR_PSNR, f"PSNR is under {POOR_PSNR:g} dB"),
+        (figures["smape"] <= POOR_SMAPE, f"SMAPE is over {POOR_SMAPE:.0%}"),
+        (figures["albedo_error_worst"] <= POOR_ALBEDO_ERROR, f"the worst albedo error is over {POOR_ALBEDO_ERROR:.0%}"),
+    )
+    return [complaint for passed, complaint in checks if not passed]

@@ -1,0 +1,74 @@
+"""A material and its fit, evaluated at the same directions so that sampling noise cancels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pipeline.materials import spherical
+from pipeline.materials.material import Material
+from pipeline.materials.surface import on_host
+from pipeline.network.mlp import NeuralBSDF
+
+BLOCK = 2**13  # directions at a time: the network's activations stay in cache
+# Steps of a low-discrepancy sequence in three dimensions (Roberts 2018).
+LATTICE_STEP = 1.2207440846057596 ** -np.arange(1.0, 4.0)
+
+
+@dataclass(frozen=True)
+class Pair:
+    material: Material
+    net: NeuralBSDF
+
+    def fit(self, wi: np.ndarray, wo: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            blocks = zip(torch.from_numpy(wi).split(BLOCK), torch.from_numpy(wo).split(BLOCK), strict=True)
+            return torch.cat([self.net(*block) for block in blocks]).clamp(min=0).cpu().numpy()
+
+    def values(self, wi: np.ndarray, wo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The reference and the fit, [N, 3]. Both are zero where the reference is not known."""
+        reference, known = on_host(self.material.surface.target, wi, wo)
+        return reference, self.fit(wi, wo) * known[:, None]
+
+    def sides(self) -> list[float]:
+        """The sides of wi that are worth a look of their own."""
+        traits = self.material.traits
+        back = traits.support.back and not traits.same_both_sides
+        return [side for side, present in ((1.0, traits.support.front), (-1.0, back)) if present]
+
+    def views(self) -> list[tuple[float, int, str]]:
+        """The planes of incidence worth a look: wi's side, its azimuth in degrees, and a label."""
+        azimuths = {0: ""} if self.material.traits.isotropic else {0: ", φ = 0°", 90: ", φ = 90°"}
+        names = {1.0: "front", -1.0: "back"}
+        return [(side, phi, names[side] + label) for side in self.sides() for phi, label in azimuths.items()]
+
+    def cosine_directions(self, wi: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """Cosine-distributed on wi's side, or on both if the material transmits."""
+        crossing = np.where(self.material.traits.support.transmits & (numbers[:, 2] < 0.5), -1, 1)
+        return spherical.on_side(spherical.cosine_hemisphere(numbers), wi[:, 2] * crossing)
+
+    def own_directions(self, wi: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The material's samples, and which of them are valid and not from a delta lobe."""
+        wo, weight, is_delta, _ = on_host(self.material.surface.sample, wi, numbers[:, 2], numbers[:, :2])
+        return wo, (weight > 0) & ~is_delta
+
+    def scatter(self, wi: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each wi, `count` directions wo, and the reference and the fit over wo's density: [len(wi), count, 3].
+
+        Half of them follow the material and half the cosine, so a fit's stray energy is found too.
+        """
+        shifts = np.random.default_rng(1).random((len(wi), 1, 3))
+        numbers = ((shifts + np.arange(count // 2)[:, None] * LATTICE_STEP) % 1).reshape(-1, 3).astype(np.float32)
+        half = np.repeat(wi, count // 2, axis=0)
+        own, valid = self.own_directions(half, numbers)
+        wo = np.stack([own, self.cosine_directions(half, numbers)], axis=1).reshape(-1, 3)
+        valid = np.stack([valid, np.ones_like(valid)], axis=1).ravel()
+
+        wi = np.repeat(half, 2, axis=0)
+        transmits = self.material.traits.support.transmits
+        cosine_pdf = np.abs(wo[:, 2]) / np.pi * (0.5 if transmits else wi[:, 2] * wo[:, 2] > 0)
+        pdf = (np.nan_to_num(on_host(self.material.surface.pdf, wi, wo)) + cosine_pdf) / 2
+        weight = (valid / np.maximum(pdf, 1e-9))[:, None]
+        reference, fit = self.values(wi, wo)
+        shape = (-1, count, 3)
+        return wo.reshape(shape), (reference * weight).reshape(shape), (fit * weight).reshape(shape)

@@ -1,0 +1,51 @@
+"""Telling the user how good a fit is: on the console, in TensorBoard and as a picture."""
+
+import logging
+from pathlib import Path
+
+from pipeline.config import TrainConfig, compose
+from pipeline.files import write_atomically
+from pipeline.quality import images
+from pipeline.quality.metrics import Assessment, shortcomings
+from pipeline.telemetry.board import Board
+
+log = logging.getLogger(__name__)
+
+HEADLINE = ("smape", "log_error", "albedo_error_worst", "psnr")
+
+
+def _hint(config: TrainConfig) -> str:
+    """The first way in which the run falls short of the default recipe, or else more of everything."""
+    default = compose({})
+    if config.steps * config.batch_size < default.steps * default.batch_size / 4:
+        return f"Train for longer: the default is steps={default.steps} batch_size={default.batch_size}."
+    if config.loss != default.loss:
+        return f"Try loss={default.loss}, which weighs dark and bright directions alike."
+    if (config.optimizer.name, config.optimizer.lr) != (default.optimizer.name, default.optimizer.lr):
+        return f"Try optimizer={default.optimizer.name} at its default optimizer.lr={default.optimizer.lr}."
+    return f"Try a larger network and more steps: model.width={2 * config.model.width} steps={2 * config.steps}."
+
+
+def publish_picture(png: bytes, name: str, folder: Path, board: Board, step: int) -> None:
+    write_atomically(folder / f"{name}.png", png)
+    board.image(step, name, png)
+
+
+def publish(assessment: Assessment, config: TrainConfig, folder: Path, board: Board, group: str) -> None:
+    figures = assessment.figures
+    board.scalars(config.steps, {f"{group}/{name}": figures[name] for name in HEADLINE if name in figures})
+    if assessment.sphere is None:
+        log.info(f"Held out: SMAPE {figures['smape']:.2%}, log error {figures['log_error']:.2e}")
+        return
+
+    picture = images.side_by_side(assessment.sphere.reference, assessment.sphere.fit)
+    publish_picture(picture, f"{group}_sphere", folder, board, config.steps)
+    log.info(
+        "Held out (cosine-distributed / the material's own samples): SMAPE {smape_cosine:.2%} / {smape_own:.2%}, "
+        "log error {log_error_cosine:.2e} / {log_error_own:.2e}\n"
+        "Albedo error {albedo_error:.2%} (worst angle {albedo_error_worst:.2%}), energy gain {energy_gain:.2%}, "
+        "reciprocity error {reciprocity_error:.2%} (the material's: {reference_reciprocity_error:.2%}), "
+        "sphere PSNR {psnr:.1f} dB".format(**figures)
+    )
+    if complaints := shortcomings(figures):
+        log.warning(f"This fit is poor: {', and '.join(complaints)}. {_hint(config)}")

@@ -1,0 +1,84 @@
+"""Messages and progress: a bar on a terminal, plain lines anywhere else, and every line in the run's log."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pipeline.files import writing
+
+ROOT = logging.getLogger("pipeline")
+IS_PROGRESS = "is_progress"
+
+
+class _Printer(logging.Handler):
+    """Prints to whatever sys.stdout is at the time, which a progress bar or a notebook replaces."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.quiet = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self.quiet or (getattr(record, IS_PROGRESS, False) and sys.stdout.isatty()):
+            return
+        with suppress(BrokenPipeError):  # `| head` should not cost the run
+            if record.levelno >= logging.WARNING:
+                print(f"Warning: {record.getMessage()}", file=sys.stderr, flush=True)
+            else:
+                print(record.getMessage(), flush=True)
+
+
+_PRINTER = _Printer()
+ROOT.addHandler(_PRINTER)
+ROOT.setLevel(logging.INFO)
+ROOT.propagate = False  # Hydra's root handler would print every line again
+
+
+@contextmanager
+def quietly(quiet: bool = True) -> Iterator[None]:
+    before, _PRINTER.quiet = _PRINTER.quiet, quiet or _PRINTER.quiet
+    try:
+        yield
+    finally:
+        _PRINTER.quiet = before
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    with writing(path):
+        handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.handleError = lambda record: None  # type: ignore[method-assign]  # a full disk is reported where it matters
+    ROOT.addHandler(handler)
+    try:
+        yield
+    finally:
+        ROOT.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+@contextmanager
+def progress(total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
+    """Yields `show(done, text)`."""
+
+    def log_line(done: int, text: str) -> None:
+        ROOT.info(f"{done:>{len(str(total))}}/{total}  {text}", extra={IS_PROGRESS: True})
+
+    if _PRINTER.quiet or not sys.stdout.isatty():
+        yield log_line
+        return
+
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    text_column = TextColumn("{task.description}", markup=False)
+    columns = (BarColumn(bar_width=16), MofNCompleteColumn(), TimeRemainingColumn(elapsed_when_finished=True))
+    with Progress(*columns, text_column, refresh_per_second=4) as bar:
+        task = bar.add_task("", total=total, completed=done)
+
+        def show(done: int, text: str) -> None:
+            log_line(done, text)
+            bar.update(task, completed=done, description=text)
+
+        yield show

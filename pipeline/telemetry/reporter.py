@@ -1,0 +1,110 @@
+"""Turning each interval's losses, times and kernels into a report, and the intervals into a summary."""
+
+import logging
+import statistics
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.engines.base import Engine
+from pipeline.errors import PipelineError
+from pipeline.telemetry.board import Board
+from pipeline.telemetry.clock import PHASES, Clock
+from pipeline.telemetry.kernels import KernelMonitor
+
+log = logging.getLogger(__name__)
+
+MAX_PENDING_SPANS = 4096  # bounds memory when log_interval is huge
+RECOMPILE_CAUSES = {
+    "drjit": "Dr.Jit compiled a new kernel after warm-up. Most likely a Python number that changes, such as a seed or "
+    "a counter, reaches the material's eval or sample and is baked into the source. Pass it through dr.opaque.",
+    "torch": "torch.compile compiled again after warm-up. Most likely a shape or a global PyTorch setting changed. "
+    "Run with TORCH_LOGS=recompiles to see which.",
+}
+
+
+class Reporter:
+    """Make one when warm-up is over: whatever compiles from then on is a recompile."""
+
+    def __init__(self, engine: Engine, kernels: KernelMonitor, board: Board, show: Callable[[int, str], None]) -> None:
+        self.engine, self.kernels, self.board, self.show = engine, kernels, board, show
+        self.compilations = engine.compilations
+        self.pending: list[Tensor] = []
+        self.loss_sum = 0.0
+        self.interval: Counter[str] = Counter()
+        self.total: Counter[str] = Counter()
+        self.times: dict[str, list[float]] = {name: [] for name in ("step", *PHASES)}
+        self.loss: float | None = None
+        kernels.drain()
+        self.clock = Clock(engine.weights.device.type)
+
+    def add(self, losses: Tensor) -> None:
+        self.pending.append(losses)
+        if len(self.pending) >= MAX_PENDING_SPANS:
+            self.settle()
+
+    def settle(self) -> None:
+        """Wait for the device, and stop the run if it has diverged."""
+        if not self.pending:
+            return
+        losses = torch.cat(self.pending).cpu().numpy()
+        self.pending.clear()
+        finite = np.isfinite(losses)
+        if not (finite.all() and all(np.isfinite(t.cpu().numpy()).all() for t in self.engine.state.tensors().values())):
+            what, last_good = ("The loss", int(finite.argmin())) if not finite.all() else ("A weight", len(losses) - 1)
+            raise PipelineError(
+                f"{what} stopped being finite at step {self.engine.state.step - len(losses) + last_good + 1}, so no "
+                f"model was written. Lower optimizer.lr (now {self.engine.config.optimizer.lr:g}), or use loss=log_l1."
+            )
+
+        self.clock.settle()
+        launches, new_sources = self.kernels.drain()
+        new_graphs, self.compilations = self.engine.compilations - self.compilations, self.engine.compilations
+        self.interval.update(steps=len(losses), launches=launches, drjit=new_sources, torch=new_graphs)
+        self.loss_sum += float(losses.sum(dtype=np.float64))
+
+    def report(self, unused_share: float) -> None:
+        self.settle()
+        lap, counts, step = self.clock.lap(unused_share), self.interval, self.engine.state.step
+        steps = counts["steps"]
+        ms = {name: 1e3 * seconds / steps for name, seconds in {"step": lap.seconds, **lap.phases}.items()}
+        samples_per_s = steps * self.engine.config.batch_size / lap.seconds
+        self.loss = self.loss_sum / steps
+
+        scalars = {f"time/{name}_ms": value for name, value in ms.items()} | {
+            "loss/train": self.loss,
+            "throughput/samples_per_s": samples_per_s,
+            "kernels/per_step": counts["launches"] / steps,
+            "kernels/recompiles": counts["drjit"],
+            "kernels/torch_recompiles": counts["torch"],
+        }
+        self.board.scalars(step, scalars)
+        self.show(
+            step,
+            f"loss {self.loss:.3e}  {ms['step']:.3f} ms/step (sample {ms['sample']:.3f}, hand-off {ms['handoff']:.3f}, "
+            f"train {ms['train']:.3f})  {samples_per_s / 1e6:.2f}M samples/s  {counts['launches'] / steps:.3g} "
+            f"kernels/step  recompiles {counts['drjit']} Dr.Jit, {counts['torch']} torch",
+        )
+        for compiler, cause in RECOMPILE_CAUSES.items():
+            if counts[compiler] and not self.total[compiler]:
+                log.warning(f"By step {step}, {cause}")
+
+        for name, value in ms.items():
+            self.times[name].append(value)
+        self.total.update(counts)
+        self.interval, self.loss_sum = Counter(), 0.0
+
+    def summary(self) -> dict[str, Any]:
+        """Empty until an interval has ended."""
+        if self.loss is None:
+            return {}
+        return {
+            "loss": self.loss,
+            **{f"{name}_ms": statistics.median(values) for name, values in self.times.items()},
+            "kernels_per_step": self.total["launches"] / self.total["steps"],
+            "recompiles": self.total["drjit"] + self.total["torch"],
+        }

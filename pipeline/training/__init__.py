@@ -1,0 +1,1 @@
+"""A training run: its loop, its checkpoints, and what comes before and after."""

@@ -1,0 +1,120 @@
+"""A job: claiming a folder, starting or resuming its run, and recording a failure."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import shlex
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+from pipeline.config import TrainConfig, validate
+from pipeline.engines.choice import auto_threads
+from pipeline.errors import Interrupted, PipelineError
+from pipeline.files import PathLike, write_atomically
+from pipeline.materials.material import Material, load_material
+from pipeline.run_folder import RunFolder
+from pipeline.runtime import available_cores, choose_variant
+from pipeline.sampling.stream import auto_steps_per_launch
+from pipeline.telemetry import console
+from pipeline.training.checkpoint import Checkpoint, continued_config
+from pipeline.training.resources import device_of, resources
+from pipeline.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+NOTABLE_DELTA_SHARE = 1e-3
+
+
+def resolved(config: TrainConfig, material: Material, variant: str) -> TrainConfig:
+    """The config that repeats this run from any folder, on any device."""
+    sampling = config.sampling
+    if sampling.steps_per_launch == "auto":
+        count = min(auto_steps_per_launch(config.batch_size, device_of(variant)), config.steps)
+        sampling = dataclasses.replace(sampling, steps_per_launch=count)
+    return dataclasses.replace(config, bsdf=material.source, sampling=sampling, resume=None)
+
+
+def _announce(material: Material) -> None:
+    log.info(f"Material {material.name}: {material.traits.describe()}.")
+    if material.traits.delta_share > NOTABLE_DELTA_SHARE:
+        log.warning(
+            f"{material.traits.delta_share:.0%} of this material's scattered energy is in delta lobes (mirror "
+            "reflection, or light that passes straight through). The fit leaves that out."
+        )
+
+
+def _train(
+    config: TrainConfig, given: Any, folder: RunFolder, checkpoint: Checkpoint | None, cores: int
+) -> dict[str, Any]:
+    validate(config)
+    variant = choose_variant(config.variant, torch.cuda.is_available())
+    threads = auto_threads(config, cores) if config.threads == "auto" else int(config.threads)
+    with resources(variant, threads):
+        material = load_material(config.bsdf if given is None else given, config.sampling.uv)
+        if checkpoint and material.fingerprint != checkpoint.fingerprint:
+            raise PipelineError(
+                f"resume: the material {material.name} has changed, or is not the one that the checkpoint was "
+                "trained on. Restore it, or start a new run."
+            )
+        if checkpoint and checkpoint.step == config.steps and folder.summary.exists() and folder.model.exists():
+            log.info(f"{folder.path} is already complete.")
+            return json.loads(folder.summary.read_bytes())
+
+        _announce(material)
+        config = resolved(config, material, variant)
+        folder.write_config(config)
+        folder.error.unlink(missing_ok=True)
+        summary = Trainer(config, material, checkpoint).run(folder)
+    log.info(f"Wrote {folder.model}")
+    return summary
+
+
+def _record_failure(folder: RunFolder, config: TrainConfig, error: Exception) -> None:
+    """For the sweep's report. The error itself matters more than this record of it."""
+    with contextlib.suppress(Exception):
+        message = str(error) if isinstance(error, PipelineError) else f"{type(error).__name__}: {error}"
+        write_atomically(folder.error, f"{message}\n".encode(errors="replace"))
+        if not folder.config.exists():
+            folder.write_config(config)
+
+
+def run_job(
+    config: TrainConfig, directory: PathLike, explicit: Collection[str], given: Any = None, cores: int | None = None
+) -> tuple[RunFolder, dict[str, Any]]:
+    """Train in `directory`, or in the folder that `config.resume` names. Returns the folder and its summary.
+
+    `explicit` has the keys that the user set. `given` is a material from Python, in place of `config.bsdf`.
+    """
+    folder = RunFolder(directory if config.resume in (None, "auto") else str(config.resume))
+    if config.resume not in (None, "auto") and not (folder.checkpoint.is_file() or folder.config.is_file()):
+        raise PipelineError(f"resume={config.resume} has no {folder.checkpoint.name}. Name a run's folder.")
+
+    with folder.locked():
+        checkpoint = None
+        if config.resume is None and folder.holds_a_run():
+            raise PipelineError(
+                f"{folder.path} already holds a run, which a new one never overwrites. Use another folder, "
+                f"or continue it with resume={shlex.quote(str(folder.path))}."
+            )
+        if config.resume and (config.resume != "auto" or folder.holds_a_run()):
+            # A run that was killed before its first checkpoint starts again.
+            checkpoint = Checkpoint.read(folder.checkpoint) if folder.checkpoint.exists() else None
+            if given is None and any(key.split(".")[0] == "bsdf" for key in explicit):
+                given = config.bsdf
+            config = continued_config(checkpoint.config if checkpoint else folder.read_config(), config, explicit)
+
+        with console.logging_to(folder.log):
+            if checkpoint:
+                log.info(f"Resuming {folder.path} from step {checkpoint.step} of {config.steps}.")
+            try:
+                return folder, _train(config, given, folder, checkpoint, cores or available_cores())
+            except Interrupted as stop:
+                hint = f" Continue with resume={shlex.quote(str(folder.path))}"
+                raise Interrupted(f"{stop}{hint}", stop.signal_number) from None
+            except Exception as error:
+                if not folder.summary.exists():
+                    _record_failure(folder, config, error)
+                raise

@@ -1,0 +1,57 @@
+"""The process-wide settings that a run needs. All are put back afterwards, since sweeps reuse a process."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import drjit as dr
+import torch
+
+from pipeline.errors import PipelineError
+from pipeline.runtime import drjit_threads, using_variant
+
+
+def device_of(variant: str) -> str:
+    return "cuda" if variant.startswith("cuda") else "cpu"
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives a step's activations back to the system and faults them in again, a third of an eager step.
+
+    It stops doing so for blocks up to the largest that it has seen freed, which may be at most 32 MiB.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
+
+@contextmanager
+def resources(variant: str, threads: int) -> Iterator[None]:
+    _keep_freed_memory()
+    with ExitStack() as stack:
+        stack.enter_context(using_variant(variant))
+        stack.enter_context(drjit_threads(threads))
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)
+        stack.enter_context(torch.enable_grad())
+        if device_of(variant) == "cuda":
+            # Dr.Jit uses device 0, and only the default stream is ordered against its own.
+            stack.enter_context(torch.cuda.device(0))
+            stack.enter_context(torch.cuda.stream(torch.cuda.default_stream()))
+        try:
+            yield
+        except (RuntimeError, MemoryError) as error:
+            if isinstance(error, RuntimeError) and not any(
+                x in str(error) for x in ("out of memory", "allocate memory")
+            ):
+                raise
+            raise PipelineError(
+                f"The {'GPU' if device_of(variant) == 'cuda' else 'machine'} ran out of memory. "
+                "Lower sampling.steps_per_launch, batch_size or model.width."
+            ) from None
+
+
+@contextmanager
+def kernel_history() -> Iterator[None]:
+    with dr.scoped_set_flag(dr.JitFlag.KernelHistory, True):
+        try:
+            yield
+        finally:
+            dr.kernel_history_clear()
