@@ -23,7 +23,9 @@ def choose_engine(state: State, config: TrainConfig, threads: int, batches: Tens
         from pipeline.engines.compiled import CompiledEngine  # importing Dynamo takes seconds
 
         engine = CompiledEngine(state, config)
-    if config.engine == "fused":
-        raise PipelineError("engine=fused is not available. Use engine=compiled.")
+    if config.engine in ("fused", "auto"):
+        from pipeline.engines.cpu.engine import FusedCpuEngine
+
+        engine = FusedCpuEngine(state, config, threads)
     engine.warm_up(batches)
     return engine, "it needs no compiler" if config.engine == "auto" else "as asked"

@@ -1,0 +1,9 @@
+"""The fused CPU engine: whole runs of steps in one native call, compiled by Numba.
+
+| here          | its plain PyTorch twin   |
+|---------------|--------------------------|
+| layers.py     | network/mlp.py, autograd |
+| losses.py     | network/losses.py        |
+| optimizers.py | engines/optimizers.py    |
+| steps.py      | engines/eager.py         |
+"""

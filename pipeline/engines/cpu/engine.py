@@ -1,0 +1,91 @@
+"""The fused CPU engine's Python side: it lends the kernel the tensors' memory, and threads."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+import torch
+from numba.core import event
+from torch import Tensor
+
+from pipeline.config import TrainConfig
+from pipeline.engines.base import Engine, State
+from pipeline.engines.cpu import plan
+from pipeline.engines.cpu.losses import LOSSES
+from pipeline.engines.cpu.steps import COUNTERS, take_steps
+
+log = logging.getLogger(__name__)
+
+
+class _CompileNotice(event.Listener):
+    """Numba announces a compilation only when its cache has missed."""
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"] is take_steps:
+            log.info("Compiling the fused CPU kernel. This happens once, and serves every model and material.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+def _take_steps(*arguments: Any) -> None:
+    # The moments of dead units decay to denormals, which some CPUs handle a hundred times more slowly.
+    was_flushing = np.float32(1e-37) * np.float32(1e-3) == 0
+    torch.set_flush_denormal(True)
+    try:
+        take_steps(*arguments)
+    finally:
+        torch.set_flush_denormal(bool(was_flushing))
+
+
+class FusedCpuEngine(Engine):
+    name = "fused"
+
+    def __init__(self, state: State, config: TrainConfig, threads: int) -> None:
+        super().__init__(state, config)
+        optimizer = config.optimizer
+        self.recipe = plan.Recipe(
+            loss=LOSSES.index(config.loss),
+            exp_output=self.output == "exp",
+            soap=optimizer.name == "soap",
+            beta1=optimizer.beta1,
+            beta2=optimizer.beta2,
+            refresh_interval=optimizer.refresh_interval,
+        )
+        self.layers = plan.plan_layers(self.sizes)
+        shards = plan.count_shards(config.batch_size)
+        unused = dict.fromkeys(("basis", "covariance"), plan.aligned_zeros(1))
+        self.shared = plan.Shared(
+            **unused | {name: tensor.numpy() for name, tensor in state.tensors().items()},
+            gradients=plan.aligned_zeros(shards * self.layers[-1]["gradient"]),
+            shard_losses=np.zeros(shards),
+        )
+        self.scratches = [plan.allocate_scratch(self.layers) for _ in range(min(threads, shards))]
+        self.helpers = ThreadPoolExecutor(threads, thread_name_prefix="fused")
+
+    def run(self, batches: Tensor, rates: Tensor) -> Tensor:
+        losses, counters = np.empty(len(batches), np.float32), np.zeros(COUNTERS, np.int64)
+        work = (
+            self.recipe,
+            self.layers,
+            self.shared,
+            batches.numpy(),
+            rates.numpy(),
+            self.state.step,
+            losses,
+            counters,
+        )
+        helping = [self.helpers.submit(_take_steps, *work, scratch) for scratch in self.scratches[1:]]
+        try:
+            _take_steps(*work, self.scratches[0])
+        finally:
+            wait(helping)
+        return torch.from_numpy(losses)
+
+    def warm_up(self, batches: Tensor) -> None:
+        with event.install_listener("numba:compile", _CompileNotice()):
+            super().warm_up(batches)
+
+    def close(self) -> None:
+        self.helpers.shutdown()

@@ -1,0 +1,63 @@
+"""Forward and backward through the MLP, for one tile of samples. Samples run along the rows of every tile."""
+
+import numpy as np
+
+from pipeline.engines.cpu.intrinsics import STRIP, matrix_at, native
+from pipeline.engines.cpu.losses import compare
+from pipeline.engines.cpu.matmul import GATED, PLAIN, RELU, add_outer_products, multiply
+from pipeline.engines.cpu.plan import TILE_STRIDE, Recipe, Scratch
+from pipeline.network.batch import CHANNELS
+
+
+@native()
+def _transpose_into(tile: np.ndarray, samples: np.ndarray, first: int, columns: int) -> None:
+    """tile[:, :columns] = samples[:, first:].T, with zeros after the last sample: those add nothing to the loss."""
+    for row in range(len(tile)):
+        source = np.uintp(first + row)
+        for i in range(len(samples)):
+            tile[row, i] = samples[i, source]
+        for i in range(len(samples), columns):
+            tile[row, i] = 0
+
+
+@native()
+def add_tile_gradient(
+    recipe: Recipe,
+    layers: np.ndarray,
+    weights: np.ndarray,
+    samples: np.ndarray,
+    weight: np.float32,
+    gradient: np.ndarray,
+    scratch: Scratch,
+) -> float:
+    """Add `weight` times the gradient of the samples' summed error to `gradient`, and return that sum."""
+    columns = -(-len(samples) // STRIP) * STRIP
+    depth, features = len(layers) - 1, layers[0].rows - 1
+    labels = matrix_at(scratch.labels, 0, CHANNELS + 1, TILE_STRIDE)
+    x = matrix_at(scratch.activations, 0, features, TILE_STRIDE)
+    _transpose_into(x, samples, 0, columns)
+    _transpose_into(labels, samples, features, columns)
+
+    # Forward, keeping every layer's inputs.
+    for index in range(depth):
+        layer = layers[index]
+        y = matrix_at(scratch.activations, layers[index + 1].activations, layer.columns, TILE_STRIDE)
+        matrix = matrix_at(weights, layer.weights, layer.rows, layer.columns)
+        multiply(y, matrix.T, x, columns, RELU if index < depth - 1 else PLAIN, y)
+        x = y
+
+    delta = matrix_at(scratch.deltas, 0, scratch.side, TILE_STRIDE)
+    spare = matrix_at(scratch.deltas, delta.size, scratch.side, TILE_STRIDE)
+    error = compare(recipe.loss, recipe.exp_output, x, labels, delta, columns, weight)
+
+    # Backward. A ReLU passed its input on where its output is positive.
+    for index in range(depth - 1, -1, -1):
+        layer = layers[index]
+        x = matrix_at(scratch.activations, layer.activations, layer.rows, TILE_STRIDE)
+        add_outer_products(
+            matrix_at(gradient, layer.gradient, layer.gradient_rows, layer.gradient_columns), x, delta, columns
+        )
+        if index > 0:
+            multiply(spare, matrix_at(weights, layer.weights, layer.rows - 1, layer.columns), delta, columns, GATED, x)
+            delta, spare = spare, delta
+    return error
