@@ -2,7 +2,7 @@ PYTHON ?= $(shell scripts/find-python)
 VENV ?= .venv
 RUN := $(VENV)/bin/python
 
-.PHONY: train test lint
+.PHONY: train test lint gpu-check
 
 train: $(VENV)/.train
 	@scripts/ensure-system-packages $(RUN) $(if $(findstring engine=compiled,$(ARGS)),compiler)
@@ -17,6 +17,11 @@ lint: $(VENV)/.dev
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
 	$(VENV)/bin/lint-imports
+
+# Installs nothing: it takes the project's environment if there is one, and otherwise the interpreter at hand.
+OUT ?= outputs
+gpu-check:
+	$(or $(wildcard $(RUN)),$(PYTHON)) scripts/gpu-check $(OUT)/gpu-check.json
 
 $(VENV)/bin/pip:
 	@python="$(PYTHON)" && test -n "$$python" && scripts/ensure-system-packages "$$python" venv && "$$python" -m venv $(VENV)

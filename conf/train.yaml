@@ -9,6 +9,7 @@ defaults:
 variant: auto # or cuda_rgb, cuda_ad_rgb, llvm_rgb, llvm_ad_rgb
 engine: auto # or eager, compiled, fused
 compile_mode: default # or reduce-overhead, max-autotune
+precision: float32 # of matrix products on a GPU; tf32 is faster and coarser
 threads: auto # for PyTorch and Dr.Jit alike
 
 workload: full # the whole BSDF; experiment=slice sets `slice`

@@ -49,6 +49,7 @@ class TrainConfig:
     variant: str = MISSING
     engine: str = MISSING
     compile_mode: str = MISSING
+    precision: str = MISSING
     threads: int | str = MISSING
     workload: str = MISSING
     model: ModelConfig = field(default_factory=ModelConfig)
@@ -67,10 +68,11 @@ class TrainConfig:
 CHOICES = {
     "engine": ("auto", "eager", "compiled", "fused"),
     "compile_mode": ("default", "reduce-overhead", "max-autotune"),
+    "precision": ("float32", "tf32"),
     "workload": ("full", "slice"),
     "loss": ("log_l1", "relative_l2", "mse", "l1", "smooth_l1"),
     "optimizer.name": ("adam", "soap"),
-    "optimizer.schedule": ("cosine", "constant"),
+    "optimizer.schedule": ("linear", "cosine", "constant"),
 }
 RANGES = {
     "threads": (1, 256),
@@ -149,7 +151,8 @@ def _setting_error(error: OmegaConfBaseException) -> PipelineError:
 def to_dataclass(composed: DictConfig) -> Any:
     """Hydra's result as its schema's dataclass. Keys added with `+` that the schema lacks are an error."""
     try:
-        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(OmegaConf.get_type(composed)), composed))
+        OmegaConf.merge(OmegaConf.structured(OmegaConf.get_type(composed)), OmegaConf.to_container(composed))
+        return OmegaConf.to_object(composed)
     except OmegaConfBaseException as error:
         raise _setting_error(error) from None
 

@@ -2,5 +2,5 @@ name: adam
 lr: 0.01
 beta1: 0.9
 beta2: 0.999
-schedule: cosine # or constant
+schedule: linear # down to zero; or cosine, constant
 warmup_steps: 100

@@ -1,8 +1,8 @@
 # Adam in the eigenbasis of Shampoo's preconditioner (Vyas et al. 2024).
 name: soap
-lr: 0.015
+lr: 0.025
 beta1: 0.95
 beta2: 0.99
-schedule: cosine # or constant
+schedule: linear # down to zero; or cosine, constant
 warmup_steps: 100
 refresh_interval: 20 # steps between updates of the eigenbasis

@@ -1,7 +1,7 @@
 """The state that engines share, and what an engine must do with it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,8 +11,9 @@ from torch import Tensor
 
 from pipeline.config import TrainConfig
 from pipeline.engines import optimizers
-from pipeline.network.batch import row_length
-from pipeline.network.mlp import NeuralBSDF
+from pipeline.network.batch import CHANNELS, row_length
+from pipeline.network.losses import mean_loss
+from pipeline.network.mlp import NeuralBSDF, predict
 
 
 @dataclass
@@ -38,8 +39,10 @@ class State:
     def preserved(self) -> Iterator[None]:
         """Undo the steps taken inside."""
         before, step = {name: tensor.clone() for name, tensor in self.tensors().items()}, self.step
-        yield
-        self.restore(before, step)
+        try:
+            yield
+        finally:
+            self.restore(before, step)
 
 
 class Engine(ABC):
@@ -73,6 +76,19 @@ class Engine(ABC):
         """Pay for compilation now, and leave the state as it was."""
         with self.state.preserved():
             self.advance(batches[:2])
+
+    def loss(self, tensors: Sequence[Tensor], batch: Tensor) -> Tensor:
+        """The loss of a batch, in PyTorch, for the given `weights_and_biases`."""
+        columns, inputs = batch.T, self.sizes[0]
+        predicted = predict(tensors, self.output, columns[:inputs], columns[inputs + CHANNELS])
+        return mean_loss(self.config.loss, predicted, columns[inputs : inputs + CHANNELS])
+
+    def descend(self, gradient: Tensor, rate: Tensor) -> None:
+        self.weights.sub_(rate * optimizers.direction(self.config.optimizer, self.sizes, self.state.moments, gradient))
+
+    def refresh_if_due(self, steps_done: int) -> None:
+        if self.config.optimizer.name == "soap" and steps_done % self.config.optimizer.refresh_interval == 0:
+            optimizers.refresh_basis(self.sizes, self.state.moments)
 
     def close(self) -> None:  # noqa: B027 - most engines hold nothing
         """Release threads and graphs."""

@@ -1,31 +1,97 @@
-"""Choosing an engine and its threads."""
+"""Choosing an engine and its threads. Each engine is imported when it is chosen: their compilers load slowly."""
 
+import importlib.util
+import logging
+
+import torch
 from torch import Tensor
 
 from pipeline.config import TrainConfig
 from pipeline.engines.base import Engine, State
+from pipeline.engines.cuda.self_check import mismatch
 from pipeline.engines.eager import EagerEngine
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, cause_of
+from pipeline.network.mlp import NeuralBSDF
 
-# Below this many multiply-adds in a forward pass, waking a second thread costs PyTorch more than it saves.
-TORCH_THREAD_WORK = 2**24
+log = logging.getLogger(__name__)
+
+# Multiply-adds of a forward pass that make a thread worth its hand-overs.
+WORK_PER_THREAD = {"fused": 2**20, "pytorch": 2**23}
+MAX_AUTO_THREADS = 32
+# Past this, a layer no longer fits the caches that the fused CPU kernel counts on.
+MAX_AUTO_FUSED_WIDTH = 256
+# The deepest network of each width whose tile fits an A100's shared memory.
+TRITON_DEPTHS = {64: 8, 128: 4}
 
 
 def auto_threads(config: TrainConfig, cores: int) -> int:
+    is_fused = config.engine == "fused" or (config.engine == "auto" and config.model.width <= MAX_AUTO_FUSED_WIDTH)
     work = config.batch_size * config.model.depth * config.model.width**2
-    return max(1, min(cores, 2 * work // TORCH_THREAD_WORK))
+    return max(1, min(cores, MAX_AUTO_THREADS, work // WORK_PER_THREAD["fused" if is_fused else "pytorch"]))
 
 
-def choose_engine(state: State, config: TrainConfig, threads: int, batches: Tensor) -> tuple[Engine, str]:
-    """An engine that has been warmed up on `batches`, and why it was chosen."""
-    engine: Engine = EagerEngine(state, config)
-    if config.engine == "compiled":
-        from pipeline.engines.compiled import CompiledEngine  # importing Dynamo takes seconds
+def triton_problem(config: TrainConfig) -> str | None:
+    if not any(config.model.width <= width and config.model.depth <= depth for width, depth in TRITON_DEPTHS.items()):
+        limits = (f"model.width up to {width} with model.depth up to {depth}" for width, depth in TRITON_DEPTHS.items())
+        return f"on CUDA it takes {', or '.join(limits)}"
+    return None if importlib.util.find_spec("triton") else "on CUDA it needs Triton, which is not installed"
 
-        engine = CompiledEngine(state, config)
-    if config.engine in ("fused", "auto"):
-        from pipeline.engines.cpu.engine import FusedCpuEngine
 
-        engine = FusedCpuEngine(state, config, threads)
+def _warm(engine: Engine, batches: Tensor) -> Engine:
     engine.warm_up(batches)
-    return engine, "it needs no compiler" if config.engine == "auto" else "as asked"
+    return engine
+
+
+def _fused_cpu(state: State, config: TrainConfig, batches: Tensor) -> Engine:
+    from pipeline.engines.cpu.engine import FusedCpuEngine
+
+    return _warm(FusedCpuEngine(state, config, torch.get_num_threads()), batches)
+
+
+def checked_triton(state: State, config: TrainConfig, batches: Tensor) -> Engine:
+    """The fused CUDA engine, once a step of it has matched the eager engine's."""
+    problem = triton_problem(config)
+    try:
+        if not problem:
+            from pipeline.engines.cuda.fused import FusedCudaEngine
+
+            log.info("Preparing the Triton kernels; a model's first run compiles them.")
+            untrained = NeuralBSDF.untrained(state.net.model.encoding, config.model.width, config.model.depth, seed=0)
+            trial = FusedCudaEngine(State.start(untrained.to(batches.device), config), config)
+            problem = mismatch(_warm(trial, batches), batches)
+        if not problem:
+            return _warm(FusedCudaEngine(state, config), batches)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # Triton's errors have no common base with the driver's and the C compiler's
+        problem = f"Triton failed ({cause_of(error)})"
+    raise PipelineError(f"engine=fused cannot run: {problem}. Use engine=compiled.")
+
+
+def _compiled(state: State, config: TrainConfig, batches: Tensor) -> Engine:
+    from pipeline.engines.compiled import CompiledEngine
+    from pipeline.engines.cuda.compiled import GraphEngine
+
+    return _warm((GraphEngine if batches.is_cuda else CompiledEngine)(state, config), batches)
+
+
+def _eager(state: State, config: TrainConfig, batches: Tensor) -> Engine:
+    return _warm(EagerEngine(state, config), batches)
+
+
+def choose_engine(state: State, config: TrainConfig, batches: Tensor) -> tuple[Engine, str]:
+    """An engine that has been warmed up on `batches`, and why it was chosen. A named one runs or fails."""
+    builders = {"fused": checked_triton if batches.is_cuda else _fused_cpu, "compiled": _compiled, "eager": _eager}
+    if config.engine != "auto":
+        return builders[config.engine](state, config, batches), "as asked"
+    if not batches.is_cuda and config.model.width > MAX_AUTO_FUSED_WIDTH:
+        return _eager(state, config, batches), "PyTorch's matrix products suit a network this wide"
+
+    reason = "the fastest for this network"
+    for name in ("fused", "compiled"):
+        try:
+            return builders[name](state, config, batches), reason
+        except PipelineError as error:
+            log.warning(f"{error} Trying the next engine.")
+            reason = f"{name} cannot run here"
+    return _eager(state, config, batches), reason

@@ -1,8 +1,9 @@
-"""The eager engine's step, with its loss and optimizer, as one `torch.compile` graph."""
+"""The whole step (forward, loss, backward, optimizer) as one `torch.compile` graph."""
 
 import logging
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -11,19 +12,59 @@ import torch._inductor
 from torch import Tensor
 
 from pipeline.config import TrainConfig
-from pipeline.engines.base import State
+from pipeline.engines.base import Engine, State
 from pipeline.engines.eager import EagerEngine
 from pipeline.errors import PipelineError, cause_of
-from pipeline.network.mlp import weights_and_biases
+from pipeline.network.mlp import flattened, weights_and_biases
 
 log = logging.getLogger(__name__)
 
 
-def whole_step(engine: EagerEngine, batch: Tensor, rate: Tensor) -> Tensor:
+def whole_step(engine: Engine, batch: Tensor, rate: Tensor) -> Tensor:
     # torch.func's backward pass is traced into the graph; autograd's would break it.
     gradients, loss = torch.func.grad_and_value(engine.loss)(weights_and_biases(engine.weights, engine.sizes), batch)
-    engine.descend(gradients, rate)
+    engine.descend(flattened(gradients), rate)
     return loss
+
+
+class StepCompiler:
+    """`torch.compile` that counts its graphs, and fails rather than run eagerly."""
+
+    def __init__(self, step: Callable[..., Any], engine: Engine) -> None:
+        self.graphs = 0
+        self.options = dict(torch._inductor.list_mode_options(engine.config.compile_mode))
+        self.options["triton.cudagraphs"] = False  # engines/cuda/replay.py does that in every mode
+        if not engine.weights.is_cuda:
+            # Its rewrite of mm + bias as addmm copies the bias to every sample, which costs a fifth of the step.
+            self.options |= {"pattern_matcher": False, "size_asserts": False}
+        # Dynamo caches by code object, and gives up on one after eight variants. A copy starts afresh.
+        fresh = types.FunctionType(step.__code__.replace(), step.__globals__)
+        self.compiled = torch.compile(fresh, backend=self._inductor, fullgraph=True, dynamic=False)
+
+    def _inductor(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        self.graphs += 1
+        return torch._inductor.compile(graph, inputs, self.options)
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Around the first call."""
+        log.info("Compiling the step with torch.compile; a first run takes up to a minute.")
+        try:
+            with torch._dynamo.config.patch(suppress_errors=False):
+                yield
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            if "found no compiled frames" not in str(error):
+                raise PipelineError(
+                    f"engine=compiled: torch.compile failed: {cause_of(error)} "
+                    "It needs a C++ compiler and Python's headers. Install them, or use another engine."
+                ) from error
+        if not self.graphs:
+            raise PipelineError(
+                "engine=compiled: torch.compile is switched off. Unset TORCHDYNAMO_DISABLE and "
+                "TORCH_COMPILE_DISABLE, or use another engine."
+            )
 
 
 class CompiledEngine(EagerEngine):
@@ -31,41 +72,15 @@ class CompiledEngine(EagerEngine):
 
     def __init__(self, state: State, config: TrainConfig) -> None:
         super().__init__(state, config)
-        self.graphs = 0
-        # Dynamo caches by code object, and gives up on one after eight variants. A copy starts afresh.
-        fresh = types.FunctionType(whole_step.__code__.replace(), whole_step.__globals__)
-        self.compiled_step = torch.compile(fresh, backend=self.inductor, fullgraph=True, dynamic=False)
+        self.compiler = StepCompiler(whole_step, self)
 
     @property
     def compilations(self) -> int:
-        return self.graphs
-
-    def inductor(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-        options = dict(torch._inductor.list_mode_options(self.config.compile_mode))
-        options["triton.cudagraphs"] = False
-        if not self.weights.is_cuda:
-            # Its rewrite of mm + bias as addmm copies the bias to every sample, which costs a fifth of the step.
-            options["pattern_matcher"] = False
-        self.graphs += 1
-        return torch._inductor.compile(graph, inputs, options)
+        return self.compiler.graphs
 
     def step(self, batch: Tensor, rate: Tensor) -> Tensor:
-        return self.compiled_step(self, batch, rate)
+        return self.compiler.compiled(self, batch, rate)
 
     def warm_up(self, batches: Tensor) -> None:
-        log.info("Compiling the step with torch.compile; a first run takes up to a minute.")
-        try:
-            with torch._dynamo.config.patch(suppress_errors=False):
-                super().warm_up(batches)
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError as error:
-            raise PipelineError(
-                f"engine=compiled: torch.compile failed: {cause_of(error)} "
-                "It needs a C++ compiler and Python's headers. Install them, or use engine=auto."
-            ) from error
-        if not self.graphs:
-            raise PipelineError(
-                "engine=compiled: torch.compile is switched off. Unset TORCHDYNAMO_DISABLE and "
-                "TORCH_COMPILE_DISABLE, or use engine=auto."
-            )
+        with self.compiler.compiling():
+            super().warm_up(batches)

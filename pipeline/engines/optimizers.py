@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pipeline.config import OptimizerConfig
-from pipeline.network.mlp import layer_shapes, matrices
+from pipeline.network.mlp import flattened, layer_shapes, matrices
 
 EPSILON = 1e-10
 # Keeps directions that no gradient has reached where they are when SOAP's basis is refreshed.
@@ -23,7 +23,9 @@ def step_sizes(optimizer: OptimizerConfig, total_steps: int, start: int, count: 
     """
     done = np.arange(start, start + count, dtype=np.float64)
     rate = optimizer.lr * np.minimum((done + 1) / max(optimizer.warmup_steps, 1), 1)
-    if optimizer.schedule == "cosine":
+    if optimizer.schedule == "linear":
+        rate *= 1 - done / total_steps
+    elif optimizer.schedule == "cosine":
         rate *= (1 + np.cos(np.pi * done / total_steps)) / 2
     corrected = rate * np.sqrt(1 - optimizer.beta2 ** (done + 1)) / (1 - optimizer.beta1 ** (done + 1))
     return np.minimum(corrected, np.finfo(np.float32).max).astype(np.float32)
@@ -48,10 +50,6 @@ def _adam_direction(optimizer: OptimizerConfig, moments: Moments, gradient: Tens
     return mean / (variance.sqrt() + EPSILON)
 
 
-def _flat(pieces: Sequence[Tensor]) -> Tensor:
-    return torch.cat([piece.reshape(-1) for piece in pieces])
-
-
 def direction(optimizer: OptimizerConfig, sizes: Sequence[int], moments: Moments, gradient: Tensor) -> Tensor:
     """Fold the gradient into the moments, and return the direction that the weights move against."""
     if optimizer.name == "adam":
@@ -61,14 +59,10 @@ def direction(optimizer: OptimizerConfig, sizes: Sequence[int], moments: Moments
     shapes = layer_shapes(sizes)
     gradients = matrices(gradient, shapes)
     bases = matrices(moments["basis"], basis_shapes(sizes))
-    moments["covariance"].lerp_(_flat([c for g in gradients for c in (g @ g.T, g.T @ g)]), 1 - optimizer.beta2)
-    rotated = _flat([bases[2 * i].T @ g @ bases[2 * i + 1] for i, g in enumerate(gradients)])
+    moments["covariance"].lerp_(flattened([c for g in gradients for c in (g @ g.T, g.T @ g)]), 1 - optimizer.beta2)
+    rotated = flattened([bases[2 * i].T @ g @ bases[2 * i + 1] for i, g in enumerate(gradients)])
     steps = matrices(_adam_direction(optimizer, moments, rotated), shapes)
-    return _flat([bases[2 * i] @ step @ bases[2 * i + 1].T for i, step in enumerate(steps)])
-
-
-def refreshes_after(optimizer: OptimizerConfig, steps_done: int) -> bool:
-    return optimizer.name == "soap" and steps_done % optimizer.refresh_interval == 0
+    return flattened([bases[2 * i] @ step @ bases[2 * i + 1].T for i, step in enumerate(steps)])
 
 
 def refresh_basis(sizes: Sequence[int], moments: Moments) -> None:

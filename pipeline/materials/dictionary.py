@@ -71,7 +71,15 @@ def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
+def _parsed(value: Any) -> Any:
+    """YAML reads 1e-3 as text."""
+    with contextlib.suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
+    return value
+
+
 def _checked(value: Any, limits: Range, where: str) -> float:
+    value = _parsed(value)
     if not _is_number(value):
         raise PipelineError(f"{where}: {value!r:.60} is not a number. Give a number, or three for a colour.")
     if not limits[0] <= value <= limits[1]:
@@ -81,10 +89,9 @@ def _checked(value: Any, limits: Range, where: str) -> float:
 
 def _quantity(value: Any, limits: Range, where: str) -> Any:
     """A number, or a list of three; a name (`int_ior: water`) or a Mitsuba object passes through."""
-    if isinstance(value, str):
-        with contextlib.suppress(ValueError):
-            parsed = [float(word) for word in value.replace(",", " ").split()]
-            value = parsed[0] if len(parsed) == 1 else parsed
+    if isinstance(value, str) and len(words := value.replace(",", " ").split()) > 1 and _is_number(_parsed(words[0])):
+        value = words
+    value = _parsed(value)
     if isinstance(value, numbers.Real):
         return _checked(value, limits, where)
     if isinstance(value, list | tuple):

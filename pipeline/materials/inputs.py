@@ -3,32 +3,30 @@
 from pipeline.materials.probe import Traits
 from pipeline.network.encoding import Encoding
 
-COMMON = (
-    "cos_i",
-    "cos_o",
-    "cos_h",
-    "cos_d",
-    "log_sin2_h_6",
-    "log_sin2_h_4",
-    "log_sin2_h_2",
-    "log_cos_i",
-    "log_cos_o",
-    "schlick",
-)
-ISOTROPIC = ("sin_h",)
-CHIRAL = ("h_across",)
-ANISOTROPIC = ("wi_x", "wi_y", "wo_x", "wo_y", "h_x", "h_y", "log_h_x2_4", "log_h_y2_4", "log_h_x2_2", "log_h_y2_2")
+ANGLES = ("cos_i", "cos_o", "cos_d", "log_cos_i", "log_cos_o", "log_sin2_h_6", "log_sin2_h_4", "log_sin2_h_2")
+MICROFACET = ("cos_h", "schlick")
+# Measured tables are laid out around the plane of incidence, and their errors, which break reciprocity, follow it.
+PLANE_OF_INCIDENCE = ("theta_i", "h_along", "cos_phi_h", "sin_phi_h")
+AZIMUTHS = ("wi_x", "wi_y", "wo_x", "wo_y", "h_x", "h_y")
+PEAK_ALONG_AXES = ("log_h_x2_4", "log_h_y2_4", "log_h_x2_2", "log_h_y2_2")
+
+
+def _direction_features(traits: Traits) -> tuple[str, ...]:
+    if not traits.isotropic:
+        azimuths = tuple(f"abs_{name}" for name in AZIMUTHS) if traits.mirror_symmetric else AZIMUTHS
+        return (*MICROFACET, *azimuths, *PEAK_ALONG_AXES)
+    if not traits.reciprocal:
+        return ("sin_h", *PLANE_OF_INCIDENCE, "abs_h_across" if traits.mirror_symmetric else "h_across")
+    return ("sin_h", *MICROFACET) if traits.mirror_symmetric else ("sin_h", *MICROFACET, "h_across")
 
 
 def choose_encoding(traits: Traits) -> Encoding:
     support = traits.support
-    features: tuple[str, ...] = COMMON + (ISOTROPIC if traits.isotropic else ANISOTROPIC)
-    if traits.isotropic and not traits.mirror_symmetric:
-        features += CHIRAL
+    features = (*ANGLES, *_direction_features(traits))
     if support.front and support.back and not traits.same_both_sides:
         features += ("side",)
     if support.transmits:
         features += ("transmitted",)
     if support.eta != 1:
-        features += ("log_fresnel",)
+        features += ("log_fresnel", "log_cos_d", "log_cos_oh")
     return Encoding(features, support=support)

@@ -101,9 +101,8 @@ def probe(surface: Surface, name: str, one_point: bool) -> Traits:
         elsewhere = on_host(surface.raw, wi, wo, rng.random((PAIRS, 2)))
         if (~np.isclose(raw, elsewhere, rtol=1e-3, atol=1e-5, equal_nan=True)).any(axis=1).mean() > 5e-4:
             raise refuse_textured(name)
-    delta_share = float(weight[is_delta].sum() / max(weight.sum(), 1e-30))
     if not lit.any():
-        raise _refuse_dark(name, delta_share > 0, not known.all())
+        raise _refuse_dark(name, bool(weight[is_delta].any()), not known.all())
 
     def holds(other_wi: np.ndarray, other_wo: np.ndarray, factor: np.ndarray | float = 1.0) -> bool:
         other, other_known = on_host(surface.target, other_wi, other_wo)
@@ -112,6 +111,7 @@ def probe(surface: Surface, name: str, one_point: bool) -> Traits:
 
     support = _support(wi, wo, lit, np.where(follows & (eta > 0), eta, np.nan))
     support = dataclasses.replace(support, facets_only=_only_facets_transmit(wi, wo, lit, support.eta))
+    energy = weight * np.where(wi[:, 2] > 0, support.front, support.back)
     angle = rng.uniform(0, 2 * np.pi, PAIRS)
     return Traits(
         support=support,
@@ -119,9 +119,9 @@ def probe(surface: Surface, name: str, one_point: bool) -> Traits:
         mirror_symmetric=all(holds(wi * mirror, wo * mirror) for mirror in np.array([[1, -1, 1], [-1, 1, 1]])),
         same_both_sides=holds(wi * spherical.MIRROR_Z, wo * spherical.MIRROR_Z),
         reciprocal=holds(wo, wi, reciprocity_factor(wi, wo, support.eta)),
-        delta_share=delta_share,
+        delta_share=float(energy[is_delta].sum() / max(energy.sum(), 1e-30)),
         negative_share=float((raw[lit | (raw < 0).any(axis=1)] < -1e-6).mean()),
-        unknown_share=float((~known).sum() / (lit | ~known).sum()),
+        unknown_share=float((~known & ~follows).sum() / max(((lit | ~known) & ~follows).sum(), 1)),
     )
 
 

@@ -62,18 +62,21 @@ class Geometry:
         return abs(dot(self.wi, self.h))
 
     @cached_property
-    def sin_i(self) -> Array:
-        return self.ops.sqrt(self.wi[0] * self.wi[0] + self.wi[1] * self.wi[1] + 1e-12)
+    def azimuth_i(self) -> tuple[Array, Array]:
+        """The cosine and sine of wi's azimuth, which is taken to be zero at the normal."""
+        x, y = self.wi[0] + 1e-12, self.wi[1]
+        scale = 1 / self.ops.sqrt(x * x + y * y + 1e-32)
+        return x * scale, y * scale
 
     @cached_property
     def h_along(self) -> Array:
         """h's tilt towards wi, in the plane of incidence."""
-        return (self.wi[0] * self.h[0] + self.wi[1] * self.h[1]) / self.sin_i
+        return self.azimuth_i[0] * self.h[0] + self.azimuth_i[1] * self.h[1]
 
     @cached_property
     def h_across(self) -> Array:
         """h's tilt out of the plane of incidence. Its sign tells a pair from its mirror image."""
-        return (self.wi[0] * self.h[1] - self.wi[1] * self.h[0]) / self.sin_i
+        return self.azimuth_i[0] * self.h[1] - self.azimuth_i[1] * self.h[0]
 
     @cached_property
     def has_no_facet(self) -> Array:
@@ -116,7 +119,20 @@ FEATURES: dict[str, Callable[[Geometry], Array]] = {
     "log_cos_i": lambda g: g.centred_log(g.wi[2], 1e-2),
     "log_cos_o": lambda g: g.centred_log(abs(g.wo[2]), 1e-2),
     "schlick": lambda g: 2 * _fifth_power(1 - g.cos_d) - 0.5,
-    "h_across": lambda g: g.h_across,
+    "log_cos_d": lambda g: g.centred_log(g.cos_d, 1e-2),
+    "log_cos_oh": lambda g: g.centred_log(abs(dot(g.wo, g.h)), 1e-2),
+    "theta_i": lambda g: 2 * g.ops.sqrt(abs(1 - g.wi[2]) + 1e-6) - 1,
+    "h_along": lambda g: 1.5 * g.h_along,
+    "h_across": lambda g: 1.5 * g.h_across,
+    "abs_h_across": lambda g: 3 * abs(g.h_across) - 1,
+    "cos_phi_h": lambda g: g.h_along / g.ops.sqrt(g.sin2_h + 1e-6),
+    "sin_phi_h": lambda g: 2 * abs(g.h_across) / g.ops.sqrt(g.sin2_h + 1e-6) - 1,
+    "abs_wi_x": lambda g: 2 * abs(g.wi[0]) - 1,
+    "abs_wi_y": lambda g: 2 * abs(g.wi[1]) - 1,
+    "abs_wo_x": lambda g: 2 * abs(g.wo[0]) - 1,
+    "abs_wo_y": lambda g: 2 * abs(g.wo[1]) - 1,
+    "abs_h_x": lambda g: 2 * abs(g.h[0]) - 1,
+    "abs_h_y": lambda g: 2 * abs(g.h[1]) - 1,
     "wi_x": lambda g: g.wi[0],
     "wi_y": lambda g: g.wi[1],
     "wo_x": lambda g: g.raw_wo[0],

@@ -26,6 +26,10 @@ def matrices(flat: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Tensor]:
     return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
 
+def flattened(pieces: Sequence[Tensor]) -> Tensor:
+    return torch.cat([piece.reshape(-1) for piece in pieces])
+
+
 def weights_and_biases(flat: Tensor, sizes: Sequence[int]) -> list[Tensor]:
     """Views of `flat` in its own order: weight [inputs, outputs], bias [outputs, 1], weight, bias, ..."""
     return [view for layer in matrices(flat, layer_shapes(sizes)) for view in (layer[:-1], layer[-1, :, None])]

@@ -12,9 +12,9 @@ from pipeline.network.traced import DRJIT
 Pair = tuple["mi.Vector3f", "mi.Vector3f"]
 
 # Shares of wo; the rest is uniform.
-OWN_SHARE = 0.2
-PEAK_SHARE = 0.4
-JITTERED_SHARE = 0.5  # of the material's own samples
+OWN_SHARE = 0.3
+PEAK_SHARE = 0.3
+JITTERED_SHARE = 0.3  # of the material's own samples
 # Runs of this many samples share a strategy, so whole SIMD packets skip the costly `bsdf.sample`.
 RUN_LENGTH = 32
 GOLDEN_RATIO_32 = 0x9E3779B9

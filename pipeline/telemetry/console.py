@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -82,3 +82,14 @@ def progress(total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
             bar.update(task, completed=done, description=text)
 
         yield show
+
+
+def markdown_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Aligned for a terminal, and ready to paste. Control characters in users' text become spaces."""
+    cells = [
+        ["".join(c if c.isprintable() else " " for c in cell).replace("|", "\\|") for cell in row]
+        for row in (headings, *rows)
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)

@@ -20,7 +20,16 @@ from pipeline.run_folder import stored_config
 FORMAT = TensorFormat("checkpoint", version=1)
 
 # Settings that say how a run is carried out, and not what it computes.
-MAY_CHANGE = ("variant", "engine", "compile_mode", "threads", "log_interval", "checkpoint_interval", "profile")
+MAY_CHANGE = (
+    "variant",
+    "engine",
+    "compile_mode",
+    "precision",
+    "threads",
+    "log_interval",
+    "checkpoint_interval",
+    "profile",
+)
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def _train(
     validate(config)
     variant = choose_variant(config.variant, torch.cuda.is_available())
     threads = auto_threads(config, cores) if config.threads == "auto" else int(config.threads)
-    with resources(variant, threads):
+    with resources(variant, threads, config.precision):
         material = load_material(config.bsdf if given is None else given, config.sampling.uv)
         if checkpoint and material.fingerprint != checkpoint.fingerprint:
             raise PipelineError(

@@ -23,7 +23,7 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
-def resources(variant: str, threads: int) -> Iterator[None]:
+def resources(variant: str, threads: int, precision: str) -> Iterator[None]:
     _keep_freed_memory()
     with ExitStack() as stack:
         stack.enter_context(using_variant(variant))
@@ -35,6 +35,9 @@ def resources(variant: str, threads: int) -> Iterator[None]:
             # Dr.Jit uses device 0, and only the default stream is ordered against its own.
             stack.enter_context(torch.cuda.device(0))
             stack.enter_context(torch.cuda.stream(torch.cuda.default_stream()))
+            matmul = torch.backends.cuda.matmul
+            stack.callback(setattr, matmul, "allow_tf32", matmul.allow_tf32)
+            matmul.allow_tf32 = precision == "tf32"
         try:
             yield
         except (RuntimeError, MemoryError) as error:

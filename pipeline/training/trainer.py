@@ -61,7 +61,7 @@ class Trainer:
         """Compile the sampling kernel and the engine, on steps that are then undone."""
         started = time.perf_counter()
         batches = self.stream.hand_off(self.stream.launch(0))
-        engine, reason = choose_engine(self.state, self.config, torch.get_num_threads(), batches)
+        engine, reason = choose_engine(self.state, self.config, batches)
         self.telemetry["warmup_s"] = time.perf_counter() - started
         log.info(
             f"Engine {engine.name} ({reason}) on {mi.variant()}, threads={torch.get_num_threads()}. "

@@ -164,6 +164,17 @@ def fetch_and_add_one(typing: Any, counters: Any, index: Any) -> Any:
 
 
 @intrinsic
+def claim(typing: Any, counters: Any, index: Any, value: Any) -> Any:
+    """Add one to the counter if it still has this value, and say whether it had."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, old = _address(context, builder, signature, arguments, dimensions=1), arguments[2]
+        return builder.extract_value(builder.cmpxchg(address, old, builder.add(old, old.type(1)), "monotonic"), 1)
+
+    return types.boolean(counters, index, types.int64), emit
+
+
+@intrinsic
 def read_counter(typing: Any, counters: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load_atomic(_address(context, builder, signature, arguments, dimensions=1), "acquire", 8)

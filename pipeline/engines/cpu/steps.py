@@ -1,8 +1,7 @@
 """The kernel's entry point: a run of steps, shared between any number of threads.
 
 A step is one task for each shard of its batch, then one for each layer's update. Threads draw numbered tickets for
-tasks, and a task starts once all tasks of earlier phases are done. So no thread is ever waited for unless it holds a
-task, and who does what has no effect on the result.
+tasks, and a task starts once all tasks of earlier phases are done. Who does what has no effect on the result.
 """
 
 import hashlib
@@ -13,7 +12,7 @@ import numba
 import numpy as np
 
 from pipeline.engines import optimizers
-from pipeline.engines.cpu.intrinsics import LANES, fetch_and_add_one, matrix_at, native, read_counter, yield_core
+from pipeline.engines.cpu.intrinsics import LANES, claim, fetch_and_add_one, matrix_at, native, read_counter, yield_core
 from pipeline.engines.cpu.layers import add_tile_gradient
 from pipeline.engines.cpu.optimizers import descend, refresh_basis
 from pipeline.engines.cpu.plan import TILE, Recipe, Scratch, Shared
@@ -21,15 +20,20 @@ from pipeline.network import encoding, losses
 from pipeline.network.batch import CHANNELS
 
 DRAWN, DONE, COUNTERS = 0, 16, 32  # a cache line apart
-SPINS_BEFORE_YIELD = 20_000
+SPINS_BEFORE_YIELD = 5_000
 
 
 @native()
-def _wait_for(counters: np.ndarray, tasks_done: int) -> None:
+def _draw_ticket(counters: np.ndarray, shards: int, tasks: int, steps: int) -> int:
+    """Wait until the next task can start, and take it. A waiting thread holds nothing, so it is never waited for."""
     spins = 0
-    while read_counter(counters, DONE) < tasks_done:
+    while True:
+        ticket = read_counter(counters, DRAWN)
+        phase_start = ticket - ticket % tasks + (shards if ticket % tasks >= shards else 0)
+        if ticket >= steps * tasks or (read_counter(counters, DONE) >= phase_start and claim(counters, DRAWN, ticket)):
+            return ticket
         spins += 1
-        if spins > SPINS_BEFORE_YIELD:  # the thread that holds the task may be waiting for this core
+        if spins > SPINS_BEFORE_YIELD:  # the thread that holds up this phase may be waiting for our core
             yield_core()
 
 
@@ -67,14 +71,12 @@ def _entry_point(version: str) -> Any:
         shards = len(shared.shard_losses)
         tasks = shards + len(layers) - 1
         while True:
-            step, task = divmod(fetch_and_add_one(counters, DRAWN), tasks)
+            step, task = divmod(_draw_ticket(counters, shards, tasks, len(batches)), tasks)
             if step >= len(batches):
                 return
             if task < shards:
-                _wait_for(counters, step * tasks)
                 _shard_gradient(recipe, layers, shared, batches[step], task, scratch)
             else:
-                _wait_for(counters, step * tasks + shards)
                 layer = layers[task - shards]
                 descend(recipe, layer, shared, rates[step], scratch)
                 if recipe.soap and (steps_done + step + 1) % recipe.refresh_interval == 0:

@@ -1,0 +1,1 @@
+"""The speed benchmark: every way of training, side by side in one run."""

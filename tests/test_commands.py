@@ -1,0 +1,100 @@
+import dataclasses
+import itertools
+import json
+import zipfile
+from pathlib import Path
+
+import hydra
+import pytest
+from conftest import ROOT
+from helpers import PRESETS, same_weights
+
+import pipeline.train
+from pipeline import config
+from pipeline.runtime import oldest_llvm
+
+TRAIN = ("-m", "pipeline.train")
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "experiment"),
+    list(itertools.product([None, *config.presets("optimizer")], [None, *config.presets("experiment")])),
+)
+def test_python_and_hydra_compose_the_same_config(optimizer, experiment):
+    settings = {
+        key: value for key, value in {"optimizer": optimizer, "experiment": experiment, "steps": 5}.items() if value
+    }
+    with hydra.initialize_config_dir(str(config.CONF_DIR), version_base="1.3"):
+        composed = config.to_dataclass(hydra.compose("train", [f"{key}={value}" for key, value in settings.items()]))
+        assert dataclasses.replace(composed, bsdf={}) == config.compose(settings)
+    config.validate(composed)
+
+
+def test_the_presets():
+    assert set(config.presets("bsdf")) == {*PRESETS, "file"}
+
+
+def test_a_sweep_gives_each_job_the_result_that_it_has_alone(python):
+    python(*TRAIN, "-m", "bsdf=diffuse,gold", "model.width=16,32", "steps=50", "hydra.sweep.dir=sweep")
+    jobs = sorted(path.parent for path in Path("sweep").glob("*/summary.json"))
+    assert [job.name for job in jobs][3] == "3_bsdf=gold,model.width=32,steps=50"
+    assert same_weights(jobs[2], pipeline.fit("gold", steps=50, model={"width": 16}).directory)
+    assert same_weights(jobs[3], pipeline.fit("gold", steps=50).directory)
+
+
+def test_main_returns_the_objective(python):
+    script = (
+        "from pipeline.train import main; import sys\n"
+        "sys.argv[1:] = ['steps=20', 'hydra.run.dir=run', '+hydra.callbacks.log._target_=hydra.experimental.callbacks.LogJobReturnCallback']\n"
+        "import logging; logging.basicConfig(level='INFO'); main()"
+    )
+    output = python("-c", script)
+    assert f"return value: {json.loads(Path('run/summary.json').read_text())['quality']['smape']}" in output
+
+
+def test_paths_need_no_quotes_for_hydra(python):
+    path = Path("mes matériaux (1)/a,b ${x} 'é'.YML")
+    path.parent.mkdir()
+    path.write_text("type: diffuse")
+    output = python(*TRAIN, "bsdf=file", f"bsdf.path={path}", "steps=2", "hydra.run.dir=é 1", "variant=llvm_rgb")
+    assert "using llvm_ad_rgb" in output
+    assert "already complete" in python(*TRAIN, "resume=é 1")
+    assert not list(Path("outputs").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["stpes=5"], "Key 'stpes' not in 'TrainConfig'"),
+        (["+stpes=5"], "Did you mean 'steps'"),
+        (["steps=many"], "could not be converted to Integer"),
+        (["bsdf=glod"], "Available options in 'bsdf'"),
+        (["bsdf=gold", "bsdf.alpha=null"], "bsdf.alpha is null"),
+        (["variant=cuda_rgb"], "no usable GPU. Install an NVIDIA driver"),
+    ],
+)
+def test_mistakes_end_in_a_message(python, arguments, message):
+    assert message in python(*TRAIN, *arguments, status=1)
+
+
+def test_a_missing_llvm_says_what_to_install(python):
+    assert "apt-get install" in python(*TRAIN, status=1, DRJIT_LIBLLVM_PATH="/no/libLLVM.so")
+    assert (oldest_llvm("1.4.0"), oldest_llvm("1.5.0.dev1")) == (14, 17)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in config.CONF_DIR.glob("*.yaml") if path.stem != "command"))
+def test_help_shows_an_example_and_writes_nothing(python, name):
+    assert f"python -m pipeline.{name}" in python("-m", f"pipeline.{name}", "--help")
+    assert not list(Path().iterdir())
+
+
+def test_the_wheel_trains_outside_the_checkout(python, tmp_path):
+    python(
+        "-c",
+        f"import os; from hatchling.build import build_wheel; os.chdir({str(ROOT)!r}); build_wheel({str(tmp_path)!r})",
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall("site")
+    installed = {"PYTHONPATH": str(tmp_path / "site")}
+    assert str(tmp_path) in python("-c", "from pipeline.config import CONF_DIR; print(CONF_DIR)", **installed)
+    assert "Wrote" in python(*TRAIN, "bsdf=gold", "steps=5", "engine=eager", **installed)

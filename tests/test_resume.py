@@ -1,0 +1,149 @@
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+from helpers import events, same_weights
+
+import pipeline
+from pipeline import PipelineError
+from pipeline.errors import Interrupted
+from pipeline.run_folder import RunFolder
+from pipeline.telemetry.reporter import Reporter
+from pipeline.training.checkpoint import Checkpoint
+
+KILLS = int(os.environ.get("RESUME_KILLS", "2"))
+LONG_RUN = {"steps": 4000, "checkpoint_interval": 70, "log_interval": 50, "threads": 1}
+
+
+@pytest.fixture
+def interrupted(monkeypatch):
+    """A run that a real SIGINT stops at its first report."""
+
+    def run(material="gold", **settings):
+        report = Reporter.report
+        with (
+            monkeypatch.context() as patch,
+            pytest.raises(Interrupted, match="step 30 is saved. Continue with resume="),
+        ):
+            patch.setattr(
+                Reporter, "report", lambda *arguments: (report(*arguments), signal.raise_signal(signal.SIGINT))
+            )
+            pipeline.fit(material, out="run", steps=130, log_interval=30, **settings)
+        return Path("run")
+
+    return run
+
+
+def start(folder, *arguments):
+    command = [sys.executable, "-m", "pipeline.train", *arguments]
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""}
+    process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    while not (folder / "config.yaml").exists():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.005)
+    return process
+
+
+def start_long_run(folder):
+    return start(folder, "bsdf=gold", f"hydra.run.dir={folder}", *(f"{key}={value}" for key, value in LONG_RUN.items()))
+
+
+@pytest.mark.parametrize(("engine", "optimizer"), [("fused", "soap"), ("fused", "adam"), ("eager", "soap")])
+def test_a_resumed_run_has_the_same_bits(interrupted, engine, optimizer):
+    folder = interrupted(engine=engine, optimizer=optimizer)
+    assert not (folder / "model.safetensors").exists()
+    assert pipeline.fit(resume=folder).summary["engine"] == engine
+    assert same_weights(folder, pipeline.fit("gold", steps=130, engine=engine, optimizer=optimizer).directory)
+
+
+def test_a_resumed_run_may_change_engine(interrupted):
+    summary = pipeline.fit(resume=interrupted(engine="fused"), engine="eager", steps=130).summary
+    unbroken = pipeline.fit("gold", steps=130, log_interval=30).summary
+    assert summary["engine"] == "eager"
+    assert summary["loss"] == pytest.approx(unbroken["loss"], rel=0.3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"steps": 131}, {"model": {"width": 8}}, {"optimizer": "adam"}, {"optimizer.lr": 1.0}, {"experiment": "slice"}],
+)
+def test_a_conflicting_setting_is_named(interrupted, settings):
+    with pytest.raises(PipelineError, match="conflicts with the checkpoint"):
+        pipeline.fit(resume=interrupted(), **settings)
+
+
+def test_a_material_may_move_but_not_change(interrupted):
+    Path("a.yaml").write_text("type: diffuse")
+    folder = interrupted("a.yaml")
+    Path("a.yaml").rename("b.yaml")
+    Path("a.yaml").write_text("type: diffuse\nreflectance: 0.9")
+    with pytest.raises(PipelineError, match="has changed"):
+        pipeline.fit(resume=folder)
+    assert pipeline.fit("b.yaml", resume=folder).summary["steps"] == 130
+    assert not (folder / "error.txt").exists()
+
+
+def test_a_folder_has_one_run_and_one_process(interrupted, python):
+    folder = interrupted()
+    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    assert "already holds a run" in python("-m", "pipeline.train", "hydra.run.dir=run", status=1)
+    with RunFolder(folder).locked():
+        assert "Another process" in python("-m", "pipeline.train", "resume=run", status=1)
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_failed_write_keeps_the_last_checkpoint(interrupted):
+    folder = interrupted()
+    (folder / ".checkpoint.safetensors.partial").symlink_to("/dev/full")
+    with pytest.raises(PipelineError, match="No space left"):
+        pipeline.fit(resume=folder)
+    assert Checkpoint.read(folder / "checkpoint.safetensors").step == 30
+    assert same_weights(pipeline.fit(resume=folder).directory, pipeline.fit("gold", steps=130).directory)
+    assert [point.step for point in events(folder).Scalars("loss/train")] == [30, 60, 90, 120, 130]
+
+
+def test_a_damaged_checkpoint_is_named_and_kept(interrupted):
+    checkpoint = interrupted() / "checkpoint.safetensors"
+    checkpoint.write_bytes(checkpoint.read_bytes()[:999])
+    with pytest.raises(PipelineError, match=r"checkpoint.safetensors is damaged"):
+        pipeline.fit(resume="run")
+    assert checkpoint.stat().st_size == 999
+
+
+def test_sigterm_saves_and_exits(tmp_path):
+    process = start(
+        tmp_path / "run", "hydra.run.dir=run", "steps=10000000", "checkpoint_interval=0", "log_interval=100"
+    )
+    while "loss" not in (tmp_path / "run/train.log").read_text():
+        time.sleep(0.05)
+    process.terminate()
+    message = process.communicate()[1]
+    assert process.returncode == 128 + signal.SIGTERM
+    assert f"step {Checkpoint.read(tmp_path / 'run/checkpoint.safetensors').step} is saved" in message
+
+
+def test_kills_at_random_moments_resume_to_the_same_bits(tmp_path):
+    unbroken = tmp_path / "unbroken"
+    start_long_run(unbroken).communicate()
+    duration, rng = (
+        (unbroken / "summary.json").stat().st_mtime - (unbroken / "config.yaml").stat().st_mtime,
+        random.Random(0),
+    )
+
+    for kill in range(KILLS):
+        folder = tmp_path / str(kill)
+        process = start_long_run(folder)
+        time.sleep(rng.uniform(0, duration))
+        process.kill()
+        process.communicate()
+        pipeline.fit(resume=folder, quiet=True)
+        assert same_weights(folder, unbroken)
+        assert json.loads((folder / "summary.json").read_text())["steps"] == 4000
+        assert [point.step for point in events(folder).Scalars("loss/train")] == list(range(50, 4001, 50))

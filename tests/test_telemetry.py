@@ -1,0 +1,85 @@
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT
+from helpers import events
+from tensorboard.plugins.custom_scalar import layout_pb2
+
+import pipeline
+from pipeline.telemetry.clock import Clock
+
+TAGS = (
+    *("loss/train", "time/step_ms", "time/sample_ms", "time/handoff_ms", "time/train_ms"),
+    *("throughput/samples_per_s", "kernels/per_step", "kernels/recompiles", "kernels/torch_recompiles"),
+)
+LEAKING_SEED = """
+import itertools, mitsuba as mi, pipeline
+from helpers import python_bsdf
+mi.set_variant("llvm_ad_rgb")
+seeds = itertools.count()
+leaky = python_bsdf(lambda si, wo: wo.z * (0.2 + 1e-6 * mi.PCG32(size=1, initstate=next(seeds)).next_float32()))
+run = pipeline.fit(leaky, steps=6, log_interval=2, engine="eager", sampling={"steps_per_launch": 1})
+print("recompiles:", run.summary["recompiles"])
+"""
+
+
+def test_every_interval_has_every_panel(capsys):
+    run = pipeline.fit("gold", steps=50, log_interval=20, sampling={"steps_per_launch": 1})
+    board = events(run.directory)
+    series = {tag: [point.value for point in board.Scalars(tag)] for tag in TAGS}
+    assert all([point.step for point in board.Scalars(tag)] == [20, 40, 50] for tag in TAGS)
+    assert series["kernels/per_step"] == [1, 1, 1]
+    for index, step_ms in enumerate(series["time/step_ms"]):
+        assert sum(series[f"time/{phase}_ms"][index] for phase in ("sample", "handoff", "train")) <= step_ms
+        assert series["throughput/samples_per_s"][index] == pytest.approx(1024e3 / step_ms)
+    assert len(re.findall(r"^\d+/50 +loss .* kernels/step", capsys.readouterr().out, re.MULTILINE)) == 3
+    assert "50/50" in (run.directory / "train.log").read_text()
+
+    layout = layout_pb2.Layout.FromString(board.Tensors("custom_scalars__config__")[0].tensor_proto.string_val[0])
+    patterns = [tag for category in layout.category for chart in category.chart for tag in chart.multiline.tag]
+    assert {tag for pattern in patterns for tag in board.Tags()["scalars"] if re.search(pattern, tag)} == set(TAGS)
+
+
+def test_a_leaking_seed_is_caught_with_a_cold_and_a_warm_disk_cache(python, tmp_path):
+    home = {"HOME": str(tmp_path), "DRJIT_CACHE_DIR": str(tmp_path / ".drjit")}
+    cached = []
+    for _ in ("cold", "warm"):
+        output = python("-c", LEAKING_SEED, **home)
+        assert "recompiles: 6" in output
+        assert output.count("such as a seed") == 1
+        cached.append(set((tmp_path / ".drjit").iterdir()))
+    assert len(cached[1] - cached[0]) < 6 < len(cached[0]), "the second run must find the leaked kernels on disk"
+
+
+def test_a_launch_is_charged_to_the_steps_that_it_serves():
+    clock = Clock("cpu")
+    with clock.phase("sample"):
+        sum(range(1000))
+    launch = clock.totals["sample"]
+    shares = [clock.lap(unused).phases["sample"] / launch for unused in (0.75, 0.25, 0)]
+    assert shares == pytest.approx([0.25, 0.5, 0.25])
+
+
+def test_the_trace_names_the_phases():
+    run = pipeline.fit("diffuse", steps=20, engine="eager", profile=True)
+    names = {event.get("name") for event in json.loads((run.directory / "trace.json").read_text())["traceEvents"]}
+    assert {"sample", "handoff", "train", "aten::mm"} <= names
+
+
+def test_a_terminal_gets_a_progress_bar():
+    reader, terminal = pty.openpty()
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm", "COLUMNS": "200"}
+    command = [sys.executable, "-m", "pipeline.train", "steps=300", "log_interval=100"]
+    with subprocess.Popen(command, stdout=terminal, env=environment) as process:
+        os.close(terminal)
+        shown = b""
+        while b"Wrote" not in shown:
+            shown += os.read(reader, 65536)
+    assert process.returncode == 0
+    assert "━" in shown.decode(errors="ignore")
+    assert b"\n100/300" not in shown
