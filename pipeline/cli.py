@@ -1,6 +1,8 @@
 """What the commands share: Hydra's set-up, paths on the command line, and errors without tracebacks."""
 
+import atexit
 import functools
+import gc
 import glob
 import os
 import sys
@@ -91,6 +93,9 @@ def command(name: str, schema: type) -> Callable[[Callable[[Any], Any]], Callabl
         def main(composed: DictConfig | None = None) -> Any:
             if composed is not None:
                 return application(composed)
+            # Searching the libraries' million objects for cycles, on import and at exit, costs most of a second.
+            gc.set_threshold(20_000, 50)
+            atexit.register(gc.freeze)
             is_sweep = any(flag in sys.argv for flag in ("-m", "--multirun", "hydra.mode=MULTIRUN"))
             sys.argv[1:] = [quote_text(argument, is_sweep) for argument in sys.argv[1:]]
             try:

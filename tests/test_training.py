@@ -88,7 +88,7 @@ def test_a_run_leaves_the_process_as_it_was():
 def test_one_setting_governs_both_thread_pools():
     seen = set()
     pipeline.fit(
-        python_bsdf(lambda si, wo: seen.add((dr.thread_count(), torch.get_num_threads())) or wo.z), steps=2, threads=3
+        python_bsdf(lambda si, wo: seen.add((dr.thread_count(), torch.get_num_threads())) or wo.z), steps=50, threads=3
     )
     assert seen == {(3, 3)}
 

@@ -47,7 +47,7 @@ def _scaling(rows: list[Row]) -> str:
     for shape, members in groupby(rows, lambda row: (row["workload"], row["batch_size"], row["width"])):
         group = list(members)
         automatic = " / ".join({row["way"]: str(row["auto_threads"]) for row in group}.values())
-        ns = f"{1e9 / group[0]['samples_per_s']:.3g}" if group[0]["samples_per_s"] else ""
+        ns = f"{1e9 / group[0]['samples_per_s']:,.1f}" if group[0]["samples_per_s"] else ""
         cells.append(
             [*map(str, shape), *map(_time, group), ns, _optional(group[0], "sgemm_share", "{:.0%}"), automatic]
         )

@@ -16,7 +16,7 @@ from pipeline.network.mlp import NeuralBSDF
 log = logging.getLogger(__name__)
 
 # Multiply-adds of a forward pass that make a thread worth its hand-overs.
-WORK_PER_THREAD = {"fused": 2**20, "pytorch": 2**23}
+WORK_PER_THREAD = {"fused": 2**20, "pytorch": 2**25}
 MAX_AUTO_THREADS = 32
 # Past this, a layer no longer fits the caches that the fused CPU kernel counts on.
 MAX_AUTO_FUSED_WIDTH = 256

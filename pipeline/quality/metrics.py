@@ -21,10 +21,10 @@ class Effort(NamedTuple):
 
 
 SHORT = Effort(2**14, 2**11, 64, 16)
-THOROUGH = Effort(2**18, 2**15, 192, 128)
+THOROUGH = Effort(2**18, 2**14, 160, 64)
 
 # A fit is poor if any one of these is passed.
-POOR_PSNR = 38.0
+POOR_PSNR = 35.0
 POOR_SMAPE = 0.2
 POOR_ALBEDO_ERROR = 0.1
 

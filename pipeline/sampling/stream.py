@@ -10,10 +10,12 @@ from pipeline.materials.material import Material
 from pipeline.network.batch import row_length
 from pipeline.network.encoding import SLICE, Encoding
 from pipeline.network.traced import DRJIT
+from pipeline.runtime import drjit_threads
 from pipeline.sampling import directions, handoff
 
 # Divisors of the default log_interval, so that every interval has the same number of launches.
 ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
+DRJIT_BLOCK = 2**14  # samples that Dr.Jit gives one thread at a time
 
 
 def auto_steps_per_launch(batch_size: int, device: str) -> int:
@@ -30,12 +32,17 @@ class Stream:
         self.encoding = encoding
         self.steps_per_launch = steps_per_launch
         self.shape = (steps_per_launch, batch_size, row_length(len(encoding.features)))
+        self.threads = dr.thread_count() if steps_per_launch * batch_size > DRJIT_BLOCK else 1
         self.sampler = mi.load_dict({"type": "independent"})
         # Without the hash, the run with the next seed would see the same chunks, shifted by one.
         self.first_seed = int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:4])
 
     def launch(self, chunk: int) -> "mi.Float":
         """Evaluate a chunk's directions, inputs and targets, in one kernel whose source is always the same."""
+        with drjit_threads(self.threads):
+            return self._launch(chunk)
+
+    def _launch(self, chunk: int) -> "mi.Float":
         count = self.shape[0] * self.shape[1]
         seed = (self.first_seed + chunk) % 2**32
         self.sampler.seed(seed, count)  # this keeps the seed in memory; a literal would be compiled in

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pipeline.config import TrainConfig
 from pipeline.engines.base import Engine
+from pipeline.runtime import drjit_threads
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry.reporter import Reporter
 from pipeline.training.signals import DeferredSignals
@@ -41,7 +42,8 @@ def spans(config: TrainConfig, steps_per_launch: int, start: int) -> Iterator[Sp
 
 def train(stream: Stream, engine: Engine, reporter: Reporter, save: Callable[[], None]) -> None:
     clock = reporter.clock
-    with DeferredSignals() as signals:
+    # Dr.Jit's idle workers spin on the cores that the engine needs, so they exist only during a launch.
+    with DeferredSignals() as signals, drjit_threads(1):
         for span in spans(engine.config, stream.steps_per_launch, start=engine.state.step):
             if span.starts_chunk:
                 with clock.phase("sample"):

@@ -1,6 +1,9 @@
 """The fused CPU engine's Python side: it lends the kernel the tensors' memory, and threads."""
 
+import ctypes
 import logging
+import os
+import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
@@ -16,6 +19,8 @@ from pipeline.engines.cpu.losses import LOSSES
 from pipeline.engines.cpu.steps import COUNTERS, take_steps
 
 log = logging.getLogger(__name__)
+
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 class _CompileNotice(event.Listener):
@@ -37,6 +42,17 @@ def _take_steps(*arguments: Any) -> None:
         take_steps(*arguments)
     finally:
         torch.set_flush_denormal(bool(was_flushing))
+
+
+def _other_cores() -> set[int]:
+    """Linux tends to wake a helper on its waker's core, and takes milliseconds to move it."""
+    return os.sched_getaffinity(0) - {_LIBC.sched_getcpu()} if _LIBC else set()
+
+
+def _help(cores: set[int], *arguments: Any) -> None:
+    if cores:
+        os.sched_setaffinity(0, cores)  # of this thread alone
+    _take_steps(*arguments)
 
 
 class FusedCpuEngine(Engine):
@@ -76,7 +92,7 @@ class FusedCpuEngine(Engine):
             losses,
             counters,
         )
-        helping = [self.helpers.submit(_take_steps, *work, scratch) for scratch in self.scratches[1:]]
+        helping = [self.helpers.submit(_help, _other_cores(), *work, scratch) for scratch in self.scratches[1:]]
         try:
             _take_steps(*work, self.scratches[0])
         finally:
