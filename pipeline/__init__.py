@@ -7,12 +7,13 @@ from pipeline.errors import PipelineError
 
 if TYPE_CHECKING:
     from pipeline.api import Run, fit, load
+    from pipeline.rendering.plugin import register
 
 __version__ = "0.1.0"
-__all__ = ["PipelineError", "Run", "fit", "load"]
+__all__ = ["PipelineError", "Run", "fit", "load", "register"]
 
 # Imported on first use, so that rendering never imports PyTorch.
-_HOMES = {"Run": "api", "fit": "api", "load": "api"}
+_HOMES = {"Run": "api", "fit": "api", "load": "api", "register": "rendering.plugin"}
 
 
 def __getattr__(name: str) -> Any:

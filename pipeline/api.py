@@ -47,6 +47,14 @@ class Run:
 
         return evaluate_run(RunFolder(self.directory), self.summary["variant"], self.material)
 
+    def render(self, height: int = 256, spp: int = 128) -> dict[str, Any]:
+        """What `python -m pipeline.render` does: write render.png into the run's folder, and return its figures."""
+        from pipeline.quality.renders import RenderJob, render_run
+
+        return render_run(
+            RunFolder(self.directory), RenderJob(height, spp, self.summary["variant"], None), self.material
+        )
+
 
 def _variant_in_use(material: Any, asked: str) -> str:
     """Mitsuba objects belong to the variant that they were made in, so `auto` keeps one that the caller has set."""

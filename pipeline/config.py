@@ -34,7 +34,7 @@ class OptimizerConfig:
     beta2: float = MISSING
     schedule: str = MISSING
     warmup_steps: int = MISSING
-    refresh_interval: int = 20
+    refresh_interval: int = MISSING
 
 
 @dataclass

@@ -4,7 +4,9 @@ import contextlib
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 
+from pipeline import launchers
 from pipeline.cli import command, explicit_keys
 from pipeline.config import TrainConfig
 
@@ -12,13 +14,23 @@ from pipeline.config import TrainConfig
 @command("train", TrainConfig)
 def main(config: TrainConfig) -> float:
     """Returns the objective of a sweep: the held-out SMAPE, which compares across losses."""
-    from pipeline.training.job import run_job  # here, so that --help and typos do not wait for PyTorch
-
-    directory = Path(HydraConfig.get().runtime.output_dir)
-    if config.resume not in (None, "auto"):
+    hydra = HydraConfig.get()
+    directory, is_sweep = Path(hydra.runtime.output_dir), hydra.mode == RunMode.MULTIRUN
+    if is_sweep and "n_jobs" in hydra.launcher:
+        launchers.claim_gpu(directory.parent)
+    if is_sweep and launchers.may_requeue(hydra.launcher):
+        config.resume = config.resume or "auto"
+    if config.resume not in (None, "auto") and directory != Path(config.resume).absolute():
         with contextlib.suppress(OSError):
             directory.rmdir()  # Hydra has made it, and the run continues in its own
-    _, summary = run_job(config, directory, explicit_keys())
+
+    # Imported late: a GPU must be claimed first, and --help should not wait for PyTorch.
+    from pipeline.runtime import available_cores
+    from pipeline.training.job import run_job
+
+    cores = available_cores()
+    share = max(cores // launchers.parallel_jobs(hydra.launcher, cores), 1) if is_sweep else cores
+    _, summary = run_job(config, directory, explicit_keys(), cores=share)
     return summary["quality"]["smape"]
 
 

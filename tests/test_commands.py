@@ -43,12 +43,8 @@ def test_a_sweep_gives_each_job_the_result_that_it_has_alone(python):
 
 
 def test_main_returns_the_objective(python):
-    script = (
-        "from pipeline.train import main; import sys\n"
-        "sys.argv[1:] = ['steps=20', 'hydra.run.dir=run', '+hydra.callbacks.log._target_=hydra.experimental.callbacks.LogJobReturnCallback']\n"
-        "import logging; logging.basicConfig(level='INFO'); main()"
-    )
-    output = python("-c", script)
+    callback = "+hydra.callbacks.log._target_=hydra.experimental.callbacks.LogJobReturnCallback"
+    output = python(*TRAIN, "steps=20", "hydra.run.dir=run", callback)
     assert f"return value: {json.loads(Path('run/summary.json').read_text())['quality']['smape']}" in output
 
 

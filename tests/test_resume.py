@@ -30,7 +30,7 @@ def interrupted(monkeypatch):
         report = Reporter.report
         with (
             monkeypatch.context() as patch,
-            pytest.raises(Interrupted, match="step 30 is saved. Continue with resume="),
+            pytest.raises(Interrupted, match=r"step 30 is saved\. Continue with resume="),
         ):
             patch.setattr(
                 Reporter, "report", lambda *arguments: (report(*arguments), signal.raise_signal(signal.SIGINT))

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pipeline.benchmark.race import Row
-from pipeline.quality.figures import to_png
+from pipeline.quality.images import to_png
 from pipeline.telemetry.console import markdown_table
 
 OURS, OTHERS = "#2563c9", "#9aa3ad"

@@ -90,7 +90,7 @@ def _describe_file(source: Mapping[str, Any], where: str) -> dict[str, Any]:
 def _from_object(bsdf: "mi.BSDF", uv: Sequence[float] | None) -> Material:
     name = type(bsdf).__name__ if type(bsdf) is not mi.BSDF else bsdf.class_name()
     surface = Surface(bsdf, uv)
-    return Material(name, surface, probe(surface, name, uv is not None), {"type": PYTHON_OBJECT}, None, False)
+    return Material(name, surface, probe(surface, name), {"type": PYTHON_OBJECT}, None, False)
 
 
 def load_material(given: Any, uv: Sequence[float] | None = None) -> Material:
@@ -125,7 +125,7 @@ def load_material(given: Any, uv: Sequence[float] | None = None) -> Material:
     surface = Surface(
         merl.load(Path(description["filename"])) if is_merl else dictionary.instantiate(description, where), uv
     )
-    traits = probe(surface, name if where == "bsdf" else where, uv is not None)
+    traits = probe(surface, name if where == "bsdf" else where)
 
     digest = fingerprint(description)
     is_native = digest is not None and (is_merl or all(map(dictionary.ships_with_mitsuba, kinds)))

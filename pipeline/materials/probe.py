@@ -84,8 +84,8 @@ def refuse_textured(name: str) -> Unfittable:
     )
 
 
-def probe(surface: Surface, name: str, one_point: bool) -> Traits:
-    """Measure the traits, or refuse the material. `one_point` says that the user chose a point of a texture."""
+def probe(surface: Surface, name: str) -> Traits:
+    """Measure the traits, or refuse the material."""
     rng = np.random.default_rng(0)
 
     # Half of the pairs follow the material's own lobes, however narrow, and half are anywhere.
@@ -97,7 +97,7 @@ def probe(surface: Surface, name: str, one_point: bool) -> Traits:
     lit = value.max(axis=1) > 0
 
     raw = on_host(surface.raw, wi, wo, np.broadcast_to(surface.uv, (PAIRS, 2)))
-    if not one_point:
+    if not surface.is_one_point:
         elsewhere = on_host(surface.raw, wi, wo, rng.random((PAIRS, 2)))
         if (~np.isclose(raw, elsewhere, rtol=1e-3, atol=1e-5, equal_nan=True)).any(axis=1).mean() > 5e-4:
             raise refuse_textured(name)

@@ -1,7 +1,8 @@
 """The BSDFs of a Mitsuba XML file, as dictionaries. Nothing else in the file needs to load."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,20 @@ def parameter_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+@contextmanager
+def searching(folders: Sequence[Path]) -> Iterator[None]:
+    """Let Mitsuba look for files in these folders first."""
+    before = mi.file_resolver()
+    resolver = mi.FileResolver(before)
+    for folder in reversed(folders):
+        resolver.prepend(str(folder))
+    mi.set_file_resolver(resolver)
+    try:
+        yield
+    finally:
+        mi.set_file_resolver(before)
+
+
 class SceneFile:
     """A parsed file. Its plugins are numbered nodes, as in `mi.parser`."""
 
@@ -69,21 +84,20 @@ class SceneFile:
         self.path = path
         config = mi.parser.ParserConfig(mi.variant())
         values = {str(name): parameter_text(value) for name, value in (parameters or {}).items()}
-        resolver = mi.file_resolver()
-        search_paths = mi.FileResolver(resolver)
-        search_paths.prepend(str(path.parent))
-        mi.set_file_resolver(search_paths)
         try:
-            self.state = mi.parser.parse_file(config, str(path), **values)
+            with searching([path.parent]):
+                self.state = mi.parser.parse_file(config, str(path), **values)
+                # The scene's own <path> elements have joined the search paths by now.
+                self.search_paths = [Path(str(folder)) for folder in mi.file_resolver()]
             mi.parser.transform_upgrade(config, self.state)
             mi.parser.transform_resolve(config, self.state)
-            # The scene's own <path> elements have joined the search paths by now.
-            self.search_paths = [Path(str(folder)) for folder in mi.file_resolver()]
         except (RuntimeError, TypeError, UnicodeError) as error:
-            hint = " Set a $name with +bsdf.parameters.name=VALUE." if "undefined parameter" in str(error) else ""
+            hint = (
+                " Set it with +bsdf.parameters.NAME=, or for a whole scene +parameters.NAME=."
+                if "undefined parameter" in str(error)
+                else ""
+            )
             raise PipelineError(f"{path}: Mitsuba cannot parse it: {cause_of(error)}{hint}") from None
-        finally:
-            mi.set_file_resolver(resolver)
         self.nodes = self.state.nodes
 
     def children(self, index: int) -> dict[str, int]:
@@ -127,8 +141,7 @@ class SceneFile:
             raise PipelineError(f"{self.path} has {len(materials)} materials. {remedy}")
         raise PipelineError(f"{self.path} has no material with the id {name!r}.{did_you_mean(name, ids)} {remedy}")
 
-    def find_file(self, name: str, index: int) -> Path:
-        naming_file = Path(str(self.state.files[self.nodes[index].file_index]))
+    def find_file(self, name: str, naming_file: Path) -> Path:
         candidates = [folder / name for folder in (self.path.parent, naming_file.parent, *self.search_paths)]
         return next((path for path in candidates if path.exists()), candidates[0]).absolute()
 
@@ -143,10 +156,11 @@ class SceneFile:
             entries: dict[str, Any] = {"type": node.props.plugin_name()}
             if visits > dictionary.MAX_PLUGINS or depth > dictionary.MAX_DEPTH:
                 return entries  # enough for the dictionary's check to refuse it
+            file = Path(str(self.state.files[node.file_index]))
             for key in node.props.keys():  # noqa: SIM118 - not a dict
                 value = visit(children[key], depth + 1) if key in children else _plain(node.props, key)
                 # Mitsuba reserves the leading underscore of the names that it gives unnamed children.
-                entries[key.lstrip("_")] = str(self.find_file(str(value), index)) if key == "filename" else value
+                entries[key.lstrip("_")] = str(self.find_file(str(value), file)) if key == "filename" else value
             is_legacy = self.state.versions[node.file_index].major_version < 2
             return legacy.upgrade(entries, where) if is_legacy else entries
 

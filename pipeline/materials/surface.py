@@ -40,6 +40,7 @@ class Surface:
         # A Python BSDF may mark its gaps with a method is_measured(wi, wo); they are left out of the fit.
         self.is_measured = getattr(bsdf, "is_measured", None)
         self.bsdf = bsdf if _can_sample(bsdf) else peak.with_sampling(bsdf)
+        self.is_one_point = uv is not None
         self.uv = uv or (0.5, 0.5)
 
     def interaction(self, wi: "mi.Vector3f", uv: "mi.Point2f | None" = None) -> "mi.SurfaceInteraction3f":
@@ -50,6 +51,28 @@ class Surface:
         si.dp_du, si.dp_dv, si.n = mi.Vector3f(1, 0, 0), mi.Vector3f(0, 1, 0), mi.Normal3f(0, 0, 1)
         si.sh_frame = mi.Frame3f(si.dp_du, si.dp_dv, mi.Vector3f(si.n))
         return si
+
+    def as_bsdf(self) -> "mi.BSDF":
+        """For a renderer: the BSDF with this one point's look everywhere."""
+        if not self.is_one_point:
+            return self.bsdf
+        surface = self
+
+        class OnePoint(mi.BSDF):
+            def __init__(self) -> None:
+                super().__init__(mi.Properties())
+                self.m_flags, self.m_components = surface.bsdf.flags(), [surface.bsdf.flags()]
+
+            def eval(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", *rest: Any) -> Any:
+                return surface.bsdf.eval(ctx, surface.interaction(si.wi), *rest)
+
+            def pdf(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", *rest: Any) -> Any:
+                return surface.bsdf.pdf(ctx, surface.interaction(si.wi), *rest)
+
+            def sample(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", *rest: Any) -> Any:
+                return surface.bsdf.sample(ctx, surface.interaction(si.wi), *rest)
+
+        return OnePoint()
 
     def raw(self, wi: "mi.Vector3f", wo: "mi.Vector3f", uv: "mi.Point2f | None" = None) -> "mi.Color3f":
         """f·cos, just as Mitsuba gives it."""

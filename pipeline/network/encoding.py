@@ -57,6 +57,11 @@ class Encoding:
     output: str = "exp"  # or "linear", which only the slice uses
     support: Support = field(default_factory=Support)
 
+    @property
+    def is_isotropic(self) -> bool:
+        """Whether no input is tied to the tangent axes."""
+        return not any("_x" in name for name in self.features)
+
     def encode(self, ops: Math, wi: Vector, wo: Vector) -> tuple[list[Array], Array]:
         """The MLP's inputs, and the scale of its output: |cos θo| inside the support and 0 outside."""
         g = Geometry(ops, wi, wo, self.support.eta)

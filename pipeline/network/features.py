@@ -22,7 +22,7 @@ class Math(NamedTuple):
     select: Callable[[Array, Any, Any], Array]
 
 
-NUMPY = Math(np.sqrt, np.log, np.where)
+NUMPY = Math(np.sqrt, np.log, lambda mask, a, b: np.where(mask, a, b).astype(np.float32, copy=False))
 
 
 class Geometry:

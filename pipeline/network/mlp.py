@@ -53,8 +53,7 @@ class NeuralBSDF(nn.Module):
         super().__init__()
         self.model = model
         self.sizes = model.sizes
-        flat = np.concatenate([np.vstack([layer.weight.T, layer.bias]).ravel() for layer in model.layers])
-        self.weights = nn.Parameter(torch.from_numpy(flat))
+        self.weights = nn.Parameter(torch.from_numpy(model.flat_weights()))
 
     @classmethod
     def untrained(cls, encoding: Encoding, width: int, depth: int, seed: int) -> "NeuralBSDF":
@@ -79,11 +78,7 @@ class NeuralBSDF(nn.Module):
 
     def export(self) -> Model:
         """The model with the weights as they are now."""
-        flat = self.weights.detach().float().cpu()
-        layers = [
-            Layer(m[:-1].T.numpy().copy(), m[-1].numpy().copy()) for m in matrices(flat, layer_shapes(self.sizes))
-        ]
-        return self.model.replace(layers=layers)
+        return self.model.with_weights(self.weights.detach().float().cpu().numpy())
 
     def extra_repr(self) -> str:
         return "-".join(map(str, self.sizes))

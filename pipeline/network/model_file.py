@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipeline.errors import PipelineError
 from pipeline.files import PathLike, absolute
 from pipeline.network.batch import CHANNELS
-from pipeline.network.encoding import Encoding, Support
+from pipeline.network.encoding import SLICE, Encoding, Support
 from pipeline.network.features import FEATURES
+from pipeline.network.lobes import Mixture, parse_mixture
 from pipeline.network.tensor_file import TensorFormat
 
 FORMAT = TensorFormat("model", version=1)
@@ -27,6 +29,7 @@ class Model:
     encoding: Encoding
     layers: list[Layer]
     material: dict[str, Any] = field(default_factory=dict)  # what was fitted: its name and fingerprint
+    mixture: Mixture | None = None  # for sampling; the slice has none
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -35,6 +38,15 @@ class Model:
     def replace(self, **changes: Any) -> "Model":
         return dataclasses.replace(self, **changes)
 
+    def flat_weights(self) -> np.ndarray:
+        """The order that engines and the plugin use: each layer as [inputs + 1, outputs], with the bias last."""
+        return np.concatenate([np.vstack([layer.weight.T, layer.bias]).ravel() for layer in self.layers])
+
+    def with_weights(self, flat: np.ndarray) -> "Model":
+        pieces = np.split(flat.astype(np.float32), np.cumsum([w.size + b.size for w, b in self.layers])[:-1])
+        matrices = (piece.reshape(-1, len(layer.bias)) for piece, layer in zip(pieces, self.layers, strict=True))
+        return self.replace(layers=[Layer(matrix[:-1].T, matrix[-1]) for matrix in matrices])
+
     def save(self, path: PathLike) -> None:
         tensors = {
             f"layers.{index}.{part}": array
@@ -42,7 +54,11 @@ class Model:
             for part, array in layer._asdict().items()
         }
         entries = {"encoding": dataclasses.asdict(self.encoding), "material": self.material}
-        FORMAT.write(absolute(path), tensors, entries)
+        if not np.isfinite(self.flat_weights()).all():
+            raise PipelineError(f"{path} was not written: some weights are not finite. Lower the learning rate.")
+        FORMAT.write(
+            absolute(path), tensors, entries | ({"mixture": dataclasses.asdict(self.mixture)} if self.mixture else {})
+        )
 
 
 def parse_encoding(entry: dict[str, Any]) -> Encoding:
@@ -60,7 +76,9 @@ def read_model(path: PathLike) -> Model:
     with FORMAT.reading(path / MODEL_FILE if path.is_dir() else path) as (tensors, entries):
         depth = sum(name.startswith("layers.") for name in tensors) // 2
         layers = [Layer(tensors[f"layers.{i}.weight"], tensors[f"layers.{i}.bias"]) for i in range(depth)]
-        model = Model(parse_encoding(entries["encoding"]), layers, dict(entries["material"]))
+        encoding = parse_encoding(entries["encoding"])
+        mixture = None if encoding == SLICE else parse_mixture(entries["mixture"])
+        model = Model(encoding, layers, {key: entries["material"][key] for key in ("name", "fingerprint")}, mixture)
 
         sizes = model.sizes
         expected = [((sizes[i + 1], sizes[i]), (sizes[i + 1],)) for i in range(depth)]

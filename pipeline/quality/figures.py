@@ -1,7 +1,5 @@
 """Plots of a fit against its reference."""
 
-import io
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,18 +8,13 @@ from matplotlib.lines import Line2D
 from pipeline.materials import spherical
 from pipeline.network.encoding import SLICE
 from pipeline.quality.albedo import DEGREES, Albedo
+from pipeline.quality.images import to_png
 from pipeline.quality.pair import Pair
 
 CHANNEL_COLOURS = ("#d1342f", "#23924a", "#2563c9")
 REFERENCE_STYLE = {"linewidth": 4.0, "alpha": 0.3}
 FIT_STYLE = {"linewidth": 1.1, "alpha": 1.0}
 INCIDENT_DEGREES = (0, 30, 60, 80)
-
-
-def to_png(figure: Figure) -> bytes:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=110)
-    return png.getvalue()
 
 
 def _grid(rows: int, columns: int, title: str) -> tuple[Figure, np.ndarray]:

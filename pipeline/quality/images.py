@@ -1,11 +1,18 @@
 """Comparing two images, as a display shows them."""
 
 import io
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 ERROR_GAIN = 10
+MIN_PANEL_HEIGHT = 128
+LABEL_HEIGHT = 22
 
 
 def display(linear: np.ndarray) -> np.ndarray:
@@ -20,10 +27,29 @@ def psnr(reference: np.ndarray, image: np.ndarray) -> float:
     return decibels(np.mean((display(reference) - display(image)) ** 2))
 
 
-def side_by_side(reference: np.ndarray, image: np.ndarray) -> bytes:
-    """A PNG of the reference, the image, and their difference times ERROR_GAIN."""
-    error = np.minimum(ERROR_GAIN * np.abs(display(reference) - display(image)), 1)
-    pixels = np.rint(255 * np.hstack([display(reference), display(image), error])).astype(np.uint8)
+def error(reference: np.ndarray, image: np.ndarray) -> np.ndarray:
+    return np.minimum(ERROR_GAIN * np.abs(display(reference) - display(image)), 1)
+
+
+def comparison(reference: np.ndarray, image: np.ndarray) -> dict[str, np.ndarray]:
+    return {"reference": display(reference), "neural": display(image), f"error x{ERROR_GAIN}": error(reference, image)}
+
+
+def labelled_row(panels: Mapping[str, np.ndarray]) -> bytes:
+    """A PNG of equally large images with values from 0 to 1, each under its name."""
+    pixels = np.rint(255 * np.nan_to_num(np.hstack(list(panels.values())))).astype(np.uint8)
+    zoom = -(-MIN_PANEL_HEIGHT // len(pixels))
+    picture = Image.fromarray(np.pad(pixels.repeat(zoom, 0).repeat(zoom, 1), ((LABEL_HEIGHT, 0), (0, 0), (0, 0))))
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(14)
+    for index, name in enumerate(panels):
+        centre = ((index + 0.5) * picture.width / len(panels), LABEL_HEIGHT / 2)
+        draw.text(centre, name, "white", font, anchor="mm")
     png = io.BytesIO()
-    Image.fromarray(pixels).save(png, "PNG")
+    picture.save(png, "PNG")
+    return png.getvalue()
+
+
+def to_png(figure: "Figure") -> bytes:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=110)
     return png.getvalue()

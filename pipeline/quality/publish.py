@@ -38,7 +38,7 @@ def publish(assessment: Assessment, config: TrainConfig, folder: Path, board: Bo
         log.info(f"Held out: SMAPE {figures['smape']:.2%}, log error {figures['log_error']:.2e}")
         return
 
-    picture = images.side_by_side(assessment.sphere.reference, assessment.sphere.fit)
+    picture = images.labelled_row(images.comparison(assessment.sphere.reference, assessment.sphere.fit))
     publish_picture(picture, f"{group}_sphere", folder, board, config.steps)
     log.info(
         "Held out (cosine-distributed / the material's own samples): SMAPE {smape_cosine:.2%} / {smape_own:.2%}, "

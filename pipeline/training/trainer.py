@@ -5,6 +5,7 @@ import logging
 import platform
 import time
 from contextlib import closing
+from datetime import UTC, datetime
 from typing import Any
 
 import drjit as dr
@@ -24,6 +25,7 @@ from pipeline.network.mlp import NeuralBSDF
 from pipeline.quality.metrics import assess
 from pipeline.quality.pair import Pair
 from pipeline.quality.publish import publish
+from pipeline.rendering.lobe_fit import fit_lobes
 from pipeline.run_folder import RunFolder
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry import console
@@ -46,7 +48,7 @@ class Trainer:
     """Lives inside `resources`, with `sampling.steps_per_launch` resolved to a number."""
 
     def __init__(self, config: TrainConfig, material: Material, checkpoint: Checkpoint | None = None) -> None:
-        self.config, self.material = config, material
+        self.config, self.material, self.started = config, material, datetime.now(UTC).isoformat()
         encoding = SLICE if config.workload == "slice" else choose_encoding(material.traits)
         encoding = checkpoint.encoding if checkpoint else encoding
         net = NeuralBSDF.untrained(encoding, config.model.width, config.model.depth, config.seed)
@@ -96,6 +98,12 @@ class Trainer:
     def finish(self, folder: RunFolder, board: Board) -> dict[str, Any]:
         config, material = self.config, self.material
         model = self.state.net.export().replace(material={"name": material.name, "fingerprint": material.fingerprint})
+        if model.encoding != SLICE:
+            started = time.perf_counter()
+            model = model.replace(
+                mixture=fit_lobes(material.surface, model.encoding.support, material.traits.isotropic)
+            )
+            self.telemetry["lobe_fit_s"] = time.perf_counter() - started
         model.save(folder.model)
         assessment = assess(Pair(material, NeuralBSDF(model)))
         publish(assessment, config, folder.path, board, "quality")
@@ -109,6 +117,8 @@ class Trainer:
             "parameters": self.state.net.weights.numel(),
             "quality": assessment.figures,
             "traits": dataclasses.asdict(material.traits),
+            "started": self.started,
+            "finished": datetime.now(UTC).isoformat(),
             "versions": versions(),
         }
         settings = flatten(dataclasses.asdict(config)) | {

@@ -1,0 +1,77 @@
+"""The mixture of analytic lobes that a fitted material is sampled with. Its density runs on Dr.Jit and NumPy alike."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.network.features import Array, Geometry, dot
+
+KINDS = ("cosine", "ggx")
+KNOTS = 10  # of each lobe's weight, evenly spaced in √cos θi
+
+
+@dataclass(frozen=True)
+class Lobe:
+    """A transmitting `ggx` lobe is a rough dielectric, which reflects too, or at η = 1 a mirrored reflection."""
+
+    kind: str
+    transmits: bool
+    alpha: tuple[float, float] = (1.0, 1.0)
+    weights: tuple[float, ...] = ()  # KNOTS for the front side, then KNOTS for the back
+
+    def slopes(self, g: Geometry) -> tuple[Array, Array]:
+        return g.h[0] * (1 / self.alpha[0]), g.h[1] * (1 / self.alpha[1])
+
+    def stretched_wi(self, g: Geometry) -> tuple[Array, Array, Array]:
+        """The squares of wi's x and y, scaled by the roughness, and the length of the scaled vector."""
+        x, y = g.wi[0] * self.alpha[0], g.wi[1] * self.alpha[1]
+        return x * x, y * y, g.ops.sqrt(x * x + y * y + g.wi[2] * g.wi[2])
+
+    def density(self, g: Geometry, fresnel: Array = None) -> Array:
+        """Of wo. `fresnel` replaces the chance that a dielectric goes wo's way."""
+        select = g.ops.select
+        on_its_side = g.is_transmitted if self.transmits else ~g.is_transmitted
+        if self.kind == "cosine":
+            return select(on_its_side, abs(g.wo[2]) * (1 / math.pi), 0.0)
+
+        # GGX's visible normals, but for the factor wi·h.
+        x, y = self.slopes(g)
+        spread = x * x + y * y + g.h[2] * g.h[2]
+        normals = (2 / (math.pi * self.alpha[0] * self.alpha[1])) / (
+            spread * spread * (g.wi[2] + self.stretched_wi(g)[2])
+        )
+        if not (self.transmits and g.refracts):
+            return select(on_its_side, normals / 4, 0.0)
+
+        cos_o = dot(g.wo, g.h)
+        reach = g.cos_d + g.eta * cos_o
+        refraction = select(g.has_no_facet, 0.0, g.cos_d * g.eta * g.eta * abs(cos_o) / (reach * reach + 1e-20))
+        return normals * select(g.is_transmitted, refraction, 0.25) * (g.fresnel if fresnel is None else fresnel)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    lobes: tuple[Lobe, ...]
+    albedo: tuple[float, float, float]  # reflected, under uniform light
+
+
+def knot_shares(g: Geometry) -> list[Array]:
+    """How much each of a lobe's weights counts at wi: linear interpolation, as a sum that needs no look-up."""
+    position = g.ops.sqrt(g.wi[2]) * (KNOTS - 1) + g.ops.select(g.is_front, 0.0, float(KNOTS))
+    nearness = (1 - abs(position - knot) for knot in range(2 * KNOTS))
+    return [g.ops.select(share > 0, share, 0.0) for share in nearness]
+
+
+def parse_mixture(entry: dict[str, Any]) -> Mixture:
+    red, green, blue = map(float, entry["albedo"])
+    lobes = []
+    for fields in entry["lobes"]:
+        alpha_x, alpha_y = map(float, fields["alpha"])
+        lobe = Lobe(fields["kind"], bool(fields["transmits"]), (alpha_x, alpha_y), tuple(map(float, fields["weights"])))
+        in_range = all(0 < alpha < 100 for alpha in lobe.alpha) and all(0 < weight <= 1 for weight in lobe.weights)
+        if lobe.kind not in KINDS or len(lobe.weights) != 2 * KNOTS or not in_range:
+            raise ValueError("one of its sampling lobes is not valid")
+        lobes.append(lobe)
+    if not lobes:
+        raise ValueError("it has no sampling lobes")
+    return Mixture(tuple(lobes), (red, green, blue))

@@ -1,0 +1,127 @@
+"""Path-traced images of a fit beside its reference, and the part of their difference that is not noise."""
+
+import importlib.util
+import json
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import mitsuba as mi
+import numpy as np
+import torch
+
+from pipeline.errors import PipelineError, cause_of
+from pipeline.files import write_json
+from pipeline.quality import images
+from pipeline.quality.evaluation import reopened
+from pipeline.quality.publish import publish_picture
+from pipeline.rendering import plugin, scenes
+from pipeline.rendering.preview import preview_scene
+from pipeline.rendering.rewrite import RECORD_FILE, SCENE_FILE
+from pipeline.run_folder import RunFolder
+from pipeline.runtime import choose_variant, using_variant
+from pipeline.telemetry.board import Board
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RenderJob:
+    height: int
+    spp: int
+    variant: str
+    out: Path | None
+
+
+def compare_halves(reference: np.ndarray, neural: np.ndarray) -> dict[str, Any]:
+    """Figures from two independent renders of each, [2, height, width, 3].
+
+    The halves' differences share the fit's error and nothing else, so the mean of their product is its square.
+    """
+    first, second = images.display(neural) - images.display(reference)
+    products = (first * second).mean(axis=-1, dtype=np.float64)
+    square, doubt = products.mean(), 2 * products.std() / np.sqrt(products.size)
+    noise = [np.sqrt(np.mean(np.diff(images.display(halves), axis=0) ** 2)) / 2 for halves in (reference, neural)]
+    return {
+        "psnr": images.psnr(reference.mean(axis=0), neural.mean(axis=0)),
+        "psnr_of_noise": images.decibels(np.mean((first - second) ** 2) / 4),
+        "psnr_of_fit": images.decibels(square) if square > doubt else None,  # None: lost in the noise
+        "psnr_of_fit_at_least": images.decibels(max(square, 0) + doubt),
+        "noise_ratio": float(noise[1] / noise[0]) if noise[0] else None,
+    }
+
+
+def _flip(reference: np.ndarray, neural: np.ndarray) -> float | None:
+    if not importlib.util.find_spec("flip_evaluator"):
+        return None
+    import flip_evaluator
+
+    # In its HDR mode, an all-black reference ends the process.
+    return float(flip_evaluator.evaluate(images.display(reference), images.display(neural), "LDR", applyMagma=False)[1])
+
+
+def _halves(scene: "mi.Scene", spp: int) -> tuple[np.ndarray, float]:
+    """Two independent renders, and the seconds that both would take without the first's compilation."""
+    first, started = scenes.render(scene, spp // 2, seed=0), time.perf_counter()
+    return np.stack([first, scenes.render(scene, spp // 2, seed=1)]), 2 * (time.perf_counter() - started)
+
+
+def _render(
+    reference_scene: "mi.Scene | None", neural_scene: "mi.Scene", spp: int, out: Path, step: int
+) -> dict[str, Any]:
+    neural, neural_s = _halves(neural_scene, spp)
+    figures: dict[str, Any] = {"spp": spp // 2 * 2, "neural_s": neural_s}
+    exrs = {"neural": neural.mean(axis=0)}
+    panels = {"neural": images.display(exrs["neural"])}
+    if reference_scene:
+        reference, reference_s = _halves(reference_scene, spp)
+        exrs |= {"reference": reference.mean(axis=0), "error": np.abs((neural - reference).mean(axis=0))}
+        figures |= compare_halves(reference, neural)
+        figures |= {"flip": _flip(exrs["reference"], exrs["neural"]), "reference_s": reference_s}
+        # The same samples with one half's sign flipped: the error's noise, without the error.
+        noise = images.error(reference[0] / 2 + neural[1] / 2, neural[0] / 2 + reference[1] / 2)
+        panels = images.comparison(exrs["reference"], exrs["neural"]) | {f"noise x{images.ERROR_GAIN}": noise}
+        fit = f"{figures['psnr_of_fit']:.1f} dB" if figures["psnr_of_fit"] else "below what this noise can show"
+        flip = "" if figures["flip"] is None else f", FLIP {figures['flip']:.4f}"
+        log.info(
+            f"PSNR {figures['psnr']:.1f} dB{flip}; noise alone would give {figures['psnr_of_noise']:.1f} dB.\n"
+            f"The fit's own error is {fit} (at least {figures['psnr_of_fit_at_least']:.1f} dB).\n"
+            f"Rendering took {neural_s:.1f} s with the network and {reference_s:.1f} s with the reference."
+        )
+
+    for name, image in exrs.items():
+        scenes.write_exr(out / f"{name}.exr", image)
+    with closing(Board(out)) as board:
+        publish_picture(images.labelled_row(panels), "render", out, board, step)
+    write_json(out / "render.json", figures)
+    log.info(f"Wrote {out / 'render.png'}, with EXR files and render.json beside it.")
+    return figures
+
+
+def render_run(folder: RunFolder, job: RenderJob, given: Any = None) -> dict[str, Any]:
+    plugin.read_renderable(folder.model)
+    config = folder.read_config()
+    with reopened(folder, job.variant, given) as pair:
+        plugin.register()
+        materials = (pair.material.surface.as_bsdf(), {"type": "neural", "filename": str(folder.model)})
+        reference, neural = (mi.load_dict(preview_scene([material], job.height)) for material in materials)
+        return _render(reference, neural, job.spp, job.out or folder.path, config.steps)
+
+
+def render_scene(path: Path, parameters: Mapping[str, Any], job: RenderJob) -> dict[str, Any]:
+    path = path / SCENE_FILE if path.is_dir() else path
+    with using_variant(choose_variant(job.variant, torch.cuda.is_available())):
+        plugin.register()
+        neural, reference = scenes.load_scene(path, parameters, job.height), None
+        try:
+            record = json.loads((path.parent / RECORD_FILE).read_bytes())
+            reference = scenes.load_scene(Path(record["source"]), {**record["parameters"], **parameters}, job.height)
+        except (OSError, ValueError, LookupError, PipelineError) as error:
+            log.warning(
+                f"The scene that this was converted from is not at hand, so there is no reference: {cause_of(error)}"
+            )
+        return _render(reference, neural, job.spp, job.out or path.parent, step=0)

@@ -1,0 +1,63 @@
+"""The built-in preview scene: spheres on a tiled floor, in a studio. It needs no file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mitsuba as mi
+import numpy as np
+
+from pipeline.materials import spherical
+
+# Direction (x right, y up, z to the camera), angular radius, and radiance of each lamp.
+LAMPS = (((-0.55, 0.6, 0.58), 0.33, 7.0), ((0.85, 0.1, 0.52), 0.45, 1.5), ((0.5, 0.5, -0.7), 0.4, 3.0))
+SPACING = 2.25  # of spheres with radius 1
+
+
+def studio_radiance(w: np.ndarray) -> np.ndarray:
+    """[..., 1] for directions [..., 3]."""
+    radiance = 0.22 + 0.16 * np.tanh(6 * w[..., 1])
+    for direction, radius, brightness in LAMPS:
+        axis = np.array(direction, np.float32)
+        offset = (1 - w @ (axis / np.linalg.norm(axis))) / np.float32(1 - np.cos(radius))
+        radiance += brightness * np.clip(2 - 2 * offset, 0, 1)
+    return radiance[..., None]
+
+
+def _environment() -> dict[str, Any]:
+    theta, phi = np.meshgrid(np.linspace(0, np.pi, 128), np.linspace(0, 2 * np.pi, 256, endpoint=False), indexing="ij")
+    x, y, z = np.moveaxis(spherical.from_angles(np.cos(theta), phi), -1, 0)
+    pixels = studio_radiance(np.stack([y, z, -x], axis=-1))  # Mitsuba's latitude-longitude layout
+    return {"type": "envmap", "bitmap": mi.Bitmap(np.repeat(1.25 * pixels, 3, axis=-1))}
+
+
+def preview_scene(materials: Sequence[Any], height: int) -> dict[str, Any]:
+    """A scene dictionary with a row of spheres, one for each BSDF or BSDF dictionary."""
+    transform = mi.ScalarTransform4f
+    span = SPACING * len(materials) + 0.75
+    distance = 4 + 2 * span
+    tiles = {"type": "checkerboard", "color0": 0.2, "color1": 0.4, "to_uv": mi.ScalarTransform3f().scale(100)}
+    scene = {
+        "type": "scene",
+        "integrator": {"type": "path", "max_depth": 10},
+        "camera": {
+            "type": "perspective",
+            "fov": float(2 * np.degrees(np.arctan(span / 2 / distance))),
+            "to_world": transform().look_at([0, 0.9 + 0.35 * distance, 0.94 * distance], [0, 0.9, 0], [0, 1, 0]),
+            "film": {
+                "type": "hdrfilm",
+                "width": round(height * span / 3),
+                "height": height,
+                "rfilter": {"type": "box"},
+            },
+        },
+        "studio": _environment(),
+        "floor": {
+            "type": "rectangle",
+            "to_world": transform().rotate([0, 1, 0], 30).rotate([1, 0, 0], -90).scale(70),
+            "bsdf": {"type": "diffuse", "reflectance": tiles},
+        },
+    }
+    for index, material in enumerate(materials):
+        place = transform().translate([SPACING * (index - (len(materials) - 1) / 2), 1.001, 0])
+        scene[f"sphere_{index}"] = {"type": "sphere", "to_world": place.rotate([1, 0, 0], -90), "material": material}
+    return scene

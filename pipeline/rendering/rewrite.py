@@ -1,0 +1,119 @@
+"""Writing a copy of a scene with some of its BSDFs replaced, and with all the files that it needs.
+
+The XML itself is edited, and not Mitsuba's parse of it, so that comments, `<default>`s and `$parameters` survive.
+"""
+
+import hashlib
+import logging
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from pipeline.errors import PipelineError
+from pipeline.files import safe_name, write_atomically, writing
+from pipeline.materials.scene_file import SceneFile, parameter_text
+
+log = logging.getLogger(__name__)
+
+SCENE_FILE, RECORD_FILE = "scene.xml", "conversion.json"  # of a converted scene
+
+
+def _parse(path: Path) -> Element:
+    parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
+    try:
+        return ElementTree.parse(path, parser).getroot()
+    except (ElementTree.ParseError, OSError, ValueError) as error:
+        raise PipelineError(f"{path} is not well-formed XML ({error}). Mend it, and convert again.") from None
+
+
+def _name_for(source: Path) -> str:
+    """Different files get different names, whatever they are called."""
+    return (
+        f"{safe_name(source.stem, 40)}-{hashlib.sha256(bytes(source)).hexdigest()[:8]}.{safe_name(source.suffix, 12)}"
+    )
+
+
+class SceneCopy:
+    def __init__(self, scene: SceneFile, parameters: Mapping[str, object]) -> None:
+        self.scene = scene
+        self.parameters = {str(name): parameter_text(value) for name, value in parameters.items()}
+        self.root = _parse(scene.path)
+        self.documents: dict[str, Element] = {}  # the included ones, by their place in the copy
+        self.assets: dict[str, Path] = {}
+        self.elements: list[Element] = []  # the <bsdf>s, in the order in which Mitsuba numbers them
+
+        for name, value in self.parameters.items():
+            default = next((x for x in self.root.findall("default") if x.get("name") == name), None)
+            if default is None:
+                self.root.insert(0, default := Element("default", name=name))
+            default.set("value", value)
+        self._visit(self.root, scene.path)
+        nodes = [index for index in range(len(scene.nodes)) if scene.is_bsdf(index)]
+        self.bsdfs = dict(zip(nodes, self.elements, strict=True))
+
+    def _find(self, text: str, file: Path) -> Path:
+        for name in sorted(self.parameters, key=len, reverse=True):
+            text = text.replace(f"${name}", self.parameters[name])
+        return self.scene.find_file(text, file)
+
+    def _visit(self, element: Element, file: Path) -> None:
+        if element.tag == "bsdf":
+            self.elements.append(element)
+        elif element.tag == "default":
+            self.parameters.setdefault(element.attrib["name"], element.attrib["value"])
+        elif element.tag == "include":
+            source = self._find(element.attrib["filename"], file)
+            element.set("filename", place := f"include-{len(self.documents)}-{_name_for(source)}")
+            self.documents[place] = _parse(source)
+            self._visit(self.documents[place], source)
+        elif (
+            attribute := "value" if element.get("name") == "filename" else "filename" if element.get("filename") else ""
+        ):
+            source = self._find(element.attrib[attribute], file)
+            element.set(attribute, place := f"assets/{_name_for(source)}")
+            self.assets[place] = source
+
+        for child in list(element):
+            if child.tag == "path":
+                element.remove(child)  # everything is found in the copy's own folder
+            else:
+                self._visit(child, file)
+
+    def replace(self, index: int, model: str) -> None:
+        """Make a BSDF neural. It keeps its id and its name, so whatever refers to it still does."""
+        element = self.bsdfs[index]
+        pending = list(element)
+        while pending:  # what is defined inside it may be referred to from elsewhere
+            inner = pending.pop()
+            if inner.tag in ("bsdf", "texture") and inner.get("id") and self.root.tag == "scene":
+                inner.attrib.pop("name", None)
+                self.root.append(inner)
+            else:
+                pending.extend(inner)
+        element[:] = [Element("string", name="filename", value=model)]
+        element.set("type", "neural")
+
+    def _copy_assets(self, folder: Path, documents: dict[str, Element]) -> None:
+        used = {value for root in documents.values() for element in root.iter() for value in element.attrib.values()}
+        missing = []
+        for place, source in self.assets.items():
+            if place in used and not source.is_file():
+                missing.append(source)
+            elif place in used:
+                with writing(folder / place):
+                    (folder / place).parent.mkdir(exist_ok=True)
+                    (folder / place).unlink(missing_ok=True)  # never write through a link
+                    shutil.copyfile(source, folder / place)
+        if missing:
+            log.warning(
+                f"{len(missing)} files that the scene names do not exist, such as {missing[0]}. It needs them to load."
+            )
+
+    def write(self, path: Path) -> None:
+        documents = self.documents | {path.name: self.root}
+        self._copy_assets(path.parent, documents)
+        for name, root in documents.items():
+            ElementTree.indent(root, "    ")
+            write_atomically(path.parent / name, ElementTree.tostring(root, "utf-8") + b"\n")

@@ -1,0 +1,69 @@
+"""Loading users' scenes, and rendering any."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import mitsuba as mi
+import numpy as np
+
+from pipeline.errors import PipelineError, cause_of
+from pipeline.files import writing
+from pipeline.materials.scene_file import SceneFile, searching
+from pipeline.runtime import exr_threads
+
+log = logging.getLogger(__name__)
+
+PATHS_PER_PASS = 2**26  # Dr.Jit counts them in 32 bits, and Ctrl-C is noticed between passes
+
+
+def load_scene(path: Path, parameters: Mapping[str, Any], height: int) -> "mi.Scene":
+    """The scene at another size, with the path tracer in place of an integrator that Mitsuba lacks."""
+    file = SceneFile(path, parameters)
+    for index in range(len(file.nodes)):
+        node = file.nodes[index]
+        properties = node.props
+        if node.type == mi.ObjectType.Film:
+            aspect = properties.get("width", 768) / properties.get("height", 576)
+            properties["width"], properties["height"] = max(round(height * aspect), 1), height
+            for key in [key for key in properties.keys() if key.startswith("crop_")]:  # noqa: SIM118 - not a dict
+                del properties[key]
+        elif (
+            node.type == mi.ObjectType.Integrator
+            and mi.PluginManager.instance().plugin_type(properties.plugin_name()) != node.type
+        ):
+            log.info(f"Mitsuba has no integrator {properties.plugin_name()!r}: {path.name} is rendered with 'path'.")
+            depth, properties = properties.get("max_depth", -1), mi.Properties("path")
+            properties["max_depth"] = depth
+        node.props = properties
+        file.nodes[index] = node
+
+    try:
+        with searching(file.search_paths), exr_threads():
+            scene = mi.parser.instantiate(mi.parser.ParserConfig(mi.variant()), file.state)
+    except RuntimeError as error:
+        raise PipelineError(f"{path}: Mitsuba cannot load it: {cause_of(error)}") from None
+    if not isinstance(scene, mi.Scene) or not scene.sensors():
+        raise PipelineError(f"{path} is not a scene with a sensor, so there is nothing to render. Add one.")
+    return scene
+
+
+def render(scene: "mi.Scene", spp: int, seed: int) -> np.ndarray:
+    """Linear RGB [height, width, 3]. Different seeds give independent images."""
+    integrator = scene.integrator() or mi.load_dict({"type": "path"})
+    per_pass = max(PATHS_PER_PASS // int(np.prod(scene.sensors()[0].film().size())), 1)
+    total = np.zeros((1, 1, 3))
+    for first in range(0, spp, per_pass):
+        count = min(per_pass, spp - first)
+        image = np.array(mi.render(scene, integrator=integrator, spp=count, seed=seed * 2**21 + first))
+        total = total + count * image[..., : 3 if image.shape[-1] > 2 else 1]
+    return (total / spp).astype(np.float32)
+
+
+def write_exr(path: Path, image: np.ndarray) -> None:
+    with writing(path), exr_threads():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        stream = mi.MemoryStream()
+        mi.Bitmap(np.ascontiguousarray(image)).write(stream, mi.Bitmap.FileFormat.OpenEXR)
+        path.write_bytes(stream.raw_buffer())

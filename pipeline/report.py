@@ -1,0 +1,26 @@
+"""One table and plot for a sweep: `python -m pipeline.report runs=DIR`."""
+
+from dataclasses import dataclass
+
+from pipeline.cli import command
+from pipeline.errors import PipelineError
+from pipeline.files import absolute
+
+
+@dataclass
+class ReportConfig:
+    runs: str | None
+    out: str | None
+
+
+@command("report", ReportConfig)
+def main(config: ReportConfig) -> None:
+    if not config.runs:
+        raise PipelineError("runs is not set. Name a sweep's folder: runs=outputs/...")
+    from pipeline.quality.sweep_report import write_report
+
+    write_report(absolute(config.runs), absolute(config.out or config.runs))
+
+
+if __name__ == "__main__":
+    main()
