@@ -18,7 +18,7 @@ from hydra.errors import CompactHydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from pipeline.config import CONF_DIR, MATERIAL_SUFFIXES, to_dataclass
+from pipeline.config import CONF_DIR, MATERIAL_SUFFIXES, TrainConfig, to_dataclass
 from pipeline.errors import Interrupted, PipelineError
 from pipeline.files import safe_name
 from pipeline.telemetry import console  # noqa: F401 - prints the package's log
@@ -35,6 +35,7 @@ def _folder_name(overrides: str) -> str:
 
 
 OmegaConf.register_new_resolver("folder_name", _folder_name, replace=True)
+ConfigStore.instance().store(name="train_schema", node=TrainConfig)  # other commands build on conf/train.yaml
 
 
 class JobFailed(CompactHydraException):

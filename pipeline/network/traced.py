@@ -37,6 +37,11 @@ def unrolled(weight_at: Callable[[int], Array]) -> Affine:
     return affine
 
 
+def gathered(weights: "mi.Float") -> Affine:
+    """Differentiable like `cooperative` and far slower to compile, but in single precision on CUDA too."""
+    return unrolled(lambda index: dr.gather(mi.Float, weights, index))
+
+
 def cooperative(weights: "mi.Float") -> Affine:
     """Layers as products with cooperative vectors, which differentiate by the weights in a short kernel."""
 

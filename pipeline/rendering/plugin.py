@@ -112,10 +112,7 @@ def _plugin_class(variant: str) -> type:
                     lambda *_: mi.Color3f(0),
                     mode="symbolic",
                 )
-            if dr.backend_v(mi.Float) == dr.JitBackend.LLVM:
-                affine = traced.cooperative(self.weights)
-            else:  # on CUDA, cooperative vectors are limited to half precision
-                affine = traced.unrolled(lambda index: dr.gather(mi.Float, self.weights, index))
+            affine = (traced.cooperative if variant.startswith("llvm") else traced.gathered)(self.weights)
             return traced.predict(affine, self.model.sizes, inputs, scale)
 
         def eval(

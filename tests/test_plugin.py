@@ -1,0 +1,258 @@
+import gc
+
+import drjit as dr
+import mitsuba as mi
+import numpy as np
+import pytest
+import torch
+from helpers import PRESETS, interaction, preset, random_pairs, values_of
+from mitsuba import chi2
+
+import pipeline
+from pipeline.materials import spherical
+from pipeline.materials.surface import on_host
+from pipeline.network import traced
+from pipeline.rendering.scenes import render
+
+THIN = {"type": "principledthin", "diff_trans": 0.5, "spec_trans": 0.6, "roughness": 0.5}
+TWO_FACED = {"type": "twosided", "a": {"type": "diffuse"}, "b": {"type": "roughconductor", "alpha": 0.3}}
+
+
+@pytest.fixture(autouse=True)
+def registered(variant):
+    pipeline.register()
+    gc.collect()  # a render compiles every BSDF that is alive
+
+
+@pytest.fixture
+def neural(fitted):
+    def entries(name, **more):
+        run = fitted(name) if isinstance(name, str) else pipeline.fit(name, steps=1500, quiet=True)
+        return {"type": "neural", "filename": str(run.model_path), **more}
+
+    return entries
+
+
+def samples_of(bsdf, wi, context=None):
+    """wo, weight, pdf, eta, sampled type and component; then eval and pdf at that wo."""
+    context = context or mi.BSDFContext()
+
+    def draw(wi, numbers):
+        si = interaction(wi)
+        bs, weight = bsdf.sample(context, si, numbers.z, mi.Point2f(numbers.xy))
+        return bs.wo, weight, bs.pdf, bs.eta, bs.sampled_type, bs.sampled_component, *bsdf.eval_pdf(context, si, bs.wo)
+
+    return on_host(draw, wi, np.random.default_rng(0).random((len(wi), 3)))
+
+
+def passes_chi2(bsdf, degrees, context=None, resolution=41, cell_samples=16):
+    context, theta = context or mi.BSDFContext(), np.radians(degrees)
+    wi = (0.8 * np.sin(theta), 0.6 * np.sin(theta), np.cos(theta))
+    si = interaction(mi.Vector3f(*(dr.opaque(mi.Float, float(x)) for x in wi)))
+
+    def sample(numbers):
+        bs, _ = bsdf.sample(context, si, numbers[0], mi.Point2f(numbers[1], numbers[2]))
+        return bs.wo, dr.select(bs.pdf > 0, 1.0, 0.0)
+
+    test = chi2.ChiSquareTest(
+        chi2.SphericalDomain(),
+        sample,
+        lambda wo: bsdf.pdf(context, si, wo),
+        sample_dim=3,
+        sample_count=200_000,
+        res=resolution,
+        ires=cell_samples,
+    )
+    return test.run(significance_level=0.01, test_count=30, quiet=True)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_sampling_passes_chi2(name, neural):
+    bsdf = mi.load_dict(neural(name))
+    # Mitsuba's quadrature needs finer cells for a narrow lobe, whichever BSDF has it.
+    cell_samples = 64 if name in ("sharp", "glass") else 24
+    for degrees in (15, 50, 78, *((165, 140, 105) if name == "glass" else ())):
+        assert passes_chi2(bsdf, degrees, cell_samples=cell_samples), degrees
+
+
+@pytest.mark.parametrize("material", [THIN, TWO_FACED], ids=["thin", "two-faced"])
+def test_thin_and_two_faced_materials_pass_chi2(material, neural):
+    bsdf = mi.load_dict(neural(material))
+    assert passes_chi2(bsdf, 40)
+    assert passes_chi2(bsdf, 125)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_values_weights_and_densities(name, neural, fitted):
+    bsdf, net = mi.load_dict(neural(name)), fitted(name).net
+    wi, anywhere = random_pairs(4096)
+    wo, weight, pdf, eta, _, _, value, density = samples_of(bsdf, wi)
+    valid = pdf > 0
+    assert valid[wi[:, 2] > 0].mean() > 0.85
+    assert not weight[~valid].any()
+    np.testing.assert_allclose(density[valid], pdf[valid], rtol=1e-5)
+    np.testing.assert_allclose(weight[valid], value[valid] / density[valid, None], rtol=1e-5)
+    expected_eta = np.where(wi[:, 2] * wo[:, 2] > 0, 1, np.where(wi[:, 2] > 0, 1.5, 1 / 1.5))
+    np.testing.assert_allclose(eta[valid], expected_eta[valid], rtol=1e-6)
+
+    in_torch = net(torch.tensor(wi), torch.tensor(anywhere)).detach().numpy()
+    np.testing.assert_allclose(values_of(bsdf, wi, anywhere), in_torch, rtol=3e-4, atol=1e-7)
+    densities = on_host(lambda wi, wo: bsdf.pdf(mi.BSDFContext(), interaction(wi), wo), wi, anywhere)
+    assert (densities[in_torch.max(axis=1) > 0] > 0).all()
+
+
+def furnace(material):
+    camera = {
+        "type": "orthographic",
+        "to_world": mi.ScalarTransform4f().look_at([0, 0, 3], [0, 0, 0], [0, 1, 0]).scale(0.7),
+    }
+    camera["film"] = {"type": "hdrfilm", "width": 16, "height": 16, "rfilter": {"type": "box"}}
+    scene = {
+        "type": "scene",
+        "camera": camera,
+        "light": {"type": "constant"},
+        "ball": {"type": "sphere", "bsdf": material},
+    }
+    return render(mi.load_dict(scene), spp=1024, seed=0).mean(axis=(0, 1))
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_white_furnace_matches_the_original(name, neural):
+    np.testing.assert_allclose(furnace(neural(name)), furnace(preset(name).source), rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda inner: {"type": "twosided", "inner": inner},
+        lambda inner: {"type": "blendbsdf", "weight": 0.3, "inner": inner, "other": {"type": "diffuse"}},
+        lambda inner: {"type": "mask", "opacity": 0.6, "inner": inner},
+        lambda inner: {"type": "normalmap", "normalmap": {"type": "rgb", "value": [0.6, 0.5, 0.9]}, "inner": inner},
+    ],
+    ids=["twosided", "blendbsdf", "mask", "normalmap"],
+)
+def test_it_nests(wrap, neural):
+    np.testing.assert_allclose(furnace(wrap(neural("gold"))), furnace(wrap(preset("gold").source)), rtol=0.01)
+
+
+def test_flags_follow_the_material(neural):
+    flags = mi.BSDFFlags
+    diffuse, brushed, glass = (mi.load_dict(neural(name)) for name in ("diffuse", "brushed", "glass"))
+    assert diffuse.flags() == flags.DiffuseReflection | flags.FrontSide
+    assert brushed.flags() == flags.GlossyReflection | flags.FrontSide | flags.Anisotropic
+    original = preset("glass").surface.bsdf
+    assert [glass.flags(index) for index in range(glass.component_count())] == [original.flags(0), original.flags(1)]
+    albedo = diffuse.eval_diffuse_reflectance(interaction(mi.Vector3f(0, 0, 1)))
+    np.testing.assert_allclose(np.ravel(albedo), [0.2, 0.25, 0.7], rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("mode", "type_mask", "component"),
+    [
+        ("Importance", "All", 2**32 - 1),
+        ("Radiance", "Reflection", 2**32 - 1),
+        ("Importance", "All", 1),
+        ("Radiance", "Diffuse", 2**32 - 1),
+    ],
+)
+def test_contexts_mean_what_they_mean_to_the_original(mode, type_mask, component, neural):
+    context = mi.BSDFContext(getattr(mi.TransportMode, mode), +getattr(mi.BSDFFlags, type_mask), component)
+    bsdf, original = mi.load_dict(neural("glass")), preset("glass").surface.bsdf
+    wi, wo = random_pairs(8192)
+    assert spherical.smape(values_of(bsdf, wi, wo, context), values_of(original, wi, wo, context)) < 0.005
+    if type_mask != "Diffuse":
+        wo, _, pdf, _, kind, index, _, _ = samples_of(bsdf, wi, context)
+        crossed = (wi[:, 2] * wo[:, 2] < 0)[pdf > 0]
+        assert np.array_equal(index[pdf > 0], crossed)
+        assert np.array_equal(kind[pdf > 0] == +mi.BSDFFlags.GlossyTransmission, crossed)
+        assert passes_chi2(bsdf, 145, context, cell_samples=64)
+
+
+def test_inactive_lanes_are_zero(neural):
+    bsdf, active, up = mi.load_dict(neural("diffuse")), mi.Bool([True, False]), mi.Vector3f(0, 0, 1)
+    value, pdf = bsdf.eval_pdf(mi.BSDFContext(), interaction(up), up, active)
+    _, weight = bsdf.sample(mi.BSDFContext(), interaction(up), 0.5, mi.Point2f(0.3), active)
+    assert [(x.numpy() > 0).tolist() for x in (value.x, pdf, weight.x)] == [[True, False]] * 3
+
+
+def test_xml_with_a_point_light_renders_without_pytorch(fitted, python, tmp_path):
+    (tmp_path / "é").mkdir()
+    (tmp_path / "é/m.safetensors").write_bytes(fitted("diffuse").model_path.read_bytes())
+    (tmp_path / "é/s.xml").write_text("""<scene version="3.0.0"><integrator type="direct"/>
+        <sensor type="perspective"><float name="fov" value="1"/>
+            <transform name="to_world"><lookat origin="0,0,1" target="0,0,0" up="0,1,0"/></transform>
+            <film type="hdrfilm"><integer name="width" value="1"/><integer name="height" value="1"/></film></sensor>
+        <emitter type="point"><point name="position" value="0,0,1"/><rgb name="intensity" value="3.14159"/></emitter>
+        <shape type="rectangle"><bsdf type="neural"><string name="filename" value="m.safetensors"/></bsdf></shape>
+    </scene>""")
+    script = (
+        "import sys, mitsuba as mi, pipeline; mi.set_variant('llvm_ad_rgb'); pipeline.register()\n"
+        "print([round(x, 2) for x in mi.render(mi.load_file('é/s.xml')).array], 'torch' in sys.modules)"
+    )
+    assert "[0.2, 0.25, 0.7] False" in python("-c", script)
+
+
+def test_what_cannot_render_says_why(tmp_path):
+    (tmp_path / "cut").write_bytes(b"not a model")
+    cases = {pipeline.fit("diffuse", experiment="slice", steps=1).model_path: "experiment=slice", "cut": "damaged"}
+    for path, message in cases.items():
+        with pytest.raises(RuntimeError, match=message):
+            mi.load_dict({"type": "neural", "filename": str(path)})
+    mi.set_variant("scalar_rgb")
+    with pytest.raises(pipeline.PipelineError, match="cannot run in the variant scalar_rgb"):
+        pipeline.register()
+
+
+def test_changed_weights_take_effect_and_save_as_an_ordinary_model(neural):
+    wi, wo = map(np.abs, random_pairs())
+    for trainable in (False, True):
+        bsdf = mi.load_dict(neural("gold", trainable=trainable))
+        before, parameters = values_of(bsdf, wi, wo), mi.traverse(bsdf)
+        weights = np.array(parameters["weights"])
+        weights[-3:] += np.log(0.5)
+        parameters["weights"] = mi.Float(weights)
+        parameters.update()
+        np.testing.assert_allclose(values_of(bsdf, wi, wo), before / 2, rtol=1e-4)
+    bsdf.save("half.safetensors")
+    np.testing.assert_allclose(
+        pipeline.load("half.safetensors")(torch.tensor(wi), torch.tensor(wo)).detach(), before / 2, rtol=3e-4
+    )
+    assert passes_chi2(mi.load_dict({"type": "neural", "filename": "half.safetensors"}), 40)
+
+
+def test_gradients_through_prb_match_finite_differences(neural):
+    scene = mi.cornell_box()
+    scene["sensor"]["film"] |= {"width": 16, "height": 16}
+    scene["integrator"] = {"type": "prb", "max_depth": 4}
+    scene["white"] = neural("plastic", trainable=True)
+    scene = mi.load_dict(scene)
+    parameters = mi.traverse(scene)
+    weights = np.array(parameters["white.weights"])
+
+    def brightness(weights, differentiate=False):
+        parameters["white.weights"] = mi.Float(weights)
+        dr.set_grad_enabled(parameters["white.weights"], differentiate)
+        parameters.update()
+        return dr.mean(mi.render(scene, parameters, spp=256, seed=1, seed_grad=2), axis=None)
+
+    dr.backward(brightness(weights, differentiate=True))
+    gradient = np.array(dr.grad(parameters["white.weights"]))
+    for layer in np.array_split(np.arange(len(weights)), 4):
+        step = np.zeros_like(weights)
+        step[layer] = 0.002 * gradient[layer] / np.linalg.norm(gradient[layer])
+        difference = (brightness(weights + step) - brightness(weights - step)).array[0] / 2
+        assert difference == pytest.approx(gradient @ step, rel=0.03)
+
+
+@pytest.mark.parametrize("form", ["cooperative", "gathers"])
+def test_both_differentiable_forms_match_pytorch(form):
+    net = pipeline.fit("gold", steps=50, model={"width": 5, "depth": 2}).net
+    wi, wo = map(np.abs, random_pairs(64))
+    net(torch.tensor(wi), torch.tensor(wo)).sum().backward()
+
+    weights = mi.Float(net.model.flat_weights())
+    dr.enable_grad(weights)
+    affine = traced.cooperative(weights) if form == "cooperative" else traced.gathered(weights)
+    inputs = net.model.encoding.encode(traced.DRJIT, mi.Vector3f(wi.T), mi.Vector3f(wo.T))
+    dr.backward(dr.sum(traced.predict(affine, net.sizes, *inputs), axis=None))
+    np.testing.assert_allclose(weights.grad, net.weights.grad, rtol=1e-3, atol=1e-4)

@@ -1,0 +1,134 @@
+import json
+import shutil
+from pathlib import Path
+
+import mitsuba as mi
+import numpy as np
+import pytest
+from helpers import events
+from PIL import Image
+
+import pipeline
+from pipeline import config
+from pipeline.quality.renders import RenderJob, compare_halves, render_scene
+from pipeline.training.conversion import convert_scene
+
+HOSTILE = "../../a &lt;b&gt; &quot;é&quot; [red]"
+SCENE = f"""<?xml version="1.0"?>
+<scene version="3.0.0"><!-- kept -->
+  <default name="integrator" value="not_in_mitsuba"/><default name="textures" value="../textures"/>
+  <integrator type="$integrator"/>
+  <sensor type="perspective"><transform name="to_world"><lookat origin="0,0,4" target="0,0,0" up="0,1,0"/></transform>
+    <film type="hdrfilm"><integer name="width" value="8"/><integer name="height" value="8"/></film></sensor>
+  <emitter type="constant"/>
+  <bsdf type="twosided" id="Paint"><bsdf type="diffuse"><rgb name="reflectance" value="0.7,0.2,0.1"/></bsdf></bsdf>
+  <include filename="more/materials.xml"/>
+  <bsdf type="dielectric" id="Glass"/><bsdf type="plastic" id="Glossy"/>
+  <bsdf type="diffuse" id="Black"><rgb name="reflectance" value="0"/></bsdf>
+  <bsdf type="diffuse" id="Print">
+    <texture type="bitmap" name="reflectance"><string name="filename" value="$textures/t.exr"/></texture></bsdf>
+  <bsdf type="blendbsdf" id="Mix"><float name="weight" value="0.5"/>
+    <bsdf type="roughconductor" id="Metal"><float name="alpha" value="0.3"/></bsdf><ref id="Paint"/></bsdf>
+  <shape type="obj"><string name="filename" value="a mesh.obj"/><ref id="Metal"/></shape>
+  <shape type="sphere"><float name="radius" value="0.5"/>
+    <bsdf type="mask"><float name="opacity" value="0.8"/><ref id="Paint"/></bsdf></shape>
+</scene>"""
+
+
+@pytest.fixture
+def source(tmp_path):
+    for folder in ("source/more", "textures"):
+        (tmp_path / folder).mkdir(parents=True)
+    mi.Bitmap(np.random.default_rng(0).random((4, 4, 3), np.float32)).write("textures/t.exr")
+    Path("source/a mesh.obj").write_text("v -2 -2 0\nv 2 -2 0\nv 0 2 0\nf 1 2 3\n")
+    twin = f'<bsdf type="diffuse" name="{HOSTILE}"><rgb name="reflectance" value="0.7,0.2,0.1"/></bsdf>'
+    Path("source/more/materials.xml").write_text(
+        f'<scene version="3.0.0"><bsdf type="mask" id="{HOSTILE.replace(".", "")}">{twin}</bsdf></scene>'
+    )
+    Path("source/scene.xml").write_text(SCENE, encoding="utf-8-sig", newline="\r\n")
+    return tmp_path / "source/scene.xml"
+
+
+def convert(source, out="out", steps=400):
+    entries = convert_scene(source, Path(out).absolute(), {}, config.compose({"steps": steps, "model": {"width": 12}}))
+    return {entry.name: entry.outcome for entry in entries}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_a_converted_scene_renders_like_its_source_from_anywhere(source):
+    before = contents("source")
+    assert convert(source) == {
+        "Paint": "fitted",
+        '//a <b> "é" [red]': "same as Paint",
+        "Glass": "kept: delta only",
+        "Glossy": "kept: partly delta",
+        "Black": "kept: black",
+        "Print": "kept: textured",
+        "Mix": "fitted",
+        "Metal": "fitted",
+    }
+    assert contents("source") == before
+    assert sorted(path.name for path in Path().iterdir()) == ["out", "source", "textures"]
+    text = Path("out/scene.xml").read_text()
+    assert all(kept in text for kept in ("<!-- kept -->", "$integrator", 'type="twosided"', 'type="mask"'))
+
+    figures = render_scene(Path("out").absolute(), {}, RenderJob(16, 256, "auto", Path("pictures")))
+    assert figures["psnr_of_fit_at_least"] > 38
+
+    for folder in ("source", "textures"):
+        shutil.rmtree(folder)
+    pipeline.register()
+    assert (
+        np.array(mi.render(mi.load_file(str(Path("out").rename("moved") / "scene.xml"), integrator="path"))).std()
+        > 0.05
+    )
+    assert "psnr" not in render_scene(Path("moved/scene.xml").absolute(), {}, RenderJob(8, 2, "auto", None))
+
+
+def test_a_rerun_skips_what_is_done_and_a_failure_loses_nothing(source, python):
+    source.write_text(SCENE.replace('type="dielectric"', 'type="ward"'))
+    arguments = ("-m", "pipeline.convert", f"scene={source}", "out=out", "steps=20", "model.width=12")
+    output = python(*arguments, status=1)
+    assert "no plugin named 'ward'" in output
+    assert "1 of 8 materials failed" in output
+    assert Path("out/scene.xml").read_text().count('type="neural"') == 3
+
+    models = {path: path.stat().st_mtime_ns for path in Path("out").rglob("model.safetensors")}
+    source.write_text(SCENE.replace('value="0.3"', 'value="0.4"'))
+    outcomes = convert(source, steps=20)
+    assert (outcomes["Paint"], outcomes["Metal"]) == ("already fitted", "fitted")
+    assert all(path.stat().st_mtime_ns == time for path, time in models.items())
+
+
+def test_the_source_is_never_overwritten(source):
+    with pytest.raises(pipeline.PipelineError, match="would overwrite"):
+        convert(source, out="source")
+
+
+def test_render_writes_pictures_and_figures(fitted, python):
+    python("-m", "pipeline.render", f"run={fitted('gold').directory}", "height=32", "spp=64", "out=pictures")
+    figures = json.loads(Path("pictures/render.json").read_text())
+    assert figures["psnr"] == pytest.approx(figures["psnr_of_noise"], abs=1)
+    assert figures["noise_ratio"] < 1.5
+    assert 0 < figures["flip"] < 0.05
+    assert Image.open("pictures/render.png").width == 4 * 128
+    assert events("pictures").Tags()["images"] == ["render"]
+    reference, neural = (np.array(mi.Bitmap(f"pictures/{name}.exr")) for name in ("reference", "neural"))
+    assert neural.mean() == pytest.approx(reference.mean(), rel=0.01)
+
+
+def test_one_point_of_a_texture_renders_beside_that_point():
+    checkers = {"type": "diffuse", "reflectance": {"type": "checkerboard", "color0": 0.1, "color1": 0.9}}
+    assert pipeline.fit(checkers, steps=500, sampling={"uv": [0.25, 0.25]}).render(height=16, spp=64)["psnr"] > 45
+
+
+def test_a_known_error_is_told_from_ten_times_more_noise():
+    rng = np.random.default_rng(0)
+    reference, unbiased = ((0.5 + rng.normal(0, 0.03, (2, 600, 600, 3))) for _ in range(2))
+    figures = compare_halves(reference**2.2, (unbiased + 0.003) ** 2.2)
+    assert figures["psnr_of_fit"] == pytest.approx(50.5, abs=1.5)
+    assert figures["psnr"] == pytest.approx(30.5, abs=0.2)
+    assert compare_halves(reference**2.2, unbiased**2.2)["psnr_of_fit"] is None
