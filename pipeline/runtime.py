@@ -22,13 +22,13 @@ def available_cores() -> int:
 def oldest_llvm(drjit_version: str) -> int:
     """Dr.Jit 1.5 emits `fmaximum`, on which libLLVM 15 and 16 abort the process."""
     major, minor = (int(part) for part in drjit_version.split(".")[:2])
-    return 17 if (major, minor) >= (1, 5) else 14
+    return 17 if (major, minor) >= (1, 5) else 15
 
 
 def llvm_problem() -> str | None:
     needed = oldest_llvm(dr.__version__)
     remedy = (
-        f"Install libLLVM {needed} or newer (apt-get install llvm-runtime or libllvm19, dnf install llvm-libs, "
+        f"Install libLLVM {needed} or newer (apt-get install libllvm19, dnf install llvm-libs, "
         "brew install llvm), or point DRJIT_LIBLLVM_PATH at it."
     )
     if not dr.has_backend(dr.JitBackend.LLVM):

@@ -75,7 +75,7 @@ def test_mistakes_end_in_a_message(python, arguments, message):
 
 def test_a_missing_llvm_says_what_to_install(python):
     assert "apt-get install" in python(*TRAIN, status=1, DRJIT_LIBLLVM_PATH="/no/libLLVM.so")
-    assert (oldest_llvm("1.4.0"), oldest_llvm("1.5.0.dev1")) == (14, 17)
+    assert (oldest_llvm("1.4.0"), oldest_llvm("1.5.0.dev1")) == (15, 17)
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in config.CONF_DIR.glob("*.yaml") if path.stem != "command"))

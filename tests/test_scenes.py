@@ -14,7 +14,7 @@ from pipeline.quality.renders import RenderJob, compare_halves, render_scene
 from pipeline.training.conversion import convert_scene
 
 HOSTILE = "../../a &lt;b&gt; &quot;é&quot; [red]"
-SCENE = f"""<?xml version="1.0"?>
+SCENE = """<?xml version="1.0"?>
 <scene version="3.0.0"><!-- kept -->
   <default name="integrator" value="not_in_mitsuba"/><default name="textures" value="../textures"/>
   <integrator type="$integrator"/>

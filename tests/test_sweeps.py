@@ -97,7 +97,10 @@ def test_the_slurm_launcher_composes(python):
 
 
 def test_workers_take_different_gpus(python, tmp_path):
-    script = "import os, pathlib; from pipeline import launchers; launchers.claim_gpu(pathlib.Path()); print(os.environ['CUDA_VISIBLE_DEVICES'])"
+    script = (
+        "import os, pathlib; from pipeline import launchers\n"
+        "launchers.claim_gpu(pathlib.Path()); print(os.environ['CUDA_VISIBLE_DEVICES'])"
+    )
     slot, held = launchers.claim_slot(tmp_path)
     assert (slot, python("-c", script, CUDA_VISIBLE_DEVICES="5,7")) == (0, "7\n")
     held.release()

@@ -131,7 +131,7 @@ def csv_bytes(rows: list[Row], keys: list[str]) -> bytes:
         )
         return f"'{value}" if is_risky else value
 
-    table = [["run", *keys, *FIGURES, "status"]]
+    table: list[list[Any]] = [["run", *keys, *FIGURES, "status"]]
     table += [[row.name, *map(row.settings.get, keys), *map(row.figures.get, FIGURES), row.status] for row in rows]
     text = io.StringIO()
     csv.writer(text).writerows(map(as_text, line) for line in table)

@@ -145,7 +145,7 @@ def partial_gradients(
         hidden = (_relu(_forward(inputs, weights, INPUTS, WIDTH, PADDED_WIDTH, PRECISION)),)
         for i in tl.static_range(DEPTH - 1):
             layer = weights + SECOND + i * HIDDEN_SIZE
-            hidden = hidden + (_relu(_forward(hidden[i], layer, WIDTH, WIDTH, PADDED_WIDTH, PRECISION)),)  # noqa: RUF005
+            hidden = hidden + (_relu(_forward(hidden[i], layer, WIDTH, WIDTH, PADDED_WIDTH, PRECISION)),)  # type: ignore[assignment]  # noqa: RUF005
         y = _forward(hidden[DEPTH - 1], weights + LAST, WIDTH, CHANNELS, PADDED_CHANNELS, PRECISION)
 
         # Padding has no scale and no target, so it adds nothing.
