@@ -29,10 +29,17 @@ def test_fused_conforms(seed):
 
 
 @pytest.mark.parametrize(
-    "case", [SOAP_CASE, {"batch_size": 2**17 + 5, "loss": "mse"}, {"model": {"width": 128, "depth": 2}}]
+    "case", [SOAP_CASE, {"batch_size": 2**17 + 5, "loss": "mse"}, {"model": {"width": 64, "depth": 2}}]
 )
 def test_fused_conforms_with_soap_and_at_its_limits(case):
     check_engine(fused, "cuda", tolerance=5, **case)
+
+
+@pytest.mark.parametrize(("batch_size", "width"), [(2**18, 32), (4096, 64), (4096, 128)])
+def test_tf32_passes_the_self_check(batch_size, width):
+    settings = {"batch_size": batch_size, "model": {"width": width}, "precision": "tf32", "engine": "fused"}
+    made, state, batches = setup(device="cuda", steps=2, **settings)
+    assert choose_engine(state, made, batches)[0].name == "fused"
 
 
 @pytest.mark.parametrize("case", [{}, SOAP_CASE])
@@ -79,10 +86,12 @@ def test_a_run_fits_without_recompiles_and_loads_on_a_cpu(engine, precision, pyt
     assert run.summary["variant"].startswith("cuda")
     assert run.summary["recompiles"] == 0
     assert run.summary["quality"]["smape"] < 0.015
-    assert "llvm" in python(
-        "-c", f"import pipeline, mitsuba; pipeline.load({str(run.model_path)!r}); print(mitsuba.variants())"
+    script = (
+        f"import pipeline, torch; net = pipeline.load({str(run.model_path)!r}); up = torch.tensor([0.0, 0, 1])\n"
+        "assert not torch.cuda.is_available(); print(net(up, up)[0].item())"
     )
-    assert "sphere PSNR" in python("-m", "pipeline.evaluate", f"run={run.directory}")
+    up = torch.tensor([0.0, 0, 1], device="cuda")
+    assert float(python("-c", script).split()[0]) == pytest.approx(run.net.cuda()(up, up)[0].item(), rel=1e-3)
 
 
 def test_a_run_repeats_bit_for_bit():

@@ -62,7 +62,7 @@ except PipelineError as error:
 
 def test_what_is_unsupported_is_named():
     made, state, batches = setup(model={"width": 129})
-    with pytest.raises(choice.PipelineError, match=r"model.width up to 128"):
+    with pytest.raises(choice.PipelineError, match=r"model.width up to 64"):
         choice.checked_triton(state, made, batches)
 
 
@@ -80,16 +80,17 @@ def test_what_is_unsupported_is_named():
                 "loss": "smooth_l1",
                 "model": {"width": w, "depth": d},
             }
-            for w, d in choice.TRITON_DEPTHS.items()
+            for w, d in choice.TRITON_LIMITS["tf32"]
         ),
+        {"inputs": 28, "batch_size": 2**15, "model": {"width": 64, "depth": 8}},
     ],
-    ids=["slice", "default", "deepest", "widest"],
+    ids=["slice", "default", "deepest", "widest", "largest in float32"],
 )
 def test_the_kernels_compile_within_shared_memory(case, architecture):
     import triton
     from triton.backends.compiler import GPUTarget
 
-    from pipeline.engines.cuda.fused import FusedCudaEngine
+    from pipeline.engines.cuda.fused import FusedCudaEngine, without_wgmma
 
     made, state, _ = setup(steps=1, **case)
     for kernel, _, tensors, constants, options in FusedCudaEngine(state, made).launches:
@@ -97,8 +98,10 @@ def test_the_kernels_compile_within_shared_memory(case, architecture):
         source = triton.compiler.ASTSource(
             kernel, {name: types.get(name, "constexpr") for name in kernel.arg_names}, constants
         )
-        compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), options)
+        with without_wgmma():
+            compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), options)
         assert compiled.asm["cubin"]
+        assert "wgmma" not in compiled.asm["ptx"]
         assert compiled.metadata.shared <= SHARED_MEMORY[architecture]
         if "PRECISION" in constants:
             assert (".tf32" in compiled.asm["ptx"]) == (made.precision == "tf32")

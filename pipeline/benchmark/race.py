@@ -25,7 +25,7 @@ CACHES = ("DRJIT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "NUM
 def process(cold: bool = False, cores: int | None = None) -> Iterator[ProcessPoolExecutor]:
     """A worker. A cold one has empty caches for every compiler."""
     with tempfile.TemporaryDirectory() as folder:
-        environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_DEFAULT_MATMUL_PRECISION": "highest"}
         if cold:  # Dr.Jit 1.4 keeps its cache in HOME, and Inductor its headers in TMPDIR
             environment |= {name: f"{folder}/{name}" for name in CACHES} | {"HOME": folder, "TMPDIR": folder}
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), worker.prepare, (environment, cores)) as pool:

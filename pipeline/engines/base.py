@@ -76,6 +76,7 @@ class Engine(ABC):
         """Pay for compilation now, and leave the state as it was."""
         with self.state.preserved():
             self.advance(batches[:2])
+            self.refresh_if_due(0)  # loads the QR solver
 
     def loss(self, tensors: Sequence[Tensor], batch: Tensor) -> Tensor:
         """The loss of a batch, in PyTorch, for the given `weights_and_biases`."""

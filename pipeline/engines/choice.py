@@ -20,8 +20,8 @@ WORK_PER_THREAD = {"fused": 2**20, "pytorch": 2**25}
 MAX_AUTO_THREADS = 32
 # Past this, a layer no longer fits the caches that the fused CPU kernel counts on.
 MAX_AUTO_FUSED_WIDTH = 256
-# The deepest network of each width whose tile fits an A100's shared memory.
-TRITON_DEPTHS = {64: 8, 128: 4}
+# The largest (width, depth) whose tile fits an A100's shared memory. Without tensor cores, 128 units spill registers.
+TRITON_LIMITS = {"float32": [(64, 8)], "tf32": [(64, 8), (128, 4)]}
 
 
 def auto_threads(config: TrainConfig, cores: int) -> int:
@@ -31,9 +31,10 @@ def auto_threads(config: TrainConfig, cores: int) -> int:
 
 
 def triton_problem(config: TrainConfig) -> str | None:
-    if not any(config.model.width <= width and config.model.depth <= depth for width, depth in TRITON_DEPTHS.items()):
-        limits = (f"model.width up to {width} with model.depth up to {depth}" for width, depth in TRITON_DEPTHS.items())
-        return f"on CUDA it takes {', or '.join(limits)}"
+    limits = TRITON_LIMITS[config.precision]
+    if not any(config.model.width <= width and config.model.depth <= depth for width, depth in limits):
+        sizes = (f"model.width up to {width} with model.depth up to {depth}" for width, depth in limits)
+        return f"on CUDA with precision={config.precision} it takes {', or '.join(sizes)}"
     return None if importlib.util.find_spec("triton") else "on CUDA it needs Triton, which is not installed"
 
 

@@ -53,26 +53,25 @@ class Surface:
         return si
 
     def as_bsdf(self) -> "mi.BSDF":
-        """For a renderer: the BSDF with this one point's look everywhere."""
-        if not self.is_one_point:
-            return self.bsdf
-        surface = self
+        """What the network is fitted to, for a renderer: this one point everywhere, with no negative values."""
+        surface, bsdf = self, self.bsdf
 
-        class OnePoint(mi.BSDF):
+        class Fitted(mi.BSDF):
             def __init__(self) -> None:
                 super().__init__(mi.Properties())
-                self.m_flags, self.m_components = surface.bsdf.flags(), [surface.bsdf.flags()]
+                self.m_flags, self.m_components = bsdf.flags(), [bsdf.flags()]
 
             def eval(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", *rest: Any) -> Any:
-                return surface.bsdf.eval(ctx, surface.interaction(si.wi), *rest)
+                return dr.maximum(bsdf.eval(ctx, surface.interaction(si.wi), *rest), 0)
 
             def pdf(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", *rest: Any) -> Any:
-                return surface.bsdf.pdf(ctx, surface.interaction(si.wi), *rest)
+                return bsdf.pdf(ctx, surface.interaction(si.wi), *rest)
 
             def sample(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", *rest: Any) -> Any:
-                return surface.bsdf.sample(ctx, surface.interaction(si.wi), *rest)
+                bs, weight = bsdf.sample(ctx, surface.interaction(si.wi), *rest)
+                return bs, dr.maximum(weight, 0)
 
-        return OnePoint()
+        return Fitted()
 
     def raw(self, wi: "mi.Vector3f", wo: "mi.Vector3f", uv: "mi.Point2f | None" = None) -> "mi.Color3f":
         """f·cos, just as Mitsuba gives it."""

@@ -107,7 +107,13 @@ def render_run(folder: RunFolder, job: RenderJob, given: Any = None) -> dict[str
     config = folder.read_config()
     with reopened(folder, job.variant, given) as pair:
         plugin.register()
-        materials = (pair.material.surface.as_bsdf(), {"type": "neural", "filename": str(folder.model)})
+        surface, negative_share = pair.material.surface, pair.material.traits.negative_share
+        if negative_share:
+            log.info(f"{negative_share:.1%} of the material's values are negative. The reference has zero for them.")
+        materials = (
+            surface.as_bsdf() if negative_share or surface.is_one_point else surface.bsdf,
+            {"type": "neural", "filename": str(folder.model)},
+        )
         reference, neural = (mi.load_dict(preview_scene([material], job.height)) for material in materials)
         return _render(reference, neural, job.spp, job.out or folder.path, config.steps)
 

@@ -32,7 +32,9 @@ class Stream:
         self.encoding = encoding
         self.steps_per_launch = steps_per_launch
         self.shape = (steps_per_launch, batch_size, row_length(len(encoding.features)))
-        self.threads = dr.thread_count() if steps_per_launch * batch_size > DRJIT_BLOCK else 1
+        self.on_cpu = dr.backend_v(mi.Float) == dr.JitBackend.LLVM
+        # Resizing Dr.Jit's pool waits for the device, so a GPU keeps the training loop's one thread.
+        self.threads = dr.thread_count() if self.on_cpu and steps_per_launch * batch_size > DRJIT_BLOCK else 1
         self.sampler = mi.load_dict({"type": "independent"})
         # Without the hash, the run with the next seed would see the same chunks, shifted by one.
         self.first_seed = int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:4])
@@ -58,7 +60,7 @@ class Stream:
         columns = [*inputs, *dr.select(scale > 0, target, 0), dr.select(known, scale, 0)]
         buffer = handoff.pack_rows(columns + [mi.Float(0)] * (self.shape[2] - len(columns)), count)
         dr.eval()
-        if dr.backend_v(buffer) == dr.JitBackend.LLVM:
+        if self.on_cpu:
             dr.sync_thread()  # the hand-off would wait anyway, and be charged for the sampling
         return buffer
 

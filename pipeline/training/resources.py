@@ -36,7 +36,9 @@ def resources(variant: str, threads: int, precision: str) -> Iterator[None]:
             stack.enter_context(torch.cuda.device(0))
             stack.enter_context(torch.cuda.stream(torch.cuda.default_stream()))
             matmul = torch.backends.cuda.matmul
-            stack.callback(setattr, matmul, "allow_tf32", matmul.allow_tf32)
+            # PyTorch has two names for this. The old one sets both, and only the new one can always be read.
+            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+            stack.callback(setattr, matmul, "allow_tf32", matmul.fp32_precision == "tf32")
             matmul.allow_tf32 = precision == "tf32"
         try:
             yield

@@ -37,6 +37,6 @@ class GraphEngine(ReplayedEngine):
     def step_at_cursor(self) -> None:
         self.compiler.compiled(self)
 
-    def warm_up(self, batches: Tensor) -> None:
+    def first_steps(self, batches: Tensor) -> None:
         with self.compiler.compiling():
-            super().warm_up(batches)
+            super().first_steps(batches)

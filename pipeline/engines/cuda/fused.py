@@ -1,5 +1,8 @@
 """`engine=fused` on CUDA: two Triton kernels for each step, which read Dr.Jit's buffer in place."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +25,18 @@ class Launch(NamedTuple):
     tensors: dict[str, Tensor]
     constants: dict[str, Any]
     options: dict[str, int]
+
+
+@contextmanager
+def without_wgmma() -> Iterator[None]:
+    """Compile with the tensor-core instructions of every card. Hopper's own have been miscompiled for small tiles."""
+    before = os.environ.get("DISABLE_MMA_V3")
+    os.environ["DISABLE_MMA_V3"] = "1"
+    try:
+        yield
+    finally:
+        del os.environ["DISABLE_MMA_V3"]
+        os.environ.update({"DISABLE_MMA_V3": before} if before else {})
 
 
 def _padded(count: int) -> int:
@@ -73,7 +88,7 @@ class FusedCudaEngine(ReplayedEngine):
             "BETA1": optimizer.beta1,
             "BETA2": optimizer.beta2,
         }
-        options = {"num_warps": 4 if width <= 32 else 8, "num_stages": 1}
+        options = {"num_warps": 4 if tile * width <= 32 * 32 else 8, "num_stages": 1}
         blocks = triton.cdiv(parameters + 1, REDUCTION_BLOCK)
         self.launches = (
             Launch(
@@ -81,6 +96,10 @@ class FusedCudaEngine(ReplayedEngine):
             ),
             Launch(kernels.reduce_and_descend, blocks, shared | descent_tensors, descent_constants, {"num_warps": 4}),
         )
+
+    def warm_up(self, batches: Tensor) -> None:
+        with without_wgmma():
+            super().warm_up(batches)
 
     def point_at(self, batches: Tensor) -> None:
         self.batches = batches  # the kernel has only their address, so keep them alive

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pipeline.config import RANGES, TrainConfig
 from pipeline.engines.base import Engine, State
+from pipeline.errors import PipelineError, cause_of
 
 MAX_STEPS = RANGES["sampling.steps_per_launch"][1]
 
@@ -39,22 +40,35 @@ class ReplayedEngine(Engine):
             self.refresh_if_due(self.state.step + index + 1)
         return self.losses[: len(batches)].clone()
 
-    def warm_up(self, batches: Tensor) -> None:
+    def first_steps(self, batches: Tensor) -> None:
+        """Compile the step's kernels."""
         super().warm_up(batches)
-        if not self.weights.is_cuda:
-            return
-        # Capture needs a side stream, which Dr.Jit's is not ordered against: hence the full stops around it.
-        side = torch.cuda.Stream()
-        with self.state.preserved():
-            self.cursor.zero_()
-            torch.cuda.synchronize()
-            with torch.cuda.stream(side):
+
+    def warm_up(self, batches: Tensor) -> None:
+        self.first_steps(batches)
+        if self.weights.is_cuda:
+            with self.state.preserved():
+                self.graph = self._capture()
+
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        """This needs a side stream, which Dr.Jit's is not ordered against: hence the full stops around it."""
+        graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        self.cursor.zero_()
+        torch.cuda.synchronize()
+        try:
+            with torch.cuda.stream(side):  # also puts the stream back after a failed capture, which `graph` does not
                 self.step_at_cursor()  # cuBLAS sets up each stream on first use, which a capture forbids
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-                self.step_at_cursor()
+                with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+                    self.step_at_cursor()
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise PipelineError(
+                f"engine={self.name}: its step cannot be captured as a CUDA graph: {cause_of(error)} Use engine=eager."
+            ) from error
+        finally:
             torch.cuda.synchronize()
-        self.graph = graph
+        return graph
 
     def close(self) -> None:
         if self.graph:
