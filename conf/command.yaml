@@ -5,6 +5,9 @@ defaults:
 
 hydra:
   output_subdir: null
+  callbacks:
+    folder_check:
+      _target_: pipeline.cli.FolderCheck
   job:
     chdir: false
   run:

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from pipeline.errors import PipelineError
 from pipeline.files import PathLike
 from pipeline.network.mlp import NeuralBSDF
 from pipeline.network.model_file import read_model
-from pipeline.run_folder import RunFolder
+from pipeline.run_folder import RunFolder, new_output_folder
 from pipeline.runtime import VARIANTS
 from pipeline.telemetry import console
 from pipeline.training.job import run_job
@@ -69,24 +68,45 @@ def _variant_in_use(material: Any, asked: str) -> str:
     return current if asked == "auto" and current in VARIANTS else asked
 
 
+def _material_setting(material: Any, overrides: dict[str, Any]) -> Any:
+    """A preset or a path as its dictionary, with `bsdf.id` and the like applied."""
+    presets = config.presets("bsdf")
+    if isinstance(material, str) and material in presets:
+        material = config.load_preset("bsdf", material)
+    elif isinstance(material, str) and material.isidentifier() and not Path(material).exists():
+        config.require_choice("bsdf", material, presets)
+    elif isinstance(material, str | os.PathLike):
+        material = {"type": "file", "path": os.fspath(material)}
+
+    for key, value in overrides.items():
+        if key == "bsdf" or not isinstance(material, dict):
+            raise PipelineError(f"{key} does not apply. Give a preset, a path or a dictionary as the first argument.")
+        *parents, name = key.split(".")[1:]
+        entries = material = dict(material)
+        for parent in parents:
+            entries[parent] = entries = dict(entries.get(parent, {}))
+        entries[name] = value
+    return material
+
+
 def fit(material: Any = None, *, out: PathLike | None = None, quiet: bool = False, **settings: Any) -> Run:
     """Fit a network to a material: a Mitsuba dictionary, a preset's name, a path, or any `mi.BSDF`.
 
     `settings` are those of the command line: `steps=4000`, `optimizer="adam"`, `experiment="slice"`, and for nested
-    ones `model={"width": 16}` or `**{"model.width": 16}`. The run goes to `out`, by default a new folder in outputs/.
+    ones `model={"width": 16}`, `bsdf={"id": "Floor"}` or `**{"optimizer.lr": 0.01}`. The run goes to `out`, by
+    default a new folder in outputs/.
     With `resume=DIR` the material may be left out, unless it is a Python object.
     """
     settings = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
-    if (material is None and not settings.get("resume")) or any(key.split(".")[0] == "bsdf" for key in settings):
+    if material is None and not settings.get("resume"):
         raise PipelineError('Give the material as the first argument, as in pipeline.fit({"type": "diffuse"}).')
-    if isinstance(material, str) and material in config.presets("bsdf"):
-        material = config.load_preset("bsdf", material)
+    overrides = {key: settings.pop(key) for key in list(settings) if key.split(".")[0] == "bsdf"}
+    material = _material_setting(material, config.flatten(overrides))
 
     composed = config.compose(settings)
     variant = _variant_in_use(material, composed.variant)
     explicit = [*config.flatten(settings), *(["variant"] if variant != composed.variant else [])]
     composed.variant = variant
-    directory = out or Path("outputs") / f"{datetime.now():%Y-%m-%d_%H-%M-%S_%f}_fit"
     with console.quietly(quiet):
-        folder, summary = run_job(composed, directory, explicit, material)
+        folder, summary = run_job(composed, out or new_output_folder("fit"), explicit, material)
     return Run(folder.path, summary, material)

@@ -5,6 +5,7 @@ import functools
 import gc
 import glob
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import CompactHydraException
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -66,6 +68,32 @@ def quote_text(argument: str, is_sweep: bool) -> str:
     return f"{key}={','.join(QuotedString(value, Quote.single).with_quotes() for value in escaped)}"
 
 
+def as_meant(arguments: list[str]) -> list[str]:
+    """The command line, with what Hydra would misread or refuse put in its terms."""
+    is_sweep = any(flag in arguments for flag in ("-m", "--multirun", "hydra.mode=MULTIRUN"))
+    keys = [argument.partition("=")[0] for argument in arguments]
+    meant = [quote_text(re.sub(r"^optimizer\.name=", "optimizer=", argument), is_sweep) for argument in arguments]
+    if "bsdf.path" in keys and "bsdf" not in keys:
+        meant.insert(keys.index("bsdf.path"), "bsdf=file")
+    return meant
+
+
+class FolderCheck(Callback):
+    """Hydra makes the output folder itself, and ends in a traceback when it cannot."""
+
+    def on_run_start(self, config: DictConfig, **_: Any) -> None:
+        self.check("hydra.run.dir", config.hydra.run.dir)
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        self.check("hydra.sweep.dir", config.hydra.sweep.dir)
+
+    def check(self, key: str, folder: str) -> None:
+        path = Path(str(folder)).absolute()
+        existing = next(place for place in (path, *path.parents) if os.path.exists(place))  # noqa: PTH110 - never raises
+        if not existing.is_dir() or not (existing == path or os.access(existing, os.W_OK)):
+            raise SystemExit(f"Error: {key}={folder} cannot be made: {existing} is not a writable folder. Use another.")
+
+
 def explicit_keys() -> list[str]:
     """The keys that this job's command line sets."""
     overrides = OmegaConf.to_container(HydraConfig.get().overrides.task) if HydraConfig.initialized() else []
@@ -97,8 +125,7 @@ def command(name: str, schema: type) -> Callable[[Callable[[Any], Any]], Callabl
             # Searching the libraries' million objects for cycles, on import and at exit, costs most of a second.
             gc.set_threshold(20_000, 50)
             atexit.register(gc.freeze)
-            is_sweep = any(flag in sys.argv for flag in ("-m", "--multirun", "hydra.mode=MULTIRUN"))
-            sys.argv[1:] = [quote_text(argument, is_sweep) for argument in sys.argv[1:]]
+            sys.argv[1:] = as_meant(sys.argv[1:])
             try:
                 return application()
             except KeyboardInterrupt as stop:

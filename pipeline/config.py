@@ -170,14 +170,20 @@ def _read(path: Path) -> dict[str, Any]:
     return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(path)))
 
 
+def _plain(value: Any) -> Any:
+    """OmegaConf takes neither tuples nor NumPy's numbers and arrays."""
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def with_settings(*layers: Mapping[str, Any]) -> TrainConfig:
     """A config from layers of nested or dotted settings; later layers win."""
     merged = OmegaConf.structured(TrainConfig)
     try:
         for layer in layers:
             for key, value in flatten(layer).items():
-                # NumPy's numbers and arrays are welcome, and OmegaConf takes only Python's.
-                OmegaConf.update(merged, key, value.tolist() if hasattr(value, "tolist") else value)
+                OmegaConf.update(merged, key, _plain(value))
     except OmegaConfBaseException as error:
         raise _setting_error(error) from None
     return cast(TrainConfig, to_dataclass(merged))

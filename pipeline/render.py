@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.cli import command
-from pipeline.config import require_range
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
 from pipeline.run_folder import RunFolder
@@ -25,8 +24,6 @@ class RenderConfig:
 def main(config: RenderConfig) -> None:
     if bool(config.run) == bool(config.scene):
         raise PipelineError("Name what to render, with either run=DIR or scene=FILE.")
-    require_range("height", config.height, 8, 4096)
-    require_range("spp", config.spp, 2, 2**20)
     from pipeline.quality import renders
 
     job = renders.RenderJob(config.height, config.spp, config.variant, absolute(config.out) if config.out else None)

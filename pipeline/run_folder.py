@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import filelock
@@ -13,6 +15,10 @@ from pipeline.errors import PipelineError, cause_of
 from pipeline.files import PathLike, absolute, require_file, write_atomically, writing
 
 MAX_CONFIG_BYTES = 2**24
+
+
+def new_output_folder(label: str) -> Path:
+    return absolute(f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}_{label}")
 
 
 def stored_config(settings: dict[str, Any]) -> TrainConfig:

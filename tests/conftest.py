@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -24,6 +25,8 @@ def pytest_runtest_setup(item):
 def variant(request):
     """The CPU, but for tests marked `gpu`."""
     backend = "cuda" if request.node.get_closest_marker("gpu") else "llvm"
+    if request.module.__name__ in ("test_plugin", "test_scenes"):
+        gc.collect()  # a render compiles every BSDF that is alive
     mi.set_variant(choose_variant(f"{backend}_ad_rgb", torch.cuda.is_available()))
     return mi.variant()
 

@@ -66,6 +66,8 @@ def test_paths_need_no_quotes_for_hydra(python):
         (["steps=many"], "could not be converted to Integer"),
         (["bsdf=glod"], "Available options in 'bsdf'"),
         (["bsdf=gold", "bsdf.alpha=null"], "bsdf.alpha is null"),
+        (["hydra.run.dir=/dev/null/run"], "not a writable folder"),
+        (["optimizer.name=sgd"], "Available options in 'optimizer'"),
         (["variant=cuda_rgb"], "no usable GPU. Install an NVIDIA driver"),
     ],
 )

@@ -8,6 +8,7 @@ import pytest
 import yaml
 from helpers import random_pairs, values_of
 
+import pipeline
 from pipeline import PipelineError
 from pipeline.materials.material import load_material
 
@@ -122,6 +123,19 @@ def test_paths_are_relative_to_the_file_that_names_them():
 @pytest.mark.parametrize(
     ("old", "new"),
     [
+        *(
+            (
+                '<!-- ---- --><sensor type="$camera"><transform name="toWorld"><lookAt/></transform></sensor>'
+                '<shape type="obj"><subsurface type="dipole"/>'
+                f'<bsdf type="diffuse"><{colour} name="reflectance"/></bsdf></shape>',
+                {"type": "diffuse", "reflectance": [1, green, 0]},
+            )
+            for colour, green in (
+                ('srgb value="#ff8000"', 0.2158605),
+                ('rgb value="#ff3300"', 0.2),
+                ('spectrum value="1, 0.3, 0"', 0.3),
+            )
+        ),
         ('<bsdf type="roughconductor"/>', {"type": "roughconductor", "material": "Cu"}),
         (
             '<bsdf type="roughconductor"><float name="extEta" value="2"/><rgb name="eta" value="1, 2, 3"/>'
@@ -139,3 +153,10 @@ def test_mitsuba_06_files(old, new):
     mi.Bitmap(np.full((2, 2, 3), 0.25, np.float32)).write("t.exr")
     materials = load(write("old.xml", f'<scene version="0.6.0">{old}</scene>')), load_material(new)
     np.testing.assert_allclose(*(values_of(m.surface.bsdf, *random_pairs()) for m in materials), rtol=1e-5)
+
+
+def test_python_takes_the_command_lines_material_keys():
+    run = pipeline.fit(write("scene.xml", SCENE), steps=1, bsdf={"id": "Wall"}, **{"bsdf.parameters.grey": 0.25})
+    assert run.net.model.material["fingerprint"] == load_material({"type": "diffuse", "reflectance": 0.25}).fingerprint
+    with pytest.raises(PipelineError, match="Use one of: brushed"):
+        pipeline.fit("golld")

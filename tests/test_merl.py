@@ -1,5 +1,7 @@
 """The tables here are written from known BSDFs, by the published description of the format."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -54,6 +56,8 @@ def test_a_table_of_a_known_bsdf_fits_it_across_its_gaps(tmp_path):
     wi, wo = spherical.cosine_hemisphere(np.random.default_rng(1).random((4000, 2))).reshape(2, -1, 3)
     fit = run.net(torch.tensor(wi), torch.tensor(wo)).detach().numpy()
     assert spherical.smape(fit, values_of(known, wi, wo)) < 0.01
+    gc.collect()  # a render compiles every BSDF that is alive
+    assert run.render(height=8, spp=4)["psnr"] > 10
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,3 @@
-import gc
-
 import drjit as dr
 import mitsuba as mi
 import numpy as np
@@ -21,7 +19,6 @@ TWO_FACED = {"type": "twosided", "a": {"type": "diffuse"}, "b": {"type": "roughc
 @pytest.fixture(autouse=True)
 def registered(variant):
     pipeline.register()
-    gc.collect()  # a render compiles every BSDF that is alive
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import mitsuba as mi
 import pytest
 from conftest import ROOT
 from helpers import events, same_weights
@@ -147,3 +148,24 @@ def test_kills_at_random_moments_resume_to_the_same_bits(tmp_path):
         assert same_weights(folder, unbroken)
         assert json.loads((folder / "summary.json").read_text())["steps"] == 4000
         assert [point.step for point in events(folder).Scalars("loss/train")] == list(range(50, 4001, 50))
+
+
+def test_a_python_object_must_be_the_same_material(interrupted):
+    folder = interrupted(mi.load_dict({"type": "diffuse"}))
+    with pytest.raises(PipelineError, match="has changed"):
+        pipeline.fit(mi.load_dict({"type": "diffuse", "reflectance": 0.51}), resume=folder)
+    assert pipeline.fit(mi.load_dict({"type": "diffuse"}), resume=folder).summary["steps"] == 130
+
+
+def test_naming_the_same_groups_again_is_no_conflict(interrupted):
+    groups = {"experiment": "slice", "optimizer": "soap"}
+    assert pipeline.fit(resume=interrupted(**groups, **{"optimizer.warmup_steps": 5}), **groups).summary["steps"] == 130
+
+
+def test_a_finished_run_can_be_told_where_its_material_went(python):
+    Path("a.yaml").write_text("type: diffuse")
+    pipeline.fit("a.yaml", steps=1, out="run")
+    Path("a.yaml").rename("b.yaml")
+    assert "bsdf.path=NEW" in python("-m", "pipeline.evaluate", "run=run", status=1)
+    python("-m", "pipeline.train", "resume=run", "bsdf.path=b.yaml")
+    assert RunFolder("run").read_config().bsdf["path"].endswith("b.yaml")

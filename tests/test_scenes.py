@@ -108,6 +108,36 @@ def test_the_source_is_never_overwritten(source):
         convert(source, out="source")
 
 
+def test_an_edited_conversion_is_not_overwritten(source):
+    convert(source, steps=1)
+    Path("out/scene.xml").write_text(Path("out/scene.xml").read_text() + "<!-- mine -->")
+    with pytest.raises(pipeline.PipelineError, match="has been edited"):
+        convert(source, steps=1)
+
+
+def test_what_a_fitted_material_defines_stays_available(fitted):
+    Path("old.xml").write_text("""<scene version="0.6.0"><bsdf type="blendbsdf"><float name="weight" value="0.5"/>
+        <bsdf type="roughplastic" id="part"><float name="intIOR" value="1.5"/></bsdf><bsdf type="diffuse"/>
+    </bsdf></scene>""")
+    Path("a.xml").write_text(f"""<scene version="3.0.0"><include filename="old.xml"/><!-- ---- walls ---- -->
+        <bsdf type="diffuse">
+            <spectrum type="uniform" id="grey" name="reflectance"><float name="value" value="0.5"/></spectrum></bsdf>
+        <shape type="sphere"><bsdf type="plastic"><ref id="grey" name="diffuse_reflectance"/></bsdf></shape>
+        <shape type="cube">
+            <bsdf type="neural"><string name="filename" value="{fitted("diffuse").directory}"/></bsdf></shape>
+    </scene>""")
+    assert list(convert(Path("a.xml").absolute(), steps=1).values()).count("fitted") == 2
+    pipeline.register()
+    assert len(mi.load_file("out/scene.xml").shapes()) == 2
+
+
+def test_an_unconverted_scene_is_rendered_alone_and_elsewhere(source):
+    before = contents("source")
+    assert "psnr" not in render_scene(source, {}, RenderJob(8, 2, "auto", None))
+    assert contents("source") == before
+    assert list(Path("outputs").glob("*/render.png"))
+
+
 def test_render_writes_pictures_and_figures(fitted, python):
     python("-m", "pipeline.render", f"run={fitted('gold').directory}", "height=32", "spp=64", "out=pictures")
     figures = json.loads(Path("pictures/render.json").read_text())

@@ -6,10 +6,12 @@ Left to itself, Mitsuba crashes on `None`, rejects whole numbers and RGB lists, 
 import contextlib
 import math
 import numbers
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import drjit as dr
 import mitsuba as mi
 import numpy as np
 
@@ -130,9 +132,12 @@ class _Cleaner:
             raise PipelineError(f"{where}.type is missing or not a name. Name a Mitsuba plugin, such as diffuse.")
 
         clean: dict[str, Any] = {}
+        ranges = RANGES if ships_with_mitsuba(kind) else {}  # a user's plugin may mean anything by a key
         for key, value in entries.items():  # in order: blendbsdf and twosided tell their children apart by it
             key, place = str(key), f"{where}.{key}"
-            key_limits = limits if key in TEXTURE_VALUES else RANGES.get(key)
+            key_limits = limits if key in TEXTURE_VALUES else ranges.get(key)
+            if dr.is_array_v(value) and not dr.is_jit_v(value):  # such as mi.ScalarColor3f
+                value = np.array(value)
             if isinstance(value, np.ndarray | np.generic) and value.size <= 16 and key != "data":
                 value = value.tolist()
 
@@ -165,10 +170,7 @@ def clean(entries: Mapping[str, Any], where: str = "bsdf", base: Path = Path()) 
     description = _Cleaner(base).plugin(entries, where, ANY_NUMBER, depth=1)
     kind = description["type"]
     found = mi.PluginManager.instance().plugin_type(kind)
-    if found == mi.ObjectType.Unknown:
-        hint = did_you_mean(kind, BSDF_PLUGINS) or " Use one that it has, such as roughplastic."
-        raise PipelineError(f"{where}.type: Mitsuba 3 has no plugin named {kind!r}.{hint}")
-    if found != mi.ObjectType.BSDF:
+    if found not in (mi.ObjectType.BSDF, mi.ObjectType.Unknown):  # plugins written in Python are unknown here
         raise PipelineError(f"{where}.type: {kind!r} is a {found.name.lower()}. Name a BSDF, such as diffuse.")
     return description
 
@@ -198,6 +200,12 @@ def _with_transforms(description: Mapping[str, Any]) -> dict[str, Any]:
 def instantiate(description: Mapping[str, Any], where: str = "bsdf") -> "mi.BSDF":
     try:
         with exr_threads():
-            return mi.load_dict(_with_transforms(description), parallel=False)
+            bsdf = mi.load_dict(_with_transforms(description), parallel=False)
     except (RuntimeError, TypeError, ValueError) as error:
+        if absent := re.search(r'Plugin "(.*)" not found', str(error)):
+            hint = did_you_mean(absent[1], BSDF_PLUGINS) or " Use one that it has, such as roughplastic."
+            raise PipelineError(f"{where}: Mitsuba 3 has no plugin named {absent[1]!r}.{hint}") from None
         raise PipelineError(f"{where}: Mitsuba cannot load this material: {cause_of(error)}") from None
+    if not isinstance(bsdf, mi.BSDF):
+        raise PipelineError(f"{where}.type: {description['type']!r} is not a BSDF. Name one, such as diffuse.")
+    return bsdf

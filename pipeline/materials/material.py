@@ -9,18 +9,23 @@ from pathlib import Path
 from typing import Any
 
 import mitsuba as mi
+import numpy as np
 
 from pipeline.config import MATERIAL_SUFFIXES
-from pipeline.errors import PipelineError, Unfittable
+from pipeline.errors import PipelineError, Unfittable, cause_of
 from pipeline.files import absolute, require_file
-from pipeline.materials import dictionary, merl, text_files
-from pipeline.materials.probe import Traits, probe
+from pipeline.materials import dictionary, merl, spherical, text_files
+from pipeline.materials.probe import PAIRS, Traits, probe
 from pipeline.materials.scene_file import SceneFile
-from pipeline.materials.surface import Surface
+from pipeline.materials.surface import Surface, is_python, on_host
 
 FILE_KEYS = ("type", "path", "id", "parameters")
 # Stands in a run's config for a material that only existed in the user's Python process.
 PYTHON_OBJECT = "python_object"
+
+
+# A digest of its parameters and files; or, for a Python object, a few averages of its values.
+Fingerprint = str | list[float]
 
 
 @dataclass(frozen=True)
@@ -29,11 +34,16 @@ class Material:
     surface: Surface
     traits: Traits
     source: dict[str, Any]  # the `bsdf` setting that loads it again, from any folder
-    fingerprint: str | None  # of its parameters and files; None for a Python object
+    fingerprint: Fingerprint
     is_native: bool  # none of the user's Python code runs when it is evaluated
 
+    def matches(self, stored: Fingerprint | None) -> bool:
+        if isinstance(stored, list) and isinstance(self.fingerprint, list):
+            return bool(np.allclose(stored, self.fingerprint, rtol=1e-3, atol=1e-7))  # devices round differently
+        return stored == self.fingerprint
 
-def fingerprint(description: Mapping[str, Any]) -> str | None:
+
+def _digest(description: Mapping[str, Any]) -> str | None:
     """The same for equal materials, wherever their files are. None if the description holds Python objects."""
 
     def canonical(key: str, value: Any) -> Any:
@@ -77,7 +87,7 @@ def _describe_file(source: Mapping[str, Any], where: str) -> dict[str, Any]:
     if suffix not in MATERIAL_SUFFIXES:
         raise PipelineError(f"{path} is not a known kind of material file. Use one of: {', '.join(MATERIAL_SUFFIXES)}.")
     if suffix == ".xml":
-        scene = SceneFile(path, source["parameters"])
+        scene = SceneFile.for_materials(path, source["parameters"])
         return scene.describe(scene.choose(source["id"]), f"{where}: bsdf")
     if source["id"] is not None or source["parameters"]:
         raise PipelineError(f"bsdf.id and bsdf.parameters apply to XML files, and {path} is not one. Leave them out.")
@@ -87,16 +97,30 @@ def _describe_file(source: Mapping[str, Any], where: str) -> dict[str, Any]:
     return dictionary.clean(entries, f"{where}: bsdf", path.parent)
 
 
-def _from_object(bsdf: "mi.BSDF", uv: Sequence[float] | None) -> Material:
-    name = type(bsdf).__name__ if type(bsdf) is not mi.BSDF else bsdf.class_name()
-    surface = Surface(bsdf, uv)
-    return Material(name, surface, probe(surface, name), {"type": PYTHON_OBJECT}, None, False)
+def _probed(
+    name: str, label: str, surface: Surface, source: dict[str, Any], digest: str | None, is_native: bool
+) -> Material:
+    try:
+        traits = probe(surface, label)
+    except RuntimeError as error:
+        if "pure virtual" not in str(error):
+            raise
+        raise PipelineError(
+            f"{label}: a BSDF written in Python lacks a method ({cause_of(error)}). It needs eval, and inside "
+            "another BSDF also sample and pdf."
+        ) from None
+    if digest:
+        return Material(name, surface, traits, source, digest, is_native)
+    wi, wo = spherical.uniform_sphere(np.random.default_rng(0), 2 * PAIRS).reshape(2, PAIRS, 3)
+    averages = np.log1p(on_host(surface.target, wi, wo)[0]).reshape(4, -1, 3).mean(axis=1)
+    return Material(name, surface, traits, {"type": PYTHON_OBJECT}, averages.ravel().tolist(), False)
 
 
 def load_material(given: Any, uv: Sequence[float] | None = None) -> Material:
     """Load and probe a dictionary (`type: file` too), a path or an `mi.BSDF`, in the variant that is set."""
     if isinstance(given, mi.BSDF):
-        return _from_object(given, uv)
+        name = type(given).__name__ if is_python(given) else given.class_name()
+        return _probed(name, name, Surface(given, uv), {}, None, False)
     if isinstance(given, str | os.PathLike):
         given = {"type": "file", "path": given}
     if not isinstance(given, Mapping):
@@ -125,8 +149,5 @@ def load_material(given: Any, uv: Sequence[float] | None = None) -> Material:
     surface = Surface(
         merl.load(Path(description["filename"])) if is_merl else dictionary.instantiate(description, where), uv
     )
-    traits = probe(surface, name if where == "bsdf" else where)
-
-    digest = fingerprint(description)
-    is_native = digest is not None and (is_merl or all(map(dictionary.ships_with_mitsuba, kinds)))
-    return Material(name, surface, traits, source if digest else {"type": PYTHON_OBJECT}, digest, is_native)
+    is_native = is_merl or all(map(dictionary.ships_with_mitsuba, kinds))
+    return _probed(name, name if where == "bsdf" else where, surface, source, _digest(description), is_native)

@@ -13,6 +13,7 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.files import require_file
+from pipeline.materials import peak
 
 SHAPE = (90, 90, 180)
 CHANNEL_SCALE = np.array([1.0, 1.15, 1.66]) / 1500
@@ -61,18 +62,11 @@ def load(path: Path) -> "mi.BSDF":
     def look_up(wi: "mi.Vector3f", wo: "mi.Vector3f", active: "mi.Bool") -> "mi.Vector4f":
         return dr.gather(mi.Vector4f, table, table_index(wi, wo), active & (wi.z > 0) & (wo.z > 0))
 
-    class Merl(mi.BSDF):  # mi.BSDF exists only once a variant is set
-        def __init__(self) -> None:
-            super().__init__(mi.Properties())
-            self.m_flags = mi.BSDFFlags.GlossyReflection | mi.BSDFFlags.FrontSide
-            self.m_components = [self.m_flags]
+    def evaluate(
+        ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool"
+    ) -> "mi.Color3f":
+        return mi.Color3f(look_up(si.wi, wo, active).xyz) * dr.abs(wo.z)
 
-        def eval(
-            self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
-        ) -> "mi.Color3f":
-            return mi.Color3f(look_up(si.wi, wo, active).xyz) * dr.abs(wo.z)
-
-        def is_measured(self, wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.Bool":
-            return (wi.z <= 0) | (wo.z <= 0) | (look_up(wi, wo, True).w > 0)
-
-    return Merl()
+    bsdf = peak.sampled_bsdf(evaluate, mi.BSDFFlags.GlossyReflection | mi.BSDFFlags.FrontSide)
+    bsdf.is_measured = lambda wi, wo: (wi.z <= 0) | (wo.z <= 0) | (look_up(wi, wo, True).w > 0)
+    return bsdf

@@ -1,6 +1,7 @@
 """Directions crowded around the specular peak, at every scale at once, for materials whose lobe is not known."""
 
 import math
+from collections.abc import Callable
 
 import drjit as dr
 import mitsuba as mi
@@ -25,21 +26,21 @@ def reflection_pdf(wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.Float":
     return dr.select((theta >= NARROWEST) & (theta <= WIDEST), density, 0)
 
 
-def with_sampling(bsdf: "mi.BSDF") -> "mi.BSDF":
-    """Complete a BSDF that has only `eval`: half of its samples follow the peak, and half the cosine."""
-    transmits = mi.has_flag(bsdf.flags(), mi.BSDFFlags.Transmission)
+def sampled_bsdf(evaluate: Callable[..., "mi.Color3f"], flags: int) -> "mi.BSDF":
+    """A whole BSDF from its `eval` alone: half of its samples follow the peak, and half the cosine."""
+    transmits = mi.has_flag(flags, mi.BSDFFlags.Transmission)
     cosine_share = 0.25 if transmits else 0.5  # of each hemisphere
 
     class Sampled(mi.BSDF):
         def __init__(self) -> None:
             super().__init__(mi.Properties())
-            self.m_flags = bsdf.flags() or mi.BSDFFlags.GlossyReflection | mi.BSDFFlags.FrontSide
+            self.m_flags = flags or mi.BSDFFlags.GlossyReflection | mi.BSDFFlags.FrontSide
             self.m_components = [self.m_flags]
 
         def eval(
             self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
         ) -> "mi.Color3f":
-            return bsdf.eval(ctx, si, wo, active)
+            return evaluate(ctx, si, wo, active)
 
         def pdf(
             self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True

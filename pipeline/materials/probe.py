@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
+import mitsuba as mi
 import numpy as np
 
 from pipeline.errors import Unfittable
@@ -76,7 +77,22 @@ def _refuse_dark(name: str, has_delta: bool, has_unknown: bool) -> Unfittable:
     return Unfittable(f"{name} is black in every direction: there is nothing to fit. Check its colours.", "black")
 
 
-def refuse_textured(name: str) -> Unfittable:
+def _has_varying_texture(surface: Surface) -> bool:
+    """Whether a bitmap or a checkerboard varies at all: samples can miss a small detail, or a distant one."""
+    parameters = mi.traverse(surface.bsdf)
+    keys = set(parameters.keys())
+    for texture in (key.removesuffix("to_uv") for key in keys if key.endswith(".to_uv")):
+        if f"{texture}data" in keys:
+            if np.ptp(np.array(parameters[f"{texture}data"]), axis=(0, 1)).any():
+                return True
+        elif {(first := f"{texture}color0.value"), (second := f"{texture}color1.value")} <= keys and (
+            np.array(parameters[first]) != np.array(parameters[second])
+        ).any():
+            return True
+    return False
+
+
+def _refuse_textured(name: str) -> Unfittable:
     return Unfittable(
         f"{name} is textured: it varies over the surface, and the network sees only directions. "
         "Fit one point of it with sampling.uv=[u,v].",
@@ -98,9 +114,9 @@ def probe(surface: Surface, name: str) -> Traits:
 
     raw = on_host(surface.raw, wi, wo, np.broadcast_to(surface.uv, (PAIRS, 2)))
     if not surface.is_one_point:
-        elsewhere = on_host(surface.raw, wi, wo, rng.random((PAIRS, 2)))
-        if (~np.isclose(raw, elsewhere, rtol=1e-3, atol=1e-5, equal_nan=True)).any(axis=1).mean() > 5e-4:
-            raise refuse_textured(name)
+        elsewhere = on_host(surface.raw, wi, wo, rng.uniform(-1, 2, (PAIRS, 2)))
+        if _has_varying_texture(surface) or not np.allclose(raw, elsewhere, rtol=1e-3, atol=1e-5, equal_nan=True):
+            raise _refuse_textured(name)
     if not lit.any():
         raise _refuse_dark(name, bool(weight[is_delta].any()), not known.all())
 

@@ -12,6 +12,7 @@ import numpy as np
 from pipeline.errors import PipelineError, cause_of, did_you_mean
 from pipeline.files import require_file
 from pipeline.materials import dictionary, legacy
+from pipeline.materials.xml_tree import materials_alone
 
 MAX_BYTES = 2**26  # with all that the file includes
 MAX_DEPTH = 64
@@ -79,14 +80,16 @@ def searching(folders: Sequence[Path]) -> Iterator[None]:
 class SceneFile:
     """A parsed file. Its plugins are numbered nodes, as in `mi.parser`."""
 
-    def __init__(self, path: Path, parameters: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, path: Path, parameters: Mapping[str, Any], text: str | None = None) -> None:
+        """`text` is parsed in place of the file's own."""
         _check_outline(path)
         self.path = path
         config = mi.parser.ParserConfig(mi.variant())
         values = {str(name): parameter_text(value) for name, value in (parameters or {}).items()}
         try:
             with searching([path.parent]):
-                self.state = mi.parser.parse_file(config, str(path), **values)
+                parse = mi.parser.parse_string if text else mi.parser.parse_file
+                self.state = parse(config, text or str(path), **values)
                 # The scene's own <path> elements have joined the search paths by now.
                 self.search_paths = [Path(str(folder)) for folder in mi.file_resolver()]
             mi.parser.transform_upgrade(config, self.state)
@@ -99,6 +102,18 @@ class SceneFile:
             )
             raise PipelineError(f"{path}: Mitsuba cannot parse it: {cause_of(error)}{hint}") from None
         self.nodes = self.state.nodes
+
+    @classmethod
+    def for_materials(cls, path: Path, parameters: Mapping[str, Any]) -> "SceneFile":
+        """Also for a file whose other parts Mitsuba 3 cannot parse, as is common in those of Mitsuba 0.6."""
+        _check_outline(path)
+        try:
+            return cls(path, parameters)
+        except PipelineError as error:
+            try:
+                return cls(path, parameters, materials_alone(path))
+            except (PipelineError, ValueError):
+                raise error from None  # it has the line numbers of the user's file
 
     def children(self, index: int) -> dict[str, int]:
         properties = self.nodes[index].props
@@ -156,7 +171,7 @@ class SceneFile:
             entries: dict[str, Any] = {"type": node.props.plugin_name()}
             if visits > dictionary.MAX_PLUGINS or depth > dictionary.MAX_DEPTH:
                 return entries  # enough for the dictionary's check to refuse it
-            file = Path(str(self.state.files[node.file_index]))
+            file = Path(str(self.state.files[node.file_index])) if self.state.files else self.path
             for key in node.props.keys():  # noqa: SIM118 - not a dict
                 value = visit(children[key], depth + 1) if key in children else _plain(node.props, key)
                 # Mitsuba reserves the leading underscore of the names that it gives unnamed children.

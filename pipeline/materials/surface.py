@@ -39,7 +39,8 @@ class Surface:
     def __init__(self, bsdf: "mi.BSDF", uv: Sequence[float] | None = None) -> None:
         # A Python BSDF may mark its gaps with a method is_measured(wi, wo); they are left out of the fit.
         self.is_measured = getattr(bsdf, "is_measured", None)
-        self.bsdf = bsdf if _can_sample(bsdf) else peak.with_sampling(bsdf)
+        self.can_sample = _can_sample(bsdf)
+        self.bsdf = bsdf if self.can_sample else peak.sampled_bsdf(bsdf.eval, bsdf.flags())
         self.is_one_point = uv is not None
         self.uv = uv or (0.5, 0.5)
 

@@ -67,6 +67,7 @@ class NeuralBSDF(nn.Module):
         return cls(Model(encoding, layers))
 
     def forward(self, wi: Tensor, wo: Tensor) -> Tensor:
+        wi, wo = torch.as_tensor(wi), torch.as_tensor(wo)
         if wi.shape[-1:] != (3,) or wo.shape[-1:] != (3,):
             raise ValueError(f"wi and wo must have the shape [..., 3], not {list(wi.shape)} and {list(wo.shape)}")
         wi, wo = torch.broadcast_tensors(wi.to(self.weights), wo.to(self.weights))

@@ -1,8 +1,10 @@
 """The thorough evaluation of a finished run."""
 
 import logging
+import shlex
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,9 +29,14 @@ log = logging.getLogger(__name__)
 def reopened(folder: RunFolder, variant: str, given: Any = None) -> Iterator[Pair]:
     """A run's fit beside its material: the one that its config names, unless one is given."""
     config, model = folder.read_config(), read_model(folder.model)
+    if given is None and config.bsdf.get("type") == "file" and not Path(config.bsdf["path"]).exists():
+        raise PipelineError(
+            f"The run's material, {config.bsdf['path']}, no longer exists. If it has moved, tell the run: "
+            f"python -m pipeline.train resume={shlex.quote(str(folder.path))} bsdf.path=NEW"
+        )
     with using_variant(choose_variant(variant, torch.cuda.is_available())):
         material = load_material(config.bsdf if given is None else given, config.sampling.uv)
-        if material.fingerprint != model.material["fingerprint"]:
+        if not material.matches(model.material["fingerprint"]):
             raise PipelineError(f"{material.name} has changed since {folder.path} was trained. Restore it, or retrain.")
         yield Pair(material, NeuralBSDF(model))
 

@@ -14,6 +14,7 @@ import mitsuba as mi
 import numpy as np
 import torch
 
+from pipeline.config import require_range
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import write_json
 from pipeline.quality import images
@@ -22,7 +23,7 @@ from pipeline.quality.publish import publish_picture
 from pipeline.rendering import plugin, scenes
 from pipeline.rendering.preview import preview_scene
 from pipeline.rendering.rewrite import RECORD_FILE, SCENE_FILE
-from pipeline.run_folder import RunFolder
+from pipeline.run_folder import RunFolder, new_output_folder
 from pipeline.runtime import choose_variant, using_variant
 from pipeline.telemetry.board import Board
 
@@ -35,6 +36,10 @@ class RenderJob:
     spp: int
     variant: str
     out: Path | None
+
+    def __post_init__(self) -> None:
+        require_range("height", self.height, 8, 4096)
+        require_range("spp", self.spp, 2, 2**20)
 
 
 def compare_halves(reference: np.ndarray, neural: np.ndarray) -> dict[str, Any]:
@@ -108,6 +113,10 @@ def render_run(folder: RunFolder, job: RenderJob, given: Any = None) -> dict[str
     with reopened(folder, job.variant, given) as pair:
         plugin.register()
         surface, negative_share = pair.material.surface, pair.material.traits.negative_share
+        if not surface.can_sample:
+            raise PipelineError(
+                f"{pair.material.name} has no sample and pdf, which Mitsuba needs to render it. Add them."
+            )
         if negative_share:
             log.info(f"{negative_share:.1%} of the material's values are negative. The reference has zero for them.")
         materials = (
@@ -122,12 +131,14 @@ def render_scene(path: Path, parameters: Mapping[str, Any], job: RenderJob) -> d
     path = path / SCENE_FILE if path.is_dir() else path
     with using_variant(choose_variant(job.variant, torch.cuda.is_available())):
         plugin.register()
-        neural, reference = scenes.load_scene(path, parameters, job.height), None
+        neural = scenes.load_scene(path, parameters, job.height)
+        if path.name != SCENE_FILE or not (path.parent / RECORD_FILE).exists():
+            log.info(f"{path} was not written by pipeline.convert, so it has no reference to compare with.")
+            return _render(None, neural, job.spp, job.out or new_output_folder("render"), step=0)
         try:
             record = json.loads((path.parent / RECORD_FILE).read_bytes())
             reference = scenes.load_scene(Path(record["source"]), {**record["parameters"], **parameters}, job.height)
         except (OSError, ValueError, LookupError, PipelineError) as error:
-            log.warning(
-                f"The scene that this was converted from is not at hand, so there is no reference: {cause_of(error)}"
-            )
-        return _render(reference, neural, job.spp, job.out or path.parent, step=0)
+            log.warning(f"The scene's source does not load, so there is no reference: {cause_of(error)}")
+            reference = None
+        return _render(reference, neural, job.spp, job.out or path.parent / "render", step=0)

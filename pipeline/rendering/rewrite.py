@@ -5,27 +5,21 @@ The XML itself is edited, and not Mitsuba's parse of it, so that comments, `<def
 
 import hashlib
 import logging
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from pipeline.errors import PipelineError
 from pipeline.files import safe_name, write_atomically, writing
 from pipeline.materials.scene_file import SceneFile, parameter_text
+from pipeline.materials.xml_tree import read_tree
+from pipeline.network.model_file import MODEL_FILE
 
 log = logging.getLogger(__name__)
 
 SCENE_FILE, RECORD_FILE = "scene.xml", "conversion.json"  # of a converted scene
-
-
-def _parse(path: Path) -> Element:
-    parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
-    try:
-        return ElementTree.parse(path, parser).getroot()
-    except (ElementTree.ParseError, OSError, ValueError) as error:
-        raise PipelineError(f"{path} is not well-formed XML ({error}). Mend it, and convert again.") from None
 
 
 def _name_for(source: Path) -> str:
@@ -39,7 +33,7 @@ class SceneCopy:
     def __init__(self, scene: SceneFile, parameters: Mapping[str, object]) -> None:
         self.scene = scene
         self.parameters = {str(name): parameter_text(value) for name, value in parameters.items()}
-        self.root = _parse(scene.path)
+        self.root = read_tree(scene.path)
         self.documents: dict[str, Element] = {}  # the included ones, by their place in the copy
         self.assets: dict[str, Path] = {}
         self.elements: list[Element] = []  # the <bsdf>s, in the order in which Mitsuba numbers them
@@ -49,14 +43,21 @@ class SceneCopy:
             if default is None:
                 self.root.insert(0, default := Element("default", name=name))
             default.set("value", value)
+        self.named_before = self._named_parameters(self.root)
         self._visit(self.root, scene.path)
         nodes = [index for index in range(len(scene.nodes)) if scene.is_bsdf(index)]
         self.bsdfs = dict(zip(nodes, self.elements, strict=True))
+        self.homes = {bsdf: root for root in (self.root, *self.documents.values()) for bsdf in root.iter("bsdf")}
+
+    def _named_parameters(self, *roots: Element) -> set[str]:
+        values = (value for root in roots for element in root.iter() for value in element.attrib.values())
+        return {name for value in values for name in re.findall(r"\$(\w+)", value)}
 
     def _find(self, text: str, file: Path) -> Path:
         for name in sorted(self.parameters, key=len, reverse=True):
             text = text.replace(f"${name}", self.parameters[name])
-        return self.scene.find_file(text, file)
+        found = self.scene.find_file(text, file)
+        return found / MODEL_FILE if found.is_dir() else found  # a neural BSDF may name a run's folder
 
     def _visit(self, element: Element, file: Path) -> None:
         if element.tag == "bsdf":
@@ -66,7 +67,7 @@ class SceneCopy:
         elif element.tag == "include":
             source = self._find(element.attrib["filename"], file)
             element.set("filename", place := f"include-{len(self.documents)}-{_name_for(source)}")
-            self.documents[place] = _parse(source)
+            self.documents[place] = read_tree(source)
             self._visit(self.documents[place], source)
         elif (
             attribute := "value" if element.get("name") == "filename" else "filename" if element.get("filename") else ""
@@ -85,11 +86,12 @@ class SceneCopy:
         """Make a BSDF neural. It keeps its id and its name, so whatever refers to it still does."""
         element = self.bsdfs[index]
         pending = list(element)
+        document = self.homes[element]  # its own, since each file has its own version of Mitsuba's names
         while pending:  # what is defined inside it may be referred to from elsewhere
             inner = pending.pop()
-            if inner.tag in ("bsdf", "texture") and inner.get("id") and self.root.tag == "scene":
+            if inner.tag != "ref" and inner.get("id") and document.tag == "scene":
                 inner.attrib.pop("name", None)
-                self.root.append(inner)
+                document.append(inner)
             else:
                 pending.extend(inner)
         element[:] = [Element("string", name="filename", value=model)]
@@ -114,6 +116,10 @@ class SceneCopy:
     def write(self, path: Path) -> None:
         documents = self.documents | {path.name: self.root}
         self._copy_assets(path.parent, documents)
+        if fixed := sorted(self.named_before - self._named_parameters(*documents.values())):
+            log.info(
+                f"These parameters served only fitted materials or file names, and are now fixed: {', '.join(fixed)}."
+            )
         for name, root in documents.items():
             ElementTree.indent(root, "    ")
             write_atomically(path.parent / name, ElementTree.tostring(root, "utf-8") + b"\n")

@@ -12,6 +12,7 @@ import torch
 from pipeline.config import TrainConfig, flatten
 from pipeline.engines.base import State
 from pipeline.errors import PipelineError
+from pipeline.materials.material import Fingerprint
 from pipeline.network.encoding import Encoding
 from pipeline.network.model_file import parse_encoding
 from pipeline.network.tensor_file import TensorFormat
@@ -30,19 +31,21 @@ MAY_CHANGE = (
     "checkpoint_interval",
     "profile",
 )
+# What naming a group again must agree with. The run may have overridden the group's other values.
+GROUP_KEYS = {"optimizer": ("optimizer.name",), "experiment": ("workload", "model.width", "model.depth")}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     config: TrainConfig
-    fingerprint: str | None
+    fingerprint: Fingerprint
     encoding: Encoding
     step: int
     tensors: dict[str, np.ndarray]
     telemetry: dict[str, Any]
 
     @classmethod
-    def of(cls, state: State, config: TrainConfig, fingerprint: str | None, telemetry: dict[str, Any]) -> "Checkpoint":
+    def of(cls, state: State, config: TrainConfig, fingerprint: Fingerprint, telemetry: dict[str, Any]) -> "Checkpoint":
         tensors = {name: tensor.cpu().numpy() for name, tensor in state.tensors().items()}
         return cls(config, fingerprint, state.net.model.encoding, state.step, tensors, telemetry)
 
@@ -68,11 +71,9 @@ def continued_config(saved: TrainConfig, asked: TrainConfig, explicit: Iterable[
     """The saved run's settings, but for the harmless ones that the user has now given."""
     explicit = set(explicit)
     before, now = (flatten(dataclasses.asdict(dataclasses.replace(config, bsdf={}))) for config in (saved, asked))
+    compared = explicit.union(*(keys for group, keys in GROUP_KEYS.items() if group in explicit))
     for key in now:
-        is_given = key in explicit or key.split(".")[0] in explicit or "experiment" in explicit
-        if key == "optimizer.lr" and key not in explicit and now["optimizer.name"] == before["optimizer.name"]:
-            continue  # naming the same optimizer again does not reset its rate
-        if is_given and key not in (*MAY_CHANGE, "resume") and now[key] not in (before[key], "auto"):
+        if key in compared and key not in (*MAY_CHANGE, "resume") and now[key] not in (before[key], "auto"):
             raise PipelineError(
                 f"{key}={now[key]} conflicts with the checkpoint, which has {key}={before[key]}. "
                 f"Leave it out, or start a new run. A resumed run may change only: {', '.join(MAY_CHANGE)}."

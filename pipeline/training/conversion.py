@@ -45,7 +45,7 @@ class _Survey:
     def __init__(self, scene: SceneFile) -> None:
         self.scene = scene
         self.entries: dict[int, Entry] = {}
-        self.groups: dict[str | None, tuple[dict[str, Any], list[int]]] = {}
+        self.groups: dict[str, tuple[dict[str, Any], list[int]]] = {}
         self.seen: set[int] = set()
         names = {index: name for name, index in reversed(scene.ids().items())}
         for number, index in enumerate(scene.materials(), start=1):
@@ -78,13 +78,11 @@ class _Survey:
             return f"failed: {error}"
         if material.traits.delta_share > NOTABLE_DELTA_SHARE:
             return "kept: partly delta"
-        self.groups.setdefault(material.fingerprint, (material.source, []))[1].append(index)
+        self.groups.setdefault(str(material.fingerprint), (material.source, []))[1].append(index)
         return ""
 
 
-def _fit_group(
-    source: dict[str, Any], fingerprint: str | None, entries: list[Entry], config: TrainConfig, out: Path
-) -> None:
+def _fit_group(source: dict[str, Any], fingerprint: str, entries: list[Entry], config: TrainConfig, out: Path) -> None:
     recipe = {key: value for key, value in dataclasses.asdict(config).items() if key not in (*MAY_CHANGE, "bsdf")}
     digest = hashlib.sha256(json.dumps([fingerprint, recipe]).encode()).hexdigest()[:12]
     fresh = out / "materials" / f"{safe_name(entries[0].name, 40)}-{digest}"
@@ -113,13 +111,28 @@ def table(entries: list[Entry]) -> str:
     return console.markdown_table(["material", "type", "outcome", "SMAPE", "worst albedo error", "PSNR", "fit"], rows)
 
 
+def _sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _is_untouched_conversion(target: Path, source: Path) -> bool:
+    try:
+        record = json.loads((target.parent / RECORD_FILE).read_bytes())
+        return Path(record["source"]).resolve() == source.resolve() and record["sha256"] == _sha256(target)
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+
+
 def convert_scene(source: Path, out: Path, parameters: Mapping[str, Any], config: TrainConfig) -> list[Entry]:
     validate(config)
     if config.workload != "full" or config.sampling.uv or config.resume:
         raise PipelineError("experiment=slice, sampling.uv and resume do not apply to a whole scene. Leave them out.")
-    target, record = out / SCENE_FILE, {"source": str(source), "parameters": dict(parameters)}
-    if target.exists() and (not (out / RECORD_FILE).exists() or (source.exists() and target.samefile(source))):
-        raise PipelineError(f"out={out} has a {SCENE_FILE} that this would overwrite. Use another folder.")
+    target = out / SCENE_FILE
+    if target.exists() and not _is_untouched_conversion(target, source):
+        raise PipelineError(
+            f"out={out} has a {SCENE_FILE} that this would overwrite: it has been edited, or is not a conversion of "
+            f"{source.name}. Use another folder, or remove it."
+        )
 
     with using_variant(choose_variant(config.variant, torch.cuda.is_available())):
         scene = SceneFile(source, parameters)
@@ -134,7 +147,8 @@ def convert_scene(source: Path, out: Path, parameters: Mapping[str, Any], config
             if entry.model:
                 copy.replace(index, entry.model)
         entries = list(survey.entries.values())
-        write_json(out / RECORD_FILE, record | {"materials": [dataclasses.asdict(entry) for entry in entries]})
         copy.write(target)
+        record = {"source": str(source), "parameters": dict(parameters), "sha256": _sha256(target)}
+        write_json(out / RECORD_FILE, record | {"materials": [dataclasses.asdict(entry) for entry in entries]})
     log.info(f"{table(entries)}\nWrote {target}")
     return entries

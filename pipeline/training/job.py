@@ -54,12 +54,13 @@ def _train(
     threads = auto_threads(config, cores) if config.threads == "auto" else int(config.threads)
     with resources(variant, threads, config.precision):
         material = load_material(config.bsdf if given is None else given, config.sampling.uv)
-        if checkpoint and material.fingerprint != checkpoint.fingerprint:
+        if checkpoint and not material.matches(checkpoint.fingerprint):
             raise PipelineError(
                 f"resume: the material {material.name} has changed, or is not the one that the checkpoint was "
                 "trained on. Restore it, or start a new run."
             )
         if checkpoint and checkpoint.step == config.steps and folder.summary.exists() and folder.model.exists():
+            folder.write_config(dataclasses.replace(checkpoint.config, bsdf=material.source))  # it may have moved
             log.info(f"{folder.path} is already complete.")
             return json.loads(folder.summary.read_bytes())
 
