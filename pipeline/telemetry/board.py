@@ -1,20 +1,21 @@
-"""TensorBoard's event files. An interval is one record, written in place: `SummaryWriter` costs ten times as much."""
+"""TensorBoard's event files. An interval is one record: `SummaryWriter` would cost a tenth of a fused run."""
 
 import contextlib
 import io
 import os
+import struct
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.types_pb2 import DT_STRING
 from tensorboard.plugins.custom_scalar import layout_pb2, metadata
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 from pipeline.files import writing
 
@@ -32,18 +33,25 @@ LAYOUT = {
 }
 
 
+def _with_checksum(content: bytes) -> bytes:
+    """TFRecord's masked CRC. TensorBoard's own writer computes it in Python, byte by byte."""
+    crc = google_crc32c.value(content)
+    return content + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+
 class Board:
     def __init__(self, folder: Path) -> None:
         # TensorBoard reads a folder's files in the order of their names.
         self.path = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
         with writing(self.path):
-            self.records = RecordWriter(self.path.open("wb"))
+            self.file = self.path.open("wb")
         self._write(file_version="brain.Event:2")
 
     def _write(self, **fields: Any) -> None:
+        event = Event(wall_time=time.time(), **fields).SerializeToString()
         with writing(self.path):
-            self.records.write(Event(wall_time=time.time(), **fields).SerializeToString())
-            self.records.flush()
+            self.file.write(_with_checksum(struct.pack("<Q", len(event))) + _with_checksum(event))
+            self.file.flush()
 
     def begin(self, first_step: int) -> None:
         """Hide what an earlier attempt logged from this step on, and lay out the timing panels."""
@@ -74,4 +82,4 @@ class Board:
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # every write was flushed, or has been reported
-            self.records.close()
+            self.file.close()

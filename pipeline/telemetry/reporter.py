@@ -1,6 +1,7 @@
 """Turning each interval's losses, times and kernels into a report, and the intervals into a summary."""
 
 import logging
+import math
 import statistics
 from collections import Counter
 from collections.abc import Callable
@@ -51,21 +52,31 @@ class Reporter:
         """Wait for the device, and stop the run if it has diverged."""
         if not self.pending:
             return
-        losses = torch.cat(self.pending).cpu().numpy()
+        losses = (torch.cat(self.pending) if len(self.pending) > 1 else self.pending[0]).cpu().numpy()
         self.pending.clear()
-        finite = np.isfinite(losses)
-        if not (finite.all() and all(np.isfinite(t.cpu().numpy()).all() for t in self.engine.state.tensors().values())):
-            what, last_good = ("The loss", int(finite.argmin())) if not finite.all() else ("A weight", len(losses) - 1)
-            raise PipelineError(
-                f"{what} stopped being finite at step {self.engine.state.step - len(losses) + last_good + 1}, so no "
-                f"model was written. Lower optimizer.lr (now {self.engine.config.optimizer.lr:g}), or use loss=log_l1."
+        total = float(losses.sum(dtype=np.float64))
+        if not math.isfinite(total):
+            raise self._diverged(
+                "The loss", self.engine.state.step - len(losses) + int(np.isfinite(losses).argmin()) + 1
             )
 
         self.clock.settle()
         launches, new_sources = self.kernels.drain()
         new_graphs, self.compilations = self.engine.compilations - self.compilations, self.engine.compilations
         self.interval.update(steps=len(losses), launches=launches, drjit=new_sources, torch=new_graphs)
-        self.loss_sum += float(losses.sum(dtype=np.float64))
+        self.loss_sum += total
+
+    def check_state(self) -> None:
+        """The losses do not show what the latest update did."""
+        self.settle()
+        if not all(tensor.isfinite().all() for tensor in self.engine.state.tensors().values()):
+            raise self._diverged("A weight or its gradient", self.engine.state.step)
+
+    def _diverged(self, what: str, step: int) -> PipelineError:
+        return PipelineError(
+            f"{what} stopped being finite at step {step}, so no model was written. "
+            f"Lower optimizer.lr (now {self.engine.config.optimizer.lr:g}), or use loss=log_l1."
+        )
 
     def report(self, unused_share: float) -> None:
         self.settle()

@@ -59,7 +59,7 @@ def train(stream: Stream, engine: Engine, reporter: Reporter, save: Callable[[],
                 reporter.report(span.unused_share)
             signalled = signals.pending
             if span.ends_checkpoint or signalled:
-                reporter.settle()  # a diverged state must not replace a good checkpoint
+                reporter.check_state()  # a diverged state must not replace a good checkpoint
                 save()
             if signalled:
                 signals.deliver(engine.state.step)

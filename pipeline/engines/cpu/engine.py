@@ -60,8 +60,9 @@ class FusedCpuEngine(Engine):
 
     def __init__(self, state: State, config: TrainConfig, threads: int) -> None:
         super().__init__(state, config)
-        optimizer = config.optimizer
+        optimizer, tile = config.optimizer, plan.tile_size(config.model.width)
         self.recipe = plan.Recipe(
+            tile=tile,
             loss=LOSSES.index(config.loss),
             exp_output=self.output == "exp",
             soap=optimizer.name == "soap",
@@ -69,15 +70,15 @@ class FusedCpuEngine(Engine):
             beta2=optimizer.beta2,
             refresh_interval=optimizer.refresh_interval,
         )
-        self.layers = plan.plan_layers(self.sizes)
-        shards = plan.count_shards(config.batch_size)
+        self.layers = plan.plan_layers(self.sizes, tile)
+        shards = plan.count_shards(config.batch_size, tile)
         unused = dict.fromkeys(("basis", "covariance"), plan.aligned_zeros(1))
         self.shared = plan.Shared(
             **unused | {name: tensor.numpy() for name, tensor in state.tensors().items()},
             gradients=plan.aligned_zeros(shards * self.layers[-1]["gradient"]),
             shard_losses=np.zeros(shards),
         )
-        self.scratches = [plan.allocate_scratch(self.layers) for _ in range(min(threads, shards))]
+        self.scratches = [plan.allocate_scratch(self.layers, tile) for _ in range(min(threads, shards))]
         self.helpers = ThreadPoolExecutor(threads, thread_name_prefix="fused")
 
     def run(self, batches: Tensor, rates: Tensor) -> Tensor:

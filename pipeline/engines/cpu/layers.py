@@ -5,7 +5,7 @@ import numpy as np
 from pipeline.engines.cpu.intrinsics import STRIP, matrix_at, native
 from pipeline.engines.cpu.losses import compare
 from pipeline.engines.cpu.matmul import GATED, PLAIN, RELU, add_outer_products, multiply
-from pipeline.engines.cpu.plan import TILE_STRIDE, Recipe, Scratch
+from pipeline.engines.cpu.plan import ROW_PADDING, Recipe, Scratch
 from pipeline.network.batch import CHANNELS
 
 
@@ -31,29 +31,29 @@ def add_tile_gradient(
     scratch: Scratch,
 ) -> float:
     """Add `weight` times the gradient of the samples' summed error to `gradient`, and return that sum."""
-    columns = -(-len(samples) // STRIP) * STRIP
+    columns, stride = -(-len(samples) // STRIP) * STRIP, recipe.tile + ROW_PADDING
     depth, features = len(layers) - 1, layers[0].rows - 1
-    labels = matrix_at(scratch.labels, 0, CHANNELS + 1, TILE_STRIDE)
-    x = matrix_at(scratch.activations, 0, features, TILE_STRIDE)
+    labels = matrix_at(scratch.labels, 0, CHANNELS + 1, stride)
+    x = matrix_at(scratch.activations, 0, features, stride)
     _transpose_into(x, samples, 0, columns)
     _transpose_into(labels, samples, features, columns)
 
     # Forward, keeping every layer's inputs.
     for index in range(depth):
         layer = layers[index]
-        y = matrix_at(scratch.activations, layers[index + 1].activations, layer.columns, TILE_STRIDE)
+        y = matrix_at(scratch.activations, layers[index + 1].activations, layer.columns, stride)
         matrix = matrix_at(weights, layer.weights, layer.rows, layer.columns)
         multiply(y, matrix.T, x, columns, RELU if index < depth - 1 else PLAIN, y)
         x = y
 
-    delta = matrix_at(scratch.deltas, 0, scratch.side, TILE_STRIDE)
-    spare = matrix_at(scratch.deltas, delta.size, scratch.side, TILE_STRIDE)
+    delta = matrix_at(scratch.deltas, 0, scratch.side, stride)
+    spare = matrix_at(scratch.deltas, delta.size, scratch.side, stride)
     error = compare(recipe.loss, recipe.exp_output, x, labels, delta, columns, weight)
 
     # Backward. A ReLU passed its input on where its output is positive.
     for index in range(depth - 1, -1, -1):
         layer = layers[index]
-        x = matrix_at(scratch.activations, layer.activations, layer.rows, TILE_STRIDE)
+        x = matrix_at(scratch.activations, layer.activations, layer.rows, stride)
         add_outer_products(
             matrix_at(gradient, layer.gradient, layer.gradient_rows, layer.gradient_columns), x, delta, columns
         )

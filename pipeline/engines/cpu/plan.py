@@ -9,8 +9,7 @@ from pipeline.engines.cpu.intrinsics import STRIP
 from pipeline.engines.cpu.matmul import BLOCK_COLUMNS, BLOCK_ROWS
 from pipeline.network.mlp import layer_shapes
 
-TILE = 128  # samples that go through all layers together; their activations stay in the first two caches
-TILE_STRIDE = TILE + 16  # a power of two would map a column's cache lines to a few sets
+ROW_PADDING = 16  # rows a power of two apart would map a column's cache lines to a few sets
 
 LAYER = np.dtype(
     [
@@ -27,6 +26,7 @@ LAYER = np.dtype(
 
 
 class Recipe(NamedTuple):
+    tile: int  # samples that go through all layers together
     loss: int
     exp_output: bool
     soap: bool
@@ -50,7 +50,7 @@ class Shared(NamedTuple):
 class Scratch(NamedTuple):
     """One thread's own memory."""
 
-    activations: np.ndarray  # [rows, TILE_STRIDE], flat: each layer's inputs and a row of ones, then the outputs
+    activations: np.ndarray  # [rows, tile + ROW_PADDING], flat: each layer's inputs and a row of ones, then the outputs
     deltas: np.ndarray  # two such tiles, as tall as the widest layer
     labels: np.ndarray  # the target's three rows, the scale's, and one for the errors
     sheets: np.ndarray  # SHEETS square matrices for the optimizer
@@ -71,7 +71,12 @@ def aligned_zeros(count: int) -> np.ndarray:
     return spare[-spare.ctypes.data % 64 // 4 :][:count]
 
 
-def plan_layers(sizes: Sequence[int]) -> np.ndarray:
+def tile_size(width: int) -> int:
+    """Longer tiles spend less on each loop's ends, as long as their activations stay in the second-level cache."""
+    return 256 if width <= 64 else 128
+
+
+def plan_layers(sizes: Sequence[int], tile: int) -> np.ndarray:
     """One LAYER record for each layer, and a last one whose starts are the totals."""
     records, weights, squares, activations, gradient = [], 0, 0, 0, 0
     for rows, columns in [*layer_shapes(sizes), (0, 0)]:
@@ -79,21 +84,22 @@ def plan_layers(sizes: Sequence[int]) -> np.ndarray:
         records.append((rows, columns, weights, squares, activations, gradient, *padded))
         weights += rows * columns
         squares += rows * rows + columns * columns
-        activations += padded[0] * TILE_STRIDE
+        activations += padded[0] * (tile + ROW_PADDING)
         gradient += round_up(padded[0] * padded[1], 16)
     return np.array(records, LAYER)
 
 
-def count_shards(batch_size: int) -> int:
+def count_shards(batch_size: int, tile: int) -> int:
     """The parts of a batch that threads share out. It does not depend on the threads, so neither do the results."""
-    tiles = -(-batch_size // TILE)
-    return min(tiles, 4 if tiles < 16 else max(8, min(tiles // 8, 64)))
+    tiles = -(-batch_size // tile)
+    return min(tiles, max(8, min(tiles // 4, 64)))
 
 
-def allocate_scratch(layers: np.ndarray) -> Scratch:
+def allocate_scratch(layers: np.ndarray, tile: int) -> Scratch:
+    stride = tile + ROW_PADDING
     side = round_up(int(max(layers["rows"].max(), layers["gradient_columns"].max())), STRIP)
-    activations = aligned_zeros(layers[-1]["activations"] + BLOCK_COLUMNS * TILE_STRIDE)
+    activations = aligned_zeros(layers[-1]["activations"] + BLOCK_COLUMNS * stride)
     for layer in layers[:-1]:  # the bias is the weight of a constant input
-        activations[layer["activations"] + (layer["rows"] - 1) * TILE_STRIDE :][:TILE_STRIDE] = 1
-    deltas, labels = aligned_zeros(2 * side * TILE_STRIDE), aligned_zeros(5 * TILE_STRIDE)
+        activations[layer["activations"] + (layer["rows"] - 1) * stride :][:stride] = 1
+    deltas, labels = aligned_zeros(2 * side * stride), aligned_zeros(5 * stride)
     return Scratch(activations, deltas, labels, aligned_zeros(SHEETS * side * side), np.zeros(2 * side * side), side)

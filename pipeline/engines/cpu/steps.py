@@ -15,7 +15,7 @@ from pipeline.engines import optimizers
 from pipeline.engines.cpu.intrinsics import LANES, claim, fetch_and_add_one, matrix_at, native, read_counter, yield_core
 from pipeline.engines.cpu.layers import add_tile_gradient
 from pipeline.engines.cpu.optimizers import descend, refresh_basis
-from pipeline.engines.cpu.plan import TILE, Recipe, Scratch, Shared
+from pipeline.engines.cpu.plan import Recipe, Scratch, Shared
 from pipeline.network import encoding, losses
 from pipeline.network.batch import CHANNELS
 
@@ -46,9 +46,9 @@ def _shard_gradient(
     for index in range(size):
         gradient[index] = 0
 
-    tiles, weight, error = -(-batch_size // TILE), np.float32(1 / (CHANNELS * batch_size)), 0.0
+    tiles, weight, error = -(-batch_size // recipe.tile), np.float32(1 / (CHANNELS * batch_size)), 0.0
     for tile in range(shard * tiles // shards, (shard + 1) * tiles // shards):
-        samples = matrix_at(batch[tile * TILE], 0, min(TILE, batch_size - tile * TILE), row)
+        samples = matrix_at(batch[tile * recipe.tile], 0, min(recipe.tile, batch_size - tile * recipe.tile), row)
         error += add_tile_gradient(recipe, layers, shared.weights, samples, weight, gradient, scratch)
     shared.shard_losses[shard] = error * weight
 
