@@ -10,7 +10,7 @@ train: $(VENV)/.train
 
 test: $(VENV)/.dev
 	@scripts/ensure-system-packages $(RUN) compiler
-	$(RUN) -m pytest $(ARGS)
+	$(RUN) -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(RUN) -m ruff check .

@@ -78,7 +78,7 @@ def _plot_ladder(axes: Axes, rows: Sequence[Row]) -> None:
     bars = axes.barh([row["way"] for row in rows], [row["step_us"] for row in rows], color=colours, log=True)
     axes.bar_label(bars, [f"{row['step_us']:,.0f} ({row['speedup']:.2f}×)" for row in rows], padding=3)
     axes.set(
-        title="The slice (ours in blue)", xlabel="µs per step", xlim=(rows[0]["step_us"] / 2, 8 * rows[-1]["step_us"])
+        title="The slice (ours in blue)", xlabel="µs per step", xlim=(rows[0]["step_us"] / 2, 20 * rows[-1]["step_us"])
     )
 
 
@@ -93,7 +93,7 @@ def _plot_scaling(axes: Axes, rows: Sequence[Row], workload: str) -> None:
     )
     axes.set_xscale("log", base=2)
     axes.grid(alpha=0.2)
-    axes.legend(frameon=False, fontsize="small")
+    axes.legend(frameon=False, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2)
 
 
 def plot(results: dict[str, Any]) -> bytes:

@@ -40,7 +40,7 @@ def race(entrants: Mapping[Case, ProcessPoolExecutor], rounds: int, seconds: flo
         try:
             rows[case] |= pool.submit(worker.build, case).result()
             granule = rows[case].pop("granule")
-            estimate = min(pool.submit(worker.seconds_per_step, case, n).result() for n in (granule, max(granule, 5)))
+            estimate = min(pool.submit(worker.seconds_per_step, case, n).result() for n in (granule, max(granule, 2)))
             steps[case] = granule * max(1, round(seconds / estimate / granule))
         except Exception as error:  # a missing peer must not cost the other figures
             rows[case]["unavailable"] = cause_of(error)

@@ -86,16 +86,17 @@ def scaling(plan: Plan, variant: str) -> list[Row]:
     rows = []
     with process() as pool:
         for workload in WORKLOADS:
-            for batch_size, width in plan.shapes:
-                log.info(f"  {workload}, batch {batch_size}, width {width}")
-                cases = [
-                    dataclasses.replace(form, workload=workload, batch_size=batch_size, width=width) for form in forms
-                ]
-                raced = _with_peak_share(race(dict.fromkeys(cases + peaks, pool), plan.rounds, plan.seconds / 2))
-                for case, row in zip(cases, raced, strict=True):
-                    row["auto_threads"] = auto_threads(dataclasses.replace(case.config(), engine=case.way), cores)
-                    row["samples_per_s"] = batch_size / row["step_us"] * 1e6 if "step_us" in row else None
-                rows += raced
+            log.info(f"  {workload}")
+            cases = [
+                dataclasses.replace(form, workload=workload, batch_size=batch_size, width=width)
+                for batch_size, width in plan.shapes
+                for form in forms
+            ]
+            raced = _with_peak_share(race(dict.fromkeys(cases + peaks, pool), plan.rounds, plan.seconds / 2))
+            for case, row in zip(cases, raced, strict=True):
+                row["auto_threads"] = auto_threads(dataclasses.replace(case.config(), engine=case.way), cores)
+                row["samples_per_s"] = case.batch_size / row["step_us"] * 1e6 if "step_us" in row else None
+            rows += raced
     return rows
 
 

@@ -36,7 +36,8 @@ class StepCompiler:
         self.options["triton.cudagraphs"] = False  # engines/cuda/replay.py does that in every mode
         if not engine.weights.is_cuda:
             # Its rewrite of mm + bias as addmm copies the bias to every sample, which costs a fifth of the step.
-            self.options |= {"pattern_matcher": False, "size_asserts": False}
+            self.options["pattern_matcher"] = False
+            self.options["cpp_wrapper"] = True  # calling the graph's kernels from Python costs another tenth
         # Dynamo caches by code object, and gives up on one after eight variants. A copy starts afresh.
         fresh = types.FunctionType(step.__code__.replace(), step.__globals__)
         self.compiled = torch.compile(fresh, backend=self._inductor, fullgraph=True, dynamic=False)

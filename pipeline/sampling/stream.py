@@ -18,9 +18,9 @@ ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
 DRJIT_BLOCK = 2**14  # samples that Dr.Jit gives one thread at a time
 
 
-def auto_steps_per_launch(batch_size: int, device: str) -> int:
+def auto_steps_per_launch(batch_size: int, device: str, workload: str) -> int:
     """Enough that tracing the kernel, which Python repeats for each launch, is a small share of the time."""
-    samples = 2**23 if device == "cuda" else 2**17
+    samples = 2**23 if device == "cuda" else 2**17 if workload == "slice" else 2**18
     return next(count for count in ROUND_COUNTS if count * batch_size <= samples or count == 1)
 
 

@@ -32,7 +32,7 @@ def resolved(config: TrainConfig, material: Material, variant: str) -> TrainConf
     """The config that repeats this run from any folder, on any device."""
     sampling = config.sampling
     if sampling.steps_per_launch == "auto":
-        count = min(auto_steps_per_launch(config.batch_size, device_of(variant)), config.steps)
+        count = min(auto_steps_per_launch(config.batch_size, device_of(variant), config.workload), config.steps)
         sampling = dataclasses.replace(sampling, steps_per_launch=count)
     return dataclasses.replace(config, bsdf=material.source, sampling=sampling, resume=None)
 
