@@ -94,8 +94,7 @@ def fit(material: Any = None, *, out: PathLike | None = None, quiet: bool = Fals
 
     `settings` are those of the command line: `steps=4000`, `optimizer="adam"`, `experiment="slice"`, and for nested
     ones `model={"width": 16}`, `bsdf={"id": "Floor"}` or `**{"optimizer.lr": 0.01}`. The run goes to `out`, by
-    default a new folder in outputs/.
-    With `resume=DIR` the material may be left out, unless it is a Python object.
+    default a new folder in outputs/. With `resume=DIR` the material may be left out, unless it is a Python object.
     """
     settings = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
     if material is None and not settings.get("resume"):

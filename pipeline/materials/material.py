@@ -48,17 +48,22 @@ def _digest(description: Mapping[str, Any]) -> str | None:
 
     def canonical(key: str, value: Any) -> Any:
         if isinstance(value, Mapping):
-            parts = [(k, canonical(k, v)) for k, v in value.items() if k != "id"]
             # The order of nested BSDFs matters and their keys do not; for the rest it is the other way round.
-            nested = [k for k, v in value.items() if isinstance(v, Mapping) and v["type"] in dictionary.BSDF_PLUGINS]
-            return [sorted(part for part in parts if part[0] not in nested), [v for k, v in parts if k in nested]]
+            named, nested = [], []
+            for name, entry in value.items():
+                kind, part = entry["type"] if isinstance(entry, Mapping) else "rgb", canonical(name, entry)
+                if kind in dictionary.BSDF_PLUGINS or not dictionary.ships_with_mitsuba(kind):  # it may be a BSDF
+                    nested.append(part)
+                if kind not in dictionary.BSDF_PLUGINS and name != "id":
+                    named.append((name, part))
+            return hashlib.sha256(json.dumps([sorted(named), nested]).encode()).hexdigest()
         if key == "filename":
             with Path(value).open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
         return value
 
     try:
-        return hashlib.sha256(json.dumps(canonical("", description)).encode()).hexdigest()
+        return canonical("", description)
     except TypeError:
         return None
 
