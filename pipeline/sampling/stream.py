@@ -20,8 +20,8 @@ DRJIT_BLOCK = 2**14  # samples that Dr.Jit gives one thread at a time
 
 def auto_steps_per_launch(batch_size: int, device: str, workload: str) -> int:
     """Enough that tracing the kernel, which Python repeats for each launch, is a small share of the time."""
-    samples = 2**23 if device == "cuda" else 2**17 if workload == "slice" else 2**18
-    return next(count for count in ROUND_COUNTS if count * batch_size <= samples or count == 1)
+    steps, samples = (500, 2**23) if device == "cuda" else (100 if workload == "slice" else 250, 2**19)
+    return next(count for count in ROUND_COUNTS if count <= max(min(steps, samples // batch_size), 1))
 
 
 class Stream:
