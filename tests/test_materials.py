@@ -73,6 +73,8 @@ def test_values_as_people_type_them(typed, exact):
         ({"type": "principled", "metallic": -1}, "bsdf.metallic: -1 is out of range"),
         ({"type": "sphere"}, "'sphere' is a shape"),
         ({"reflectance": 0.5}, "bsdf.type is missing"),
+        ({"type": "../plugins/diffuse"}, "bsdf.type is missing or not a name"),
+        ({"type": "DIFFUSE"}, "Did you mean 'diffuse'"),
         ({"type": "difuse"}, "Did you mean 'diffuse'"),
         ({"type": "twosided", "a": {"type": "ward"}}, "no plugin named 'ward'"),
         ({"type": "measured", "filename": "absent.bsdf"}, "absent.bsdf does not exist"),

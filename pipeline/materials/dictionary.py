@@ -128,7 +128,8 @@ class _Cleaner:
                 "plugins. Simplify it."
             )
         kind = entries.get("type")
-        if not isinstance(kind, str):
+        # Mitsuba would take anything else for the path of a shared library, and load it.
+        if not isinstance(kind, str) or not re.fullmatch(r"[\w-]+", kind):
             raise PipelineError(f"{where}.type is missing or not a name. Name a Mitsuba plugin, such as diffuse.")
 
         clean: dict[str, Any] = {}
