@@ -67,7 +67,7 @@ def test_a_run_has_its_settings_and_metrics_for_hparams(fitted):
     (content,) = board.PluginTagToContent("hparams").values()
     settings = metadata.parse_session_start_info_plugin_data(content).hparams
     assert (settings["bsdf.alpha"].number_value, settings["engine"].string_value) == (0.1, "fused")
-    assert board.Scalars("quality/smape")[0].value == pytest.approx(fitted("gold").summary["quality"]["smape"])
+    assert board.Scalars("final/smape")[0].value == pytest.approx(fitted("gold").summary["quality"]["smape"])
 
 
 def test_a_requeued_submitit_job_resumes():

@@ -19,10 +19,13 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
 from pipeline.files import writing
 
+# A chart for each phase: lines take their run's colour, so phases in one chart could not be told apart.
 LAYOUT = {
-    "Timing": {
-        "Step and its phases (ms)": ("time/step_ms", "time/sample_ms", "time/handoff_ms", "time/train_ms"),
-        "Sampling and hand-off (ms)": ("time/sample_ms", "time/handoff_ms"),
+    "Time per step": {
+        "Whole step (ms)": ("time/step_ms",),
+        "Training (ms)": ("time/train_ms",),
+        "Sampling (ms)": ("time/sample_ms",),
+        "Hand-off (ms)": ("time/handoff_ms",),
         "Samples per second": ("throughput/samples_per_s",),
     },
     "Kernels and loss": {
@@ -78,7 +81,9 @@ class Board:
     def settings(self, step: int, values: Mapping[str, Any]) -> None:
         """The run's row in the HParams panel. Its metrics are the run's own scalars."""
         plain = {key: value if isinstance(value, int | float) else str(value) for key, value in values.items()}
-        self._write(step=step, summary=hparams_pb(plain, trial_id=str(self.path.parent)))
+        self._write(
+            step=step, summary=hparams_pb(plain, trial_id=f"{self.path.parent.name} in {self.path.parent.parent.name}")
+        )
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # every write was flushed, or has been reported

@@ -106,7 +106,7 @@ class Trainer:
             self.telemetry["lobe_fit_s"] = time.perf_counter() - started
         model.save(folder.model)
         assessment = assess(Pair(material, NeuralBSDF(model)))
-        publish(assessment, config, folder.path, board, "quality")
+        publish(assessment, config, folder.path, board, "final")  # HParams shows the tags that sort first
 
         summary = {
             "material": material.name,
