@@ -152,7 +152,8 @@ def quality_against_time(rows: list[Row], keys: list[str]) -> Figure:
     for value, points in groups.items():
         axes.scatter([point[0] for point in points], [point[1] for point in points], label=f"{key}={value}")
         for x, y, row in points if len(done) <= MAX_LABELLED_POINTS else ():
-            axes.annotate(_number(row), (x, y), (4, 4), textcoords="offset points", fontsize="small", parse_math=False)
+            job = _number(row).rpartition("/")[2]
+            axes.annotate(job, (x, y), (4, 4), textcoords="offset points", fontsize="small", parse_math=False)
     axes.set(xlabel="training time after warm-up (s)", ylabel="held-out SMAPE", title="Quality against time")
     axes.set(
         yscale="log" if done else "linear", xlim=(0, 1.15 * max((row.figures["train_s"] for row in done), default=1))
