@@ -8,12 +8,14 @@ MICROFACET = ("cos_h", "schlick")
 # Measured tables are laid out around the plane of incidence, and their errors, which break reciprocity, follow it.
 PLANE_OF_INCIDENCE = ("theta_i", "h_along", "cos_phi_h", "sin_phi_h")
 AZIMUTHS = ("wi_x", "wi_y", "wo_x", "wo_y", "h_x", "h_y")
+# Shadowing changes fastest where a grazing direction nears an axis.
+FOLDED_AZIMUTHS = ("log_wi_x2", "log_wi_y2", "log_wo_x2", "log_wo_y2", "abs_h_x", "abs_h_y")
 PEAK_ALONG_AXES = ("log_h_x2_4", "log_h_y2_4", "log_h_x2_2", "log_h_y2_2")
 
 
 def _direction_features(traits: Traits) -> tuple[str, ...]:
     if not traits.isotropic:
-        azimuths = tuple(f"abs_{name}" for name in AZIMUTHS) if traits.mirror_symmetric else AZIMUTHS
+        azimuths = FOLDED_AZIMUTHS if traits.mirror_symmetric else AZIMUTHS
         return (*MICROFACET, *azimuths, *PEAK_ALONG_AXES)
     if not traits.reciprocal:
         return ("sin_h", *PLANE_OF_INCIDENCE, "abs_h_across" if traits.mirror_symmetric else "h_across")

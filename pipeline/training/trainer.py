@@ -12,6 +12,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 import pipeline
 from pipeline.config import TrainConfig, flatten
@@ -133,4 +134,6 @@ class Trainer:
             board.begin(self.state.step + 1)
             if self.state.step < self.config.steps:
                 self.train(folder, board)
-            return self.finish(folder, board)
+            # NumPy's own pool gains nothing on arrays this small, and fights a parallel sweep for the cores.
+            with threadpool_limits(1, "blas"):
+                return self.finish(folder, board)
