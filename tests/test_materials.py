@@ -283,3 +283,12 @@ def test_a_mitsuba_colour_is_stored_like_a_list():
         0.25,
         1,
     ]
+
+
+def test_noise_is_not_a_texture_but_a_procedural_pattern_is():
+    rng = np.random.default_rng(0)
+    assert load_material(
+        python_bsdf(lambda si, wo: wo.z * dr.opaque(mi.Float, rng.uniform(0.1, 0.3)))
+    ).traits.support.front
+    with pytest.raises(Unfittable, match="textured"):
+        load_material(python_bsdf(lambda si, wo: wo.z * (0.2 + 0.1 * dr.sin(si.uv.x))))

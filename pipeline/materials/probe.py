@@ -112,11 +112,17 @@ def probe(surface: Surface, name: str) -> Traits:
     value, known = on_host(surface.target, wi, wo)
     lit = value.max(axis=1) > 0
 
-    raw = on_host(surface.raw, wi, wo, np.broadcast_to(surface.uv, (PAIRS, 2)))
-    if not surface.is_one_point:
-        elsewhere = on_host(surface.raw, wi, wo, rng.uniform(-1, 2, (PAIRS, 2)))
-        if _has_varying_texture(surface) or not np.allclose(raw, elsewhere, rtol=1e-3, atol=1e-5, equal_nan=True):
-            raise _refuse_textured(name)
+    here = np.broadcast_to(surface.uv, (PAIRS, 2))
+    raw = on_host(surface.raw, wi, wo, here)
+
+    def differs_at(uv: np.ndarray) -> bool:
+        return not np.allclose(raw, on_host(surface.raw, wi, wo, uv), rtol=1e-3, atol=1e-5, equal_nan=True)
+
+    # A Monte Carlo BSDF differs from itself at the very same point, and that is no texture.
+    if not surface.is_one_point and (
+        _has_varying_texture(surface) or (differs_at(rng.uniform(-1, 2, (PAIRS, 2))) and not differs_at(here))
+    ):
+        raise _refuse_textured(name)
     if not lit.any():
         raise _refuse_dark(name, bool(weight[is_delta].any()), not known.all())
 
