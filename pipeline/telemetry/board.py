@@ -20,7 +20,7 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from pipeline.files import writing
 
 # A chart for each phase: lines take their run's colour, so phases in one chart could not be told apart.
-LAYOUT = {
+LAYOUT: dict[str, dict[str, tuple[str, ...]]] = {
     "Time per step": {
         "Whole step (ms)": ("time/step_ms",),
         "Training (ms)": ("time/train_ms",),
