@@ -5,7 +5,7 @@ RUN := $(VENV)/bin/python
 .PHONY: train test lint gpu-check
 
 train: $(VENV)/.train
-	@scripts/ensure-system-packages $(RUN) $(if $(findstring engine=compiled,$(ARGS)),compiler)
+	@scripts/ensure-system-packages $(RUN) $(if $(findstring engine=compiled,$(ARGS)),compiler,gpu)
 	$(RUN) -m pipeline.train $(ARGS)
 
 test: $(VENV)/.dev

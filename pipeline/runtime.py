@@ -1,7 +1,10 @@
 """Choosing a Mitsuba variant that runs on this machine, and Dr.Jit's threads."""
 
+import functools
 import logging
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -74,6 +77,28 @@ def choose_variant(requested: str, torch_has_cuda: bool) -> str:
     if requested not in ("auto", built[0]):
         log.info(f"This Mitsuba has no {requested}: using {built[0]}, which gives the same values.")
     return built[0]
+
+
+@functools.cache
+def optix_problem(variant: str) -> str | None:
+    """Found by building a scene. Where OptiX is there and cannot start, that ends the process: so use another."""
+    scene = {"type": "scene", "shape": {"type": "cube"}}
+    script = f"import mitsuba as mi; mi.set_variant({variant!r}); mi.load_dict({scene})"
+    trial = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, errors="replace")
+    last_line = trial.stderr.strip().rpartition("\n")[2].lstrip("> ")
+    return (last_line or f"status {trial.returncode}") if trial.returncode else None
+
+
+def choose_render_variant(requested: str, torch_has_cuda: bool) -> str:
+    """Training traces no rays. Rendering does, and on a GPU that takes OptiX."""
+    variant = choose_variant(requested, torch_has_cuda)
+    if not (variant.startswith("cuda") and (problem := optix_problem(variant))):
+        return variant
+    log.warning(
+        f"Rendering on the CPU, with LLVM: OptiX does not start ({problem}). "
+        "In a container, add `graphics` to NVIDIA_DRIVER_CAPABILITIES."
+    )
+    return choose_variant("llvm_ad_rgb", torch_has_cuda)
 
 
 @contextmanager

@@ -6,10 +6,11 @@ import torch
 from pipeline import config
 from pipeline.engines.base import State
 from pipeline.engines.eager import EagerEngine
+from pipeline.engines.optimizers import basis_shapes
 from pipeline.network.batch import row_length
 from pipeline.network.encoding import Encoding
 from pipeline.network.features import FEATURES
-from pipeline.network.mlp import NeuralBSDF
+from pipeline.network.mlp import NeuralBSDF, flattened, layer_shapes, matrices
 
 LOSSES = config.CHOICES["loss"]
 
@@ -53,6 +54,17 @@ def relative_error(value, exact):
     return float((value.cpu().double() - exact.cpu()).norm() / exact.cpu().norm().clamp(min=1e-30))
 
 
+def comparable(state):
+    """The moments, without what is arbitrary: the sign of each of SOAP's basis vectors, which the mean shares."""
+    moments = dict(state.moments)
+    if "basis" in moments:
+        bases = matrices(moments["basis"], basis_shapes(state.net.sizes))
+        means = matrices(moments["mean"], layer_shapes(state.net.sizes))
+        moments["mean"] = flattened([bases[2 * i] @ mean @ bases[2 * i + 1].T for i, mean in enumerate(means)])
+        moments["basis"] = moments["basis"].abs()
+    return moments
+
+
 def check_engine(make_engine, device="cpu", tolerance=1.0, **case):
     """Loss and gradient against float64, then the state after several steps."""
     made, exact, exact_batches = setup(dtype=torch.float64, **case)
@@ -71,8 +83,9 @@ def check_engine(make_engine, device="cpu", tolerance=1.0, **case):
     assert state.step == exact.step == len(batches)
     moved = state.net.weights.detach().cpu() - start
     assert relative_error(moved, exact.net.weights.detach() - start) < 5e-3 * tolerance
-    for name in ("covariance",) if made.optimizer.name == "soap" else ("mean", "variance"):
-        assert relative_error(state.moments[name], exact.moments[name]) < 5e-3 * tolerance
+    for name, moment in exact.moments.items():
+        assert relative_error(comparable(state)[name], comparable(exact)[name]) < 5e-3 * tolerance, name
+        assert moment.any()
     engine.close()
     return engine
 

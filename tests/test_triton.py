@@ -13,7 +13,7 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="Triton is published for Linux only"),
 ]
 
-SHARED_MEMORY = {80: 163 * 1024, 90: 227 * 1024}
+SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024}  # sm_89 is as sm_86
 PRELUDE = """
 from conformance import *
 from pipeline import PipelineError
@@ -58,6 +58,37 @@ except PipelineError as error:
     output = interpreted(script)
     assert "passed: fused" in output
     assert "engine=fused cannot run: in its self-check, the loss differs" in output
+
+
+def test_tf32_rounds_before_tensor_cores_truncate_and_the_self_check_knows(interpreted):
+    script = """
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+dot = InterpreterBuilder.create_dot
+def truncated(x): return TensorHandle((x.data.view(np.int32) & -0x2000).view(np.float32), x.dtype)
+InterpreterBuilder.create_dot = lambda self, a, b, *rest: dot(self, truncated(a), truncated(b), *rest)
+
+def verdicts():
+    for loss in LOSSES:
+        made, state, batches = setup(batch_size=40, model={"width": 8, "depth": 1}, precision="tf32", loss=loss)
+        try:
+            print("passed:", choice.checked_triton(state, made, batches).name)
+        except PipelineError as error:
+            print(error)
+verdicts()
+kernels.TF32_HALF = kernels.tl.constexpr(0)
+verdicts()
+"""
+    lines = [line for line in interpreted(script).splitlines() if "fused" in line]
+    assert lines[:5] == ["passed: fused"] * 5
+    assert ["truncated and not rounded" in line for line in lines[5:]] == [True] * 5
+
+
+def test_without_a_compiler_auto_prefers_the_cpu(monkeypatch):
+    automatic, named = (setup(**settings)[0] for settings in ({}, {"variant": "cuda_ad_rgb"}))
+    assert choice.prefers_cpu(automatic) is None
+    monkeypatch.setenv("CC", "/no/gcc")
+    assert "a C compiler (gcc)" in choice.prefers_cpu(automatic)
+    assert choice.prefers_cpu(named) is None
 
 
 def test_what_is_unsupported_is_named():

@@ -2,6 +2,10 @@
 
 import importlib.util
 import logging
+import os
+import shutil
+import sysconfig
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -20,7 +24,7 @@ WORK_PER_THREAD = {"fused": 2**20, "pytorch": 2**25}
 MAX_AUTO_THREADS = 32
 # Past this, a layer no longer fits the caches that the fused CPU kernel counts on.
 MAX_AUTO_FUSED_WIDTH = 256
-# The largest (width, depth) whose tile fits an A100's shared memory. Without tensor cores, 128 units spill registers.
+# The largest (width, depth) that is tried. Without tensor cores, 128 units spill registers.
 TRITON_LIMITS = {"float32": [(64, 8)], "tf32": [(64, 8), (128, 4)]}
 
 
@@ -36,6 +40,24 @@ def triton_problem(config: TrainConfig) -> str | None:
         sizes = (f"model.width up to {width} with model.depth up to {depth}" for width, depth in limits)
         return f"on CUDA with precision={config.precision} it takes {', or '.join(sizes)}"
     return None if importlib.util.find_spec("triton") else "on CUDA it needs Triton, which is not installed"
+
+
+def toolchain_problem() -> str | None:
+    """Triton builds a small C module on first use, and on CUDA `torch.compile` goes through Triton."""
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    needs = {
+        "Triton": importlib.util.find_spec("triton"),
+        "a C compiler (gcc)": any(map(shutil.which, compilers)),
+        "Python.h (python3-dev)": Path(sysconfig.get_path("include"), "Python.h").is_file(),
+    }
+    missing = [name for name, is_there in needs.items() if not is_there]
+    return f"the fast GPU engines lack {' and '.join(missing)}. `make train` sets them up." if missing else None
+
+
+def prefers_cpu(config: TrainConfig) -> str | None:
+    """Why a run that leaves both choices to us should stay off the GPU, if it should."""
+    is_ours_to_choose = config.variant == config.engine == "auto" and config.model.width <= MAX_AUTO_FUSED_WIDTH
+    return toolchain_problem() if is_ours_to_choose else None
 
 
 def _warm(engine: Engine, batches: Tensor) -> Engine:
@@ -65,7 +87,7 @@ def checked_triton(state: State, config: TrainConfig, batches: Tensor) -> Engine
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # Triton's errors have no common base with the driver's and the C compiler's
-        problem = f"Triton failed ({cause_of(error)})"
+        problem = str(error) if isinstance(error, PipelineError) else f"Triton failed ({cause_of(error)})"
     raise PipelineError(f"engine=fused cannot run: {problem}. Use engine=compiled.")
 
 

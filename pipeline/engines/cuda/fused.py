@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import torch
 import triton
 from torch import Tensor
+from triton.runtime.errors import OutOfResources
 
 from pipeline.config import TrainConfig
 from pipeline.engines.base import State
 from pipeline.engines.cuda import kernels
 from pipeline.engines.cuda.replay import ReplayedEngine
+from pipeline.errors import PipelineError
 from pipeline.network.batch import row_length
 
 MAX_PROGRAMS = 512  # a few for each multiprocessor; fixed, so that the order of summation is too
@@ -98,8 +100,13 @@ class FusedCudaEngine(ReplayedEngine):
         )
 
     def warm_up(self, batches: Tensor) -> None:
-        with without_wgmma():
-            super().warm_up(batches)
+        try:
+            with without_wgmma():
+                super().warm_up(batches)
+        except OutOfResources as error:  # Triton holds the compiled kernel against this very card
+            raise PipelineError(
+                f"this network needs {error.required:,} of {error.name}, and the card has {error.limit:,}"
+            ) from None
 
     def point_at(self, batches: Tensor) -> None:
         self.batches = batches  # the kernel has only their address, so keep them alive

@@ -13,6 +13,22 @@ CHANNELS = tl.constexpr(batch.CHANNELS)
 PADDED_CHANNELS = tl.constexpr(16)
 FLOOR, EPSILON = tl.constexpr(losses.FLOOR), tl.constexpr(optimizers.EPSILON)
 EXP_SHIFT, EXP_MAX = tl.constexpr(encoding.EXP_SHIFT), tl.constexpr(encoding.EXP_MAX)
+# tf32 lacks the low 13 bits of a float32.
+TF32_HALF, TF32_MASK = tl.constexpr(0x1000), tl.constexpr(-0x2000)
+
+
+@triton.jit
+def _to_tf32(x: tl.tensor) -> tl.tensor:
+    """The nearest tf32. Tensor cores would just drop the low bits, which biases every product towards zero."""
+    bits = (x.to(tl.int32, bitcast=True) + TF32_HALF) & TF32_MASK  # the mask makes the interpreter agree with a card
+    return tl.where(x == x, bits.to(tl.float32, bitcast=True), x)  # CUDA's NaN, 0x7FFFFFFF, would carry over to -0
+
+
+@triton.jit
+def _dot(a: tl.tensor, b: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
+    if PRECISION == "tf32":
+        a, b = _to_tf32(a), _to_tf32(b)
+    return tl.dot(a, b, input_precision=PRECISION)
 
 
 @triton.jit
@@ -33,7 +49,7 @@ def _forward(
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
     matrix, in_matrix, bias, in_bias = _cells(INPUTS, OUTPUTS, x.shape[1], COLUMNS)
-    y = tl.dot(x, tl.load(layer + matrix, in_matrix, other=0.0), input_precision=PRECISION)
+    y = _dot(x, tl.load(layer + matrix, in_matrix, other=0.0), PRECISION)
     return y + tl.load(layer + bias, in_bias, other=0.0)[None, :]
 
 
@@ -54,7 +70,7 @@ def _add_gradient(
 ) -> None:
     """A program's first tile writes its partial gradient, and the others add to it."""
     matrix, in_matrix, bias, in_bias = _cells(INPUTS, OUTPUTS, x.shape[1], delta.shape[1])
-    of_matrix = tl.dot(tl.trans(x), delta, input_precision=PRECISION)
+    of_matrix = _dot(tl.trans(x), delta, PRECISION)
     of_matrix += tl.load(gradient + matrix, in_matrix & adds, other=0.0)
     of_bias = tl.sum(delta, axis=0) + tl.load(gradient + bias, in_bias & adds, other=0.0)
     tl.debug_barrier()  # several threads may hold one cell: all must have read it before one writes
@@ -73,7 +89,7 @@ def _backward(
 ) -> tl.tensor:
     """The derivative by what went into the ReLU that gave x."""
     matrix, in_matrix, _, _ = _cells(INPUTS, OUTPUTS, x.shape[1], delta.shape[1])
-    through = tl.dot(delta, tl.trans(tl.load(layer + matrix, in_matrix, other=0.0)), input_precision=PRECISION)
+    through = _dot(delta, tl.trans(tl.load(layer + matrix, in_matrix, other=0.0)), PRECISION)
     return tl.where(x <= 0, 0.0, through)
 
 
