@@ -6,6 +6,7 @@ defaults:
 form: full # or quick (a smoke test), or ladder (what `make gpu-check` runs)
 parts: [ladder, scaling, losses]
 variant: auto
+threads: auto # the most that `scaling` tries; the ladder is always on one
 
 hydra:
   run:

@@ -3,8 +3,10 @@ defaults:
   - command
   - _self_
 
-run: null # a run's folder
+run: null # a run's folder, or a model file
+material: null # a preset or a file to compare with, for a model file that has left its run
 variant: auto
+threads: auto
 
 hydra:
   help:

@@ -5,6 +5,7 @@ defaults:
 
 runs: null # a folder with runs in it, at any depth
 out: null # where report.csv and report.png go; by default that folder
+threads: auto
 
 hydra:
   help:

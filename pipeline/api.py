@@ -1,6 +1,7 @@
 """Training from Python."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -68,24 +69,29 @@ def _variant_in_use(material: Any, asked: str) -> str:
     return current if asked == "auto" and current in VARIANTS else asked
 
 
+def _overridden(entries: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested and dotted changes merge into what is there. A plugin of another type takes the old one's place."""
+    merged = dict(entries)
+    for key, value in changes.items():
+        name, _, rest = str(key).partition(".")
+        value, old = {rest: value} if rest else config.without_omegaconf(value), merged.get(name)
+        if isinstance(value, Mapping):
+            merges = isinstance(old, Mapping) and (rest or value.get("type") in (None, old.get("type")))
+            value = _overridden(old if merges and old else {}, value)
+        merged[name] = value
+    return merged
+
+
 def _material_setting(material: Any, overrides: dict[str, Any]) -> Any:
     """A preset or a path as its dictionary, with `bsdf.id` and the like applied."""
-    presets = config.presets("bsdf")
-    if isinstance(material, str) and material in presets:
-        material = config.load_preset("bsdf", material)
-    elif isinstance(material, str) and material.isidentifier() and not Path(material).exists():
-        config.require_choice("bsdf", material, presets)
-    elif isinstance(material, str | os.PathLike):
-        material = {"type": "file", "path": os.fspath(material)}
-
+    material = config.material_setting(material)
     for key, value in overrides.items():
-        if key == "bsdf" or not isinstance(material, dict):
+        changes = config.without_omegaconf(value) if key == "bsdf" else {key.removeprefix("bsdf."): value}
+        if material is None and isinstance(changes, Mapping) and "path" in changes:  # a resumed run's file has moved
+            material = {"type": "file"}
+        if not (isinstance(material, Mapping) and isinstance(changes, Mapping)):
             raise PipelineError(f"{key} does not apply. Give a preset, a path or a dictionary as the first argument.")
-        *parents, name = key.split(".")[1:]
-        entries = material = dict(material)
-        for parent in parents:
-            entries[parent] = entries = dict(entries.get(parent, {}))
-        entries[name] = value
+        material = _overridden(material, changes)
     return material
 
 
@@ -96,11 +102,14 @@ def fit(material: Any = None, *, out: PathLike | None = None, quiet: bool = Fals
     ones `model={"width": 16}`, `bsdf={"id": "Floor"}` or `**{"optimizer.lr": 0.01}`. The run goes to `out`, by
     default a new folder in outputs/. With `resume=DIR` the material may be left out, unless it is a Python object.
     """
-    settings = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
+    settings = {
+        key: os.fspath(value) if isinstance(value, os.PathLike) else config.without_omegaconf(value)
+        for key, value in settings.items()
+    }
     if material is None and not settings.get("resume"):
         raise PipelineError('Give the material as the first argument, as in pipeline.fit({"type": "diffuse"}).')
     overrides = {key: settings.pop(key) for key in list(settings) if key.split(".")[0] == "bsdf"}
-    material = _material_setting(material, config.flatten(overrides))
+    material = _material_setting(material, overrides)
 
     composed = config.compose(settings)
     variant = _variant_in_use(material, composed.variant)

@@ -6,7 +6,7 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 
 from pipeline.cli import command
-from pipeline.config import require_choice
+from pipeline.config import require_choice, thread_count
 from pipeline.files import write_atomically, write_json
 
 
@@ -15,6 +15,7 @@ class BenchConfig:
     form: str
     parts: list[str]
     variant: str
+    threads: int | str = "auto"
 
 
 @command("bench", BenchConfig)
@@ -25,7 +26,7 @@ def main(config: BenchConfig) -> None:
     for part in config.parts:
         require_choice("parts", part, tuple(suite.PARTS))
     folder = Path(HydraConfig.get().runtime.output_dir)
-    results = suite.run_suite(config.form, config.parts, config.variant)
+    results = suite.run_suite(config.form, config.parts, config.variant, thread_count(config.threads))
     write_json(folder / "bench.json", results)
     print(present.tables(results))
     write_atomically(folder / "bench.png", present.plot(results))

@@ -1,9 +1,11 @@
 """What the commands share: Hydra's set-up, paths on the command line, and errors without tracebacks."""
 
 import atexit
+import contextlib
 import functools
 import gc
 import glob
+import io
 import os
 import re
 import sys
@@ -14,8 +16,9 @@ from typing import Any
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import CompactHydraException
+from hydra.errors import CompactHydraException, HydraException
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -26,14 +29,23 @@ from pipeline.files import safe_name
 from pipeline.telemetry import console  # noqa: F401 - prints the package's log
 
 # Hydra's grammar rejects accents and brackets in a bare value, and reads 007 as a number.
-TEXT_KEYS = ("bsdf.path", "bsdf.id", "resume", "run", "runs", "scene", "out", "hydra.run.dir", "hydra.sweep.dir")
+TEXT_KEYS = (
+    *("bsdf.path", "bsdf.id", "resume", "run", "runs", "material", "scene", "out"),
+    *("hydra.run.dir", "hydra.sweep.dir"),
+)
+FIXED_KEYS = "hydra.job.config.override_dirname.exclude_keys"
+MAX_FOLDER_NAME = 160
 
 
 def _folder_name(overrides: str) -> str:
-    """A sweep job's overrides, with only the last part of each path."""
-    pairs = (override.partition("=") for override in str(overrides).split(","))
-    kept = (f"{key}={Path(value).name}" for key, _, value in pairs if key not in ("resume", ""))
-    return safe_name(",".join(kept).replace("'", ""))
+    """A sweep job's overrides, with only the last part of each path. One that does not fit is left out whole."""
+    kept: list[str] = []
+    for override in re.split(r",(?=[+~]*[\w./@]+=)", str(overrides)):
+        key, _, value = override.replace("'", "").partition("=")
+        name = safe_name(f"{key}={Path(value).name}", len(override))
+        if key not in ("resume", "") and len(",".join([*kept, name])) <= MAX_FOLDER_NAME:
+            kept.append(name)
+    return ",".join(kept) or "run"
 
 
 OmegaConf.register_new_resolver("folder_name", _folder_name, replace=True)
@@ -58,14 +70,28 @@ def quote_text(argument: str, is_sweep: bool) -> str:
     """Quote the value of a key in TEXT_KEYS, unless the user has."""
     key, _, value = argument.partition("=")
     name = key.lstrip("+")
-    if name not in TEXT_KEYS or value in ("", "null") or value[0] in "'\"":
+    if (
+        not (name in TEXT_KEYS or re.fullmatch(r"bsdf\.(.+\.)?filename", name))
+        or value in ("", "null")
+        or value[0] in "'\""
+    ):
         return argument
     is_hydras = name.startswith("hydra.")  # there, ${...} is meant
     values = value.split(",") if is_sweep and not is_hydras and not os.path.exists(value) else [value]  # noqa: PTH110
     if is_sweep and name == "bsdf.path":
         values = [file for value in values for file in _material_files(value)]
-    escaped = (value if is_hydras else value.replace("${", "\\${") for value in values)
+    escaped = (value if is_hydras else re.sub(r"(\\*)\$\{", r"\1\1\\${", value) for value in values)
     return f"{key}={','.join(QuotedString(value, Quote.single).with_quotes() for value in escaped)}"
+
+
+def _fixed_keys(arguments: list[str]) -> list[str]:
+    """Those that a sweep gives one value. Hydra itself will complain of what does not parse."""
+    keys = []
+    for argument in arguments:
+        with contextlib.suppress(HydraException):
+            override = OverridesParser.create().parse_override(argument)
+            keys += [] if override.is_sweep_override() else [override.key_or_group]
+    return keys
 
 
 def as_meant(arguments: list[str]) -> list[str]:
@@ -73,16 +99,27 @@ def as_meant(arguments: list[str]) -> list[str]:
     is_sweep = any(flag in arguments for flag in ("-m", "--multirun", "hydra.mode=MULTIRUN"))
     keys = [argument.partition("=")[0] for argument in arguments]
     meant = [quote_text(re.sub(r"^optimizer\.name=", "optimizer=", argument), is_sweep) for argument in arguments]
+    meant = ["hydra/sweeper=search" if argument == "hydra/sweeper=optuna" else argument for argument in meant]
     if "bsdf.path" in keys and "bsdf" not in keys:
         meant.insert(keys.index("bsdf.path"), "bsdf=file")
+    if is_sweep and FIXED_KEYS not in keys and (fixed := _fixed_keys(meant)):
+        first = next(index for index, argument in enumerate(meant) if _fixed_keys([argument]))
+        meant.insert(first, f"{FIXED_KEYS}=[{','.join(map(repr, fixed))}]")  # overrides must stand together
     return meant
 
 
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
 class FolderCheck(Callback):
-    """Hydra makes the output folder itself, and ends in a traceback when it cannot."""
+    """Hydra makes the output folder itself, and ends in a traceback when it cannot. It also leaves an unused one."""
 
     def on_run_start(self, config: DictConfig, **_: Any) -> None:
         self.check("hydra.run.dir", config.hydra.run.dir)
+        if not (folder := Path(str(config.hydra.run.dir)).absolute()).exists():
+            atexit.register(_remove_if_empty, folder)
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         self.check("hydra.sweep.dir", config.hydra.sweep.dir)
@@ -107,8 +144,11 @@ def command(name: str, schema: type) -> Callable[[Callable[[Any], Any]], Callabl
     def decorate(function: Callable[[Any], Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def job(composed: DictConfig) -> Any:
+            # With hydra.job.chdir=true, a relative path still means what the user typed.
+            has_moved = HydraConfig.initialized() and HydraConfig.get().job.chdir
             try:
-                return function(to_dataclass(composed))
+                with contextlib.chdir(HydraConfig.get().runtime.cwd) if has_moved else contextlib.nullcontext():
+                    return function(to_dataclass(composed))
             except PipelineError as error:
                 if not HydraConfig.initialized() or os.environ.get("HYDRA_FULL_ERROR") == "1":
                     raise
@@ -125,6 +165,8 @@ def command(name: str, schema: type) -> Callable[[Callable[[Any], Any]], Callabl
             # Searching the libraries' million objects for cycles, on import and at exit, costs most of a second.
             gc.set_threshold(20_000, 50)
             atexit.register(gc.freeze)
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(errors="backslashreplace")
             sys.argv[1:] = as_meant(sys.argv[1:])
             try:
                 return application()

@@ -1,6 +1,8 @@
 """The schema of the trainer's settings, and their limits. The defaults are in conf/."""
 
+import dataclasses
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -87,6 +89,7 @@ RANGES = {
     "log_interval": (1, 10**9),
     "checkpoint_interval": (0, 10**9),
 }
+PATH_KEYS = ("resume",)  # OmegaConf would read a `${` in these as an interpolation
 MAY_BE_AUTO = ("threads", "sampling.steps_per_launch")
 
 
@@ -99,6 +102,14 @@ def require_range(key: str, value: object, low: int, high: int) -> None:
     if not isinstance(value, int) or not low <= value <= high:
         auto = ", or auto" if key in MAY_BE_AUTO else ""
         raise PipelineError(f"{key}={value} is out of range. Use a whole number from {low} to {high:,}{auto}.")
+
+
+def thread_count(threads: int | str) -> int | None:
+    """The `threads` setting of any command; None for `auto`."""
+    if threads == "auto":
+        return None
+    require_range("threads", threads, *RANGES["threads"])
+    return int(threads)
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -166,27 +177,50 @@ def load_preset(group: str, name: str) -> dict[str, Any]:
     return _read(CONF_DIR / group / f"{name}.yaml")
 
 
+def material_setting(material: Any) -> Any:
+    """A preset's name or a path, as the `bsdf` setting. Anything else is returned as it is."""
+    material = without_omegaconf(material)
+    if isinstance(material, str) and (
+        material in presets("bsdf") or (material.isidentifier() and not Path(material).exists())
+    ):
+        return load_preset("bsdf", material)
+    return {"type": "file", "path": os.fspath(material)} if isinstance(material, str | os.PathLike) else material
+
+
 def _read(path: Path) -> dict[str, Any]:
     return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(path)))
 
 
 def _plain(value: Any) -> Any:
     """OmegaConf takes neither tuples nor NumPy's numbers and arrays."""
-    if isinstance(value, list | tuple):
+    if isinstance(value := without_omegaconf(value), list | tuple):
         return list(map(_plain, value))
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def with_settings(*layers: Mapping[str, Any]) -> TrainConfig:
     """A config from layers of nested or dotted settings; later layers win."""
-    merged = OmegaConf.structured(TrainConfig)
+    merged, paths = OmegaConf.structured(TrainConfig), {}
     try:
         for layer in layers:
             for key, value in flatten(layer).items():
-                OmegaConf.update(merged, key, _plain(value))
+                if key in PATH_KEYS and isinstance(value, str):
+                    paths[key] = value
+                else:
+                    OmegaConf.update(merged, key, _plain(value))
     except OmegaConfBaseException as error:
         raise _setting_error(error) from None
-    return cast(TrainConfig, to_dataclass(merged))
+    return dataclasses.replace(to_dataclass(merged), **paths)
+
+
+def without_omegaconf(value: Any) -> Any:
+    """A value from the caller's own Hydra application, in plain dictionaries and lists."""
+    if OmegaConf.is_config(value):
+        try:
+            return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+        except OmegaConfBaseException as error:
+            raise PipelineError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    return value
 
 
 def compose(settings: Mapping[str, Any]) -> TrainConfig:

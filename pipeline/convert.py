@@ -25,14 +25,21 @@ def main(config: ConvertConfig) -> None:
         raise PipelineError(
             "bsdf does not apply here: the materials are the scene's. Set a $name with +parameters.name=."
         )
-    from pipeline.training.conversion import convert_scene
+    from pipeline.training.conversion import convert_scene, load_problem
+    from pipeline.training.resources import thread_limit
 
     training = TrainConfig(**{entry.name: getattr(config, entry.name) for entry in dataclasses.fields(TrainConfig)})
-    entries = convert_scene(absolute(config.scene), absolute(config.out), config.parameters, training)
-    if failed := [entry.name for entry in entries if entry.outcome.startswith("failed")]:
-        raise PipelineError(
-            f"{len(failed)} of {len(entries)} materials failed and stay as they were. The table says why."
-        )
+    with thread_limit(config.threads):
+        entries = convert_scene(absolute(config.scene), absolute(config.out), config.parameters, training)
+        problem = load_problem(absolute(config.out), config.variant)
+
+    tally = f"{sum(bool(entry.model) for entry in entries)} of {len(entries)} materials are now neural."
+    complaints = [f"The new scene does not load. {problem}"] if problem else []
+    if failed := sum(entry.outcome.startswith("failed") for entry in entries):
+        complaints.append(f"{failed} of {len(entries)} materials failed and stay as they were. The table says why.")
+    print(tally, flush=True)
+    if complaints:
+        raise PipelineError("\n".join([*complaints, tally]))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,10 @@ class Unfittable(PipelineError):
         self.reason = reason
 
 
+class Diverged(PipelineError):
+    """Training began, and its numbers stopped being finite."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped a run, after its checkpoint was saved."""
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pipeline.cli import command
+from pipeline.config import material_setting
 from pipeline.run_folder import RunFolder
 
 
@@ -10,14 +11,18 @@ from pipeline.run_folder import RunFolder
 class EvaluateConfig:
     run: str | None
     variant: str
+    material: str | None = None
+    threads: int | str = "auto"
 
 
 @command("evaluate", EvaluateConfig)
 def main(config: EvaluateConfig) -> None:
     folder = RunFolder.finished(config.run)
     from pipeline.quality.evaluation import evaluate_run
+    from pipeline.training.resources import thread_limit
 
-    evaluate_run(folder, config.variant)
+    with thread_limit(config.threads):
+        evaluate_run(folder, config.variant, config.material and material_setting(config.material))
 
 
 if __name__ == "__main__":

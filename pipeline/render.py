@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.cli import command
+from pipeline.config import material_setting
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
 from pipeline.run_folder import RunFolder
@@ -18,6 +19,8 @@ class RenderConfig:
     height: int
     spp: int
     variant: str
+    material: str | None = None
+    threads: int | str = "auto"
 
 
 @command("render", RenderConfig)
@@ -25,12 +28,15 @@ def main(config: RenderConfig) -> None:
     if bool(config.run) == bool(config.scene):
         raise PipelineError("Name what to render, with either run=DIR or scene=FILE.")
     from pipeline.quality import renders
+    from pipeline.training.resources import thread_limit
 
     job = renders.RenderJob(config.height, config.spp, config.variant, absolute(config.out) if config.out else None)
-    if config.scene:
-        renders.render_scene(absolute(config.scene), config.parameters, job)
-    else:
-        renders.render_run(RunFolder.finished(config.run), job)
+    with thread_limit(config.threads):
+        if config.scene:
+            renders.render_scene(absolute(config.scene), config.parameters, job)
+        else:
+            material = config.material and material_setting(config.material)
+            renders.render_run(RunFolder.finished(config.run), job, material)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+from threadpoolctl import threadpool_limits
+
 from pipeline.cli import command
+from pipeline.config import thread_count
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
 
@@ -11,6 +14,7 @@ from pipeline.files import absolute
 class ReportConfig:
     runs: str | None
     out: str | None
+    threads: int | str = "auto"
 
 
 @command("report", ReportConfig)
@@ -19,7 +23,8 @@ def main(config: ReportConfig) -> None:
         raise PipelineError("runs is not set. Name a sweep's folder: runs=outputs/...")
     from pipeline.quality.sweep_report import write_report
 
-    write_report(absolute(config.runs), absolute(config.out or config.runs))
+    with threadpool_limits(thread_count(config.threads)):
+        write_report(absolute(config.runs), absolute(config.out or config.runs))
 
 
 if __name__ == "__main__":

@@ -37,13 +37,17 @@ class RunFolder:
         self.log = self.path / "train.log"
         self.error = self.path / "error.txt"
         self.trace = self.path / "trace.json"
+        self.results = self.path  # of `evaluate` and `render`
 
     @classmethod
     def finished(cls, path: PathLike | None) -> "RunFolder":
-        """The folder that a `run=` setting names. Naming its model file does as well."""
+        """What a `run=` setting names: a run's folder, or a model file wherever it is."""
         if not path:
-            raise PipelineError("run is not set. Name a run's folder: run=outputs/...")
-        folder = cls(absolute(path).parent if absolute(path).is_file() else path)
+            raise PipelineError("run is not set. Name a run's folder or a model file: run=outputs/...")
+        named = absolute(path)
+        folder = cls(named.parent if named.is_file() else named)
+        if named.is_file() and named != folder.model:  # its figures must not replace those of a run beside it
+            folder.model, folder.results = named, named.with_name(f"{named.stem}-results")
         if not folder.model.is_file():
             remedy = "Finish it with resume=." if folder.checkpoint.is_file() else "Name the folder of a finished run."
             raise PipelineError(f"run={path} has no {folder.model.name}. {remedy}")
@@ -53,6 +57,11 @@ class RunFolder:
         """A run that failed before it saved anything does not count."""
         has_results = any(file.exists() for file in (self.model, self.checkpoint, self.summary))
         return has_results or (self.config.exists() and not self.error.exists())
+
+    def discard(self) -> None:
+        """Remove what a refused run wrote into a folder that was empty."""
+        for file in (self.config, self.log, self.trace, self.path / ".lock", *self.path.glob("events.out.tfevents.*")):
+            file.unlink(missing_ok=True)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -30,7 +30,7 @@ def main(config: TrainConfig) -> float:
 
     cores = available_cores()
     share = max(cores // launchers.parallel_jobs(hydra.launcher, cores), 1) if is_sweep else cores
-    _, summary = run_job(config, directory, explicit_keys(), cores=share)
+    _, summary = run_job(config, directory, explicit_keys(), cores=share, in_sweep=is_sweep)
     return summary["quality"]["smape"]
 
 

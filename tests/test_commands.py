@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 import json
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from conftest import ROOT
 from helpers import PRESETS, same_weights
 
 import pipeline.train
-from pipeline import config
+from pipeline import cli, config
 from pipeline.runtime import oldest_llvm
 
 TRAIN = ("-m", "pipeline.train")
@@ -37,7 +38,7 @@ def test_the_presets():
 def test_a_sweep_gives_each_job_the_result_that_it_has_alone(python):
     python(*TRAIN, "-m", "bsdf=diffuse,gold", "model.width=16,32", "steps=50", "hydra.sweep.dir=sweep")
     jobs = sorted(path.parent for path in Path("sweep").glob("*/summary.json"))
-    assert [job.name for job in jobs][3] == "3_bsdf=gold,model.width=32,steps=50"
+    assert [job.name for job in jobs][3] == "3_bsdf=gold,model.width=32"
     assert same_weights(jobs[2], pipeline.fit("gold", steps=50, model={"width": 16}).directory)
     assert same_weights(jobs[3], pipeline.fit("gold", steps=50).directory)
 
@@ -73,6 +74,7 @@ def test_paths_need_no_quotes_for_hydra(python):
 )
 def test_mistakes_end_in_a_message(python, arguments, message):
     assert message in python(*TRAIN, *arguments, status=1)
+    assert not list(Path().glob("outputs/*"))
 
 
 def test_a_missing_llvm_says_what_to_install(python):
@@ -96,3 +98,48 @@ def test_the_wheel_trains_outside_the_checkout(python, tmp_path):
     installed = {"PYTHONPATH": str(tmp_path / "site")}
     assert str(tmp_path) in python("-c", "from pipeline.config import CONF_DIR; print(CONF_DIR)", **installed)
     assert "Wrote" in python(*TRAIN, "bsdf=gold", "steps=5", "engine=eager", **installed)
+
+
+def test_a_refused_fit_leaves_no_folder():
+    with pytest.raises(pipeline.PipelineError, match="only delta lobes"):
+        pipeline.fit({"type": "conductor"}, out="run")
+    assert not Path("run").exists()
+
+
+def test_a_model_file_evaluates_and_renders_away_from_its_run(python):
+    Path("m.yaml").write_text("type: diffuse")
+    runs = {name: pipeline.fit(material, steps=50) for name, material in (("gold", "gold"), ("grey", "m.yaml"))}
+    for name, run in runs.items():
+        shutil.copy(run.model_path, f"{name}.safetensors")
+    python("-m", "pipeline.evaluate", "run=gold.safetensors", "threads=1")
+    assert "material=FILE" in python("-m", "pipeline.evaluate", "run=grey.safetensors", status=1)
+    python("-m", "pipeline.evaluate", "run=grey.safetensors", "material=m.yaml")
+    for name, run in runs.items():
+        figures = json.loads(Path(f"{name}-results/evaluation.json").read_text())
+        assert figures["psnr"] == pytest.approx(run.summary["quality"]["psnr"], abs=1e-3)
+    assert "alone" in python("-m", "pipeline.render", "run=grey.safetensors", "height=8", "spp=2", "threads=1")
+
+
+@pytest.mark.parametrize("arguments", [["report", "runs=."], ["bench"], ["render", "run=."]])
+def test_every_command_takes_threads(python, arguments):
+    output = python("-m", f"pipeline.{arguments[0]}", *arguments[1:], "threads=0", status=1)
+    assert "threads=0 is out of range" in output
+
+
+def test_a_narrow_encoding_and_hydras_chdir_change_nothing(python):
+    Path("η.yaml").write_text("type: roughdielectric")
+    arguments = ("bsdf.path=η.yaml", "steps=2", "hydra.job.chdir=true", "hydra.run.dir=run")
+    assert "\\u03b7 = 1.5" in python(*TRAIN, *arguments, PYTHONIOENCODING="ascii")
+    assert Path("run/model.safetensors").exists()
+
+
+def test_a_folder_name_is_never_cut_inside_a_value():
+    name = cli._folder_name(f"bsdf.path='/a/{'b' * 300}.xml',sampling.uv=[0.5,0.25],seed={2**62},steps=2000")
+    assert name == f"sampling.uv=_0.5,0.25,seed={2**62},steps=2000"
+
+
+@pytest.mark.parametrize("text", ["a${b}", "a\\${b}", "a\\\\${b", "a\\b\\", "${oc.env:HOME}"])
+def test_a_path_reaches_the_job_as_typed(text):
+    with hydra.initialize_config_dir(str(config.CONF_DIR), version_base="1.3"):
+        composed = config.to_dataclass(hydra.compose("train", cli.as_meant([f"bsdf.path={text}", f"resume={text}"])))
+    assert composed.bsdf["path"] == composed.resume == text

@@ -160,3 +160,20 @@ def test_python_takes_the_command_lines_material_keys():
     assert run.net.model.material["fingerprint"] == load_material({"type": "diffuse", "reflectance": 0.25}).fingerprint
     with pytest.raises(PipelineError, match="Use one of: brushed"):
         pipeline.fit("golld")
+
+
+def test_a_material_without_any_id_has_a_name():
+    write(
+        "a.xml",
+        '<scene version="3.0.0"><shape type="cube"><bsdf type="roughplastic"/></shape><bsdf type="diffuse"/></scene>',
+    )
+    with pytest.raises(PipelineError, match="material_1, material_2"):
+        load("a.xml")
+    assert load("a.xml", id="material_1").fingerprint == load_material({"type": "roughplastic"}).fingerprint
+
+
+def test_an_ansi_file_loads_if_it_says_so_and_is_named_if_not():
+    text = '<?xml version="1.0" encoding="{}"?><scene version="3.0.0"><bsdf type="diffuse" id="Café €"/></scene>'
+    assert load(write("a.xml", text.format("windows-1252"), encoding="cp1252"), id="Café €").name == "Café €"
+    with pytest.raises(PipelineError, match=r"b.xml is not in the UTF-8 encoding.*Windows-1252"):
+        load(write("b.xml", text.format("utf-8"), encoding="cp1252"))

@@ -1,3 +1,4 @@
+import gc
 import json
 import re
 
@@ -5,8 +6,10 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 import pytest
+import torch
 from helpers import preset, python_bsdf, random_pairs, values_of
 from mitsuba.python import tensor_io
+from omegaconf import OmegaConf
 
 import pipeline
 from pipeline import PipelineError
@@ -259,12 +262,13 @@ def test_a_registered_python_plugin_loads_with_its_own_ranges():
     assert values(load_material({"type": "homemade", "alpha": 50})).max() == pytest.approx(0.02, rel=0.05)
 
 
-def test_an_incomplete_python_bsdf_is_named_where_it_will_not_do():
+def test_a_bsdf_with_only_eval_renders_and_breaks_no_other_render():
     homemade = python_bsdf(lambda si, wo: wo.z / 4)
     with pytest.raises(PipelineError, match="also sample and pdf"):
         load_material({"type": "twosided", "inner": homemade})
-    with pytest.raises(PipelineError, match="has no sample and pdf"):
-        pipeline.fit(homemade, steps=1).render(8, 2)
+    run = pipeline.fit(homemade, steps=300)
+    gc.collect()  # a render compiles every BSDF that is alive
+    assert run.render(8, 256)["psnr"] > 25
 
 
 def test_small_and_distant_details_count_as_texture():
@@ -292,3 +296,65 @@ def test_noise_is_not_a_texture_but_a_procedural_pattern_is():
     ).traits.support.front
     with pytest.raises(Unfittable, match="textured"):
         load_material(python_bsdf(lambda si, wo: wo.z * (0.2 + 0.1 * dr.sin(si.uv.x))))
+
+
+def bands():
+    cells = np.zeros((2, 1, 1, 3), np.float32)
+    cells[0], cells[1] = 0.2, 0.8
+    return {"type": "volume", "volume": {"type": "gridvolume", "data": mi.TensorXf(cells)}}
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: {"type": "diffuse", "reflectance": bands()}, "position"),
+        (lambda: {"type": "diffuse", "reflectance": {"type": "mesh_attribute", "name": "vertex_color"}}, "a mesh attr"),
+        (lambda: python_bsdf(lambda si, wo: wo.z * dr.select(si.p.z > 50, 0.1, 0.2)), "position"),
+        (lambda: python_bsdf(lambda si, wo: wo.z * (0.2 + 0.1 * si.n.y)), "the surface's orientation"),
+        (lambda: python_bsdf(lambda si, wo: wo.z * (0.2 + 0.1 * dr.sin(si.time))), "time"),
+    ],
+)
+def test_what_the_network_cannot_see_is_refused(make, reason):
+    with pytest.raises(Unfittable, match=f"varies with {reason}"):
+        load_material(make())
+
+
+@pytest.mark.parametrize(
+    "make", [lambda c: mi.ScalarColor3f(c), lambda c: mi.Color3f(*c), torch.tensor, OmegaConf.create]
+)
+def test_a_colour_from_any_library(make):
+    typed = load_material(RED | {"reflectance": make([0.5, 0.25, 1.0])})
+    assert typed.fingerprint == load_material(RED | {"reflectance": [0.5, 0.25, 1]}).fingerprint
+
+
+def test_nested_overrides_omegaconf_and_paths_that_look_like_interpolations():
+    uniform = {"type": "uniform", "value": 0.2}
+    run = pipeline.fit("gold", steps=1, bsdf={"alpha": uniform})
+    assert run.material["alpha"] == uniform
+    own = OmegaConf.create({"bsdf": run.material, "model": {"width": "${n}"}, "n": 8, "uv": [0.5, 0.5]})
+    again = pipeline.fit(own.bsdf, steps=1, model=own.model, sampling={"uv": own.uv}, out="a ${b}")
+    assert again.net.model.material == run.net.model.material
+    assert pipeline.fit(resume="a ${b}").net.sizes[1] == 8
+
+
+def test_a_noisy_bsdf_is_isotropic_and_is_scored_and_resumed():
+    calls = iter(range(10**6))
+
+    def noisy(si, wo):
+        generator = mi.PCG32(size=dr.width(si.wi, wo), initstate=dr.opaque(mi.UInt64, next(calls)))
+        return wo.z * (0.1 + 0.1 * generator.next_float32())
+
+    run = pipeline.fit(python_bsdf(noisy), steps=300)
+    assert run.summary["traits"]["isotropic"]
+    assert run.evaluate()["albedo_error_worst"] < 0.02
+    assert pipeline.fit(run.material, resume=run.directory).summary["steps"] == 300
+    with pytest.raises(PipelineError, match="has changed"):
+        pipeline.fit(python_bsdf(lambda si, wo: 1.2 * noisy(si, wo)), resume=run.directory)
+
+
+@pytest.mark.parametrize("answer", [lambda wo: None, lambda wo: (mi.Color3f(wo.z), wo.z), lambda wo: np.array(wo).T])
+def test_a_wrong_return_is_told_what_to_return(answer):
+    bsdf = python_bsdf(None)
+    type(bsdf).eval = lambda self, ctx, si, wo, active=True: answer(wo)
+    with pytest.raises(PipelineError, match=r"eval returned .* must return f·cos as one mi.Color3f"):
+        load_material(bsdf)

@@ -253,3 +253,40 @@ def test_both_differentiable_forms_match_pytorch(form):
     inputs = net.model.encoding.encode(traced.DRJIT, mi.Vector3f(wi.T), mi.Vector3f(wo.T))
     dr.backward(dr.sum(traced.predict(affine, net.sizes, *inputs), axis=None))
     np.testing.assert_allclose(weights.grad, net.weights.grad, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("trainable", [False, True])
+def test_a_frozen_render_and_the_albedo_follow_the_weights(trainable, python):
+    path = pipeline.fit("diffuse", steps=500, model={"width": 4, "depth": 1}).model_path
+    script = f"""
+import drjit as dr, mitsuba as mi, numpy as np, pipeline
+mi.set_variant("llvm_ad_rgb"); pipeline.register()
+view = mi.ScalarTransform4f().look_at([0, 0, 4], [0, 0, 0], [0, 1, 0])
+film = {{"type": "hdrfilm", "width": 8, "height": 8}}
+scene = mi.load_dict({{
+    "type": "scene", "integrator": {{"type": "prb", "max_depth": 2}}, "sky": {{"type": "constant"}},
+    "ball": {{"type": "sphere", "bsdf": {{"type": "neural", "filename": {str(path)!r}, "trainable": {trainable}}}}},
+    "eye": {{"type": "perspective", "fov": 5, "to_world": view, "film": film}},
+}})
+parameters, frozen = mi.traverse(scene), dr.freeze(lambda scene: mi.render(scene, spp=256))
+start, kept = np.array(parameters["ball.bsdf.weights"]), []
+for factor in (1, 0.8, 0.6, 0.4, 0.2, 1):
+    kept.append(np.concatenate([start[:-3], start[-3:] + np.float32(np.log(factor))]))  # so no address is reused
+    parameters["ball.bsdf.weights"] = mi.Float(kept[-1]); parameters.update()
+    albedo = scene.shapes()[0].bsdf().eval_diffuse_reflectance(dr.zeros(mi.SurfaceInteraction3f))
+    for found in (np.array(frozen(scene)).mean(axis=(0, 1)), np.ravel(albedo)):
+        np.testing.assert_allclose(found, factor * np.array([0.2, 0.25, 0.7]), rtol=0.03)
+print("recordings:", frozen.n_recordings)
+"""
+    assert int(python("-c", script).split("recordings:")[1]) <= 3
+
+
+def test_saving_a_model_that_gains_energy_warns(neural, capsys):
+    bsdf = mi.load_dict(neural("diffuse", trainable=True))
+    bsdf.save("same.safetensors")
+    assert "gains energy" not in capsys.readouterr().err
+    parameters = mi.traverse(bsdf)
+    parameters["weights"] += mi.Float(np.log(2) * (np.arange(bsdf.size) >= bsdf.size - 3))
+    parameters.update()
+    bsdf.save("double.safetensors")
+    assert "gains energy: at some angles it scatters 140%" in capsys.readouterr().err

@@ -1,3 +1,4 @@
+import io
 import json
 
 import numpy as np
@@ -8,16 +9,17 @@ from PIL import Image
 
 import pipeline
 from pipeline.materials.material import load_material
-from pipeline.network.encoding import Encoding
+from pipeline.network.encoding import Encoding, Support
 from pipeline.network.mlp import NeuralBSDF
+from pipeline.quality import figures, images
 from pipeline.quality.albedo import directional_albedo
 from pipeline.quality.metrics import assess
 from pipeline.quality.pair import Pair
 
 
-def lambertian(albedo):
+def lambertian(albedo, support=None):
     """A network whose weights are set by hand to be exactly diffuse."""
-    net = NeuralBSDF.untrained(Encoding(("cos_i",)), width=1, depth=1, seed=0)
+    net = NeuralBSDF.untrained(Encoding(("cos_i",), support=support or Support()), width=1, depth=1, seed=0)
     with torch.no_grad():
         net.weights.zero_()[-3:] = np.log(albedo / np.pi) + 2
     return net
@@ -67,3 +69,54 @@ def test_evaluate_notices_a_changed_material(tmp_path, python):
 
 def test_a_slice_evaluates():
     assert pipeline.fit("diffuse", experiment="slice").evaluate()["log_error"] < 2e-3
+
+
+MIRROR, GREY = {"type": "conductor"}, {"type": "diffuse", "reflectance": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("material", "lost"),
+    [
+        ({"type": "blendbsdf", "weight": 0.5, "a": MIRROR, "b": {"type": "diffuse", "reflectance": 1}}, 0.5),
+        ({"type": "mask", "opacity": 0.5, "a": {"type": "twosided", "a": {"type": "diffuse", "reflectance": 1}}}, 0.5),
+        ({"type": "twosided", "front": GREY, "back": MIRROR}, 1.0),
+    ],
+    ids=["half a mirror", "half a hole", "a mirror on the back"],
+)
+def test_energy_that_is_left_out_counts(material, lost, capsys):
+    figures = assess(Pair(load_material(material), lambertian(0.5, Support(True, material["type"] == "mask")))).figures
+    assert figures["albedo_error_worst"] == pytest.approx(lost, abs=0.01)
+    assert figures["left_out"] == pytest.approx(lost, abs=0.03)
+    assert figures["verdict"] == "poor"
+
+
+def test_smooth_plastic_is_poor_and_train_and_evaluate_agree(fitted):
+    plastic = pipeline.fit({"type": "plastic"}, steps=500)
+    assert plastic.summary["quality"]["psnr"] < 35
+    for run in (plastic, fitted("sharp")):
+        assert run.evaluate() == pytest.approx(run.summary["quality"])
+
+
+def test_the_sphere_shows_the_reference_the_fit_and_their_difference():
+    pair = Pair(load_material({"type": "diffuse", "reflectance": [0.5, 0.25, 0.25]}), lambertian(0.25))
+    sphere = assess(pair).sphere
+    png = images.labelled_row(images.comparison(sphere.reference, sphere.fit))
+    pixels = np.asarray(Image.open(io.BytesIO(png)))[images.LABEL_HEIGHT :] / 255
+    reference, fit, error = np.split(pixels, 3, axis=1)
+    middle = len(pixels) // 2
+    assert (reference[middle, middle] ** 2.2 / fit[middle, middle] ** 2.2) == pytest.approx([2, 1, 1], rel=0.05)
+    assert error[middle, middle].tolist() == pytest.approx(10 * (reference - fit)[middle, middle], abs=0.05)
+    assert not pixels[0, 0].any()
+    assert fit[:middle, :middle].mean() > 1.2 * fit[middle:, middle:].mean(), "the key light is at the upper left"
+
+
+def test_the_plots_draw_the_reference_and_the_fit(monkeypatch):
+    monkeypatch.setattr(figures, "to_png", lambda figure: figure)
+    pair = Pair(load_material(GREY), lambertian(0.25))
+    for axes in figures.lobe_slices(pair).axes:
+        (angles, reference), (_, fit) = (line.get_data() for line in axes.lines[:2])
+        np.testing.assert_allclose(reference, 0.5 / np.pi * np.cos(np.radians(angles)), atol=1e-4)
+        np.testing.assert_allclose(fit, reference / 2, rtol=1e-3)
+    curves, errors = figures.albedo_curves(assess(pair).albedo, "grey").axes
+    drawn = [line.get_ydata().mean() for line in (*curves.lines[:2], errors.lines[0])]
+    assert drawn == pytest.approx([0.5, 0.25, 50], rel=1e-3)

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import mitsuba as mi
+import numpy as np
 import pytest
 from conftest import ROOT
 from helpers import events, same_weights
@@ -64,11 +65,17 @@ def test_a_resumed_run_has_the_same_bits(interrupted, engine, optimizer):
     assert same_weights(folder, pipeline.fit("gold", steps=130, engine=engine, optimizer=optimizer).directory)
 
 
-def test_a_resumed_run_may_change_engine(interrupted):
-    summary = pipeline.fit(resume=interrupted(engine="fused"), engine="eager", steps=130).summary
-    unbroken = pipeline.fit("gold", steps=130, log_interval=30).summary
-    assert summary["engine"] == "eager"
-    assert summary["loss"] == pytest.approx(unbroken["loss"], rel=0.3)
+@pytest.mark.parametrize("optimizer", ["soap", "adam"])
+def test_a_resumed_run_may_change_engine(interrupted, optimizer):
+    # A smooth loss and a low rate, so that rounding does not grow and only a lost state can part the two.
+    recipe = {"loss": "relative_l2", "optimizer": optimizer, "optimizer.lr": 1e-3}
+    folder = interrupted("diffuse", engine="fused", **recipe)
+    start = Checkpoint.read(folder / "checkpoint.safetensors").tensors["weights"]
+    resumed = pipeline.fit(resume=folder, engine="eager", steps=130)
+    unbroken = pipeline.fit("diffuse", steps=130, log_interval=30, **recipe)
+    assert resumed.summary["engine"] == "eager"
+    moved, expected = (run.net.weights.detach().numpy() - start for run in (resumed, unbroken))
+    assert np.linalg.norm(moved - expected) < 0.02 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(
@@ -169,3 +176,46 @@ def test_a_finished_run_can_be_told_where_its_material_went(python):
     assert "bsdf.path=NEW" in python("-m", "pipeline.evaluate", "run=run", status=1)
     python("-m", "pipeline.train", "resume=run", "bsdf.path=b.yaml")
     assert RunFolder("run").read_config().bsdf["path"].endswith("b.yaml")
+
+
+def test_a_moved_scene_is_remembered_with_its_choices(interrupted, python):
+    Path("a.xml").write_text(
+        '<scene version="3.0.0"><bsdf type="diffuse" id="A"><float name="reflectance" value="$grey"/></bsdf>'
+        '<bsdf type="diffuse" id="B"/></scene>'
+    )
+    folder = interrupted("a.xml", bsdf={"id": "A", "parameters": {"grey": 0.3}})
+    Path("a.xml").rename("b.xml")
+    python("-m", "pipeline.train", "resume=run", "bsdf.path=b.xml")
+    Path("b.xml").rename("c.xml")
+    pipeline.fit(resume=folder, bsdf={"path": "c.xml"})
+    assert pipeline.fit(resume=folder).summary["material"] == "A"
+
+
+def test_every_signal_reaches_its_handler_also_during_the_last_checkpoint(monkeypatch):
+    save, heard = Checkpoint.save, []
+
+    def save_amid_signals(*arguments):
+        for number in (signal.SIGUSR2, signal.SIGTERM, signal.SIGINT):
+            signal.raise_signal(number)
+        save(*arguments)
+
+    monkeypatch.setattr(Checkpoint, "save", save_amid_signals)
+    before = {n: signal.signal(n, lambda n, _: heard.append(n)) for n in (signal.SIGUSR2, signal.SIGTERM)}
+    try:
+        with pytest.raises(Interrupted, match="SIGINT stopped the run, and step 20 is saved"):
+            pipeline.fit("diffuse", steps=20, out="run")
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    assert heard == [signal.SIGUSR2, signal.SIGTERM]
+    assert pipeline.fit(resume="run").summary["steps"] == 20
+
+
+def test_figures_from_before_delta_lobes_counted_are_stale_until_resumed(python):
+    run = pipeline.fit({"type": "plastic"}, steps=300, out="run")
+    old = {key: value for key, value in run.summary["quality"].items() if key != "left_out"} | {"verdict": "good"}
+    Path("run/summary.json").write_text(json.dumps(run.summary | {"quality": old}))
+    written = run.model_path.stat().st_mtime_ns
+    assert "stale" in python("-m", "pipeline.report", "runs=run")
+    assert pipeline.fit(resume="run").summary["quality"] == run.summary["quality"]
+    assert run.model_path.stat().st_mtime_ns == written

@@ -104,8 +104,9 @@ def test_a_rerun_skips_what_is_done_and_a_failure_loses_nothing(source, python):
 
 
 def test_the_source_is_never_overwritten(source):
-    with pytest.raises(pipeline.PipelineError, match="would overwrite"):
+    with pytest.raises(pipeline.PipelineError, match="would overwrite") as refusal:
         convert(source, out="source")
+    assert "remove" not in str(refusal.value)
 
 
 def test_an_edited_conversion_is_not_overwritten(source):
@@ -162,3 +163,63 @@ def test_a_known_error_is_told_from_ten_times_more_noise():
     assert figures["psnr_of_fit"] == pytest.approx(50.5, abs=1.5)
     assert figures["psnr"] == pytest.approx(30.5, abs=0.2)
     assert compare_halves(reference**2.2, unbiased**2.2)["psnr_of_fit"] is None
+
+
+OLD_SCENE = """<scene version="0.6.0"><emitter type="constant"/>
+  <sensor type="perspective"><transform name="toWorld"><lookAt origin="0,0,4" target="0,0,0" up="0,1,0"/></transform>
+    <film type="ldrfilm"><boolean name="banner" value="false"/><float name="gamma" value="2.2"/></film></sensor>
+  <include filename="more/lamp.xml"/>{}
+</scene>"""
+OLD_LAMP = """<scene version="0.6.0"><shape type="obj"><string name="filename" value="lamp.obj"/>
+  <transform name="toWorld"><lookAt origin="0,9,0" target="0,0,0" up="1,0,0"/></transform>
+  <bsdf type="twosided"><bsdf type="diffuse"><srgb name="reflectance" value="#000000"/></bsdf></bsdf>
+  <emitter type="area"><rgb name="radiance" value="1,1,1"/></emitter></shape></scene>"""
+
+
+@pytest.mark.parametrize(
+    ("shape", "status", "said"),
+    [
+        ('<shape type="sphere"><bsdf type="diffuse"/></shape>', 0, ["1 of 1 materials"]),
+        (
+            '<shape type="sphere"><bsdf type="coating" id="varnish"><bsdf type="diffuse"/></bsdf></shape>',
+            1,
+            ["| varnish  | coating | failed", "no plugin named 'coating'", "does not load", "0 of 1 materials"],
+        ),
+        ('<shape type="hair"><bsdf type="diffuse"/></shape>', 1, ["does not load", '"hair"', "1 of 1 materials"]),
+    ],
+    ids=["loads", "wrapper", "shape"],
+)
+def test_convert_upgrades_an_old_scene_and_says_whether_it_loads(python, shape, status, said):
+    Path("more").mkdir()
+    Path("old.xml").write_text(OLD_SCENE.format(shape))
+    Path("more/lamp.xml").write_text(OLD_LAMP)
+    Path("more/lamp.obj").write_text("v -2 -2 0\nv 2 -2 0\nv 0 2 0\nf 1 2 3\n")
+    output = python("-m", "pipeline.convert", "scene=old.xml", "out=out", "steps=5", "threads=1", status=status)
+    assert all(words in output for words in said), output
+    assert said[-1] in output.splitlines()[-1]
+    assert "black" not in output
+    if not status:
+        assert "psnr" in render_scene(Path("out").absolute(), {}, RenderJob(8, 2, "auto", None))
+
+
+@pytest.mark.parametrize(
+    ("names", "outcome"),
+    [
+        (["model.safetensors"], "repaired"),
+        (["summary.json"], "repaired"),
+        (["config.yaml"], "repaired"),
+        (["model.safetensors", "checkpoint.safetensors"], "refitted"),
+        (["checkpoint.safetensors", "config.yaml"], "refitted"),
+    ],
+)
+def test_a_damaged_run_is_made_whole_and_nothing_is_deleted(names, outcome):
+    Path("a.xml").write_text('<scene version="3.0.0"><bsdf type="diffuse" id="A"/></scene>')
+    convert(Path("a.xml").absolute(), steps=20)
+    (run,) = Path("out/materials").iterdir()
+    weights = pipeline.load(run).weights.tolist()
+    for name in names:
+        (run / name).write_bytes(b"[ruined")
+    assert convert(Path("a.xml").absolute(), steps=20)["A"].startswith(outcome)
+    assert pipeline.load(run).weights.tolist() == weights
+    assert all((run / f"{name}.damaged").read_bytes() == b"[ruined" for name in names)
+    assert convert(Path("a.xml").absolute(), steps=20) == {"A": "already fitted"}

@@ -113,3 +113,10 @@ def test_cores_are_shared_out():
 
 def test_a_report_needs_runs(python):
     assert "holds no runs" in python("-m", "pipeline.report", "runs=.", status=1)
+
+
+def test_an_optuna_study_outlives_failed_trials(python):
+    search = ("hydra/sweeper=optuna", "hydra.sweeper.sampler.seed=0", "steps=5", "batch_size=choice(0,64)")
+    assert "Best parameters: {'batch_size': 64}" in python(*SWEEP, *search)
+    failed, done = (len(list(Path("sweep").glob(f"*/{name}"))) for name in ("error.txt", "summary.json"))
+    assert failed and failed + done == 30

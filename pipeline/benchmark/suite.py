@@ -31,6 +31,7 @@ class Plan(NamedTuple):
     loss_columns: tuple[int, ...]
     rounds: int
     seconds: float  # of one turn
+    threads: int | None = None  # the most that are tried; by default the cores
 
 
 _COMPILED = tuple(f"compiled {mode}" for mode in CHOICES["compile_mode"])
@@ -75,7 +76,7 @@ def ladder(plan: Plan, variant: str) -> list[Row]:
 
 
 def scaling(plan: Plan, variant: str) -> list[Row]:
-    cores = available_cores()
+    cores = plan.threads or available_cores()
     if device_of(variant) == "cpu":
         forms = [Case("fused", variant, threads) for threads in sorted({1, cores})]
     else:
@@ -121,12 +122,12 @@ def _processor() -> str:
 PARTS = {"ladder": ladder, "scaling": scaling, "losses": losses}
 
 
-def run_suite(form: str, parts: list[str], requested_variant: str) -> dict[str, Any]:
+def run_suite(form: str, parts: list[str], requested_variant: str, threads: int | None = None) -> dict[str, Any]:
     variant = choose_variant(requested_variant, torch.cuda.is_available())
     gpu = torch.cuda.get_device_name(0) if device_of(variant) == "cuda" else None
     machine = {"processor": _processor(), "cores": available_cores(), "gpu": gpu, "variant": variant}
     results: dict[str, Any] = {"machine": machine, "versions": versions(), "cold_caches": PLANS[form].cold}
     for part in parts:
         log.info(f"Measuring the {part}.")
-        results[part] = PARTS[part](PLANS[form], variant)
+        results[part] = PARTS[part](PLANS[form]._replace(threads=threads), variant)
     return results

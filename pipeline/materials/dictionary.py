@@ -15,6 +15,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline.config import without_omegaconf
 from pipeline.errors import PipelineError, cause_of, did_you_mean
 from pipeline.files import absolute, require_file
 from pipeline.materials import rgl
@@ -80,6 +81,16 @@ def _parsed(value: Any) -> Any:
     return value
 
 
+def _as_numbers(value: Any) -> Any:
+    """A colour or a number from NumPy, Dr.Jit or PyTorch, as Python's own."""
+    if isinstance(value := without_omegaconf(value), list | tuple):
+        return [x if isinstance(x, list | tuple) else _as_numbers(x) for x in value[: MAX_LIST + 1]]
+    is_array = dr.is_array_v(value) or hasattr(value, "tolist")
+    if not is_array or math.prod(value.shape) > 16:
+        return value
+    return np.squeeze(np.array(value) if dr.is_array_v(value) else np.array(value.tolist())).tolist()
+
+
 def _checked(value: Any, limits: Range, where: str) -> float:
     value = _parsed(value)
     if not _is_number(value):
@@ -100,6 +111,8 @@ def _quantity(value: Any, limits: Range, where: str) -> Any:
         if len(value) != 3:
             raise PipelineError(f"{where} has {len(value)} values. Give one number, or three for a colour.")
         return [_checked(channel, limits, where) for channel in value]
+    if shape := getattr(value, "shape", None):
+        raise PipelineError(f"{where} has the shape {list(shape)}. Give one number, three for a colour, or a bitmap.")
     return value
 
 
@@ -137,11 +150,7 @@ class _Cleaner:
         for key, value in entries.items():  # in order: blendbsdf and twosided tell their children apart by it
             key, place = str(key), f"{where}.{key}"
             key_limits = limits if key in TEXTURE_VALUES else ranges.get(key)
-            if dr.is_array_v(value) and not dr.is_jit_v(value):  # such as mi.ScalarColor3f
-                value = np.array(value)
-            if isinstance(value, np.ndarray | np.generic) and value.size <= 16 and key != "data":
-                value = value.tolist()
-
+            value = value if key == "data" else _as_numbers(value)
             if value is None:
                 raise PipelineError(f"{place} is null. Give it a value, or remove it to use Mitsuba's default.")
             if isinstance(value, Mapping):

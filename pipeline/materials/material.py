@@ -1,5 +1,6 @@
 """From whatever the user has to a `Material`."""
 
+import functools
 import hashlib
 import json
 import os
@@ -12,12 +13,13 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.config import MATERIAL_SUFFIXES
-from pipeline.errors import PipelineError, Unfittable, cause_of
+from pipeline.errors import PipelineError, cause_of
 from pipeline.files import absolute, require_file
 from pipeline.materials import dictionary, merl, spherical, text_files
 from pipeline.materials.probe import PAIRS, Traits, probe
+from pipeline.materials.python_bsdf import RETURNS, is_python
 from pipeline.materials.scene_file import SceneFile
-from pipeline.materials.surface import Surface, is_python, on_host
+from pipeline.materials.surface import Surface, on_host
 
 FILE_KEYS = ("type", "path", "id", "parameters")
 # Stands in a run's config for a material that only existed in the user's Python process.
@@ -36,10 +38,19 @@ class Material:
     source: dict[str, Any]  # the `bsdf` setting that loads it again, from any folder
     fingerprint: Fingerprint
     is_native: bool  # none of the user's Python code runs when it is evaluated
+    fingerprint_noise: float = 0.0  # the standard deviation of a noisy BSDF's averages
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What a model file says of it. Paths mean nothing on another machine, so a source with any stays out."""
+        names_files = any({"filename", "path"} & plugin.keys() for plugin in dictionary.plugins(self.source))
+        travels = self.is_native and isinstance(self.fingerprint, str) and not names_files
+        return {"name": self.name, "fingerprint": self.fingerprint} | ({"source": self.source} if travels else {})
 
     def matches(self, stored: Fingerprint | None) -> bool:
         if isinstance(stored, list) and isinstance(self.fingerprint, list):
-            return bool(np.allclose(stored, self.fingerprint, rtol=1e-3, atol=1e-7))  # devices round differently
+            tolerance = 1e-7 + 5 * self.fingerprint_noise
+            return bool(np.allclose(stored, self.fingerprint, rtol=1e-3, atol=tolerance))  # devices round differently
         return stored == self.fingerprint
 
 
@@ -106,19 +117,25 @@ def _probed(
     name: str, label: str, surface: Surface, source: dict[str, Any], digest: str | None, is_native: bool
 ) -> Material:
     try:
-        traits = probe(surface, label)
+        traits = probe(surface, label, may_be_noisy=not is_native)
     except RuntimeError as error:
-        if "pure virtual" not in str(error):
-            raise
-        raise PipelineError(
-            f"{label}: a BSDF written in Python lacks a method ({cause_of(error)}). It needs eval, and inside "
-            "another BSDF also sample and pdf."
-        ) from None
+        if "pure virtual" in str(error):
+            raise PipelineError(
+                f"{label}: a BSDF written in Python lacks a method ({cause_of(error)}). It needs eval, and inside "
+                "another BSDF also sample and pdf."
+            ) from None
+        if "bad_cast" in str(error):  # from a BSDF that is nested in one of Mitsuba's
+            duties = "; ".join(f"{method} must return {value}" for method, value in RETURNS.items())
+            raise PipelineError(f"{label}: a BSDF written in Python returned the wrong type. Its {duties}.") from None
+        raise
     if digest:
         return Material(name, surface, traits, source, digest, is_native)
     wi, wo = spherical.uniform_sphere(np.random.default_rng(0), 2 * PAIRS).reshape(2, PAIRS, 3)
-    averages = np.log1p(on_host(surface.target, wi, wo)[0]).reshape(4, -1, 3).mean(axis=1)
-    return Material(name, surface, traits, {"type": PYTHON_OBJECT}, averages.ravel().tolist(), False)
+    once = functools.partial(surface.target, repeats=range(1))
+    draws = [np.log1p(on_host(once, wi, wo)[0]) for _ in range(8 if traits.noise > 1e-4 else 1)]
+    averages = np.reshape(draws, (len(draws), 4, -1, 3)).mean(axis=2).reshape(len(draws), -1)
+    spread = float(averages.std(axis=0).max())
+    return Material(name, surface, traits, {"type": PYTHON_OBJECT}, averages.mean(axis=0).tolist(), False, spread)
 
 
 def load_material(given: Any, uv: Sequence[float] | None = None) -> Material:
@@ -148,8 +165,6 @@ def load_material(given: Any, uv: Sequence[float] | None = None) -> Material:
         where, name = "bsdf", description["type"]
 
     kinds = {plugin["type"] for plugin in dictionary.plugins(description)}
-    if "mesh_attribute" in kinds:
-        raise Unfittable(f"{name} is textured by a mesh attribute. Replace that with one colour to fit it.", "textured")
     is_merl = description["type"] == "merl"
     surface = Surface(
         merl.load(Path(description["filename"])) if is_merl else dictionary.instantiate(description, where), uv

@@ -1,19 +1,25 @@
 """What a material is like, found by evaluating it. Mitsuba's flags miss textures, anisotropy and more."""
 
 import dataclasses
+import functools
+import logging
 from dataclasses import dataclass
 
-import mitsuba as mi
 import numpy as np
 
 from pipeline.errors import Unfittable
-from pipeline.materials import spherical
+from pipeline.materials import spherical, variation
 from pipeline.materials.surface import Surface, on_host
 from pipeline.network.encoding import Support
 from pipeline.network.features import NUMPY, Geometry
 
+log = logging.getLogger(__name__)
+
 PAIRS = 2**13
 SYMMETRIC_BELOW = 1e-3  # SMAPE; well under what a fit reaches, and well over rounding
+NOISY_ABOVE = 5e-3  # SMAPE between two evaluations
+NOISY_REPEATS = 16  # `log_l1` learns the median of a noisy target, which only a mean of many brings near the truth
+NOTABLE_DELTA_SHARE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,12 @@ class Traits:
     delta_share: float  # of the scattered energy: `eval` leaves it out
     negative_share: float  # of the values; they are clamped
     unknown_share: float  # of the values: not finite or not measured; they are masked
+    delta_by_face: tuple[float, float] = (0.0, 0.0)  # that share for the front and the back, fitted or not
+    noise: float = 0.0  # SMAPE between two evaluations of a Monte Carlo BSDF
+
+    @property
+    def has_delta(self) -> bool:
+        return max(self.delta_by_face) > NOTABLE_DELTA_SHARE
 
     def describe(self) -> str:
         support = self.support
@@ -40,6 +52,7 @@ class Traits:
             "isotropic" if self.isotropic else "anisotropic",
             "" if self.mirror_symmetric else "not mirror-symmetric",
             "reciprocal" if self.reciprocal else "not reciprocal",
+            f"{self.noise:.0%} noise ({NOISY_REPEATS} evaluations are averaged)" if self.noise > NOISY_ABOVE else "",
             f"{self.negative_share:.2%} negative values (clamped)" if self.negative_share else "",
             f"{self.unknown_share:.2%} missing or non-finite values (masked)" if self.unknown_share else "",
         ]
@@ -77,30 +90,23 @@ def _refuse_dark(name: str, has_delta: bool, has_unknown: bool) -> Unfittable:
     return Unfittable(f"{name} is black in every direction: there is nothing to fit. Check its colours.", "black")
 
 
-def _has_varying_texture(surface: Surface) -> bool:
-    """Whether a bitmap or a checkerboard varies at all: samples can miss a small detail, or a distant one."""
-    parameters = mi.traverse(surface.bsdf)
-    keys = set(parameters.keys())
-    for texture in (key.removesuffix("to_uv") for key in keys if key.endswith(".to_uv")):
-        if f"{texture}data" in keys:
-            if np.ptp(np.array(parameters[f"{texture}data"]), axis=(0, 1)).any():
-                return True
-        elif {(first := f"{texture}color0.value"), (second := f"{texture}color1.value")} <= keys and (
-            np.array(parameters[first]) != np.array(parameters[second])
-        ).any():
-            return True
-    return False
+def _noise(surface: Surface, wi: np.ndarray, wo: np.ndarray, count: int) -> float:
+    """The SMAPE between two means of `count` evaluations each, where the material is lit."""
+    draws = (range(start * count, (start + 1) * count) for start in range(3))
+    values = np.stack([on_host(functools.partial(surface.target, repeats=draw), wi, wo)[0] for draw in draws])
+    values = values[:, values.max(axis=(0, 2)) > 0]
+    return spherical.smape(values, np.roll(values, 1, axis=0))
 
 
-def _refuse_textured(name: str) -> Unfittable:
-    return Unfittable(
-        f"{name} is textured: it varies over the surface, and the network sees only directions. "
-        "Fit one point of it with sampling.uv=[u,v].",
-        "textured",
-    )
+def _refuse_variation(surface: Surface, wi: np.ndarray, wo: np.ndarray, name: str) -> None:
+    for reason in variation.variations(surface, wi, wo):
+        if not surface.is_one_point or reason not in (variation.TEXTURED, variation.POSITION):
+            raise variation.refusal(name, reason)
+        if reason == variation.POSITION:
+            log.warning(f"{name} {reason}. The fit and its figures hold only at the point (u, v, 0) of sampling.uv.")
 
 
-def probe(surface: Surface, name: str) -> Traits:
+def probe(surface: Surface, name: str, may_be_noisy: bool = True) -> Traits:
     """Measure the traits, or refuse the material."""
     rng = np.random.default_rng(0)
 
@@ -109,31 +115,28 @@ def probe(surface: Surface, name: str) -> Traits:
     own, weight, is_delta, eta = on_host(surface.sample, wi, rng.random(PAIRS), rng.random((PAIRS, 2)))
     follows = (weight > 0) & ~is_delta & (np.arange(PAIRS) % 2 == 0)
     wo = np.where(follows[:, None], own, spherical.uniform_sphere(rng, PAIRS))
+    noise = noise_left = _noise(surface, wi, wo, 1) if may_be_noisy else 0.0
+    if noise > NOISY_ABOVE:
+        surface.repeats, noise_left = NOISY_REPEATS, _noise(surface, wi, wo, NOISY_REPEATS)
+    _refuse_variation(surface, wi, wo, name)
+
     value, known = on_host(surface.target, wi, wo)
-    lit = value.max(axis=1) > 0
-
-    here = np.broadcast_to(surface.uv, (PAIRS, 2))
-    raw = on_host(surface.raw, wi, wo, here)
-
-    def differs_at(uv: np.ndarray) -> bool:
-        return not np.allclose(raw, on_host(surface.raw, wi, wo, uv), rtol=1e-3, atol=1e-5, equal_nan=True)
-
-    # A Monte Carlo BSDF differs from itself at the very same point, and that is no texture.
-    if not surface.is_one_point and (
-        _has_varying_texture(surface) or (differs_at(rng.uniform(-1, 2, (PAIRS, 2))) and not differs_at(here))
-    ):
-        raise _refuse_textured(name)
+    raw, lit = on_host(surface.raw, wi, wo), value.max(axis=1) > 0
     if not lit.any():
         raise _refuse_dark(name, bool(weight[is_delta].any()), not known.all())
 
     def holds(other_wi: np.ndarray, other_wo: np.ndarray, factor: np.ndarray | float = 1.0) -> bool:
         other, other_known = on_host(surface.target, other_wi, other_wo)
         compared = known & other_known & (lit | (other.max(axis=1) > 0))
-        return spherical.smape(value[compared], (other * factor)[compared]) < SYMMETRIC_BELOW
+        return spherical.smape(value[compared], (other * factor)[compared]) < SYMMETRIC_BELOW + 1.25 * noise_left
 
     support = _support(wi, wo, lit, np.where(follows & (eta > 0), eta, np.nan))
     support = dataclasses.replace(support, facets_only=_only_facets_transmit(wi, wo, lit, support.eta))
-    energy = weight * np.where(wi[:, 2] > 0, support.front, support.back)
+    is_front = wi[:, 2] > 0
+
+    def delta_share(among: np.ndarray) -> float:
+        return float(weight[among & is_delta].sum() / max(weight[among].sum(), 1e-30))
+
     angle = rng.uniform(0, 2 * np.pi, PAIRS)
     return Traits(
         support=support,
@@ -141,9 +144,11 @@ def probe(surface: Surface, name: str) -> Traits:
         mirror_symmetric=all(holds(wi * mirror, wo * mirror) for mirror in np.array([[1, -1, 1], [-1, 1, 1]])),
         same_both_sides=holds(wi * spherical.MIRROR_Z, wo * spherical.MIRROR_Z),
         reciprocal=holds(wo, wi, reciprocity_factor(wi, wo, support.eta)),
-        delta_share=float(energy[is_delta].sum() / max(energy.sum(), 1e-30)),
+        delta_share=delta_share(np.where(is_front, support.front, support.back)),
         negative_share=float((raw[lit | (raw < 0).any(axis=1)] < -1e-6).mean()),
         unknown_share=float((~known & ~follows).sum() / max(((lit | ~known) & ~follows).sum(), 1)),
+        delta_by_face=(delta_share(is_front), delta_share(~is_front)),
+        noise=noise,
     )
 
 

@@ -1,6 +1,7 @@
 """The BSDFs of a Mitsuba XML file, as dictionaries. Nothing else in the file needs to load."""
 
 import re
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from pipeline.errors import PipelineError, cause_of, did_you_mean
 from pipeline.files import require_file
 from pipeline.materials import dictionary, legacy
-from pipeline.materials.xml_tree import materials_alone
+from pipeline.materials.xml_tree import encoding_error, materials_alone, readable_copy
 
 MAX_BYTES = 2**26  # with all that the file includes
 MAX_DEPTH = 64
@@ -27,14 +28,18 @@ def _attribute(name: str, attributes: str) -> str | None:
     return found[2] if found else None
 
 
-def _check_outline(path: Path) -> None:
-    """Catch what Mitsuba's parser does not: it keeps the first of several roots, and deep nesting crashes it."""
-    pending, bytes_left, includes = [path], MAX_BYTES, 0
+def _check_outline(path: Path) -> list[Path]:
+    """Catch what Mitsuba's parser does not: it keeps the first of several roots, and deep nesting crashes it.
+
+    Returns the file and those that it includes.
+    """
+    pending, bytes_left, files = [path], MAX_BYTES, []
     while pending:
         file = pending.pop()
         require_file(file, MAX_BYTES)
-        bytes_left, includes = bytes_left - file.stat().st_size, includes + 1
-        if bytes_left < 0 or includes > MAX_INCLUDES:
+        files.append(file)
+        bytes_left -= file.stat().st_size
+        if bytes_left < 0 or len(files) > MAX_INCLUDES:
             raise PipelineError(
                 f"{path} includes itself, or is past the limit of {MAX_INCLUDES:,} files and {MAX_BYTES:,} bytes."
             )
@@ -55,6 +60,7 @@ def _check_outline(path: Path) -> None:
                 f"{file} has {len(roots)} root elements ({', '.join(roots[:MAX_LISTED_IDS])}), and Mitsuba reads only "
                 'the first. Put them inside one <scene version="3.0.0">, and choose with bsdf.id=.'
             )
+    return files
 
 
 def parameter_text(value: object) -> str:
@@ -82,26 +88,43 @@ class SceneFile:
 
     def __init__(self, path: Path, parameters: Mapping[str, Any], text: str | None = None) -> None:
         """`text` is parsed in place of the file's own."""
-        _check_outline(path)
-        self.path = path
+        self.path, self.files = path, _check_outline(path)
         config = mi.parser.ParserConfig(mi.variant())
         values = {str(name): parameter_text(value) for name, value in (parameters or {}).items()}
+        self.originals: dict[Path, Path] = {}
         try:
-            with searching([path.parent]):
+            with searching([path.parent]), tempfile.TemporaryDirectory() as folder:
                 parse = mi.parser.parse_string if text else mi.parser.parse_file
-                self.state = parse(config, text or str(path), **values)
+                self.state = parse(config, text or str(readable_copy(path, Path(folder), self.originals)), **values)
                 # The scene's own <path> elements have joined the search paths by now.
                 self.search_paths = [Path(str(folder)) for folder in mi.file_resolver()]
+                self.search_paths += dict.fromkeys(file.parent for file in self.files[1:])
             mi.parser.transform_upgrade(config, self.state)
             mi.parser.transform_resolve(config, self.state)
+            self.named = dict(self.state.id_to_index)
         except (RuntimeError, TypeError, UnicodeError) as error:
+            self.refuse_other_encodings(error)
             hint = (
                 " Set it with +bsdf.parameters.NAME=, or for a whole scene +parameters.NAME=."
                 if "undefined parameter" in str(error)
                 else ""
             )
-            raise PipelineError(f"{path}: Mitsuba cannot parse it: {cause_of(error)}{hint}") from None
+            raise PipelineError(f"{path}: Mitsuba cannot parse it: {self.cause_of(error)}{hint}") from None
         self.nodes = self.state.nodes
+
+    def cause_of(self, error: Exception) -> str:
+        """Mitsuba's message, with the user's files in place of their upgraded copies."""
+        cause = cause_of(error)
+        for copy, original in self.originals.items():
+            cause = cause.replace(str(copy), str(original))
+        return cause
+
+    def refuse_other_encodings(self, error: Exception) -> None:
+        """Mitsuba passes any bytes through, and they fail only where they reach Python as a name."""
+        if isinstance(error, UnicodeError) or re.search(r"bad_cast|nanobind|[Uu][Tt][Ff]-?8", str(error)):
+            for file in self.files:
+                if file not in self.originals.values() and (refusal := encoding_error(file)):
+                    raise refusal from None
 
     @classmethod
     def for_materials(cls, path: Path, parameters: Mapping[str, Any]) -> "SceneFile":
@@ -131,15 +154,22 @@ class SceneFile:
         return sorted({child for owner in owners for child in self.children(owner).values() if self.is_bsdf(child)})
 
     def ids(self) -> dict[str, int]:
-        """Every BSDF that can be chosen by name. One without an id goes by the id of its shape."""
+        """Every BSDF that can be chosen by name. One without an id goes by its shape's, or as `material_N`."""
         ids = {}
-        for name, index in sorted(self.state.id_to_index.items(), key=lambda entry: entry[1]):
+        for name, index in sorted(self.named.items(), key=lambda entry: entry[1]):
             if self.is_bsdf(index):
                 ids[name] = index
             else:
                 own = [child for child in self.children(index).values() if self.is_bsdf(child)]
                 if own and not self.nodes[own[0]].props.id():
                     ids[name] = own[0]
+        has_name = set(ids.values())
+        for number, index in enumerate(self.materials(), start=1):
+            if index not in has_name:
+                name = f"material_{number}"
+                while name in ids:
+                    name += "_"
+                ids[name] = index
         return ids
 
     def choose(self, name: str | None) -> int:
@@ -151,7 +181,7 @@ class SceneFile:
         if name is None and len(materials) == 1:
             return materials[0]
         listed = ", ".join(list(ids)[:MAX_LISTED_IDS]) + (", ..." if len(ids) > MAX_LISTED_IDS else "")
-        remedy = f"Choose one with bsdf.id=: {listed}." if ids else 'Give the one that you want an id="...".'
+        remedy = f"Choose one with bsdf.id=: {listed}."
         if name is None:
             raise PipelineError(f"{self.path} has {len(materials)} materials. {remedy}")
         raise PipelineError(f"{self.path} has no material with the id {name!r}.{did_you_mean(name, ids)} {remedy}")
@@ -172,6 +202,7 @@ class SceneFile:
             if visits > dictionary.MAX_PLUGINS or depth > dictionary.MAX_DEPTH:
                 return entries  # enough for the dictionary's check to refuse it
             file = Path(str(self.state.files[node.file_index])) if self.state.files else self.path
+            file = self.originals.get(file, file)
             for key in node.props.keys():  # noqa: SIM118 - not a dict
                 value = visit(children[key], depth + 1) if key in children else _plain(node.props, key)
                 # Mitsuba reserves the leading underscore of the names that it gives unnamed children.
@@ -179,7 +210,12 @@ class SceneFile:
             is_legacy = self.state.versions[node.file_index].major_version < 2
             return legacy.upgrade(entries, where) if is_legacy else entries
 
-        return dictionary.clean(visit(root, 1), where)
+        try:
+            entries = visit(root, 1)
+        except (RuntimeError, TypeError, UnicodeError) as error:
+            self.refuse_other_encodings(error)
+            raise
+        return dictionary.clean(entries, where)
 
 
 def _plain(properties: "mi.Properties", key: str) -> Any:

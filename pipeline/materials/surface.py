@@ -7,7 +7,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.materials import peak
+from pipeline.materials.python_bsdf import checked, complete, wrong_return
 
 
 def on_host(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
@@ -25,22 +25,13 @@ def on_host(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
     return tuple(map(to_numpy, results)) if isinstance(results, tuple) else to_numpy(results)
 
 
-def _can_sample(bsdf: "mi.BSDF") -> bool:
-    return not is_python(bsdf) or all(
-        getattr(type(bsdf), name) is not getattr(mi.BSDF, name) for name in ("sample", "pdf")
-    )
-
-
-def is_python(bsdf: "mi.BSDF") -> bool:
-    return type(bsdf) is not mi.BSDF
-
-
 class Surface:
     def __init__(self, bsdf: "mi.BSDF", uv: Sequence[float] | None = None) -> None:
         # A Python BSDF may mark its gaps with a method is_measured(wi, wo); they are left out of the fit.
         self.is_measured = getattr(bsdf, "is_measured", None)
-        self.can_sample = _can_sample(bsdf)
-        self.bsdf = bsdf if self.can_sample else peak.sampled_bsdf(bsdf.eval, bsdf.flags())
+        complete(bsdf)
+        self.bsdf = bsdf
+        self.repeats = 1  # evaluations that a target is the mean of; the probe raises it for a noisy BSDF
         self.is_one_point = uv is not None
         self.uv = uv or (0.5, 0.5)
 
@@ -74,14 +65,23 @@ class Surface:
 
         return Fitted()
 
-    def raw(self, wi: "mi.Vector3f", wo: "mi.Vector3f", uv: "mi.Point2f | None" = None) -> "mi.Color3f":
+    def evaluate(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", repeat: int = 0) -> "mi.Color3f":
         """f·cos, just as Mitsuba gives it."""
+        if repeat:  # a Monte Carlo BSDF may seed itself from the directions' bits
+            si.wi, wo = (w * (1 + repeat * 2.0**-22) for w in (si.wi, wo))
         with dr.suspend_grad():
-            return mi.Color3f(self.bsdf.eval(mi.BSDFContext(), self.interaction(wi, uv), wo, mi.Bool(True)))
+            value = self.bsdf.eval(mi.BSDFContext(), si, wo, mi.Bool(True))
+        return checked("eval", value, mi.Color3f, dr.width(si.wi, wo))
 
-    def target(self, wi: "mi.Vector3f", wo: "mi.Vector3f") -> tuple["mi.Color3f", "mi.Bool"]:
+    def raw(self, wi: "mi.Vector3f", wo: "mi.Vector3f", uv: "mi.Point2f | None" = None) -> "mi.Color3f":
+        return self.evaluate(self.interaction(wi, uv), wo)
+
+    def target(
+        self, wi: "mi.Vector3f", wo: "mi.Vector3f", repeats: range | None = None
+    ) -> tuple["mi.Color3f", "mi.Bool"]:
         """f·cos without negative values, and where it is known. It is zero where it is not."""
-        value = self.raw(wi, wo)
+        first, *others = (self.evaluate(self.interaction(wi), wo, repeat) for repeat in repeats or range(self.repeats))
+        value = sum(others, first) / (len(others) + 1)
         known = dr.all(dr.isfinite(value))
         if self.is_measured:
             known &= self.is_measured(wi, wo)
@@ -89,15 +89,31 @@ class Surface:
 
     def pdf(self, wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.Float":
         with dr.suspend_grad():
-            return mi.Float(self.bsdf.pdf(mi.BSDFContext(), self.interaction(wi), wo, mi.Bool(True)))
+            density = self.bsdf.pdf(mi.BSDFContext(), self.interaction(wi), wo, mi.Bool(True))
+        return checked("pdf", density, mi.Float, dr.width(wi, wo))
+
+    def _sample(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> tuple[Any, Any, Any, Any]:
+        """The sample, its weight, whether it is valid, and whether its lobe is a delta."""
+        with dr.suspend_grad():
+            result = self.bsdf.sample(mi.BSDFContext(), self.interaction(wi), choice, square, mi.Bool(True))
+        if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[0], mi.BSDFSample3f)):
+            raise wrong_return("sample", result)
+        bs, weight = result[0], dr.abs(checked("sample", result[1], mi.Color3f, dr.width(wi, choice, square)))
+        valid = (bs.pdf > 0) & dr.all(dr.isfinite(weight)) & (dr.abs(dr.squared_norm(bs.wo) - 1) < 1e-2)
+        return bs, weight, valid, mi.has_flag(bs.sampled_type, mi.BSDFFlags.Delta)
 
     def sample(
         self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f"
     ) -> tuple["mi.Vector3f", "mi.Float", "mi.Bool", "mi.Float"]:
         """wo, its weight (the mean of RGB; 0 for a failed sample), whether its lobe is a delta, and η."""
-        with dr.suspend_grad():
-            bs, weight = self.bsdf.sample(mi.BSDFContext(), self.interaction(wi), choice, square, mi.Bool(True))
-        weight = dr.mean(dr.abs(mi.Color3f(weight)), axis=0)
-        valid = (bs.pdf > 0) & dr.isfinite(weight) & (dr.abs(dr.squared_norm(bs.wo) - 1) < 1e-2)
-        is_delta = mi.has_flag(bs.sampled_type, mi.BSDFFlags.Delta)
-        return dr.select(valid, dr.normalize(bs.wo), wi), dr.select(valid, weight, 0), is_delta, bs.eta
+        bs, weight, valid, is_delta = self._sample(wi, choice, square)
+        wo = dr.select(valid, dr.normalize(bs.wo), wi)
+        return wo, dr.select(valid, dr.mean(weight, axis=0), 0), is_delta, bs.eta
+
+    def sample_delta(
+        self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f"
+    ) -> tuple["mi.Vector3f", "mi.Color3f", "mi.Float"]:
+        """wo, its weight, and η. The weight is zero unless the sample is from a delta lobe, which `eval` leaves out."""
+        bs, weight, valid, is_delta = self._sample(wi, choice, square)
+        valid &= is_delta
+        return dr.select(valid, bs.wo, wi), dr.select(valid, weight, 0), dr.select(valid & (bs.eta > 0), bs.eta, 1)

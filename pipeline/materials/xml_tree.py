@@ -1,5 +1,6 @@
 """Mitsuba XML as an element tree, for the edits that Mitsuba's own parser cannot make."""
 
+import contextlib
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,6 +10,27 @@ from pipeline.errors import PipelineError
 
 MATERIAL_TAGS = ("bsdf", "texture", "spectrum")
 DIRECTIVES = ("default", "path", "include")
+OLD_FILMS = ("ldrfilm", "mfilm", "tiledhdrfilm")
+OLD_FILM_KEYS = (
+    *("banner", "gamma", "exposure", "tonemapMethod", "key", "burn", "attachLog", "highQualityEdges"),
+    *("fileFormat", "digits", "variable"),
+)
+
+
+def is_unicode(path: Path) -> bool:
+    content = path.read_bytes()
+    return b"\0" in content or content.decode(errors="ignore").encode() == content  # UTF-16 has zero bytes
+
+
+def encoding_error(path: Path) -> PipelineError | None:
+    return (
+        None
+        if is_unicode(path)
+        else PipelineError(
+            f"{path} is not in the UTF-8 encoding; it may have been saved as ANSI (Windows-1252). Save it as UTF-8, "
+            'or declare its encoding on the first line: <?xml version="1.0" encoding="windows-1252"?>'
+        )
+    )
 
 
 def read_tree(path: Path) -> Element:
@@ -20,7 +42,7 @@ def read_tree(path: Path) -> Element:
     try:
         return ElementTree.fromstring(content.lstrip(), parser)
     except (ElementTree.ParseError, ValueError) as error:
-        raise PipelineError(f"{path} is not well-formed XML ({error}). Mend it.") from None
+        raise (encoding_error(path) or PipelineError(f"{path} is not well-formed XML ({error}). Mend it.")) from None
 
 
 def _upgrade_colour(element: Element) -> None:
@@ -38,6 +60,45 @@ def _upgrade_colour(element: Element) -> None:
             values = [x / 12.92 if x <= 0.04045 else ((x + 0.055) / 1.055) ** 2.4 for x in values]
         element.tag = "rgb"
         element.set("value", ", ".join(map(str, values)))
+
+
+def _upgrade_setup(element: Element) -> None:
+    """What Mitsuba 3 dropped, and a render does not miss: tone mapping, and a film's decorations."""
+    element.tag = "lookat" if element.tag == "lookAt" else element.tag
+    if element.tag == "film":
+        element.set("type", "hdrfilm" if element.get("type") in OLD_FILMS else element.get("type", ""))
+        element[:] = [child for child in element if child.get("name") not in OLD_FILM_KEYS]
+
+
+def upgrade(root: Element) -> bool:
+    """Put a Mitsuba 0.6 document into forms that Mitsuba 3 takes. Says whether anything changed."""
+    if not root.get("version", "").startswith("0."):
+        return False
+    before = ElementTree.tostring(root)
+    for element in list(root.iter()):
+        _upgrade_setup(element)
+        with contextlib.suppress(ValueError):  # Mitsuba will name a colour that is malformed
+            _upgrade_colour(element)
+    return ElementTree.tostring(root) != before
+
+
+def readable_copy(path: Path, folder: Path, originals: dict[Path, Path]) -> Path:
+    """The file, or a copy in `folder` if it or what it includes must be upgraded. `originals` maps copies back."""
+    try:
+        root = read_tree(path)
+    except PipelineError:
+        return path  # Mitsuba's parser is more lenient, and has the last word
+    has_changed = upgrade(root) or not is_unicode(path)
+    for include in root.iter("include"):
+        if (source := (path.parent / include.get("filename", "")).absolute()).is_file():
+            include.set("filename", str(readable := readable_copy(source, folder, originals)))
+            has_changed |= readable != source
+    if not has_changed:
+        return path
+    copy = folder / f"{len(originals)}.xml"
+    copy.write_bytes(ElementTree.tostring(root, "utf-8"))
+    originals[copy] = path
+    return copy
 
 
 def materials_alone(path: Path) -> str:

@@ -78,7 +78,8 @@ def read_model(path: PathLike) -> Model:
         layers = [Layer(tensors[f"layers.{i}.weight"], tensors[f"layers.{i}.bias"]) for i in range(depth)]
         encoding = parse_encoding(entries["encoding"])
         mixture = None if encoding == SLICE else parse_mixture(entries["mixture"])
-        model = Model(encoding, layers, {key: entries["material"][key] for key in ("name", "fingerprint")}, mixture)
+        material = entries["material"] | {key: entries["material"][key] for key in ("name", "fingerprint")}
+        model = Model(encoding, layers, material, mixture)
 
         sizes = model.sizes
         expected = [((sizes[i + 1], sizes[i]), (sizes[i + 1],)) for i in range(depth)]

@@ -22,6 +22,13 @@ def _select(mask: Array, a: Array, b: Array) -> Array:
 DRJIT = Math(dr.sqrt, dr.log, _select)
 
 
+def resident(array: "mi.Float") -> "mi.Float":
+    """The array in memory that Dr.Jit allocated. On LLVM it borrows NumPy's, whose address `dr.freeze` bakes in."""
+    copy = dr.detach(array) * dr.opaque(mi.Float, 1)
+    dr.make_opaque(copy)
+    return dr.replace_grad(copy, array) if dr.grad_enabled(array) else copy
+
+
 def unrolled(weight_at: Callable[[int], Array]) -> Affine:
     """Layers as one multiply-add for each weight. Python floats become constants in the kernel's source."""
 

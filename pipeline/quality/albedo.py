@@ -22,14 +22,9 @@ class Albedo:
 
 
 def directional_albedo(pair: Pair, samples: int) -> Albedo:
-    traits = pair.material.traits
-    views = pair.views()
+    views = pair.views(pair.faces())
     cosines = np.cos(np.radians(DEGREES))
     wi = np.concatenate([spherical.from_angles(side * cosines, np.radians(azimuth)) for side, azimuth, _ in views])
-    wo, reference, fit = pair.scatter(wi, samples)
-
-    # Mitsuba scales refracted radiance by 1/η². Undoing that leaves energy, which cannot exceed 1.
-    eta = np.where(wi[:, 2:] > 0, traits.support.eta, 1 / traits.support.eta)
-    to_energy = np.where(wi[:, 2:] * wo[..., 2] < 0, eta**2, 1)[..., None]
+    _, reference, fit, to_energy = pair.scatter(wi, samples)
     curves = [label for *_, label in views]
     return Albedo(curves, *((v * to_energy).mean(axis=1).reshape(len(views), -1, 3) for v in (reference, fit)))

@@ -1,5 +1,6 @@
 """The thorough evaluation of a finished run."""
 
+import dataclasses
 import logging
 import shlex
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 
+from pipeline.config import TrainConfig, compose
 from pipeline.errors import PipelineError
 from pipeline.files import write_json
 from pipeline.materials.material import load_material
@@ -25,10 +27,25 @@ from pipeline.telemetry.board import Board
 log = logging.getLogger(__name__)
 
 
+def stored_run(folder: RunFolder) -> TrainConfig:
+    """The settings that the model was trained with. Away from its run, only its material may be known."""
+    record = read_model(folder.model).material
+    alone = dataclasses.replace(compose({}), bsdf=record.get("source", {}))
+    if not folder.config.exists():
+        return alone
+    is_the_runs_own = folder.results == folder.path
+    return folder.read_config() if is_the_runs_own or not alone.bsdf else alone
+
+
 @contextmanager
 def reopened(folder: RunFolder, variant: str, given: Any = None) -> Iterator[Pair]:
-    """A run's fit beside its material: the one that its config names, unless one is given."""
-    config, model = folder.read_config(), read_model(folder.model)
+    """A fit beside its material: the one that its run names, unless one is given."""
+    config, model = stored_run(folder), read_model(folder.model)
+    if given is None and not config.bsdf:
+        raise PipelineError(
+            f"{folder.model} has no {folder.config.name} beside it to say where its material, "
+            f"{model.material['name']}, is. Name it with material=FILE."
+        )
     if given is None and config.bsdf.get("type") == "file" and not Path(config.bsdf["path"]).exists():
         raise PipelineError(
             f"The run's material, {config.bsdf['path']}, no longer exists. If it has moved, tell the run: "
@@ -36,20 +53,24 @@ def reopened(folder: RunFolder, variant: str, given: Any = None) -> Iterator[Pai
         )
     with using_variant(choose_variant(variant, torch.cuda.is_available())):
         material = load_material(config.bsdf if given is None else given, config.sampling.uv)
-        if not material.matches(model.material["fingerprint"]):
-            raise PipelineError(f"{material.name} has changed since {folder.path} was trained. Restore it, or retrain.")
+        fingerprint = model.material["fingerprint"]  # none once the user has changed the weights
+        if fingerprint is not None and not material.matches(fingerprint):
+            raise PipelineError(
+                f"{material.name} has changed since {folder.model} was trained, or is not its material. "
+                "Restore it, name the right one with material=, or retrain."
+            )
         yield Pair(material, NeuralBSDF(model))
 
 
 def evaluate_run(folder: RunFolder, variant: str = "auto", given: Any = None) -> dict[str, Any]:
-    config = folder.read_config()
-    with reopened(folder, variant, given) as pair, closing(Board(folder.path)) as board:
+    config, out = stored_run(folder), folder.results
+    with reopened(folder, variant, given) as pair, closing(Board(out)) as board:
         assessment = assess(pair, THOROUGH)
-        publish(assessment, config, folder.path, board, "evaluation")
-        publish_picture(figures.lobe_slices(pair), "lobes", folder.path, board, config.steps)
+        publish(assessment, config, out, board, "evaluation")
+        publish_picture(figures.lobe_slices(pair), "lobes", out, board, config.steps)
         if assessment.albedo:
             curves = figures.albedo_curves(assessment.albedo, pair.material.name)
-            publish_picture(curves, "albedo", folder.path, board, config.steps)
-    write_json(folder.path / "evaluation.json", assessment.figures)
-    log.info(f"Wrote evaluation.json and the figures to {folder.path}")
+            publish_picture(curves, "albedo", out, board, config.steps)
+    write_json(out / "evaluation.json", assessment.figures)
+    log.info(f"Wrote evaluation.json and the figures to {out}")
     return assessment.figures

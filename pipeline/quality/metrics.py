@@ -10,18 +10,20 @@ from pipeline.materials.probe import reciprocity_factor
 from pipeline.network.encoding import SLICE
 from pipeline.quality.albedo import Albedo, directional_albedo
 from pipeline.quality.pair import Pair
-from pipeline.quality.sphere import Sphere, shade_sphere
+from pipeline.quality.sphere import Sphere, shade_sphere, sphere_psnr
+
+# The same wherever a fit is scored, so that one model has one set of figures.
+DIRECTIONS, ALBEDO_SAMPLES = 2**14, 2**12
 
 
 class Effort(NamedTuple):
-    directions: int
-    albedo_samples: int
+    """Of the picture."""
+
     sphere_size: int
     sphere_samples: int
 
 
-SHORT = Effort(2**14, 2**11, 64, 16)
-THOROUGH = Effort(2**18, 2**14, 160, 64)
+SHORT, THOROUGH = Effort(64, 16), Effort(160, 64)
 
 # A fit is poor if any one of these is passed.
 POOR_PSNR = 35.0
@@ -62,17 +64,18 @@ def _held_out(pair: Pair, count: int) -> dict[str, float]:
 
 def assess(pair: Pair, effort: Effort = SHORT) -> Assessment:
     if pair.net.model.encoding == SLICE:
-        wo = spherical.uniform_sphere(np.random.default_rng(2), effort.directions)
+        wo = spherical.uniform_sphere(np.random.default_rng(2), DIRECTIONS)
         return Assessment(_errors(*pair.values(np.tile(np.array([0, 0, 1], np.float32), (len(wo), 1)), wo)))
 
-    albedo = directional_albedo(pair, effort.albedo_samples)
+    albedo = directional_albedo(pair, ALBEDO_SAMPLES)
     sphere = shade_sphere(pair, effort.sphere_size, effort.sphere_samples)
-    figures: dict[str, Any] = _held_out(pair, effort.directions) | {
+    figures: dict[str, Any] = _held_out(pair, DIRECTIONS) | {
         "albedo_error": float(albedo.errors().mean()),
         "albedo_error_worst": float(albedo.errors().max()),
         "energy_gain": max(float(albedo.fit.max()) - 1, 0.0),
         "reference_energy_gain": max(float(albedo.reference.max()) - 1, 0.0),
-        "psnr": sphere.psnr,
+        "psnr": sphere_psnr(pair),
+        "left_out": max(pair.material.traits.delta_by_face),
     }
     return Assessment(figures | {"verdict": "poor" if shortcomings(figures) else "good"}, albedo, sphere)
 
@@ -84,3 +87,8 @@ def shortcomings(figures: dict[str, Any]) -> list[str]:
         (figures["albedo_error_worst"] <= POOR_ALBEDO_ERROR, f"the worst albedo error is over {POOR_ALBEDO_ERROR:.0%}"),
     )
     return [complaint for passed, complaint in checks if not passed]
+
+
+def is_current(figures: dict[str, Any]) -> bool:
+    """Figures stored without `left_out` ignore delta lobes, and their PSNR is mostly noise. The slice has neither."""
+    return "left_out" in figures or "verdict" not in figures

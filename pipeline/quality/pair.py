@@ -1,6 +1,7 @@
 """A material and its fit, evaluated at the same directions so that sampling noise cancels."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,15 @@ from pipeline.network.mlp import NeuralBSDF
 BLOCK = 2**13  # directions at a time: the network's activations stay in cache
 # Steps of a low-discrepancy sequence in three dimensions (Roberts 2018).
 LATTICE_STEP = 1.2207440846057596 ** -np.arange(1.0, 4.0)
+
+
+class Scattered(NamedTuple):
+    """Light from each of some wi, as samples [wi, sample, 3] whose mean is its integral over wo."""
+
+    wo: np.ndarray
+    reference: np.ndarray  # delta lobes included
+    fit: np.ndarray
+    to_energy: np.ndarray  # Mitsuba scales refracted radiance by 1/η²; this undoes it
 
 
 @dataclass(frozen=True)
@@ -36,11 +46,16 @@ class Pair:
         back = traits.support.back and not traits.same_both_sides
         return [side for side, present in ((1.0, traits.support.front), (-1.0, back)) if present]
 
-    def views(self) -> list[tuple[float, int, str]]:
+    def faces(self) -> list[float]:
+        """Those sides, and any whose delta lobes may set it apart."""
+        by_face = zip((1.0, -1.0), self.material.traits.delta_by_face, strict=True)
+        return [side for side, delta_share in by_face if side in self.sides() or delta_share > 0]
+
+    def views(self, sides: list[float] | None = None) -> list[tuple[float, int, str]]:
         """The planes of incidence worth a look: wi's side, its azimuth in degrees, and a label."""
         azimuths = {0: ""} if self.material.traits.isotropic else {0: ", φ = 0°", 90: ", φ = 90°"}
         names = {1.0: "front", -1.0: "back"}
-        return [(side, phi, names[side] + label) for side in self.sides() for phi, label in azimuths.items()]
+        return [(side, phi, names[side] + label) for side in sides or self.sides() for phi, label in azimuths.items()]
 
     def cosine_directions(self, wi: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """Cosine-distributed on wi's side, or on both if the material transmits."""
@@ -52,11 +67,8 @@ class Pair:
         wo, weight, is_delta, _ = on_host(self.material.surface.sample, wi, numbers[:, 2], numbers[:, :2])
         return wo, (weight > 0) & ~is_delta
 
-    def scatter(self, wi: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each wi, `count` directions wo, and the reference and the fit over wo's density: [len(wi), count, 3].
-
-        Half of them follow the material and half the cosine, so a fit's stray energy is found too.
-        """
+    def scatter(self, wi: np.ndarray, count: int) -> Scattered:
+        """Half of the `count` samples follow the material and half the cosine, so a fit's stray energy is found too."""
         shifts = np.random.default_rng(1).random((len(wi), 1, 3))
         numbers = ((shifts + np.arange(count // 2)[:, None] * LATTICE_STEP) % 1).reshape(-1, 3).astype(np.float32)
         half = np.repeat(wi, count // 2, axis=0)
@@ -69,6 +81,14 @@ class Pair:
         cosine_pdf = np.abs(wo[:, 2]) / np.pi * (0.5 if transmits else wi[:, 2] * wo[:, 2] > 0)
         pdf = (np.nan_to_num(on_host(self.material.surface.pdf, wi, wo)) + cosine_pdf) / 2
         weight = (valid / np.maximum(pdf, 1e-9))[:, None]
-        reference, fit = self.values(wi, wo)
-        shape = (-1, count, 3)
-        return wo.reshape(shape), (reference * weight).reshape(shape), (fit * weight).reshape(shape)
+        reference, fit = (values * weight for values in self.values(wi, wo))
+        inside = self.material.traits.support.eta
+        eta = np.where(wi[:, 2] * wo[:, 2] >= 0, 1, np.where(wi[:, 2] > 0, inside, 1 / inside))
+
+        if any(self.material.traits.delta_by_face):  # its samples take the places that they left empty above
+            towards, carried, index = on_host(self.material.surface.sample_delta, half, numbers[:, 2], numbers[:, :2])
+            is_delta = carried.any(axis=1)
+            places = 2 * np.flatnonzero(is_delta)
+            wo[places], reference[places], eta[places] = towards[is_delta], 2 * carried[is_delta], index[is_delta]
+            fit[places] = 0
+        return Scattered(*(x.reshape(len(x) // count, count, -1) for x in (wo, reference, fit, eta**2)))

@@ -2,11 +2,14 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from pipeline.config import TrainConfig, compose
 from pipeline.files import write_atomically
+from pipeline.materials.probe import NOTABLE_DELTA_SHARE
 from pipeline.quality import images
 from pipeline.quality.metrics import Assessment, shortcomings
+from pipeline.rendering.energy import warn_of_gain
 from pipeline.telemetry.board import Board
 
 log = logging.getLogger(__name__)
@@ -14,9 +17,11 @@ log = logging.getLogger(__name__)
 HEADLINE = ("smape", "log_error", "albedo_error_worst", "psnr")
 
 
-def _hint(config: TrainConfig) -> str:
+def _hint(config: TrainConfig, figures: dict[str, Any]) -> str:
     """The first way in which the run falls short of the default recipe, or else more of everything."""
     default = compose({})
+    if figures["left_out"] > NOTABLE_DELTA_SHARE:
+        return "Its delta lobes are left out, and training cannot mend that. Use a rough twin with a small alpha."
     if config.steps * config.batch_size < default.steps * default.batch_size / 4:
         return f"Train for longer: the default is steps={default.steps} batch_size={default.batch_size}."
     if config.loss != default.loss:
@@ -48,4 +53,5 @@ def publish(assessment: Assessment, config: TrainConfig, folder: Path, board: Bo
         "sphere PSNR {psnr:.1f} dB".format(**figures)
     )
     if complaints := shortcomings(figures):
-        log.warning(f"This fit is poor: {', and '.join(complaints)}. {_hint(config)}")
+        log.warning(f"This fit is poor: {', and '.join(complaints)}. {_hint(config, figures)}")
+    warn_of_gain(1 + figures["energy_gain"])

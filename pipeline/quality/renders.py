@@ -18,13 +18,13 @@ from pipeline.config import require_range
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import write_json
 from pipeline.quality import images
-from pipeline.quality.evaluation import reopened
+from pipeline.quality.evaluation import reopened, stored_run
 from pipeline.quality.publish import publish_picture
 from pipeline.rendering import plugin, scenes
 from pipeline.rendering.preview import preview_scene
 from pipeline.rendering.rewrite import RECORD_FILE, SCENE_FILE
 from pipeline.run_folder import RunFolder, new_output_folder
-from pipeline.runtime import choose_variant, using_variant
+from pipeline.runtime import choose_render_variant, using_variant
 from pipeline.telemetry.board import Board
 
 log = logging.getLogger(__name__)
@@ -93,7 +93,7 @@ def _render(
         fit = f"{figures['psnr_of_fit']:.1f} dB" if figures["psnr_of_fit"] else "below what this noise can show"
         flip = "" if figures["flip"] is None else f", FLIP {figures['flip']:.4f}"
         log.info(
-            f"PSNR {figures['psnr']:.1f} dB{flip}; noise alone would give {figures['psnr_of_noise']:.1f} dB.\n"
+            f"Image PSNR {figures['psnr']:.1f} dB{flip}; noise alone would give {figures['psnr_of_noise']:.1f} dB.\n"
             f"The fit's own error is {fit} (at least {figures['psnr_of_fit_at_least']:.1f} dB).\n"
             f"Rendering took {neural_s:.1f} s with the network and {reference_s:.1f} s with the reference."
         )
@@ -109,27 +109,28 @@ def _render(
 
 def render_run(folder: RunFolder, job: RenderJob, given: Any = None) -> dict[str, Any]:
     plugin.read_renderable(folder.model)
-    config = folder.read_config()
-    with reopened(folder, job.variant, given) as pair:
+    config, out = stored_run(folder), job.out or folder.results
+    variant = choose_render_variant(job.variant, torch.cuda.is_available())
+    network = {"type": "neural", "filename": str(folder.model)}
+    if given is None and not config.bsdf:
+        log.info(f"{folder.model} is rendered alone. To compare it with its material, name that with material=FILE.")
+        with using_variant(variant):
+            plugin.register()
+            return _render(None, mi.load_dict(preview_scene([network], job.height)), job.spp, out, step=0)
+
+    with reopened(folder, variant, given) as pair:
         plugin.register()
         surface, negative_share = pair.material.surface, pair.material.traits.negative_share
-        if not surface.can_sample:
-            raise PipelineError(
-                f"{pair.material.name} has no sample and pdf, which Mitsuba needs to render it. Add them."
-            )
         if negative_share:
             log.info(f"{negative_share:.1%} of the material's values are negative. The reference has zero for them.")
-        materials = (
-            surface.as_bsdf() if negative_share or surface.is_one_point else surface.bsdf,
-            {"type": "neural", "filename": str(folder.model)},
-        )
+        materials = (surface.as_bsdf() if negative_share or surface.is_one_point else surface.bsdf, network)
         reference, neural = (mi.load_dict(preview_scene([material], job.height)) for material in materials)
-        return _render(reference, neural, job.spp, job.out or folder.path, config.steps)
+        return _render(reference, neural, job.spp, out, config.steps)
 
 
 def render_scene(path: Path, parameters: Mapping[str, Any], job: RenderJob) -> dict[str, Any]:
     path = path / SCENE_FILE if path.is_dir() else path
-    with using_variant(choose_variant(job.variant, torch.cuda.is_available())):
+    with using_variant(choose_render_variant(job.variant, torch.cuda.is_available())):
         plugin.register()
         neural = scenes.load_scene(path, parameters, job.height)
         if path.name != SCENE_FILE or not (path.parent / RECORD_FILE).exists():

@@ -17,6 +17,7 @@ from matplotlib.ticker import FuncFormatter
 from pipeline.config import flatten
 from pipeline.errors import PipelineError
 from pipeline.files import write_atomically
+from pipeline.materials.probe import NOTABLE_DELTA_SHARE
 from pipeline.quality.images import to_png
 from pipeline.run_folder import RunFolder
 from pipeline.telemetry.console import markdown_table
@@ -58,6 +59,8 @@ def _read_run(folder: RunFolder, name: str) -> Row:
             row.settings |= {key: summary[key] for key in ("variant", "engine", "threads")}
             row.span = datetime.fromisoformat(summary["started"]), datetime.fromisoformat(summary["finished"])
             row.status = summary["quality"].get("verdict", "done")
+            if "left_out" not in summary["quality"] and summary["traits"]["delta_share"] > NOTABLE_DELTA_SHARE:
+                row.status = "stale: its figures ignore the delta lobes that it leaves out. resume= scores it again."
         elif folder.error.exists():
             row.status = f"failed: {folder.error.read_text('utf-8', 'replace').strip()}"
     except (PipelineError, OSError, ValueError, LookupError, TypeError) as error:

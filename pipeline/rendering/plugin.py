@@ -6,6 +6,7 @@ from typing import Any
 
 import drjit as dr
 import mitsuba as mi
+import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike
@@ -14,6 +15,7 @@ from pipeline.network import traced
 from pipeline.network.encoding import SLICE
 from pipeline.network.features import Geometry
 from pipeline.network.model_file import Model, read_model
+from pipeline.rendering import energy
 from pipeline.rendering.lobe_fit import fit_lobes
 from pipeline.rendering.lobe_sampler import LobeSampler
 from pipeline.runtime import VARIANTS, llvm_problem
@@ -71,8 +73,12 @@ def _plugin_class(variant: str) -> type:
             self.path = Path(str(mi.file_resolver().resolve(props["filename"])))
             self.model = read_renderable(self.path)
             self.trainable = bool(props.get("trainable", False))
-            self.constants = self.model.flat_weights().tolist()
-            self.weights = mi.Float(self.model.flat_weights())
+            self.size = len(self.model.flat_weights())
+            self.constants = None if self.trainable else self.model.flat_weights()  # to compile in
+            self.weights = traced.resident(mi.Float(self.model.flat_weights()))
+            assert self.model.mixture
+            self.albedo = mi.Color3f(*self.model.mixture.albedo)
+            dr.make_opaque(self.albedo)
             self.m_components = list(_components(self.model).values())
             self.m_flags = functools.reduce(int.__or__, self.m_components)
 
@@ -84,11 +90,20 @@ def _plugin_class(variant: str) -> type:
             )
 
         def parameters_changed(self, keys: Any = None) -> None:
-            if len(self.weights) != len(self.constants):
-                raise PipelineError(f"weights must have {len(self.constants)} values, and it has {len(self.weights)}.")
-            dr.make_opaque(self.weights)
-            if not self.trainable:
-                self.constants = self.weights.numpy().tolist()
+            if len(self.weights) != self.size:
+                raise PipelineError(f"weights must have {self.size} values, and it has {len(self.weights)}.")
+            self.weights[:] = traced.resident(self.weights)
+            if self.constants is not None:  # a frozen function's replays change the weights behind Python's back
+                self.constants = None if dr.flag(dr.JitFlag.FreezingScope) else np.array(self.weights)
+            with dr.suspend_grad():
+                self.albedo = energy.reflected_albedo(self._scatter, self.model.encoding.support)
+            dr.make_opaque(self.albedo)
+
+        def _scatter(self, wi: "mi.Vector3f", *numbers: Any) -> tuple["mi.Vector3f", "mi.Color3f"]:
+            si = dr.zeros(mi.SurfaceInteraction3f)
+            si.wi = wi
+            bs, weight = self.sample(mi.BSDFContext(), si, *numbers)
+            return bs.wo, weight
 
         def _sampler(self, ctx: "mi.BSDFContext") -> LobeSampler | None:
             enabled = {
@@ -102,8 +117,8 @@ def _plugin_class(variant: str) -> type:
             )
 
         def _network(self, inputs: list["mi.Float"], scale: "mi.Float") -> "mi.Color3f":
-            if not self.trainable:
-                affine = traced.unrolled(self.constants.__getitem__)
+            if self.constants is not None and not dr.flag(dr.JitFlag.FreezingScope):  # a replay would keep them
+                affine = traced.unrolled(self.constants.item)
                 # A branch, so that a packet with no light to scatter skips the network.
                 return dr.if_stmt(
                     (inputs, scale),
@@ -164,8 +179,7 @@ def _plugin_class(variant: str) -> type:
 
         def eval_diffuse_reflectance(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool" = True) -> "mi.Color3f":
             """The reflected albedo under uniform light, which is what a denoiser wants."""
-            assert self.model.mixture
-            return dr.select(active, mi.Color3f(*self.model.mixture.albedo), 0)
+            return dr.select(active, self.albedo, 0)
 
         def save(self, path: PathLike) -> None:
             """Write the weights as they are now to an ordinary model file, with sampling lobes that suit them."""
@@ -173,6 +187,7 @@ def _plugin_class(variant: str) -> type:
             mixture = fit_lobes(Surface(self), encoding.support, encoding.is_isotropic)
             material = {"name": f"{self.model.material['name']} (optimised)", "fingerprint": None}
             self.model.with_weights(self.weights.numpy()).replace(mixture=mixture, material=material).save(path)
+            energy.warn_of_gain(energy.largest_albedo(self, encoding.support))
 
         def to_string(self) -> str:
             return f'NeuralBSDF[filename="{self.path}", layers={self.model.sizes}, trainable={self.trainable}]'

@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element
 
 from pipeline.files import safe_name, write_atomically, writing
 from pipeline.materials.scene_file import SceneFile, parameter_text
-from pipeline.materials.xml_tree import read_tree
+from pipeline.materials.xml_tree import read_tree, upgrade
 from pipeline.network.model_file import MODEL_FILE
 
 log = logging.getLogger(__name__)
@@ -29,11 +29,16 @@ def _name_for(source: Path) -> str:
     )
 
 
+def _upgraded(path: Path) -> Element:
+    upgrade(root := read_tree(path))
+    return root
+
+
 class SceneCopy:
     def __init__(self, scene: SceneFile, parameters: Mapping[str, object]) -> None:
         self.scene = scene
         self.parameters = {str(name): parameter_text(value) for name, value in parameters.items()}
-        self.root = read_tree(scene.path)
+        self.root = _upgraded(scene.path)
         self.documents: dict[str, Element] = {}  # the included ones, by their place in the copy
         self.assets: dict[str, Path] = {}
         self.elements: list[Element] = []  # the <bsdf>s, in the order in which Mitsuba numbers them
@@ -67,7 +72,7 @@ class SceneCopy:
         elif element.tag == "include":
             source = self._find(element.attrib["filename"], file)
             element.set("filename", place := f"include-{len(self.documents)}-{_name_for(source)}")
-            self.documents[place] = read_tree(source)
+            self.documents[place] = _upgraded(source)
             self._visit(self.documents[place], source)
         elif (
             attribute := "value" if element.get("name") == "filename" else "filename" if element.get("filename") else ""

@@ -8,7 +8,7 @@ from typing import Any
 import mitsuba as mi
 import numpy as np
 
-from pipeline.errors import PipelineError, cause_of
+from pipeline.errors import PipelineError
 from pipeline.files import writing
 from pipeline.materials.scene_file import SceneFile, searching
 from pipeline.runtime import exr_threads
@@ -18,8 +18,7 @@ log = logging.getLogger(__name__)
 PATHS_PER_PASS = 2**26  # Dr.Jit counts them in 32 bits, and Ctrl-C is noticed between passes
 
 
-def load_scene(path: Path, parameters: Mapping[str, Any], height: int) -> "mi.Scene":
-    """The scene at another size, with the path tracer in place of an integrator that Mitsuba lacks."""
+def _instantiate(path: Path, parameters: Mapping[str, Any], height: int) -> Any:
     file = SceneFile(path, parameters)
     for index in range(len(file.nodes)):
         node = file.nodes[index]
@@ -33,7 +32,10 @@ def load_scene(path: Path, parameters: Mapping[str, Any], height: int) -> "mi.Sc
             node.type == mi.ObjectType.Integrator
             and mi.PluginManager.instance().plugin_type(properties.plugin_name()) != node.type
         ):
-            log.info(f"Mitsuba has no integrator {properties.plugin_name()!r}: {path.name} is rendered with 'path'.")
+            log.warning(
+                f"Mitsuba 3 has no integrator {properties.plugin_name()!r}. pipeline.render uses 'path' in its place; "
+                f"to load {path.name} yourself, choose another."
+            )
             depth, properties = properties.get("max_depth", -1), mi.Properties("path")
             properties["max_depth"] = depth
         node.props = properties
@@ -41,9 +43,23 @@ def load_scene(path: Path, parameters: Mapping[str, Any], height: int) -> "mi.Sc
 
     try:
         with searching(file.search_paths), exr_threads():
-            scene = mi.parser.instantiate(mi.parser.ParserConfig(mi.variant()), file.state)
+            return mi.parser.instantiate(mi.parser.ParserConfig(mi.variant()), file.state)
     except RuntimeError as error:
-        raise PipelineError(f"{path}: Mitsuba cannot load it: {cause_of(error)}") from None
+        raise PipelineError(f"{path}: Mitsuba cannot load it: {file.cause_of(error)}") from None
+
+
+def load_problem(path: Path) -> str | None:
+    """Why the file does not load, if it does not."""
+    try:
+        _instantiate(path, {}, height=8)
+    except PipelineError as error:
+        return str(error)
+    return None
+
+
+def load_scene(path: Path, parameters: Mapping[str, Any], height: int) -> "mi.Scene":
+    """The scene at another size, with the path tracer in place of an integrator that Mitsuba lacks."""
+    scene = _instantiate(path, parameters, height)
     if not isinstance(scene, mi.Scene) or not scene.sensors():
         raise PipelineError(f"{path} is not a scene with a sensor, so there is nothing to render. Add one.")
     return scene

@@ -47,6 +47,7 @@ class Board:
         # TensorBoard reads a folder's files in the order of their names.
         self.path = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
         with writing(self.path):
+            folder.mkdir(parents=True, exist_ok=True)
             self.file = self.path.open("wb")
         self._write(file_version="brain.Event:2")
 

@@ -22,11 +22,11 @@ class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if self.quiet or (getattr(record, IS_PROGRESS, False) and sys.stdout.isatty()):
             return
+        stream, prefix = (sys.stderr, "Warning: ") if record.levelno >= logging.WARNING else (sys.stdout, "")
+        encoding = getattr(stream, "encoding", None) or "utf-8"
+        text = (prefix + record.getMessage()).encode(encoding, "backslashreplace").decode(encoding)
         with suppress(BrokenPipeError):  # `| head` should not cost the run
-            if record.levelno >= logging.WARNING:
-                print(f"Warning: {record.getMessage()}", file=sys.stderr, flush=True)
-            else:
-                print(record.getMessage(), flush=True)
+            print(text, file=stream, flush=True)
 
 
 _PRINTER = _Printer()

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pipeline.engines.base import Engine
-from pipeline.errors import PipelineError
+from pipeline.errors import Diverged
 from pipeline.telemetry.board import Board
 from pipeline.telemetry.clock import PHASES, Clock
 from pipeline.telemetry.kernels import KernelMonitor
@@ -72,8 +72,8 @@ class Reporter:
         if not all(tensor.isfinite().all() for tensor in self.engine.state.tensors().values()):
             raise self._diverged("A weight or its gradient", self.engine.state.step)
 
-    def _diverged(self, what: str, step: int) -> PipelineError:
-        return PipelineError(
+    def _diverged(self, what: str, step: int) -> Diverged:
+        return Diverged(
             f"{what} stopped being finite at step {step}, so no model was written. "
             f"Lower optimizer.lr (now {self.engine.config.optimizer.lr:g}), or use loss=log_l1."
         )

@@ -9,19 +9,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import mitsuba as mi
 import torch
 
 from pipeline.config import TrainConfig, validate
 from pipeline.errors import PipelineError, Unfittable
 from pipeline.files import safe_name, write_json
+from pipeline.materials.dictionary import BSDF_PLUGINS
 from pipeline.materials.material import load_material
 from pipeline.materials.scene_file import SceneFile
+from pipeline.rendering import plugin, scenes
 from pipeline.rendering.rewrite import RECORD_FILE, SCENE_FILE, SceneCopy
 from pipeline.run_folder import RunFolder
-from pipeline.runtime import choose_variant, using_variant
+from pipeline.runtime import choose_render_variant, choose_variant, using_variant
 from pipeline.telemetry import console
 from pipeline.training.checkpoint import MAY_CHANGE
-from pipeline.training.job import NOTABLE_DELTA_SHARE, run_job
+from pipeline.training.damage import damaged_files, finished_summary, set_aside
+from pipeline.training.job import run_job
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +43,16 @@ class Entry:
     quality: dict[str, Any] | None = None
 
 
+def _on_emitters_only(scene: SceneFile) -> set[int]:
+    """The BSDFs of area lights, which exporters fill with black."""
+    users: dict[bool, set[int]] = {True: set(), False: set()}
+    for index in range(len(scene.nodes)):
+        if scene.nodes[index].type == mi.ObjectType.Shape:
+            children = scene.children(index).values()
+            users[any(scene.nodes[child].type == mi.ObjectType.Emitter for child in children)].update(children)
+    return users[True] - users[False]
+
+
 class _Survey:
     """The BSDFs to fit, grouped so that identical ones are fitted once, and the reasons for leaving the others."""
 
@@ -48,10 +62,11 @@ class _Survey:
         self.groups: dict[str, tuple[dict[str, Any], list[int]]] = {}
         self.seen: set[int] = set()
         names = {index: name for name, index in reversed(scene.ids().items())}
-        for number, index in enumerate(scene.materials(), start=1):
-            self.visit(index, names.get(index, f"material {number}"))
+        lamps = _on_emitters_only(scene)
+        for index in scene.materials():
+            self.visit(index, names[index], index in lamps)
 
-    def visit(self, index: int, name: str) -> None:
+    def visit(self, index: int, name: str, on_emitter: bool) -> None:
         if index in self.seen:
             return
         self.seen.add(index)
@@ -60,10 +75,12 @@ class _Survey:
         if entry.kind not in WRAPPERS:
             entry.outcome = self.examine(index, entry)
         inner = [child for child in self.scene.children(index).values() if self.scene.is_bsdf(child)]
-        if inner and (entry.kind in WRAPPERS or entry.outcome):  # a blend that cannot be fitted whole may be in parts
+        # A blend that cannot be fitted whole may be in parts. Inside a plugin that Mitsuba lacks, that is of no use.
+        is_unknown = entry.kind not in BSDF_PLUGINS and entry.outcome.startswith("failed")
+        if inner and (entry.kind in WRAPPERS or entry.outcome) and not is_unknown:
             for number, child in enumerate(inner, start=1):
-                self.visit(child, entry.name if len(inner) == 1 else f"{entry.name}, part {number}")
-        else:
+                self.visit(child, entry.name if len(inner) == 1 else f"{entry.name}, part {number}", on_emitter)
+        elif not (on_emitter and entry.outcome == "kept: black"):
             self.entries[index] = entry
 
     def examine(self, index: int, entry: Entry) -> str:
@@ -76,10 +93,30 @@ class _Survey:
             return f"kept: {refusal.reason}"
         except PipelineError as error:
             return f"failed: {error}"
-        if material.traits.delta_share > NOTABLE_DELTA_SHARE:
+        if material.traits.has_delta:
             return "kept: partly delta"
         self.groups.setdefault(str(material.fingerprint), (material.source, []))[1].append(index)
         return ""
+
+
+def _finish(folder: RunFolder, source: dict[str, Any], config: TrainConfig) -> tuple[str, dict[str, Any]]:
+    """Bring a material's run to its end from whatever is left of it. Returns what that took, and its summary."""
+    was_done, damaged = folder.summary.exists(), damaged_files(folder)
+    for file in damaged:
+        set_aside(file)
+    if folder.config not in damaged and (summary := finished_summary(folder)):
+        return "already fitted", summary
+
+    has_checkpoint, had_model = folder.checkpoint.exists(), folder.model.exists()
+    if not (has_checkpoint or folder.config.exists()):
+        for file in filter(Path.exists, (folder.model, folder.summary)):
+            set_aside(file)
+    with console.quietly():
+        _, summary = run_job(dataclasses.replace(config, resume="auto"), folder.path, MAY_CHANGE, source)
+    if damaged or (was_done and not had_model):
+        names = ", ".join(file.name for file in damaged) or folder.model.name
+        return f"{'repaired' if has_checkpoint else 'refitted'}: {names} was damaged", summary
+    return "already fitted" if was_done and has_checkpoint else "fitted", summary
 
 
 def _fit_group(source: dict[str, Any], fingerprint: str, entries: list[Entry], config: TrainConfig, out: Path) -> None:
@@ -87,18 +124,14 @@ def _fit_group(source: dict[str, Any], fingerprint: str, entries: list[Entry], c
     digest = hashlib.sha256(json.dumps([fingerprint, recipe]).encode()).hexdigest()[:12]
     fresh = out / "materials" / f"{safe_name(entries[0].name, 40)}-{digest}"
     folder = RunFolder(next((out / "materials").glob(f"*-{digest}"), fresh))
-    was_done = folder.summary.exists() and folder.model.exists()
     try:
-        with console.quietly():
-            _, summary = run_job(dataclasses.replace(config, resume="auto"), folder.path, MAY_CHANGE, source)
+        outcome, summary = _finish(folder, source, config)
     except (PipelineError, RuntimeError) as error:
         for entry in entries:
             entry.outcome = f"failed: {error}"
         return
     for entry in entries:
-        entry.outcome = (
-            f"same as {entries[0].name}" if entry is not entries[0] else "already fitted" if was_done else "fitted"
-        )
+        entry.outcome = outcome if entry is entries[0] else f"same as {entries[0].name}"
         entry.model, entry.quality = folder.model.relative_to(out).as_posix(), summary["quality"]
 
 
@@ -131,7 +164,7 @@ def convert_scene(source: Path, out: Path, parameters: Mapping[str, Any], config
     if target.exists() and not _is_untouched_conversion(target, source):
         raise PipelineError(
             f"out={out} has a {SCENE_FILE} that this would overwrite: it has been edited, or is not a conversion of "
-            f"{source.name}. Use another folder, or remove it."
+            f"{source.name}. Use another folder."
         )
 
     with using_variant(choose_variant(config.variant, torch.cuda.is_available())):
@@ -152,3 +185,10 @@ def convert_scene(source: Path, out: Path, parameters: Mapping[str, Any], config
         write_json(out / RECORD_FILE, record | {"materials": [dataclasses.asdict(entry) for entry in entries]})
     log.info(f"{table(entries)}\nWrote {target}")
     return entries
+
+
+def load_problem(out: Path, variant: str) -> str | None:
+    """Why the converted scene does not load, if it does not."""
+    with using_variant(choose_render_variant(variant, torch.cuda.is_available())):
+        plugin.register()
+        return scenes.load_problem(out / SCENE_FILE)

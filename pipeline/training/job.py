@@ -2,30 +2,30 @@
 
 import contextlib
 import dataclasses
-import json
 import logging
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from pipeline.config import TrainConfig, validate
-from pipeline.engines.choice import auto_threads
-from pipeline.errors import Interrupted, PipelineError
+from pipeline.engines.choice import auto_threads, prefers_cpu
+from pipeline.errors import Diverged, Interrupted, PipelineError
 from pipeline.files import PathLike, write_atomically
 from pipeline.materials.material import Material, load_material
+from pipeline.materials.probe import NOTABLE_DELTA_SHARE
 from pipeline.run_folder import RunFolder
-from pipeline.runtime import available_cores, choose_variant
+from pipeline.runtime import available_cores, choose_variant, llvm_problem
 from pipeline.sampling.stream import auto_steps_per_launch
 from pipeline.telemetry import console
 from pipeline.training.checkpoint import Checkpoint, continued_config
+from pipeline.training.damage import damaged_files, finished_summary, set_aside
 from pipeline.training.resources import device_of, resources
 from pipeline.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
-
-NOTABLE_DELTA_SHARE = 1e-3
 
 
 def resolved(config: TrainConfig, material: Material, variant: str) -> TrainConfig:
@@ -39,18 +39,28 @@ def resolved(config: TrainConfig, material: Material, variant: str) -> TrainConf
 
 def _announce(material: Material) -> None:
     log.info(f"Material {material.name}: {material.traits.describe()}.")
-    if material.traits.delta_share > NOTABLE_DELTA_SHARE:
-        log.warning(
-            f"{material.traits.delta_share:.0%} of this material's scattered energy is in delta lobes (mirror "
-            "reflection, or light that passes straight through). The fit leaves that out."
-        )
+    fitted_share, by_face = material.traits.delta_share, material.traits.delta_by_face
+    lobes = "delta lobes (mirror reflection, or light that passes straight through). The fit leaves that out."
+    if fitted_share > NOTABLE_DELTA_SHARE:
+        log.warning(f"{fitted_share:.0%} of this material's scattered energy is in {lobes}")
+    elif material.traits.has_delta:
+        face = "front" if by_face[0] > by_face[1] else "back"
+        log.warning(f"{max(by_face):.0%} of the energy that this material's {face} scatters is in {lobes}")
+
+
+def training_variant(config: TrainConfig) -> str:
+    variant = choose_variant(config.variant, torch.cuda.is_available())
+    if device_of(variant) == "cuda" and (reason := prefers_cpu(config)) and not llvm_problem():
+        log.warning(f"Using the CPU, whose fused engine beats eager steps on a GPU: {reason}")
+        return choose_variant("llvm_ad_rgb", torch_has_cuda=False)
+    return variant
 
 
 def _train(
     config: TrainConfig, given: Any, folder: RunFolder, checkpoint: Checkpoint | None, cores: int
 ) -> dict[str, Any]:
     validate(config)
-    variant = choose_variant(config.variant, torch.cuda.is_available())
+    variant = training_variant(config)
     threads = auto_threads(config, cores) if config.threads == "auto" else int(config.threads)
     with resources(variant, threads, config.precision):
         material = load_material(config.bsdf if given is None else given, config.sampling.uv)
@@ -59,10 +69,13 @@ def _train(
                 f"resume: the material {material.name} has changed, or is not the one that the checkpoint was "
                 "trained on. Restore it, or start a new run."
             )
-        if checkpoint and checkpoint.step == config.steps and folder.summary.exists() and folder.model.exists():
-            folder.write_config(dataclasses.replace(checkpoint.config, bsdf=material.source))  # it may have moved
-            log.info(f"{folder.path} is already complete.")
-            return json.loads(folder.summary.read_bytes())
+        if checkpoint and checkpoint.step == config.steps:
+            for file in damaged_files(folder):
+                log.warning(f"{file} is damaged, and is made again. The old one is kept as {set_aside(file).name}.")
+            if summary := finished_summary(folder):
+                folder.write_config(dataclasses.replace(checkpoint.config, bsdf=material.source))  # it may have moved
+                log.info(f"{folder.path} is already complete.")
+                return summary
 
         _announce(material)
         config = resolved(config, material, variant)
@@ -82,40 +95,71 @@ def _record_failure(folder: RunFolder, config: TrainConfig, error: Exception) ->
             folder.write_config(config)
 
 
+def _stored_config(folder: RunFolder, checkpoint: Checkpoint | None) -> TrainConfig:
+    """config.yaml has the latest word on where the material is."""
+    if checkpoint is None:  # the run was killed before its first one, and starts again
+        return folder.read_config()
+    try:
+        return dataclasses.replace(checkpoint.config, bsdf=folder.read_config().bsdf)
+    except PipelineError:
+        return checkpoint.config
+
+
+def _moved(given: Any, stored: Mapping[str, Any]) -> Any:
+    """A scene at a new path keeps the id and the parameters that the run chose."""
+    if not (isinstance(given, Mapping) and given.get("type") == stored.get("type") == "file"):
+        return given
+    is_scene = Path(str(given.get("path") or stored["path"])).suffix.lower() == ".xml"
+    return {**(stored if is_scene else {}), **{key: value for key, value in given.items() if value not in (None, {})}}
+
+
 def run_job(
-    config: TrainConfig, directory: PathLike, explicit: Collection[str], given: Any = None, cores: int | None = None
+    config: TrainConfig,
+    directory: PathLike,
+    explicit: Collection[str],
+    given: Any = None,
+    cores: int | None = None,
+    in_sweep: bool = False,
 ) -> tuple[RunFolder, dict[str, Any]]:
     """Train in `directory`, or in the folder that `config.resume` names. Returns the folder and its summary.
 
     `explicit` has the keys that the user set. `given` is a material from Python, in place of `config.bsdf`.
+    A refused run leaves nothing behind, except `in_sweep`, whose report must list it.
     """
     folder = RunFolder(directory if config.resume in (None, "auto") else str(config.resume))
     if config.resume not in (None, "auto") and not (folder.checkpoint.is_file() or folder.config.is_file()):
         raise PipelineError(f"resume={config.resume} has no {folder.checkpoint.name}. Name a run's folder.")
 
+    existed = folder.path.is_dir()
     with folder.locked():
-        checkpoint = None
+        checkpoint, is_new = None, not (folder.log.exists() or folder.holds_a_run())
         if config.resume is None and folder.holds_a_run():
             raise PipelineError(
                 f"{folder.path} already holds a run, which a new one never overwrites. Use another folder, "
                 f"or continue it with resume={shlex.quote(str(folder.path))}."
             )
         if config.resume and (config.resume != "auto" or folder.holds_a_run()):
-            # A run that was killed before its first checkpoint starts again.
             checkpoint = Checkpoint.read(folder.checkpoint) if folder.checkpoint.exists() else None
             if given is None and any(key.split(".")[0] == "bsdf" for key in explicit):
                 given = config.bsdf
-            config = continued_config(checkpoint.config if checkpoint else folder.read_config(), config, explicit)
+            config = continued_config(_stored_config(folder, checkpoint), config, explicit)
+            given = _moved(given, config.bsdf)
 
-        with console.logging_to(folder.log):
-            if checkpoint:
-                log.info(f"Resuming {folder.path} from step {checkpoint.step} of {config.steps}.")
-            try:
+        try:
+            with console.logging_to(folder.log):
+                if checkpoint:
+                    log.info(f"Resuming {folder.path} from step {checkpoint.step} of {config.steps}.")
                 return folder, _train(config, given, folder, checkpoint, cores or available_cores())
-            except Interrupted as stop:
-                hint = f" Continue with resume={shlex.quote(str(folder.path))}"
-                raise Interrupted(f"{stop}{hint}", stop.signal_number) from None
-            except Exception as error:
-                if not folder.summary.exists():
-                    _record_failure(folder, config, error)
-                raise
+        except Interrupted as stop:
+            hint = f" Continue with resume={shlex.quote(str(folder.path))}"
+            raise Interrupted(f"{stop}{hint}", stop.signal_number) from None
+        except Exception as error:
+            is_refusal = isinstance(error, PipelineError) and not isinstance(error, Diverged)
+            if is_refusal and is_new and not (in_sweep or folder.checkpoint.exists()):
+                with contextlib.suppress(OSError):
+                    folder.discard()
+                    if not existed:
+                        folder.path.rmdir()
+            elif not folder.summary.exists():
+                _record_failure(folder, config, error)
+            raise

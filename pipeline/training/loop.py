@@ -57,9 +57,7 @@ def train(stream: Stream, engine: Engine, reporter: Reporter, save: Callable[[],
             # The host waits for the device only here.
             if span.ends_interval:
                 reporter.report(span.unused_share)
-            signalled = signals.pending
-            if span.ends_checkpoint or signalled:
+            if span.ends_checkpoint or signals.pending:
                 reporter.check_state()  # a diverged state must not replace a good checkpoint
                 save()
-            if signalled:
                 signals.deliver(engine.state.step)

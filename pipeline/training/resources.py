@@ -5,7 +5,9 @@ from contextlib import ExitStack, contextmanager
 
 import drjit as dr
 import torch
+from threadpoolctl import threadpool_limits
 
+from pipeline.config import thread_count
 from pipeline.errors import PipelineError
 from pipeline.runtime import drjit_threads, using_variant
 
@@ -23,13 +25,30 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """For Dr.Jit and PyTorch alike. None leaves them as they are."""
+    with ExitStack() as stack:
+        if count:
+            stack.enter_context(drjit_threads(count))
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(count)
+        yield
+
+
+@contextmanager
+def thread_limit(threads: int | str) -> Iterator[None]:
+    """The `threads` setting of a command that does not train."""
+    count = thread_count(threads)
+    with using_threads(count), threadpool_limits(count, "blas"):
+        yield
+
+
+@contextmanager
 def resources(variant: str, threads: int, precision: str) -> Iterator[None]:
     _keep_freed_memory()
     with ExitStack() as stack:
         stack.enter_context(using_variant(variant))
-        stack.enter_context(drjit_threads(threads))
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(threads)
+        stack.enter_context(using_threads(threads))
         stack.enter_context(torch.enable_grad())
         if device_of(variant) == "cuda":
             # Dr.Jit uses device 0, and only the default stream is ordered against its own.

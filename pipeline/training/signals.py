@@ -9,7 +9,7 @@ from pipeline.errors import Interrupted
 
 class DeferredSignals:
     def __init__(self) -> None:
-        self.pending = 0
+        self.pending: list[int] = []
         self.previous: dict[int, Any] = {}
 
     def __enter__(self) -> "DeferredSignals":
@@ -25,15 +25,22 @@ class DeferredSignals:
     def __exit__(self, *_: object) -> None:
         for number, handler in self.previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        while self.pending:  # they came after the last look, or an error ended the run first
+            signal.raise_signal(self.pending.pop(0))
 
     def _note(self, number: int, _frame: object) -> None:
-        self.pending = number
+        if number not in self.pending:
+            self.pending.append(number)
 
     def deliver(self, step: int) -> None:
-        """Stop the run, unless its host has a handler of its own and that returns."""
-        number, self.pending = self.pending, 0
-        handler = self.previous[number]
-        if callable(handler) and handler is not signal.default_int_handler:
-            handler(number, None)
-        else:
-            raise Interrupted(f"{signal.Signals(number).name} stopped the run, and step {step} is saved.", number)
+        """Call the host's own handlers in the signals' order. Then stop the run, if a signal had none."""
+        unhandled = []
+        while self.pending:
+            handler = self.previous[number := self.pending.pop(0)]
+            if callable(handler) and handler is not signal.default_int_handler:
+                handler(number, None)
+            else:
+                unhandled.append(signal.Signals(number))
+        if unhandled:
+            names = " and ".join(number.name for number in unhandled)
+            raise Interrupted(f"{names} stopped the run, and step {step} is saved.", unhandled[0])

@@ -23,6 +23,7 @@ from pipeline.materials.inputs import choose_encoding
 from pipeline.materials.material import Material
 from pipeline.network.encoding import SLICE
 from pipeline.network.mlp import NeuralBSDF
+from pipeline.network.model_file import Model, read_model
 from pipeline.quality.metrics import assess
 from pipeline.quality.pair import Pair
 from pipeline.quality.publish import publish
@@ -96,16 +97,21 @@ class Trainer:
                     started, reporter = time.perf_counter(), Reporter(engine, kernels, board, show)
                     loop.train(self.stream, engine, reporter, save)
 
-    def finish(self, folder: RunFolder, board: Board) -> dict[str, Any]:
+    def export(self) -> Model:
+        material = self.material
+        model = self.state.net.export().replace(material=material.record)
+        if model.encoding == SLICE:
+            return model
+        started = time.perf_counter()
+        mixture = fit_lobes(material.surface, model.encoding.support, material.traits.isotropic)
+        self.telemetry["lobe_fit_s"] = time.perf_counter() - started
+        return model.replace(mixture=mixture)
+
+    def finish(self, folder: RunFolder, board: Board, keeps_model: bool = False) -> dict[str, Any]:
         config, material = self.config, self.material
-        model = self.state.net.export().replace(material={"name": material.name, "fingerprint": material.fingerprint})
-        if model.encoding != SLICE:
-            started = time.perf_counter()
-            model = model.replace(
-                mixture=fit_lobes(material.surface, model.encoding.support, material.traits.isotropic)
-            )
-            self.telemetry["lobe_fit_s"] = time.perf_counter() - started
-        model.save(folder.model)
+        if not keeps_model:
+            self.export().save(folder.model)
+        model = read_model(folder.model)
         assessment = assess(Pair(material, NeuralBSDF(model)))
         publish(assessment, config, folder.path, board, "final")  # HParams shows the tags that sort first
 
@@ -132,8 +138,9 @@ class Trainer:
     def run(self, folder: RunFolder) -> dict[str, Any]:
         with closing(Board(folder.path)) as board:
             board.begin(self.state.step + 1)
-            if self.state.step < self.config.steps:
+            was_trained = self.state.step >= self.config.steps
+            if not was_trained:
                 self.train(folder, board)
             # NumPy's own pool gains nothing on arrays this small, and fights a parallel sweep for the cores.
             with threadpool_limits(1, "blas"):
-                return self.finish(folder, board)
+                return self.finish(folder, board, keeps_model=was_trained and folder.model.exists())

@@ -1,0 +1,59 @@
+"""Which of a run's files can be trusted."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.errors import PipelineError
+from pipeline.files import writing
+from pipeline.network.model_file import read_model
+from pipeline.quality.metrics import is_current
+from pipeline.run_folder import RunFolder
+from pipeline.training.checkpoint import Checkpoint
+
+
+def _read(file: Path, read: Callable[[Path], Any]) -> Any:
+    try:
+        return read(file)
+    except (PipelineError, OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+def _summary(file: Path) -> dict[str, Any]:
+    summary = json.loads(file.read_bytes())
+    float(summary["quality"]["smape"])
+    return summary
+
+
+def damaged_files(folder: RunFolder) -> list[Path]:
+    """Those that do not read, and a model that claims to be the run's result and is not."""
+    readers = {
+        folder.config: lambda _: folder.read_config(),
+        folder.checkpoint: Checkpoint.read,
+        folder.model: read_model,
+        folder.summary: _summary,
+    }
+    found = {file: _read(file, read) for file, read in readers.items() if file.exists()}
+    model, checkpoint, summary = (found.get(file) for file in (folder.model, folder.checkpoint, folder.summary))
+    if model and checkpoint and summary and checkpoint.step == summary.get("steps"):
+        is_the_users_own = model.material["fingerprint"] is None
+        if not (is_the_users_own or np.array_equal(model.flat_weights(), checkpoint.tensors["weights"])):
+            found[folder.model] = None
+    return [file for file, content in found.items() if content is None]
+
+
+def set_aside(file: Path) -> Path:
+    """Under a name that nothing has yet."""
+    places = (file.with_name(f"{file.name}.damaged{number or ''}") for number in range(2**16))
+    place = next(place for place in places if not place.exists())
+    with writing(place):
+        return file.rename(place)
+
+
+def finished_summary(folder: RunFolder) -> dict[str, Any] | None:
+    """Of a run that has its model, and figures by today's measures."""
+    summary = _read(folder.summary, _summary)
+    return summary if summary and folder.model.exists() and is_current(summary["quality"]) else None
