@@ -1,13 +1,17 @@
 """Turn a Mitsuba 3 material into a small neural network, and render with it."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from pipeline.errors import PipelineError
+from pipeline.moved import Forwarder
 
 if TYPE_CHECKING:
     from pipeline.api import Run, fit, load
     from pipeline.rendering.plugin import register
+
+sys.meta_path.insert(0, Forwarder())
 
 __version__ = "0.1.0"
 __all__ = ["PipelineError", "Run", "fit", "load", "register"]

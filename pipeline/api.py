@@ -10,10 +10,10 @@ from typing import Any
 import mitsuba as mi
 
 from pipeline import config
+from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike
-from pipeline.network.mlp import NeuralBSDF
-from pipeline.network.model_file import read_model
+from pipeline.model.model_file import read_model
 from pipeline.run_folder import RunFolder, new_output_folder
 from pipeline.runtime import VARIANTS
 from pipeline.telemetry import console

@@ -25,7 +25,7 @@ def main(config: ConvertConfig) -> None:
         raise PipelineError(
             "bsdf does not apply here: the materials are the scene's. Set a $name with +parameters.name=."
         )
-    from pipeline.training.conversion import convert_scene, load_problem
+    from pipeline.scenes.conversion import convert_scene, load_problem
     from pipeline.training.resources import thread_limit
 
     training = TrainConfig(**{entry.name: getattr(config, entry.name) for entry in dataclasses.fields(TrainConfig)})

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 
 from pipeline import config
+from pipeline.backends.pytorch import NeuralBSDF, flattened, layer_shapes, matrices
 from pipeline.engines.base import State
 from pipeline.engines.eager import EagerEngine
 from pipeline.engines.optimizers import basis_shapes
-from pipeline.network.batch import row_length
-from pipeline.network.encoding import Encoding
-from pipeline.network.features import FEATURES
-from pipeline.network.mlp import NeuralBSDF, flattened, layer_shapes, matrices
+from pipeline.model.encoding import Encoding
+from pipeline.model.features import FEATURES
+from pipeline.model.layout import row_length
 
 LOSSES = config.CHOICES["loss"]
 

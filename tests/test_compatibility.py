@@ -15,8 +15,8 @@ from omegaconf import OmegaConf
 import pipeline
 from pipeline import config
 from pipeline.materials.surface import Surface, on_host
-from pipeline.network import model_file
-from pipeline.network.features import FEATURES
+from pipeline.model import model_file
+from pipeline.model.features import FEATURES
 from pipeline.training import checkpoint
 
 FORMATS = ROOT / "tests/formats"

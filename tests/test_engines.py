@@ -7,13 +7,13 @@ from conformance import LOSSES, SOAP_CASE, check_engine, random_case, relative_e
 
 import pipeline
 from pipeline import config
+from pipeline.backends.pytorch import layer_shapes, matrices
 from pipeline.engines import optimizers
 from pipeline.engines.compiled import CompiledEngine
 from pipeline.engines.cpu import intrinsics
 from pipeline.engines.cpu.engine import FusedCpuEngine
 from pipeline.engines.eager import EagerEngine
-from pipeline.network.losses import mean_loss
-from pipeline.network.mlp import layer_shapes, matrices
+from pipeline.engines.losses import mean_loss
 
 fused = functools.partial(FusedCpuEngine, threads=2)
 

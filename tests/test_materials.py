@@ -16,7 +16,7 @@ from pipeline import PipelineError
 from pipeline.errors import Unfittable
 from pipeline.materials.dictionary import BSDF_PLUGINS
 from pipeline.materials.material import load_material
-from pipeline.network.encoding import Support
+from pipeline.model.encoding import Support
 
 RED, BLUE = ({"type": "diffuse", "reflectance": colour} for colour in ([0.8, 0.1, 0.1], [0.1, 0.1, 0.8]))
 ROUGH = {"type": "roughconductor", "alpha": 0.3, "distribution": "ggx"}

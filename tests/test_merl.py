@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pipeline
-from pipeline.materials import merl, spherical
+from pipeline.materials import spherical
 from pipeline.materials.material import load_material
+from pipeline.materials.readers import merl
 from pipeline.materials.surface import on_host
 
 

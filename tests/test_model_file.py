@@ -39,7 +39,7 @@ def test_a_model_is_a_well_behaved_module(fitted):
 
 def test_a_model_reads_without_pytorch_or_mitsuba(fitted, python):
     script = (
-        "import sys; from pipeline.network.model_file import read_model\n"
+        "import sys; from pipeline.model.model_file import read_model\n"
         "print(read_model(sys.argv[1]).sizes[1:], {'torch', 'mitsuba'} & set(sys.modules))"
     )
     assert "(32, 32, 32, 3) set()" in python("-c", script, fitted("gold").model_path)

@@ -7,9 +7,9 @@ from helpers import PRESETS, interaction, preset, random_pairs, values_of
 from mitsuba import chi2
 
 import pipeline
+from pipeline.backends import traced
 from pipeline.materials import spherical
 from pipeline.materials.surface import on_host
-from pipeline.network import traced
 from pipeline.rendering.scenes import render
 
 THIN = {"type": "principledthin", "diff_trans": 0.5, "spec_trans": 0.6, "roughness": 0.5}

@@ -8,9 +8,9 @@ from helpers import events, preset
 from PIL import Image
 
 import pipeline
+from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.materials.material import load_material
-from pipeline.network.encoding import Encoding, Support
-from pipeline.network.mlp import NeuralBSDF
+from pipeline.model.encoding import Encoding, Support
 from pipeline.quality import figures, images
 from pipeline.quality.albedo import directional_albedo
 from pipeline.quality.metrics import assess

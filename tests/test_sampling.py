@@ -7,7 +7,7 @@ from helpers import PRESETS, preset, python_bsdf
 
 from pipeline.materials.inputs import choose_encoding
 from pipeline.materials.material import load_material
-from pipeline.network.encoding import SLICE
+from pipeline.model.encoding import SLICE
 from pipeline.sampling import handoff
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry.kernels import KernelMonitor

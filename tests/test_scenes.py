@@ -11,7 +11,7 @@ from PIL import Image
 import pipeline
 from pipeline import config
 from pipeline.quality.renders import RenderJob, compare_halves, render_scene
-from pipeline.training.conversion import convert_scene
+from pipeline.scenes.conversion import convert_scene
 
 HOSTILE = "../../a &lt;b&gt; &quot;é&quot; [red]"
 SCENE = """<?xml version="1.0"?>

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from pipeline.benchmark.case import Case, Way
+from pipeline.engines.losses import FLOOR
 from pipeline.materials.dictionary import clean
-from pipeline.network.losses import FLOOR
 from pipeline.training.resources import device_of
 
 

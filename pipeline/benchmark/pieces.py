@@ -3,7 +3,7 @@
 import torch
 
 from pipeline.benchmark.case import Case, Way
-from pipeline.network.losses import mean_loss
+from pipeline.engines.losses import mean_loss
 from pipeline.training.resources import device_of
 
 

@@ -9,11 +9,11 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from pipeline.backends.pytorch import NeuralBSDF, predict
 from pipeline.config import TrainConfig
 from pipeline.engines import optimizers
-from pipeline.network.batch import CHANNELS, row_length
-from pipeline.network.losses import mean_loss
-from pipeline.network.mlp import NeuralBSDF, predict
+from pipeline.engines.losses import mean_loss
+from pipeline.model.layout import CHANNELS, row_length
 
 
 @dataclass

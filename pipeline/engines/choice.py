@@ -10,12 +10,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.config import TrainConfig
 from pipeline.engines.base import Engine, State
 from pipeline.engines.cuda.self_check import mismatch
 from pipeline.engines.eager import EagerEngine
 from pipeline.errors import PipelineError, cause_of
-from pipeline.network.mlp import NeuralBSDF
 
 log = logging.getLogger(__name__)
 

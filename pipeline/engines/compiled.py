@@ -11,11 +11,11 @@ import torch._dynamo
 import torch._inductor
 from torch import Tensor
 
+from pipeline.backends.pytorch import flattened, weights_and_biases
 from pipeline.config import TrainConfig
 from pipeline.engines.base import Engine, State
 from pipeline.engines.eager import EagerEngine
 from pipeline.errors import PipelineError, cause_of
-from pipeline.network.mlp import flattened, weights_and_biases
 
 log = logging.getLogger(__name__)
 

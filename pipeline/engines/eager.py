@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from pipeline.backends.pytorch import flattened, weights_and_biases
 from pipeline.config import TrainConfig
 from pipeline.engines.base import Engine, State
-from pipeline.network.mlp import flattened, weights_and_biases
 
 
 class EagerEngine(Engine):

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pipeline.backends.pytorch import flattened, layer_shapes, matrices
 from pipeline.config import OptimizerConfig
-from pipeline.network.mlp import flattened, layer_shapes, matrices
 
 EPSILON = 1e-10
 # Keeps directions that no gradient has reached where they are when SOAP's basis is refreshed.

@@ -18,7 +18,7 @@ import numpy as np
 from pipeline.config import without_omegaconf
 from pipeline.errors import PipelineError, cause_of, did_you_mean
 from pipeline.files import absolute, require_file
-from pipeline.materials import rgl
+from pipeline.materials.readers import rgl
 from pipeline.runtime import exr_threads
 
 MAX_DEPTH = 16

@@ -1,7 +1,7 @@
 """The network's inputs for a material. A symmetry that the probe measured spares the inputs that would break it."""
 
 from pipeline.materials.probe import Traits
-from pipeline.network.encoding import Encoding
+from pipeline.model.encoding import Encoding
 
 ANGLES = ("cos_i", "cos_o", "cos_d", "log_cos_i", "log_cos_o", "log_sin2_h_6", "log_sin2_h_4", "log_sin2_h_2")
 MICROFACET = ("cos_h", "schlick")

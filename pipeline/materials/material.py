@@ -15,10 +15,11 @@ import numpy as np
 from pipeline.config import MATERIAL_SUFFIXES
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import absolute, require_file
-from pipeline.materials import dictionary, merl, spherical, text_files
+from pipeline.materials import dictionary, spherical
 from pipeline.materials.probe import PAIRS, Traits, probe
 from pipeline.materials.python_bsdf import RETURNS, is_python
-from pipeline.materials.scene_file import SceneFile
+from pipeline.materials.readers import merl, text_files
+from pipeline.materials.readers.scene_file import SceneFile
 from pipeline.materials.surface import Surface, on_host
 
 FILE_KEYS = ("type", "path", "id", "parameters")

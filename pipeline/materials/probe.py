@@ -10,8 +10,8 @@ import numpy as np
 from pipeline.errors import Unfittable
 from pipeline.materials import spherical, variation
 from pipeline.materials.surface import Surface, on_host
-from pipeline.network.encoding import Support
-from pipeline.network.features import NUMPY, Geometry
+from pipeline.model.encoding import Support
+from pipeline.model.features import NUMPY, Geometry
 
 log = logging.getLogger(__name__)
 

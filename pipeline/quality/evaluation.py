@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
+from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.config import TrainConfig, compose
 from pipeline.errors import PipelineError
 from pipeline.files import write_json
 from pipeline.materials.material import load_material
-from pipeline.network.mlp import NeuralBSDF
-from pipeline.network.model_file import read_model
+from pipeline.model.model_file import read_model
 from pipeline.quality import figures
 from pipeline.quality.metrics import THOROUGH, assess
 from pipeline.quality.pair import Pair

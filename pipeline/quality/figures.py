@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from pipeline.materials import spherical
-from pipeline.network.encoding import SLICE
+from pipeline.model.encoding import SLICE
 from pipeline.quality.albedo import DEGREES, Albedo
 from pipeline.quality.images import to_png
 from pipeline.quality.pair import Pair

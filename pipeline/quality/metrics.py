@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.materials import spherical
 from pipeline.materials.probe import reciprocity_factor
-from pipeline.network.encoding import SLICE
+from pipeline.model.encoding import SLICE
 from pipeline.quality.albedo import Albedo, directional_albedo
 from pipeline.quality.pair import Pair
 from pipeline.quality.sphere import Sphere, shade_sphere, sphere_psnr

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.materials import spherical
 from pipeline.materials.material import Material
 from pipeline.materials.surface import on_host
-from pipeline.network.mlp import NeuralBSDF
 
 BLOCK = 2**13  # directions at a time: the network's activations stay in cache
 # Steps of a low-discrepancy sequence in three dimensions (Roberts 2018).

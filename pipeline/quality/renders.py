@@ -22,7 +22,7 @@ from pipeline.quality.evaluation import reopened, stored_run
 from pipeline.quality.publish import publish_picture
 from pipeline.rendering import plugin, scenes
 from pipeline.rendering.preview import preview_scene
-from pipeline.rendering.rewrite import RECORD_FILE, SCENE_FILE
+from pipeline.rendering.scenes import RECORD_FILE, SCENE_FILE
 from pipeline.run_folder import RunFolder, new_output_folder
 from pipeline.runtime import choose_render_variant, using_variant
 from pipeline.telemetry.board import Board

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.materials import spherical
 from pipeline.materials.surface import Surface, on_host
-from pipeline.network.encoding import Support
+from pipeline.model.encoding import Support
 
 log = logging.getLogger(__name__)
 

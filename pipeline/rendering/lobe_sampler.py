@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.network.encoding import Support
-from pipeline.network.features import Geometry
-from pipeline.network.lobes import KNOTS, Lobe, Mixture, knot_shares
-from pipeline.network.traced import DRJIT
+from pipeline.backends.traced import DRJIT
+from pipeline.model.encoding import Support
+from pipeline.model.features import Geometry
+from pipeline.model.lobes import KNOTS, Lobe, Mixture, knot_shares
 
 
 def _visible_normal(wi: "mi.Vector3f", alpha: "mi.Vector2f", square: "mi.Point2f") -> "mi.Vector3f":

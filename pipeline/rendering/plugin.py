@@ -8,15 +8,15 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline.backends import traced
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike
+from pipeline.materials.lobe_fit import fit_lobes
 from pipeline.materials.surface import Surface
-from pipeline.network import traced
-from pipeline.network.encoding import SLICE
-from pipeline.network.features import Geometry
-from pipeline.network.model_file import Model, read_model
+from pipeline.model.encoding import SLICE
+from pipeline.model.features import Geometry
+from pipeline.model.model_file import Model, read_model
 from pipeline.rendering import energy
-from pipeline.rendering.lobe_fit import fit_lobes
 from pipeline.rendering.lobe_sampler import LobeSampler
 from pipeline.runtime import VARIANTS, llvm_problem
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.files import writing
-from pipeline.materials.scene_file import SceneFile, searching
+from pipeline.materials.readers.scene_file import SceneFile, searching
 from pipeline.runtime import exr_threads
 
 log = logging.getLogger(__name__)
 
+SCENE_FILE, RECORD_FILE = "scene.xml", "conversion.json"  # of a converted scene
 PATHS_PER_PASS = 2**26  # Dr.Jit counts them in 32 bits, and Ctrl-C is noticed between passes
 
 

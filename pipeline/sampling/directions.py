@@ -3,11 +3,11 @@
 import drjit as dr
 import mitsuba as mi
 
+from pipeline.backends.traced import DRJIT
 from pipeline.materials import peak
 from pipeline.materials.material import Material
-from pipeline.network.encoding import Support
-from pipeline.network.features import Geometry
-from pipeline.network.traced import DRJIT
+from pipeline.model.encoding import Support
+from pipeline.model.features import Geometry
 
 Pair = tuple["mi.Vector3f", "mi.Vector3f"]
 

@@ -6,10 +6,10 @@ import drjit as dr
 import mitsuba as mi
 from torch import Tensor
 
+from pipeline.backends.traced import DRJIT
 from pipeline.materials.material import Material
-from pipeline.network.batch import row_length
-from pipeline.network.encoding import SLICE, Encoding
-from pipeline.network.traced import DRJIT
+from pipeline.model.encoding import SLICE, Encoding
+from pipeline.model.layout import row_length
 from pipeline.runtime import drjit_threads
 from pipeline.sampling import directions, handoff
 

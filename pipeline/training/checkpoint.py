@@ -13,9 +13,9 @@ from pipeline.config import TrainConfig, flatten
 from pipeline.engines.base import State
 from pipeline.errors import PipelineError
 from pipeline.materials.material import Fingerprint
-from pipeline.network.encoding import Encoding
-from pipeline.network.model_file import parse_encoding
-from pipeline.network.tensor_file import TensorFormat
+from pipeline.model.encoding import Encoding
+from pipeline.model.model_file import parse_encoding
+from pipeline.model.tensor_file import TensorFormat
 from pipeline.run_folder import stored_config
 
 FORMAT = TensorFormat("checkpoint", version=1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.files import writing
-from pipeline.network.model_file import read_model
+from pipeline.model.model_file import read_model
 from pipeline.quality.metrics import is_current
 from pipeline.run_folder import RunFolder
 from pipeline.training.checkpoint import Checkpoint

@@ -15,19 +15,19 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import pipeline
+from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.config import TrainConfig, flatten
 from pipeline.engines.base import Engine, State
 from pipeline.engines.choice import choose_engine
 from pipeline.files import write_json
 from pipeline.materials.inputs import choose_encoding
+from pipeline.materials.lobe_fit import fit_lobes
 from pipeline.materials.material import Material
-from pipeline.network.encoding import SLICE
-from pipeline.network.mlp import NeuralBSDF
-from pipeline.network.model_file import Model, read_model
+from pipeline.model.encoding import SLICE
+from pipeline.model.model_file import Model, read_model
 from pipeline.quality.metrics import assess
 from pipeline.quality.pair import Pair
 from pipeline.quality.publish import publish
-from pipeline.rendering.lobe_fit import fit_lobes
 from pipeline.run_folder import RunFolder
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry import console

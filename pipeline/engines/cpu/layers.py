@@ -6,7 +6,7 @@ from pipeline.engines.cpu.intrinsics import STRIP, matrix_at, native
 from pipeline.engines.cpu.losses import compare
 from pipeline.engines.cpu.matmul import GATED, PLAIN, RELU, add_outer_products, multiply
 from pipeline.engines.cpu.plan import ROW_PADDING, Recipe, Scratch
-from pipeline.network.batch import CHANNELS
+from pipeline.model.layout import CHANNELS
 
 
 @native()

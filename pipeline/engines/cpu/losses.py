@@ -5,9 +5,10 @@ import math
 import numpy as np
 from numpy import float32 as f32
 
+from pipeline.engines import losses
 from pipeline.engines.cpu.intrinsics import native
-from pipeline.network import encoding, losses
-from pipeline.network.batch import CHANNELS
+from pipeline.model import encoding
+from pipeline.model.layout import CHANNELS
 
 LOSSES = ("log_l1", "relative_l2", "mse", "l1", "smooth_l1")
 LOG_L1, RELATIVE_L2, MSE, L1, SMOOTH_L1 = range(len(LOSSES))

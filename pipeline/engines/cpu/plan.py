@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.backends.pytorch import layer_shapes
 from pipeline.engines.cpu.intrinsics import STRIP
 from pipeline.engines.cpu.matmul import BLOCK_COLUMNS, BLOCK_ROWS
-from pipeline.network.mlp import layer_shapes
 
 ROW_PADDING = 16  # rows a power of two apart would map a column's cache lines to a few sets
 

@@ -11,13 +11,13 @@ from typing import Any
 import numba
 import numpy as np
 
-from pipeline.engines import optimizers
+from pipeline.engines import losses, optimizers
 from pipeline.engines.cpu.intrinsics import LANES, claim, fetch_and_add_one, matrix_at, native, read_counter, yield_core
 from pipeline.engines.cpu.layers import add_tile_gradient
 from pipeline.engines.cpu.optimizers import descend, refresh_basis
 from pipeline.engines.cpu.plan import Recipe, Scratch, Shared
-from pipeline.network import encoding, losses
-from pipeline.network.batch import CHANNELS
+from pipeline.model import encoding
+from pipeline.model.layout import CHANNELS
 
 DRAWN, DONE, COUNTERS = 0, 16, 32  # a cache line apart
 SPINS_BEFORE_YIELD = 5_000

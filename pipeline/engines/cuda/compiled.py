@@ -6,7 +6,7 @@ from pipeline.config import TrainConfig
 from pipeline.engines.base import State
 from pipeline.engines.compiled import StepCompiler, whole_step
 from pipeline.engines.cuda.replay import ReplayedEngine
-from pipeline.network.batch import row_length
+from pipeline.model.layout import row_length
 
 
 def _whole_step_at_cursor(engine: "GraphEngine") -> None:

@@ -15,7 +15,7 @@ from pipeline.engines.base import State
 from pipeline.engines.cuda import kernels
 from pipeline.engines.cuda.replay import ReplayedEngine
 from pipeline.errors import PipelineError
-from pipeline.network.batch import row_length
+from pipeline.model.layout import row_length
 
 MAX_PROGRAMS = 512  # a few for each multiprocessor; fixed, so that the order of summation is too
 REDUCTION_BLOCK = 32

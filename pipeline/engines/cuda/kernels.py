@@ -6,10 +6,10 @@ Tiles are [samples, units]. `tl.dot` needs powers of two from 16, so units are p
 import triton
 import triton.language as tl
 
-from pipeline.engines import optimizers
-from pipeline.network import batch, encoding, losses
+from pipeline.engines import losses, optimizers
+from pipeline.model import encoding, layout
 
-CHANNELS = tl.constexpr(batch.CHANNELS)
+CHANNELS = tl.constexpr(layout.CHANNELS)
 PADDED_CHANNELS = tl.constexpr(16)
 FLOOR, EPSILON = tl.constexpr(losses.FLOOR), tl.constexpr(optimizers.EPSILON)
 EXP_SHIFT, EXP_MAX = tl.constexpr(encoding.EXP_SHIFT), tl.constexpr(encoding.EXP_MAX)

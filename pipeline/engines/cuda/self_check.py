@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from pipeline.backends.pytorch import layer_shapes, matrices, weights_and_biases
 from pipeline.engines.base import Engine
 from pipeline.engines.eager import EagerEngine
-from pipeline.network.batch import CHANNELS
-from pipeline.network.mlp import layer_shapes, matrices, weights_and_biases
+from pipeline.model.layout import CHANNELS
 
 ALMOST_ONE = 1 - 2**-20
 LOSS_TOLERANCE = {"float32": 1e-4, "tf32": 1e-2}

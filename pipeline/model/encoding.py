@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pipeline.network.features import FEATURES, Array, Geometry, Math, Vector
+from pipeline.model.features import FEATURES, Array, Geometry, Math, Vector
 
 # f·cos = exp(min(y + EXP_SHIFT, EXP_MAX)) · scale. The shift starts a new network near a grey diffuse surface.
 EXP_SHIFT = -2.0

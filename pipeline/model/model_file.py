@@ -9,11 +9,11 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike, absolute
-from pipeline.network.batch import CHANNELS
-from pipeline.network.encoding import SLICE, Encoding, Support
-from pipeline.network.features import FEATURES
-from pipeline.network.lobes import Mixture, parse_mixture
-from pipeline.network.tensor_file import TensorFormat
+from pipeline.model.encoding import SLICE, Encoding, Support
+from pipeline.model.features import FEATURES
+from pipeline.model.layout import CHANNELS
+from pipeline.model.lobes import Mixture, parse_mixture
+from pipeline.model.tensor_file import TensorFormat
 
 FORMAT = TensorFormat("model", version=1)
 MODEL_FILE = "model.safetensors"

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.network.batch import CHANNELS
-from pipeline.network.encoding import EXP_MAX, EXP_SHIFT, Encoding
-from pipeline.network.features import Math
-from pipeline.network.model_file import Layer, Model
+from pipeline.model.encoding import EXP_MAX, EXP_SHIFT, Encoding
+from pipeline.model.features import Math
+from pipeline.model.layout import CHANNELS
+from pipeline.model.model_file import Layer, Model
 
 TORCH = Math(torch.sqrt, torch.log, torch.where)
 

@@ -17,11 +17,12 @@ from pipeline.errors import PipelineError, Unfittable
 from pipeline.files import safe_name, write_json
 from pipeline.materials.dictionary import BSDF_PLUGINS
 from pipeline.materials.material import load_material
-from pipeline.materials.scene_file import SceneFile
+from pipeline.materials.readers.scene_file import SceneFile
 from pipeline.rendering import plugin, scenes
-from pipeline.rendering.rewrite import RECORD_FILE, SCENE_FILE, SceneCopy
+from pipeline.rendering.scenes import RECORD_FILE, SCENE_FILE
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import choose_render_variant, choose_variant, using_variant
+from pipeline.scenes.rewrite import SceneCopy
 from pipeline.telemetry import console
 from pipeline.training.checkpoint import MAY_CHANGE
 from pipeline.training.damage import damaged_files, finished_summary, set_aside

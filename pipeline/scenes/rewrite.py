@@ -13,13 +13,11 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from pipeline.files import safe_name, write_atomically, writing
-from pipeline.materials.scene_file import SceneFile, parameter_text
-from pipeline.materials.xml_tree import read_tree, upgrade
-from pipeline.network.model_file import MODEL_FILE
+from pipeline.materials.readers.scene_file import SceneFile, parameter_text
+from pipeline.materials.readers.xml_tree import read_tree, upgrade
+from pipeline.model.model_file import MODEL_FILE
 
 log = logging.getLogger(__name__)
-
-SCENE_FILE, RECORD_FILE = "scene.xml", "conversion.json"  # of a converted scene
 
 
 def _name_for(source: Path) -> str:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.network.features import Array, Geometry, dot
+from pipeline.model.features import Array, Geometry, dot
 
 KINDS = ("cosine", "ggx")
 KNOTS = 10  # of each lobe's weight, evenly spaced in √cos θi

@@ -12,8 +12,9 @@ import numpy as np
 
 from pipeline.errors import PipelineError, cause_of, did_you_mean
 from pipeline.files import require_file
-from pipeline.materials import dictionary, legacy
-from pipeline.materials.xml_tree import encoding_error, materials_alone, readable_copy
+from pipeline.materials import dictionary
+from pipeline.materials.readers import legacy
+from pipeline.materials.readers.xml_tree import encoding_error, materials_alone, readable_copy
 
 MAX_BYTES = 2**26  # with all that the file includes
 MAX_DEPTH = 64

@@ -7,9 +7,9 @@ import numpy as np
 
 from pipeline.materials import spherical
 from pipeline.materials.surface import Surface, on_host
-from pipeline.network.encoding import Support
-from pipeline.network.features import NUMPY, Geometry
-from pipeline.network.lobes import Lobe, Mixture, knot_shares
+from pipeline.model.encoding import Support
+from pipeline.model.features import NUMPY, Geometry
+from pipeline.model.lobes import Lobe, Mixture, knot_shares
 
 SAMPLES = 2**14
 MAX_GGX_LOBES = 4

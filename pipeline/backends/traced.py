@@ -6,8 +6,8 @@ from itertools import pairwise
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.network.encoding import EXP_MAX, EXP_SHIFT
-from pipeline.network.features import Array, Math
+from pipeline.model.encoding import EXP_MAX, EXP_SHIFT
+from pipeline.model.features import Array, Math
 
 # Independent sums in each dot product: a single one would wait out the latency of every multiply-add.
 CHAINS = 4

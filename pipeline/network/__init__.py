@@ -1,1 +1,0 @@
-"""The network: its inputs, the MLP, the losses and the model file."""

@@ -1,0 +1,1 @@
+"""Converting a whole scene: choosing its materials, fitting them, and writing the copy."""
