@@ -1,5 +1,5 @@
 defaults:
-  - train_schema # types, from pipeline/config.py: a typo or a wrong type is an error
+  - train_schema # types, from pipeline/config/schema.py: a typo or a wrong type is an error
   - command
   - _self_
   - bsdf: diffuse # a preset, or `file`
@@ -16,14 +16,22 @@ workload: full # the whole BSDF; experiment=slice sets `slice`
 model:
   width: 32 # units in a hidden layer
   depth: 3 # hidden layers
-loss: log_l1 # or relative_l2, mse, l1, smooth_l1
+  activation: relu # or smelu, a ReLU with a smooth corner
+  inputs: features # or directions: the six numbers of wi and wo
+loss: log_l1 # or relative_l2, mse, l1, smooth_l1, or your own: my_losses.huber
+loss_guard: true # keeps relative_l2 from losing a colour channel
+init: null # a run or a model file whose weights to start from
 
 steps: 16000
+stop: # end early, after bringing the learning rate down
+  smape: null # once this held-out error is in reach
+  seconds: null # of training
 batch_size: 1024
 seed: 0
 sampling:
   steps_per_launch: auto # steps that one Dr.Jit launch serves; 1 reseeds on every step
   uv: null # [u,v] fits one point of a textured material
+  held_out: 0.1 # of a table's rows, for the figures
 
 log_interval: 500
 checkpoint_interval: 10000 # 0: only when the run ends or is interrupted
@@ -42,6 +50,7 @@ hydra:
 
         python -m pipeline.train bsdf=gold bsdf.alpha=0.2
         python -m pipeline.train bsdf=file bsdf.path=scene.xml bsdf.id=Floor
+        python -m pipeline.train bsdf=gold +model._target_=my_nets.Siren +model.omega=30
         python -m pipeline.train -m bsdf=diffuse,gold model.width=16,32
 
       $APP_CONFIG_GROUPS

@@ -8,16 +8,16 @@ from pipeline.errors import PipelineError
 from pipeline.moved import Forwarder
 
 if TYPE_CHECKING:
-    from pipeline.api import Run, fit, load
+    from pipeline.api import Batch, Run, batches, fit, load, score
     from pipeline.rendering.plugin import register
 
 sys.meta_path.insert(0, Forwarder())
 
 __version__ = "0.1.0"
-__all__ = ["PipelineError", "Run", "fit", "load", "register"]
+__all__ = ["Batch", "PipelineError", "Run", "batches", "fit", "load", "register", "score"]
 
 # Imported on first use, so that rendering never imports PyTorch.
-_HOMES = {"Run": "api", "fit": "api", "load": "api", "register": "rendering.plugin"}
+_HOMES = dict.fromkeys(("Batch", "Run", "batches", "fit", "load", "score"), "api") | {"register": "rendering.plugin"}
 
 
 def __getattr__(name: str) -> Any:

@@ -23,14 +23,14 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from pipeline.config import CONF_DIR, MATERIAL_SUFFIXES, TrainConfig, to_dataclass
+from pipeline.config import CONF_DIR, MATERIAL_SUFFIXES, TABLE_SUFFIXES, TrainConfig, to_dataclass
 from pipeline.errors import Interrupted, PipelineError
 from pipeline.files import safe_name
 from pipeline.telemetry import console  # noqa: F401 - prints the package's log
 
 # Hydra's grammar rejects accents and brackets in a bare value, and reads 007 as a number.
 TEXT_KEYS = (
-    *("bsdf.path", "bsdf.id", "resume", "run", "runs", "material", "scene", "out"),
+    *("bsdf.path", "bsdf.id", "resume", "init", "run", "runs", "material", "scene", "out"),
     *("hydra.run.dir", "hydra.sweep.dir"),
 )
 FIXED_KEYS = "hydra.job.config.override_dirname.exclude_keys"
@@ -63,7 +63,9 @@ def _material_files(value: str) -> list[str]:
         return [value]
     found = map(str, Path(path).iterdir()) if Path(path).is_dir() else glob.glob(path, recursive=True)  # noqa: PTH207
     visible = (name for name in found if not Path(name).name.startswith("."))
-    return sorted(name for name in visible if Path(name).suffix.lower() in MATERIAL_SUFFIXES) or [value]
+    files = sorted(name for name in visible if Path(name).suffix.lower() in MATERIAL_SUFFIXES)
+    # Beside other materials, a .csv is far likelier to be a catalogue than a table of samples.
+    return [name for name in files if Path(name).suffix.lower() not in TABLE_SUFFIXES] or files or [value]
 
 
 def quote_text(argument: str, is_sweep: bool) -> str:
@@ -100,6 +102,8 @@ def as_meant(arguments: list[str]) -> list[str]:
     keys = [argument.partition("=")[0] for argument in arguments]
     meant = [quote_text(re.sub(r"^optimizer\.name=", "optimizer=", argument), is_sweep) for argument in arguments]
     meant = ["hydra/sweeper=search" if argument == "hydra/sweeper=optuna" else argument for argument in meant]
+    # A user's network may take `width` too, and Hydra refuses to add a key that is already there.
+    meant = [re.sub(r"^\+(?=(model|optimizer)\.)", "++", argument) for argument in meant]
     if "bsdf.path" in keys and "bsdf" not in keys:
         meant.insert(keys.index("bsdf.path"), "bsdf=file")
     if is_sweep and FIXED_KEYS not in keys and (fixed := _fixed_keys(meant)):

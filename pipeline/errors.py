@@ -18,6 +18,10 @@ class Unfittable(PipelineError):
         self.reason = reason
 
 
+class Uncapturable(PipelineError):
+    """No graph can express a user's network. The message completes "It cannot be rendered, since ..."."""
+
+
 class Diverged(PipelineError):
     """Training began, and its numbers stopped being finite."""
 

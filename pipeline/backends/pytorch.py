@@ -1,27 +1,26 @@
-"""The MLP in PyTorch. All its weights are one flat parameter, which every engine updates in place."""
+"""A model in PyTorch. All its weights are one flat tensor, which every engine updates in place."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pipeline.model.encoding import EXP_MAX, EXP_SHIFT, Encoding
-from pipeline.model.features import Math
+from pipeline.model.graph import Block, Graph
 from pipeline.model.layout import CHANNELS
 from pipeline.model.model_file import Layer, Model
+from pipeline.model.ops import Ops
 
-TORCH = Math(torch.sqrt, torch.log, torch.where)
+TORCH = Ops.of(torch, select=torch.where)
 
-
-def layer_shapes(sizes: Sequence[int]) -> list[tuple[int, int]]:
-    """Each layer is one row-major matrix [inputs + 1, outputs], whose last row is the bias."""
-    return [(inputs + 1, outputs) for inputs, outputs in pairwise(sizes)]
+Shapes = Sequence[tuple[int, int]]
 
 
-def matrices(flat: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Tensor]:
+def matrices(flat: Tensor, shapes: Shapes) -> list[Tensor]:
     pieces = flat.split([rows * columns for rows, columns in shapes])
     return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
@@ -30,56 +29,108 @@ def flattened(pieces: Sequence[Tensor]) -> Tensor:
     return torch.cat([piece.reshape(-1) for piece in pieces])
 
 
-def weights_and_biases(flat: Tensor, sizes: Sequence[int]) -> list[Tensor]:
-    """Views of `flat` in its own order: weight [inputs, outputs], bias [outputs, 1], weight, bias, ..."""
-    return [view for layer in matrices(flat, layer_shapes(sizes)) for view in (layer[:-1], layer[-1, :, None])]
+class _Backend:
+    """A value is a tensor [channels, N]: three channels are too few to vectorise over."""
+
+    ops = TORCH
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self.tensors = tensors
+
+    def linear(self, index: int, block: Block, x: Tensor | None) -> Tensor:
+        weight, bias = self.tensors[2 * index], self.tensors[2 * index + 1]
+        return bias if x is None else weight.T @ x + bias
+
+    def take(self, values: Sequence[Tensor], channels: Sequence[int]) -> Tensor:
+        count = next((value.shape[1] for value in values if value.shape[1] != 1), 1)  # a constant has one sample
+        return torch.cat([value.expand(-1, count) for value in values])[list(channels)]
+
+    def sum(self, x: Tensor, group: int) -> Tensor:
+        return x.unflatten(0, (-1, group)).sum(dim=1)
+
+    def number(self, number: float) -> Tensor:
+        return self.tensors[0].new_full((1, 1), number)
+
+    def map(self, function: Callable[..., Tensor], values: Sequence[Tensor]) -> Tensor:
+        return function(*values)
 
 
-def predict(tensors: Sequence[Tensor], output: str, inputs: Tensor, scale: Tensor) -> Tensor:
-    """f·cos [3, N] from `weights_and_biases`, inputs [features, N] and scale [N].
+class Network(nn.Module):
+    """A material. `net(wi, wo)` maps local unit vectors [..., 3] to f·cos [..., 3], as `mi.BSDF.eval` does.
 
-    Samples run along the last axis, because three channels are too few to vectorise over.
+    Between the encoding and the output stands a graph, or a user's own module.
     """
-    x = inputs
-    for index in range(0, len(tensors), 2):
-        x = tensors[index].T @ (x.relu() if index else x) + tensors[index + 1]
-    return (x if output == "linear" else (x + EXP_SHIFT).clamp(max=EXP_MAX).exp()) * scale
 
+    encoding: Encoding
+    weights: Tensor
+    shapes: Shapes  # of the matrices that `weights` is made of, which SOAP preconditions one by one
 
-class NeuralBSDF(nn.Module):
-    """A fitted material. `net(wi, wo)` maps local unit vectors [..., 3] to f·cos [..., 3], as `mi.BSDF.eval` does."""
+    def leaves(self) -> list[Tensor]:
+        """What gradients are taken by: tensors that share `weights`' memory, in its order."""
+        raise NotImplementedError
 
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.model = model
-        self.sizes = model.sizes
-        self.weights = nn.Parameter(torch.from_numpy(model.flat_weights()))
+    def outputs(self, inputs: Tensor, leaves: Sequence[Tensor] | None) -> Tensor:
+        raise NotImplementedError
 
-    @classmethod
-    def untrained(cls, encoding: Encoding, width: int, depth: int, seed: int) -> "NeuralBSDF":
-        """He initialisation, from a generator of its own so that PyTorch's global one is left alone."""
-        rng = np.random.default_rng(seed)
-        layers: list[Layer] = []
-        for inputs, outputs in pairwise([len(encoding.features), *[width] * depth, CHANNELS]):
-            gain = 0.1 if len(layers) == depth else 1.0
-            weight = rng.normal(0, gain * math.sqrt(2 / inputs), (outputs, inputs))
-            layers.append(Layer(weight.astype(np.float32), np.zeros(outputs, np.float32)))
-        return cls(Model(encoding, layers))
+    def export(self) -> Model:
+        """The model with the weights as they are now."""
+        raise NotImplementedError
+
+    def other_state(self) -> dict[str, Tensor]:
+        """What else a checkpoint must hold."""
+        return {}
+
+    def predict(self, inputs: Tensor, scale: Tensor, leaves: Sequence[Tensor] | None = None) -> Tensor:
+        """f·cos [3, N] from inputs [features, N] and scale [N]."""
+        y = self.outputs(inputs, leaves)
+        return (y if self.encoding.output == "linear" else (y + EXP_SHIFT).clamp(max=EXP_MAX).exp()) * scale
+
+    def encode(self, wi: Tensor, wo: Tensor) -> tuple[Tensor, Tensor]:
+        """The arguments of `predict`, for directions [N, 3]."""
+        inputs, scale = self.encoding.encode(TORCH, *(w.to(self.weights).T.contiguous() for w in (wi, wo)))
+        return torch.stack(inputs).to(self.weights), scale
 
     def forward(self, wi: Tensor, wo: Tensor) -> Tensor:
         wi, wo = torch.as_tensor(wi), torch.as_tensor(wo)
         if wi.shape[-1:] != (3,) or wo.shape[-1:] != (3,):
             raise ValueError(f"wi and wo must have the shape [..., 3], not {list(wi.shape)} and {list(wo.shape)}")
-        wi, wo = torch.broadcast_tensors(wi.to(self.weights), wo.to(self.weights))
-        encoding = self.model.encoding
-        inputs, scale = encoding.encode(TORCH, wi.reshape(-1, 3).T.contiguous(), wo.reshape(-1, 3).T.contiguous())
-        stacked = torch.stack(inputs).to(self.weights)
-        value = predict(weights_and_biases(self.weights, self.sizes), encoding.output, stacked, scale)
-        return value.T.contiguous().view(wi.shape)
+        wi, wo = torch.broadcast_tensors(wi, wo)
+        return self.predict(*self.encode(wi.reshape(-1, 3), wo.reshape(-1, 3))).T.contiguous().view(wi.shape)
+
+
+class NeuralBSDF(Network):
+    """A model's graph."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model, self.encoding, self.graph, self.sizes = model, model.encoding, model.graph, model.sizes
+        self.shapes = [block.shape for block in self.graph.blocks]
+        self.weights = nn.Parameter(torch.from_numpy(model.flat_weights()))
+
+    @classmethod
+    def untrained(cls, encoding: Encoding, width: int, depth: int, seed: int, activation: str = "relu") -> "NeuralBSDF":
+        """He initialisation, from a generator of its own so that PyTorch's global one is left alone."""
+        rng, sizes = np.random.default_rng(seed), [len(encoding.features), *[width] * depth, CHANNELS]
+        layers: list[Layer] = []
+        for inputs, outputs in pairwise(sizes):
+            gain = 0.1 if len(layers) == depth else 1.0
+            weight = rng.normal(0, gain * math.sqrt(2 / inputs), (outputs, inputs))
+            layers.append(Layer(weight.astype(np.float32), np.zeros(outputs, np.float32)))
+        return cls(Model(encoding, layers, nodes=Graph.mlp(sizes, activation).nodes))
+
+    def views(self, flat: Tensor) -> list[Tensor]:
+        """Weight [inputs, outputs], bias [outputs, 1], weight, bias, ..."""
+        return [view for layer in matrices(flat, self.shapes) for view in (layer[:-1], layer[-1, :, None])]
+
+    def leaves(self) -> list[Tensor]:
+        # Autograd would otherwise undo the slicing on every step.
+        return [view.detach().requires_grad_() for view in self.views(self.weights.detach())]
+
+    def outputs(self, inputs: Tensor, leaves: Sequence[Tensor] | None) -> Any:
+        return self.graph.evaluate(_Backend(leaves or self.views(self.weights)), inputs)
 
     def export(self) -> Model:
-        """The model with the weights as they are now."""
         return self.model.with_weights(self.weights.detach().float().cpu().numpy())
 
     def extra_repr(self) -> str:
-        return "-".join(map(str, self.sizes))
+        return "-".join(map(str, self.sizes)) if self.graph.stages else f"a graph of {len(self.graph.nodes)} operations"

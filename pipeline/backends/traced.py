@@ -1,25 +1,26 @@
 """The network in Dr.Jit. PyTorch cannot run inside a renderer's symbolic loops and calls, and this can."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
 
 import drjit as dr
 import mitsuba as mi
 
 from pipeline.model.encoding import EXP_MAX, EXP_SHIFT
-from pipeline.model.features import Array, Math
+from pipeline.model.graph import Block, Graph
+from pipeline.model.ops import Array, Ops
 
 # Independent sums in each dot product: a single one would wait out the latency of every multiply-add.
 CHAINS = 4
 
-Affine = Callable[[list["mi.Float"], int, int], list["mi.Float"]]  # inputs, the layer's start, its outputs
+Value = list["mi.Float"]
+Affine = Callable[[Value, Block], Value]
 
 
 def _select(mask: Array, a: Array, b: Array) -> Array:
     return dr.select(mask, mi.Float(a), mi.Float(b))
 
 
-DRJIT = Math(dr.sqrt, dr.log, _select)
+DRJIT = Ops.of(dr, select=_select, relu=lambda x: dr.maximum(x, 0))
 
 
 def resident(array: "mi.Float") -> "mi.Float":
@@ -32,14 +33,15 @@ def resident(array: "mi.Float") -> "mi.Float":
 def unrolled(weight_at: Callable[[int], Array]) -> Affine:
     """Layers as one multiply-add for each weight. Python floats become constants in the kernel's source."""
 
-    def affine(inputs: list["mi.Float"], start: int, outputs: int) -> list["mi.Float"]:
+    def affine(inputs: Value, block: Block) -> Value:
         def unit(column: int) -> "mi.Float":
-            sums = [mi.Float(weight_at(start + len(inputs) * outputs + column)), *[mi.Float(0)] * (CHAINS - 1)]
+            sums = [mi.Float(weight_at(block.bias + column)), *[mi.Float(0)] * (CHAINS - 1)]
             for row, x in enumerate(inputs):
-                sums[row % CHAINS] = dr.fma(x, weight_at(start + row * outputs + column), sums[row % CHAINS])
+                weight = weight_at(block.start + row * block.outputs + column)
+                sums[row % CHAINS] = dr.fma(x, weight, sums[row % CHAINS])
             return sum(sums[1:], sums[0])
 
-        return [unit(column) for column in range(outputs)]
+        return [unit(column) for column in range(block.outputs)]
 
     return affine
 
@@ -57,23 +59,41 @@ def cooperative(weights: "mi.Float") -> Affine:
         matrix.offset, matrix.shape, matrix.stride, matrix.size = start, (rows, columns), columns, rows * columns
         return matrix
 
-    def affine(inputs: list["mi.Float"], start: int, outputs: int) -> list["mi.Float"]:
-        matrix, bias = view(start, len(inputs), outputs), view(start + len(inputs) * outputs, outputs, 1)
+    def affine(inputs: Value, block: Block) -> Value:
+        if not inputs:
+            return gathered(weights)(inputs, block)
+        matrix, bias = view(block.start, block.inputs, block.outputs), view(block.bias, block.outputs, 1)
         return list(dr.nn.matvec(matrix, dr.nn.CoopVec(*inputs), bias, transpose=True))
 
     return affine
 
 
-def _layers(sizes: Sequence[int]) -> Iterator[tuple[int, int]]:
-    start = 0
-    for inputs, outputs in pairwise(sizes):
-        yield start, outputs
-        start += (inputs + 1) * outputs
+class _Backend:
+    """A value is a list with an array for each channel."""
+
+    ops = DRJIT
+
+    def __init__(self, affine: Affine) -> None:
+        self.affine = affine
+
+    def linear(self, index: int, block: Block, x: Value | None) -> Value:
+        return self.affine(x or [], block)
+
+    def take(self, values: Sequence[Value], channels: Sequence[int]) -> Value:
+        joined = [channel for value in values for channel in value]
+        return [joined[channel] for channel in channels]
+
+    def sum(self, x: Value, group: int) -> Value:
+        return [sum(x[first + 1 : first + group], x[first]) for first in range(0, len(x), group)]
+
+    def number(self, number: float) -> Value:
+        return [mi.Float(number)]
+
+    def map(self, function: Callable[..., Array], values: Sequence[Value]) -> Value:
+        return [function(*(value[i % len(value)] for value in values)) for i in range(max(map(len, values)))]
 
 
-def predict(affine: Affine, sizes: Sequence[int], inputs: list["mi.Float"], scale: "mi.Float") -> "mi.Color3f":
-    """f·cos. The twin of `mlp.predict`, over the same flat order of weights."""
-    x = inputs
-    for start, outputs in _layers(sizes):
-        x = affine([dr.maximum(value, 0) for value in x] if start else x, start, outputs)
-    return dr.exp(dr.minimum(mi.Color3f(*x) + EXP_SHIFT, EXP_MAX)) * scale
+def predict(affine: Affine, graph: Graph, inputs: Value, scale: "mi.Float") -> "mi.Color3f":
+    """f·cos. The twin of `Network.predict`."""
+    y = mi.Color3f(*graph.evaluate(_Backend(affine), inputs))
+    return dr.exp(dr.minimum(y + EXP_SHIFT, EXP_MAX)) * scale

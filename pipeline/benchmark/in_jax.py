@@ -12,7 +12,8 @@ import numpy as np
 from pipeline.benchmark.case import Case, Way
 from pipeline.benchmark.ours import make_trainer
 from pipeline.engines.losses import FLOOR
-from pipeline.engines.optimizers import EPSILON, step_sizes
+from pipeline.engines.optimizers import EPSILON
+from pipeline.engines.schedule import step_sizes
 
 
 def _loss(samples_last: bool, layers: Any, batch: jax.Array) -> jax.Array:

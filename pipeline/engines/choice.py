@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from pipeline.backends.pytorch import NeuralBSDF
-from pipeline.config import TrainConfig
-from pipeline.engines.base import Engine, State
+from pipeline.config import TrainConfig, own_parts
+from pipeline.engines.base import Engine, State, fused_stages, why_not_fused
 from pipeline.engines.cuda.self_check import mismatch
 from pipeline.engines.eager import EagerEngine
 from pipeline.errors import PipelineError, cause_of
@@ -28,8 +28,13 @@ MAX_AUTO_FUSED_WIDTH = 256
 TRITON_LIMITS = {"float32": [(64, 8)], "tf32": [(64, 8), (128, 4)]}
 
 
+def _auto_is_fused(config: TrainConfig) -> bool:
+    """On a CPU."""
+    return config.engine == "auto" and config.model.width <= MAX_AUTO_FUSED_WIDTH and not own_parts(config)
+
+
 def auto_threads(config: TrainConfig, cores: int) -> int:
-    is_fused = config.engine == "fused" or (config.engine == "auto" and config.model.width <= MAX_AUTO_FUSED_WIDTH)
+    is_fused = config.engine == "fused" or _auto_is_fused(config)
     work = config.batch_size * config.model.depth * config.model.width**2
     return max(1, min(cores, MAX_AUTO_THREADS, work // WORK_PER_THREAD["fused" if is_fused else "pytorch"]))
 
@@ -56,8 +61,7 @@ def toolchain_problem() -> str | None:
 
 def prefers_cpu(config: TrainConfig) -> str | None:
     """Why a run that leaves both choices to us should stay off the GPU, if it should."""
-    is_ours_to_choose = config.variant == config.engine == "auto" and config.model.width <= MAX_AUTO_FUSED_WIDTH
-    return toolchain_problem() if is_ours_to_choose else None
+    return toolchain_problem() if config.variant == "auto" and _auto_is_fused(config) else None
 
 
 def _warm(engine: Engine, batches: Tensor) -> Engine:
@@ -79,7 +83,8 @@ def checked_triton(state: State, config: TrainConfig, batches: Tensor) -> Engine
             from pipeline.engines.cuda.fused import FusedCudaEngine
 
             log.info("Preparing the Triton kernels; a model's first run compiles them.")
-            untrained = NeuralBSDF.untrained(state.net.model.encoding, config.model.width, config.model.depth, seed=0)
+            shape, activation = config.model, fused_stages(state)[0].activation or "relu"
+            untrained = NeuralBSDF.untrained(state.net.encoding, shape.width, shape.depth, 0, activation)
             trial = FusedCudaEngine(State.start(untrained.to(batches.device), config), config)
             problem = mismatch(_warm(trial, batches), batches)
         if not problem:
@@ -92,9 +97,11 @@ def checked_triton(state: State, config: TrainConfig, batches: Tensor) -> Engine
 
 
 def _compiled(state: State, config: TrainConfig, batches: Tensor) -> Engine:
-    from pipeline.engines.compiled import CompiledEngine
+    from pipeline.engines.compiled import CompiledEngine, PiecewiseEngine
     from pipeline.engines.cuda.compiled import GraphEngine
 
+    if own_parts(config):
+        return _warm(PiecewiseEngine(state, config), batches)
     return _warm((GraphEngine if batches.is_cuda else CompiledEngine)(state, config), batches)
 
 
@@ -105,6 +112,11 @@ def _eager(state: State, config: TrainConfig, batches: Tensor) -> Engine:
 def choose_engine(state: State, config: TrainConfig, batches: Tensor) -> tuple[Engine, str]:
     """An engine that has been warmed up on `batches`, and why it was chosen. A named one runs or fails."""
     builders = {"fused": checked_triton if batches.is_cuda else _fused_cpu, "compiled": _compiled, "eager": _eager}
+    declined = why_not_fused(state, config)
+    if declined and config.engine == "fused":
+        raise PipelineError(f"engine=fused: {declined}. Use engine=eager or engine=compiled.")
+    if declined and config.engine == "auto":
+        return _eager(state, config, batches), f"{declined}; engine=compiled may pay in a long run"
     if config.engine != "auto":
         return builders[config.engine](state, config, batches), "as asked"
     if not batches.is_cuda and config.model.width > MAX_AUTO_FUSED_WIDTH:

@@ -2,16 +2,16 @@
 
 import logging
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch._dynamo
 import torch._inductor
 from torch import Tensor
 
-from pipeline.backends.pytorch import flattened, weights_and_biases
+from pipeline.backends.pytorch import NeuralBSDF, flattened
 from pipeline.config import TrainConfig
 from pipeline.engines.base import Engine, State
 from pipeline.engines.eager import EagerEngine
@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 
 def whole_step(engine: Engine, batch: Tensor, rate: Tensor) -> Tensor:
     # torch.func's backward pass is traced into the graph; autograd's would break it.
-    gradients, loss = torch.func.grad_and_value(engine.loss)(weights_and_biases(engine.weights, engine.sizes), batch)
+    views = cast(NeuralBSDF, engine.state.net).views(engine.weights)
+    gradients, loss = torch.func.grad_and_value(engine.loss)(views, batch)
     engine.descend(flattened(gradients), rate)
     return loss
 
@@ -30,7 +31,7 @@ def whole_step(engine: Engine, batch: Tensor, rate: Tensor) -> Tensor:
 class StepCompiler:
     """`torch.compile` that counts its graphs, and fails rather than run eagerly."""
 
-    def __init__(self, step: Callable[..., Any], engine: Engine) -> None:
+    def __init__(self, step: Callable[..., Any], engine: Engine, is_whole: bool = True) -> None:
         self.graphs = 0
         self.options = dict(torch._inductor.list_mode_options(engine.config.compile_mode))
         self.options["triton.cudagraphs"] = False  # engines/cuda/replay.py does that in every mode
@@ -40,7 +41,7 @@ class StepCompiler:
             self.options["cpp_wrapper"] = True  # calling the graph's kernels from Python costs another tenth
         # Dynamo caches by code object, and gives up on one after eight variants. A copy starts afresh.
         fresh = types.FunctionType(step.__code__.replace(), step.__globals__)
-        self.compiled = torch.compile(fresh, backend=self._inductor, fullgraph=True, dynamic=False)
+        self.compiled = torch.compile(fresh, backend=self._inductor, fullgraph=is_whole, dynamic=False)
 
     def _inductor(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         self.graphs += 1
@@ -84,4 +85,29 @@ class CompiledEngine(EagerEngine):
 
     def warm_up(self, batches: Tensor) -> None:
         with self.compiler.compiling():
+            super().warm_up(batches)
+
+
+class PiecewiseEngine(EagerEngine):
+    """For a user's own parts, which may hold what one graph cannot: the loss and the update are compiled apart."""
+
+    name = "compiled"
+
+    def __init__(self, state: State, config: TrainConfig) -> None:
+        super().__init__(state, config)
+        self.of_loss, self.of_descent = StepCompiler(Engine.loss, self, False), StepCompiler(Engine.descend, self)
+
+    @property
+    def compilations(self) -> int:
+        return self.of_loss.graphs + self.of_descent.graphs
+
+    def loss(self, leaves: Sequence[Tensor], batch: Tensor) -> Tensor:
+        return self.of_loss.compiled(self, leaves, batch)
+
+    def descend(self, gradient: Tensor, rate: Tensor) -> None:
+        self.of_descent.compiled(self, gradient, rate)
+
+    def warm_up(self, batches: Tensor) -> None:
+        EagerEngine(self.state, self.config).warm_up(batches)  # the user's mistakes read better without a compiler
+        with self.of_loss.compiling():
             super().warm_up(batches)

@@ -3,9 +3,15 @@
 import torch
 from torch import Tensor
 
-from pipeline.backends.pytorch import flattened, weights_and_biases
-from pipeline.config import TrainConfig
+from pipeline.backends.pytorch import flattened
+from pipeline.config import TrainConfig, own_parts
 from pipeline.engines.base import Engine, State
+
+
+def seed_pytorch(seed: int, step: int, device: torch.device) -> None:
+    """A user's code may draw numbers, as dropout does. Like the samples, they then depend only on seed and step."""
+    generator = torch.cuda.default_generators[0] if device.type == "cuda" else torch.default_generator
+    generator.manual_seed((seed * 0x9E3779B97F4A7C15 + step) % 2**64)
 
 
 class EagerEngine(Engine):
@@ -13,17 +19,21 @@ class EagerEngine(Engine):
 
     def __init__(self, state: State, config: TrainConfig) -> None:
         super().__init__(state, config)
-        # Leaves that share the flat parameter's memory spare autograd from undoing the slicing on every step.
-        self.leaves = [view.detach().requires_grad_() for view in weights_and_biases(self.weights, self.sizes)]
+        self.runs_own_code = bool(own_parts(config))
 
     def step(self, batch: Tensor, rate: Tensor) -> Tensor:
-        loss = self.loss(self.leaves, batch)
-        self.descend(flattened(torch.autograd.grad(loss, self.leaves)), rate)
+        leaves = self.state.leaves
+        if self.state.own_optimizer:
+            return self.state.own_optimizer.step(lambda: self.loss(leaves, batch), float(rate))
+        loss = self.loss(leaves, batch)
+        self.descend(flattened(torch.autograd.grad(loss, leaves, materialize_grads=True)), rate)
         return loss.detach()
 
     def run(self, batches: Tensor, rates: Tensor) -> Tensor:
         losses = []
-        for index, (batch, rate) in enumerate(zip(batches, rates, strict=True)):
+        for step, (batch, rate) in enumerate(zip(batches, rates, strict=True), start=self.state.step + 1):
+            if self.runs_own_code:
+                seed_pytorch(self.config.seed, step, batch.device)
             losses.append(self.step(batch, rate))
-            self.refresh_if_due(self.state.step + index + 1)
+            self.refresh_if_due(step)
         return torch.stack(losses)

@@ -1,45 +1,35 @@
 """Adam and SOAP as plain functions of flat tensors, which run eagerly, compile, and sit in a CUDA graph alike."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.backends.pytorch import flattened, layer_shapes, matrices
+from pipeline.backends.pytorch import Shapes, flattened, matrices
 from pipeline.config import OptimizerConfig
+from pipeline.errors import PipelineError
 
 EPSILON = 1e-10
 # Keeps directions that no gradient has reached where they are when SOAP's basis is refreshed.
 RIDGE = 1e-6
 
+MAX_SOAP_SIDE = 2048
+
 Moments = dict[str, Tensor]
 
 
-def step_sizes(optimizer: OptimizerConfig, total_steps: int, start: int, count: int) -> np.ndarray:
-    """The learning rates of `count` steps from `start`, times Adam's bias correction.
-
-    Engines take them as data, so a changing rate never causes a recompile.
-    """
-    done = np.arange(start, start + count, dtype=np.float64)
-    rate = optimizer.lr * np.minimum((done + 1) / max(optimizer.warmup_steps, 1), 1)
-    if optimizer.schedule == "linear":
-        rate *= 1 - done / total_steps
-    elif optimizer.schedule == "cosine":
-        rate *= (1 + np.cos(np.pi * done / total_steps)) / 2
-    corrected = rate * np.sqrt(1 - optimizer.beta2 ** (done + 1)) / (1 - optimizer.beta1 ** (done + 1))
-    return np.minimum(corrected, np.finfo(np.float32).max).astype(np.float32)
-
-
-def basis_shapes(sizes: Sequence[int]) -> list[tuple[int, int]]:
+def basis_shapes(shapes: Shapes) -> list[tuple[int, int]]:
     """SOAP keeps a square matrix for the rows of each layer, and one for its columns."""
-    return [(n, n) for shape in layer_shapes(sizes) for n in shape]
+    return [(n, n) for shape in shapes for n in shape]
 
 
-def initial_moments(optimizer: OptimizerConfig, weights: Tensor, sizes: Sequence[int]) -> Moments:
+def initial_moments(optimizer: OptimizerConfig, weights: Tensor, shapes: Shapes) -> Moments:
     moments = {"mean": torch.zeros_like(weights), "variance": torch.zeros_like(weights)}
     if optimizer.name == "soap":
-        basis = torch.cat([torch.eye(n).view(-1) for n, _ in basis_shapes(sizes)]).to(weights)
+        if (side := max(map(max, shapes))) > MAX_SOAP_SIDE:
+            raise PipelineError(
+                f"The network has a parameter with a side of {side:,}, and SOAP, which keeps its square, takes up to "
+                f"{MAX_SOAP_SIDE:,}. Use optimizer=adam."
+            )
+        basis = torch.cat([torch.eye(n).view(-1) for n, _ in basis_shapes(shapes)]).to(weights)
         moments |= {"basis": basis, "covariance": torch.zeros_like(basis)}
     return moments
 
@@ -50,25 +40,24 @@ def _adam_direction(optimizer: OptimizerConfig, moments: Moments, gradient: Tens
     return mean / (variance.sqrt() + EPSILON)
 
 
-def direction(optimizer: OptimizerConfig, sizes: Sequence[int], moments: Moments, gradient: Tensor) -> Tensor:
+def direction(optimizer: OptimizerConfig, shapes: Shapes, moments: Moments, gradient: Tensor) -> Tensor:
     """Fold the gradient into the moments, and return the direction that the weights move against."""
     if optimizer.name == "adam":
         return _adam_direction(optimizer, moments, gradient)
 
     # SOAP is Adam in the eigenbases of each layer's row and column covariances.
-    shapes = layer_shapes(sizes)
     gradients = matrices(gradient, shapes)
-    bases = matrices(moments["basis"], basis_shapes(sizes))
+    bases = matrices(moments["basis"], basis_shapes(shapes))
     moments["covariance"].lerp_(flattened([c for g in gradients for c in (g @ g.T, g.T @ g)]), 1 - optimizer.beta2)
     rotated = flattened([bases[2 * i].T @ g @ bases[2 * i + 1] for i, g in enumerate(gradients)])
     steps = matrices(_adam_direction(optimizer, moments, rotated), shapes)
     return flattened([bases[2 * i] @ step @ bases[2 * i + 1].T for i, step in enumerate(steps)])
 
 
-def refresh_basis(sizes: Sequence[int], moments: Moments) -> None:
+def refresh_basis(shapes: Shapes, moments: Moments) -> None:
     """Move SOAP's bases one orthogonal iteration towards the eigenvectors, and carry Adam's moments along."""
     turns = []
-    squares = basis_shapes(sizes)
+    squares = basis_shapes(shapes)
     for basis, covariance in zip(*(matrices(moments[name], squares) for name in ("basis", "covariance")), strict=True):
         old = basis.double()
         unit_covariance = covariance.double() / (covariance.trace().double() + 1e-30)
@@ -76,7 +65,7 @@ def refresh_basis(sizes: Sequence[int], moments: Moments) -> None:
         turns.append(basis.T @ new)
         basis.copy_(new)
 
-    means, variances = (matrices(moments[name], layer_shapes(sizes)) for name in ("mean", "variance"))
+    means, variances = (matrices(moments[name], shapes) for name in ("mean", "variance"))
     for mean, variance, left, right in zip(means, variances, turns[::2], turns[1::2], strict=True):
         mean.copy_(left.T @ mean @ right)
         variance.copy_(left.square().T @ variance @ right.square())

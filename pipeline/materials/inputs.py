@@ -1,7 +1,7 @@
 """The network's inputs for a material. A symmetry that the probe measured spares the inputs that would break it."""
 
 from pipeline.materials.probe import Traits
-from pipeline.model.encoding import Encoding
+from pipeline.model.encoding import DIRECTIONS, Encoding
 
 ANGLES = ("cos_i", "cos_o", "cos_d", "log_cos_i", "log_cos_o", "log_sin2_h_6", "log_sin2_h_4", "log_sin2_h_2")
 MICROFACET = ("cos_h", "schlick")
@@ -22,8 +22,10 @@ def _direction_features(traits: Traits) -> tuple[str, ...]:
     return ("sin_h", *MICROFACET) if traits.mirror_symmetric else ("sin_h", *MICROFACET, "h_across")
 
 
-def choose_encoding(traits: Traits) -> Encoding:
+def choose_encoding(traits: Traits, inputs: str = "features") -> Encoding:
     support = traits.support
+    if inputs == "directions":
+        return Encoding(DIRECTIONS, support=support)
     features = (*ANGLES, *_direction_features(traits))
     if support.front and support.back and not traits.same_both_sides:
         features += ("side",)

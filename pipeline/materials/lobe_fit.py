@@ -1,6 +1,7 @@
 """Fitting the sampling lobes by maximum likelihood: expectation-maximisation, adding lobes while they help."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from pipeline.materials import spherical
 from pipeline.materials.surface import Surface, on_host
 from pipeline.model.encoding import Support
-from pipeline.model.features import NUMPY, Geometry
+from pipeline.model.features import Geometry
 from pipeline.model.lobes import Lobe, Mixture, knot_shares
+from pipeline.model.ops import NUMPY
 
 SAMPLES = 2**14
 MAX_GGX_LOBES = 4
@@ -18,6 +20,8 @@ WORTHWHILE_GAIN = 0.002  # in nats; each lobe costs render time
 STARTING_ALPHAS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 ALPHA_RANGE = (1e-4, 3.0)
 MIN_WEIGHT = 2e-4  # keeps the density positive wherever the network is
+
+Values = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass
@@ -76,7 +80,7 @@ def _with_one_more(fit: _Fit, candidates: dict[Lobe, np.ndarray], samples: _Samp
     )
 
 
-def _draw(surface: Surface, support: Support) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _draw(surface: Surface, support: Support, values: Values | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """wi, the material's own wo, and f·cos over its density."""
     rng = np.random.default_rng(3)
     sides = rng.choice([side for side, present in ((1, support.front), (-1, support.back)) if present], SAMPLES)
@@ -84,11 +88,13 @@ def _draw(surface: Surface, support: Support) -> tuple[np.ndarray, np.ndarray, n
     wo, weight, is_delta, _ = on_host(surface.sample, wi, rng.random(SAMPLES), rng.random((SAMPLES, 2)))
     pdf = on_host(surface.pdf, wi, wo)
     valid = (weight > 0) & ~is_delta & (pdf > 0)
-    return wi, wo, on_host(surface.target, wi, wo)[0] * (valid / np.where(valid, pdf, 1))[:, None]
+    value = values(wi, wo) if values else on_host(surface.target, wi, wo)[0]
+    return wi, wo, value * (valid / np.where(valid, pdf, 1))[:, None]
 
 
-def fit_lobes(surface: Surface, support: Support, isotropic: bool) -> Mixture:
-    wi, wo, throughput = _draw(surface, support)
+def fit_lobes(surface: Surface, support: Support, isotropic: bool, values: Values | None = None) -> Mixture:
+    """`values(wi, wo)` takes the place of the surface's own, which then only proposes directions."""
+    wi, wo, throughput = _draw(surface, support, values)
     g = Geometry(NUMPY, np.ascontiguousarray(wi.T), np.ascontiguousarray(wo.T), support.eta)
     red, green, blue = np.average(throughput * ~g.is_transmitted[:, None], axis=0, weights=g.wi[2]).tolist()
     # Radiance is compressed on the way into glass and expands on the way out, so a path keeps only the energy.

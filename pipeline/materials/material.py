@@ -12,14 +12,16 @@ from typing import Any
 import mitsuba as mi
 import numpy as np
 
-from pipeline.config import MATERIAL_SUFFIXES
+from pipeline.config import MATERIAL_SUFFIXES, TABLE_SUFFIXES
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import absolute, require_file
 from pipeline.materials import dictionary, spherical
+from pipeline.materials.measurements import proposing_surface, table_traits
 from pipeline.materials.probe import PAIRS, Traits, probe
 from pipeline.materials.python_bsdf import RETURNS, is_python
 from pipeline.materials.readers import merl, text_files
 from pipeline.materials.readers.scene_file import SceneFile
+from pipeline.materials.readers.table import Rows, read_table
 from pipeline.materials.surface import Surface, on_host
 
 FILE_KEYS = ("type", "path", "id", "parameters")
@@ -40,6 +42,7 @@ class Material:
     fingerprint: Fingerprint
     is_native: bool  # none of the user's Python code runs when it is evaluated
     fingerprint_noise: float = 0.0  # the standard deviation of a noisy BSDF's averages
+    table: Rows | None = None  # all that is known of a table's material; its `surface` only proposes directions
 
     @property
     def record(self) -> dict[str, Any]:
@@ -108,8 +111,8 @@ def _describe_file(source: Mapping[str, Any], where: str) -> dict[str, Any]:
         return scene.describe(scene.choose(source["id"]), f"{where}: bsdf")
     if source["id"] is not None or source["parameters"]:
         raise PipelineError(f"bsdf.id and bsdf.parameters apply to XML files, and {path} is not one. Leave them out.")
-    if suffix == ".binary":
-        return {"type": "merl", "filename": str(path)}
+    if suffix in (".binary", *TABLE_SUFFIXES):
+        return {"type": "merl" if suffix == ".binary" else "table", "filename": str(path)}
     entries = {"type": "measured", "filename": str(path)} if suffix == ".bsdf" else text_files.read_dictionary(path)
     return dictionary.clean(entries, f"{where}: bsdf", path.parent)
 
@@ -139,6 +142,12 @@ def _probed(
     return Material(name, surface, traits, {"type": PYTHON_OBJECT}, averages.mean(axis=0).tolist(), False, spread)
 
 
+def _measured(name: str, source: dict[str, Any], rows: Rows) -> Material:
+    traits, digest = table_traits(rows, name), hashlib.sha256(np.hstack(rows).tobytes()).hexdigest()
+    clamped = rows._replace(value=np.maximum(rows.value, 0))
+    return Material(name, proposing_surface(traits.support), traits, source, digest, True, table=clamped)
+
+
 def load_material(given: Any, uv: Sequence[float] | None = None) -> Material:
     """Load and probe a dictionary (`type: file` too), a path or an `mi.BSDF`, in the variant that is set."""
     if isinstance(given, mi.BSDF):
@@ -165,6 +174,8 @@ def load_material(given: Any, uv: Sequence[float] | None = None) -> Material:
         source = description = dictionary.clean(given)
         where, name = "bsdf", description["type"]
 
+    if description["type"] == "table" and "filename" in description:
+        return _measured(name, source, read_table(Path(description["filename"])))
     kinds = {plugin["type"] for plugin in dictionary.plugins(description)}
     is_merl = description["type"] == "merl"
     surface = Surface(

@@ -11,7 +11,8 @@ from pipeline.errors import Unfittable
 from pipeline.materials import spherical, variation
 from pipeline.materials.surface import Surface, on_host
 from pipeline.model.encoding import Support
-from pipeline.model.features import NUMPY, Geometry
+from pipeline.model.features import Geometry
+from pipeline.model.ops import NUMPY
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ class Traits:
         return ", ".join(filter(None, notes))
 
 
-def _support(wi: np.ndarray, wo: np.ndarray, lit: np.ndarray, sampled_eta: np.ndarray) -> Support:
+def support_of(wi: np.ndarray, wo: np.ndarray, lit: np.ndarray, sampled_eta: np.ndarray) -> Support:
     front, through = wi[:, 2] > 0, wi[:, 2] * wo[:, 2] < 0
     etas = np.where(front, sampled_eta, 1 / sampled_eta)[lit & through & np.isfinite(sampled_eta)]
     refracting = etas[np.abs(etas - 1) > 1e-4]
@@ -130,7 +131,7 @@ def probe(surface: Surface, name: str, may_be_noisy: bool = True) -> Traits:
         compared = known & other_known & (lit | (other.max(axis=1) > 0))
         return spherical.smape(value[compared], (other * factor)[compared]) < SYMMETRIC_BELOW + 1.25 * noise_left
 
-    support = _support(wi, wo, lit, np.where(follows & (eta > 0), eta, np.nan))
+    support = support_of(wi, wo, lit, np.where(follows & (eta > 0), eta, np.nan))
     support = dataclasses.replace(support, facets_only=_only_facets_transmit(wi, wo, lit, support.eta))
     is_front = wi[:, 2] > 0
 

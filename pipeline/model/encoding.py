@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from pipeline.model.features import FEATURES, Array, Geometry, Math, Vector
+from pipeline.model.features import FEATURES, Geometry
+from pipeline.model.ops import Array, Ops, Vector
 
 # f·cos = exp(min(y + EXP_SHIFT, EXP_MAX)) · scale. The shift starts a new network near a grey diffuse surface.
 EXP_SHIFT = -2.0
@@ -62,7 +63,7 @@ class Encoding:
         """Whether no input is tied to the tangent axes."""
         return not any("_x" in name for name in self.features)
 
-    def encode(self, ops: Math, wi: Vector, wo: Vector) -> tuple[list[Array], Array]:
+    def encode(self, ops: Ops, wi: Vector, wo: Vector) -> tuple[list[Array], Array]:
         """The MLP's inputs, and the scale of its output: |cos θo| inside the support and 0 outside."""
         g = Geometry(ops, wi, wo, self.support.eta)
         inputs = [FEATURES[name](g) for name in self.features]
@@ -71,4 +72,5 @@ class Encoding:
         return inputs, ops.select(self.support.contains(g), abs(g.wo[2]), 0.0)
 
 
+DIRECTIONS = ("wi_x", "wi_y", "wi_z", "wo_x", "wo_y", "wo_z")
 SLICE = Encoding(("wo_x", "wo_y", "wo_z"), output="linear")

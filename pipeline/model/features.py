@@ -6,29 +6,14 @@ A model file names the features that it was trained on. A name's meaning is ther
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
 
-import numpy as np
-
-Array = Any  # one float for each pair of directions
-Vector = Any  # three Arrays: x, y and z
-
-
-class Math(NamedTuple):
-    """The functions that the libraries spell differently."""
-
-    sqrt: Callable[[Array], Array]
-    log: Callable[[Array], Array]
-    select: Callable[[Array, Any, Any], Array]
-
-
-NUMPY = Math(np.sqrt, np.log, lambda mask, a, b: np.where(mask, a, b).astype(np.float32, copy=False))
+from pipeline.model.ops import Array, Ops, Vector
 
 
 class Geometry:
     """A pair of local unit directions, mirrored so that wi is above the surface, and their half vector."""
 
-    def __init__(self, ops: Math, wi: Vector, wo: Vector, eta: float) -> None:
+    def __init__(self, ops: Ops, wi: Vector, wo: Vector, eta: float) -> None:
         self.ops = ops
         self.is_front = wi[2] >= 0
         self.side = ops.select(self.is_front, 1.0, -1.0)
@@ -147,4 +132,5 @@ FEATURES: dict[str, Callable[[Geometry], Array]] = {
     "side": lambda g: g.side,
     "transmitted": lambda g: g.ops.select(g.is_transmitted, 1.0, -1.0),
     "log_fresnel": lambda g: g.centred_log(g.fresnel, 1e-3),
+    "wi_z": lambda g: g.wi[2] * g.side,
 }

@@ -1,8 +1,47 @@
-"""The layout of a batch: one row for each sample, holding its inputs, its target's RGB and its scale."""
+"""The named columns of a row. A batch has one row for each sample."""
+
+from dataclasses import dataclass
+from typing import Any
 
 CHANNELS = 3
 
 
+@dataclass(frozen=True)
+class Layout:
+    """The network's inputs, the target's RGB, the scale of the output, and for a user's loop wi and wo."""
+
+    inputs: int
+    has_directions: bool = False
+
+    @property
+    def features(self) -> slice:
+        return slice(0, self.inputs)
+
+    @property
+    def value(self) -> slice:
+        return slice(self.inputs, self.scale)
+
+    @property
+    def scale(self) -> int:
+        return self.inputs + CHANNELS
+
+    @property
+    def wi(self) -> slice:
+        return slice(self.scale + 1, self.scale + 4)
+
+    @property
+    def wo(self) -> slice:
+        return slice(self.scale + 4, self.scale + 7)
+
+    @property
+    def length(self) -> int:
+        """Rows are padded with zeros to whole packets of four, which Dr.Jit stores twice as fast."""
+        return -(-(self.wo.stop if self.has_directions else self.scale + 1) // 4) * 4
+
+    def row(self, features: Any, value: Any, scale: Any, wi: Any, wo: Any) -> list[Any]:
+        columns = [*features, *value, scale, *((*wi, *wo) if self.has_directions else ())]
+        return columns + [0.0] * (self.length - len(columns))
+
+
 def row_length(inputs: int) -> int:
-    """Rows are padded with zeros to whole packets of four, which Dr.Jit stores twice as fast."""
-    return (inputs + CHANNELS + 1 + 3) // 4 * 4
+    return Layout(inputs).length

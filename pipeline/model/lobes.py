@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.model.features import Array, Geometry, dot
+from pipeline.model.features import Geometry, dot
+from pipeline.model.ops import Array
 
 KINDS = ("cosine", "ggx")
 KNOTS = 10  # of each lobe's weight, evenly spaced in √cos θi

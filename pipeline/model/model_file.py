@@ -3,19 +3,20 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike, absolute
-from pipeline.model.encoding import SLICE, Encoding, Support
+from pipeline.model.encoding import Encoding, Support
 from pipeline.model.features import FEATURES
-from pipeline.model.layout import CHANNELS
+from pipeline.model.graph import Graph, Node, parse_graph
 from pipeline.model.lobes import Mixture, parse_mixture
-from pipeline.model.tensor_file import TensorFormat
+from pipeline.model.tensor_file import OWN, TensorFormat
 
-FORMAT = TensorFormat("model", version=1)
+FORMAT = TensorFormat("model", version=2)
 MODEL_FILE = "model.safetensors"
 
 
@@ -24,41 +25,78 @@ class Layer(NamedTuple):
     bias: np.ndarray  # [outputs]
 
 
+class Uncaptured(PipelineError):
+    """The file holds a user's network that no graph can express, and so only its class can run."""
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     encoding: Encoding
     layers: list[Layer]
     material: dict[str, Any] = field(default_factory=dict)  # what was fitted: its name and fingerprint
-    mixture: Mixture | None = None  # for sampling; the slice has none
+    mixture: Mixture | None = None  # for sampling; without one, it cannot be rendered
+    nodes: tuple[Node, ...] | None = None  # by default, the layers in order with ReLU between them
+    own_state: dict[str, np.ndarray] = field(default_factory=dict)  # the `state_dict` of a user's module
+
+    @cached_property
+    def graph(self) -> Graph:
+        shapes = tuple((layer.weight.shape[1], len(layer.bias)) for layer in self.layers)
+        nodes = self.nodes or Graph.mlp([0, *(outputs for _, outputs in shapes)]).nodes
+        return Graph(len(self.encoding.features), shapes, nodes)
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return (len(self.encoding.features), *(len(layer.bias) for layer in self.layers))
+        return self.graph.sizes
+
+    @classmethod
+    def of(cls, encoding: Encoding, graph: Graph, flat: np.ndarray) -> "Model":
+        matrices = (block.of(flat.astype(np.float32)) for block in graph.blocks)
+        return cls(encoding, [Layer(matrix[:-1].T, matrix[-1]) for matrix in matrices], nodes=graph.nodes)
 
     def replace(self, **changes: Any) -> "Model":
         return dataclasses.replace(self, **changes)
 
     def flat_weights(self) -> np.ndarray:
-        """The order that engines and the plugin use: each layer as [inputs + 1, outputs], with the bias last."""
-        return np.concatenate([np.vstack([layer.weight.T, layer.bias]).ravel() for layer in self.layers])
+        """The one buffer that engines and the plugin use."""
+        flat = np.empty(self.graph.size, np.float32)
+        for block, layer in zip(self.graph.blocks, self.layers, strict=True):
+            block.of(flat)[:] = np.vstack([layer.weight.T, layer.bias])
+        return flat
 
     def with_weights(self, flat: np.ndarray) -> "Model":
-        pieces = np.split(flat.astype(np.float32), np.cumsum([w.size + b.size for w, b in self.layers])[:-1])
-        matrices = (piece.reshape(-1, len(layer.bias)) for piece, layer in zip(pieces, self.layers, strict=True))
-        return self.replace(layers=[Layer(matrix[:-1].T, matrix[-1]) for matrix in matrices])
+        return self.replace(layers=Model.of(self.encoding, self.graph, flat).layers, own_state={})
 
     def save(self, path: PathLike) -> None:
+        if not np.isfinite(self.flat_weights()).all():
+            raise PipelineError(f"{path} was not written: some weights are not finite. Lower the learning rate.")
         tensors = {
             f"layers.{index}.{part}": array
             for index, layer in enumerate(self.layers)
             for part, array in layer._asdict().items()
         }
-        entries = {"encoding": dataclasses.asdict(self.encoding), "material": self.material}
-        if not np.isfinite(self.flat_weights()).all():
-            raise PipelineError(f"{path} was not written: some weights are not finite. Lower the learning rate.")
-        FORMAT.write(
-            absolute(path), tensors, entries | ({"mixture": dataclasses.asdict(self.mixture)} if self.mixture else {})
-        )
+        entries: dict[str, Any] = {"mixture": dataclasses.asdict(self.mixture)} if self.mixture else {}
+        if len(self.layers) < 2 or self.graph != Graph.mlp(self.sizes):
+            entries["graph"] = self.graph.nodes
+        _write(path, self.encoding, self.material, tensors, entries, self.own_state)
+
+
+def _write(
+    path: PathLike,
+    encoding: Encoding,
+    material: dict[str, Any],
+    tensors: dict[str, np.ndarray],
+    entries: dict[str, Any],
+    own_state: dict[str, np.ndarray],
+) -> None:
+    fits_version_1 = entries.keys() <= {"mixture"} and "wi_z" not in encoding.features
+    tensors = tensors | {OWN + name: array for name, array in own_state.items()}
+    entries = {"encoding": dataclasses.asdict(encoding), "material": material} | entries
+    FORMAT.write(absolute(path), tensors, entries, version=1 if fits_version_1 and not own_state else 2)
+
+
+def save_uncaptured(path: PathLike, model: Model, reason: str) -> None:
+    """Only the user's module's own tensors."""
+    _write(path, model.encoding, model.material, {}, {"uncaptured": reason}, model.own_state)
 
 
 def parse_encoding(entry: dict[str, Any]) -> Encoding:
@@ -70,19 +108,26 @@ def parse_encoding(entry: dict[str, Any]) -> Encoding:
     return encoding
 
 
-def read_model(path: PathLike) -> Model:
-    """The model in a file, or in a run's folder."""
+def read_model(path: PathLike, may_be_uncaptured: bool = False) -> Model:
+    """The model in a file, or in a run's folder. One that could not be captured has no layers."""
     path = absolute(path)
     with FORMAT.reading(path / MODEL_FILE if path.is_dir() else path) as (tensors, entries):
+        encoding = parse_encoding(entries["encoding"])
+        material = entries["material"] | {key: entries["material"][key] for key in ("name", "fingerprint")}
+        own_state = {name.removeprefix(OWN): array for name, array in tensors.items() if name.startswith(OWN)}
+        if "uncaptured" in entries:
+            if may_be_uncaptured:
+                return Model(encoding, [], material, own_state=own_state)
+            raise Uncaptured(
+                f"{path} holds a network that only its own class can run, since {entries['uncaptured']}. "
+                "Open it with pipeline.load(path, network=YourClass)."
+            )
+
         depth = sum(name.startswith("layers.") for name in tensors) // 2
         layers = [Layer(tensors[f"layers.{i}.weight"], tensors[f"layers.{i}.bias"]) for i in range(depth)]
-        encoding = parse_encoding(entries["encoding"])
-        mixture = None if encoding == SLICE else parse_mixture(entries["mixture"])
-        material = entries["material"] | {key: entries["material"][key] for key in ("name", "fingerprint")}
-        model = Model(encoding, layers, material, mixture)
-
-        sizes = model.sizes
-        expected = [((sizes[i + 1], sizes[i]), (sizes[i + 1],)) for i in range(depth)]
-        if depth < 2 or sizes[-1] != CHANNELS or [(w.shape, b.shape) for w, b in layers] != expected:
+        if any(weight.ndim != 2 or bias.shape != weight.shape[:1] for weight, bias in layers):
             raise ValueError("its layers do not fit together")
-        return model
+        mixture = None if encoding.output == "linear" else parse_mixture(entries["mixture"])
+        plain = Model(encoding, layers).graph
+        graph = parse_graph(plain.inputs, plain.layers, entries.get("graph", plain.nodes))
+        return Model(encoding, layers, material, mixture, graph.nodes, own_state)

@@ -15,6 +15,7 @@ from pipeline.errors import PipelineError, cause_of
 from pipeline.files import require_file, write_atomically
 
 MAX_BYTES = 2**30
+OWN = "own."  # starts the names of a user's module's and optimizer's tensors, which may hold anything
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,14 @@ class TensorFormat:
     def name(self) -> str:
         return f"neural-bsdf-{self.kind}"
 
-    def write(self, path: Path, tensors: Mapping[str, np.ndarray], entries: Mapping[str, Any]) -> None:
-        metadata = {"format": self.name, "format_version": str(self.version)}
+    def write(
+        self, path: Path, tensors: Mapping[str, np.ndarray], entries: Mapping[str, Any], version: int | None = None
+    ) -> None:
+        """`version` is the oldest whose readers miss nothing in this file."""
+        metadata = {"format": self.name, "format_version": str(version or self.version)}
         metadata |= {key: json.dumps(value) for key, value in entries.items()}
         # safetensors saves a transposed array wrongly, without a word.
-        contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+        contiguous = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
         write_atomically(path, safetensors.numpy.save(contiguous, metadata))
 
     @contextmanager
@@ -49,7 +53,8 @@ class TensorFormat:
                         f"{self.version}. Upgrade the package."
                     )
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
-            if not all(tensor.dtype == np.float32 and np.isfinite(tensor).all() for tensor in tensors.values()):
+            ours = (tensor for name, tensor in tensors.items() if not name.startswith(OWN))
+            if not all(tensor.dtype == np.float32 and np.isfinite(tensor).all() for tensor in ours):
                 raise ValueError("it holds values that are not finite float32")
             yield tensors, {key: json.loads(value) for key, value in metadata.items()}
         except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RecursionError) as error:

@@ -1,6 +1,7 @@
 """The thorough evaluation of a finished run."""
 
 import dataclasses
+import json
 import logging
 import shlex
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 
 import torch
 
-from pipeline.backends.pytorch import NeuralBSDF
+from pipeline.backends.pytorch import Network, NeuralBSDF
 from pipeline.config import TrainConfig, compose
 from pipeline.errors import PipelineError
 from pipeline.files import write_json
@@ -29,18 +30,20 @@ log = logging.getLogger(__name__)
 
 def stored_run(folder: RunFolder) -> TrainConfig:
     """The settings that the model was trained with. Away from its run, only its material may be known."""
-    record = read_model(folder.model).material
-    alone = dataclasses.replace(compose({}), bsdf=record.get("source", {}))
+    model = read_model(folder.model, may_be_uncaptured=True)
+    record, workload = model.material, "slice" if model.encoding.output == "linear" else "full"
+    alone = dataclasses.replace(compose({}), bsdf=record.get("source", {}), workload=workload)
     if not folder.config.exists():
         return alone
     is_the_runs_own = folder.results == folder.path
-    return folder.read_config() if is_the_runs_own or not alone.bsdf else alone
+    config = folder.read_config() if is_the_runs_own or not alone.bsdf else alone
+    return dataclasses.replace(config, steps=record.get("steps", config.steps))
 
 
 @contextmanager
-def reopened(folder: RunFolder, variant: str, given: Any = None) -> Iterator[Pair]:
+def reopened(folder: RunFolder, variant: str, given: Any = None, net: Network | None = None) -> Iterator[Pair]:
     """A fit beside its material: the one that its run names, unless one is given."""
-    config, model = stored_run(folder), read_model(folder.model)
+    config, model = stored_run(folder), read_model(folder.model, may_be_uncaptured=bool(net))
     if given is None and not config.bsdf:
         raise PipelineError(
             f"{folder.model} has no {folder.config.name} beside it to say where its material, "
@@ -59,18 +62,35 @@ def reopened(folder: RunFolder, variant: str, given: Any = None) -> Iterator[Pai
                 f"{material.name} has changed since {folder.model} was trained, or is not its material. "
                 "Restore it, name the right one with material=, or retrain."
             )
-        yield Pair(material, NeuralBSDF(model))
+        yield Pair(material, net or NeuralBSDF(model), config)
 
 
-def evaluate_run(folder: RunFolder, variant: str = "auto", given: Any = None) -> dict[str, Any]:
-    config, out = stored_run(folder), folder.results
-    with reopened(folder, variant, given) as pair, closing(Board(out)) as board:
-        assessment = assess(pair, THOROUGH)
-        publish(assessment, config, out, board, "evaluation")
+def write_evaluation(pair: Pair, config: TrainConfig, out: Path, board: Board) -> dict[str, Any]:
+    assessment = assess(pair, THOROUGH)
+    publish(assessment, config, out, board, "evaluation")
+    if pair.material.table is None:
         publish_picture(figures.lobe_slices(pair), "lobes", out, board, config.steps)
-        if assessment.albedo:
-            curves = figures.albedo_curves(assessment.albedo, pair.material.name)
-            publish_picture(curves, "albedo", out, board, config.steps)
+    else:
+        publish_picture(figures.held_out_rows(pair), "held_out", out, board, config.steps)
+        log.info(pair.source.caveat())
+    if assessment.albedo:
+        curves = figures.albedo_curves(assessment.albedo, pair.material.name)
+        publish_picture(curves, "albedo", out, board, config.steps)
     write_json(out / "evaluation.json", assessment.figures)
     log.info(f"Wrote evaluation.json and the figures to {out}")
     return assessment.figures
+
+
+def evaluate_run(
+    folder: RunFolder, variant: str = "auto", given: Any = None, net: Network | None = None
+) -> dict[str, Any]:
+    """`net` stands in for a model that could not be captured."""
+    stored = folder.results / "evaluation.json"
+    if not (net or read_model(folder.model, may_be_uncaptured=True).layers) and stored.is_file():
+        # Running it would take importing its class, which a stored file never causes.
+        log.info(
+            f"Only its own class can run this network, so it was evaluated as it was trained:\n{stored.read_text()}"
+        )
+        return json.loads(stored.read_bytes())
+    with reopened(folder, variant, given, net) as pair, closing(Board(folder.results)) as board:
+        return write_evaluation(pair, stored_run(folder), folder.results, board)

@@ -6,15 +6,16 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from pipeline.materials import spherical
-from pipeline.model.encoding import SLICE
 from pipeline.quality.albedo import DEGREES, Albedo
 from pipeline.quality.images import to_png
 from pipeline.quality.pair import Pair
+from pipeline.sampling.sources import Whole
 
 CHANNEL_COLOURS = ("#d1342f", "#23924a", "#2563c9")
 REFERENCE_STYLE = {"linewidth": 4.0, "alpha": 0.3}
 FIT_STYLE = {"linewidth": 1.1, "alpha": 1.0}
 INCIDENT_DEGREES = (0, 30, 60, 80)
+MAX_DOTS = 4000
 
 
 def _grid(rows: int, columns: int, title: str) -> tuple[Figure, np.ndarray]:
@@ -35,7 +36,7 @@ def _compare(axes: Axes, x: np.ndarray, reference: np.ndarray, fit: np.ndarray) 
 def lobe_slices(pair: Pair) -> bytes:
     """f·cos in the plane of incidence, for a few angles of wi."""
     traits = pair.material.traits
-    is_slice = pair.net.model.encoding == SLICE
+    is_slice = not isinstance(pair.source, Whole)
     views = [(1.0, 0, "front")] if is_slice else pair.views()
     incident = (0,) if is_slice else INCIDENT_DEGREES
     reach = 179.9 if traits.support.transmits else 89.9
@@ -65,4 +66,19 @@ def albedo_curves(albedo: Albedo, name: str) -> bytes:
         below.plot(DEGREES, 100 * albedo.errors()[index], color="black", marker=".")
         below.set(xlabel="θi (degrees)", ylabel="relative error (%)", ylim=(0, None))
         below.grid(alpha=0.2)
+    return to_png(figure)
+
+
+def held_out_rows(pair: Pair) -> bytes:
+    """The fit against a table's values. A perfect one lies on the diagonal."""
+    rows = pair.source.held_out(MAX_DOTS, seed=2)
+    reference, fit = (np.maximum(values, 1e-5) for values in (rows.value, pair.fit(rows.wi, rows.wo)))
+    figure = Figure(figsize=(5.5, 5.5), layout="constrained")
+    axes = figure.subplots()
+    for channel, colour in enumerate(CHANNEL_COLOURS):
+        axes.loglog(reference[:, channel], fit[:, channel], ".", color=colour, markersize=3, alpha=0.4)
+    axes.axline((1, 1), (10, 10), color="black", linewidth=0.6)
+    axes.set(xlabel="measured f·cos", ylabel="fitted f·cos")
+    axes.set_title(f"{pair.material.name}: rows that were held out", parse_math=False)
+    axes.grid(alpha=0.2)
     return to_png(figure)

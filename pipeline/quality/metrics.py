@@ -7,10 +7,11 @@ import numpy as np
 
 from pipeline.materials import spherical
 from pipeline.materials.probe import reciprocity_factor
-from pipeline.model.encoding import SLICE
+from pipeline.materials.readers.table import MAX_ROWS
 from pipeline.quality.albedo import Albedo, directional_albedo
 from pipeline.quality.pair import Pair
 from pipeline.quality.sphere import Sphere, shade_sphere, sphere_psnr
+from pipeline.sampling.sources import Whole
 
 # The same wherever a fit is scored, so that one model has one set of figures.
 DIRECTIONS, ALBEDO_SAMPLES = 2**14, 2**12
@@ -45,10 +46,10 @@ def _errors(reference: np.ndarray, fit: np.ndarray) -> dict[str, float]:
 
 def _held_out(pair: Pair, count: int) -> dict[str, float]:
     rng = np.random.default_rng(2)
-    wi = spherical.on_side(spherical.cosine_hemisphere(rng.random((count, 2))), rng.choice(pair.sides(), count))
-    cosine = _errors(*pair.values(wi, pair.cosine_directions(wi, rng.random((count, 3)))))
+    wi = pair.whole.incident_directions(rng, count)
+    cosine = _errors(*pair.values(wi, pair.whole.cosine_directions(wi, rng.random((count, 3)))))
 
-    wo, valid = pair.own_directions(wi, rng.random((count, 3)))
+    wo, valid = pair.whole.own_directions(wi, rng.random((count, 3)))
     reference, fit = (values[valid] for values in pair.values(wi, wo))
     own = _errors(reference, fit)
     factor = reciprocity_factor(wi, wo, pair.material.traits.support.eta)
@@ -62,10 +63,20 @@ def _held_out(pair: Pair, count: int) -> dict[str, float]:
     }
 
 
+def _assess_rows(pair: Pair) -> Assessment:
+    """Of a source that is known at some directions only."""
+    rows = pair.source.held_out(DIRECTIONS if pair.material.table is None else MAX_ROWS, seed=2)
+    figures: dict[str, Any] = _errors(rows.value, pair.fit(rows.wi, rows.wo))
+    if pair.material.table is not None:  # between the rows, only physics can tell a wild guess
+        gain = max(float(directional_albedo(pair, ALBEDO_SAMPLES).fit.max()) - 1, 0.0)
+        figures |= {"held_out_rows": len(rows.wi), "energy_gain": gain, "left_out": 0.0}
+        figures["verdict"] = "poor" if shortcomings(figures) else "good"
+    return Assessment(figures)
+
+
 def assess(pair: Pair, effort: Effort = SHORT) -> Assessment:
-    if pair.net.model.encoding == SLICE:
-        wo = spherical.uniform_sphere(np.random.default_rng(2), DIRECTIONS)
-        return Assessment(_errors(*pair.values(np.tile(np.array([0, 0, 1], np.float32), (len(wo), 1)), wo)))
+    if not isinstance(pair.source, Whole):
+        return _assess_rows(pair)
 
     albedo = directional_albedo(pair, ALBEDO_SAMPLES)
     sphere = shade_sphere(pair, effort.sphere_size, effort.sphere_samples)
@@ -81,10 +92,12 @@ def assess(pair: Pair, effort: Effort = SHORT) -> Assessment:
 
 
 def shortcomings(figures: dict[str, Any]) -> list[str]:
+    kind = "worst albedo error" if "albedo_error_worst" in figures else "energy gain"  # a table has no albedo
+    worst = figures.get("albedo_error_worst", figures["energy_gain"])
     checks = (
-        (figures["psnr"] >= POOR_PSNR, f"PSNR is under {POOR_PSNR:g} dB"),
+        (figures.get("psnr", POOR_PSNR) >= POOR_PSNR, f"PSNR is under {POOR_PSNR:g} dB"),
         (figures["smape"] <= POOR_SMAPE, f"SMAPE is over {POOR_SMAPE:.0%}"),
-        (figures["albedo_error_worst"] <= POOR_ALBEDO_ERROR, f"the worst albedo error is over {POOR_ALBEDO_ERROR:.0%}"),
+        (worst <= POOR_ALBEDO_ERROR, f"the {kind} is over {POOR_ALBEDO_ERROR:.0%}"),
     )
     return [complaint for passed, complaint in checks if not passed]
 

@@ -1,19 +1,32 @@
 """A material and its fit, evaluated at the same directions so that sampling noise cancels."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from pipeline.backends.pytorch import NeuralBSDF
-from pipeline.materials import spherical
+from pipeline.backends.own_network import evaluating
+from pipeline.config import TrainConfig
 from pipeline.materials.material import Material
 from pipeline.materials.surface import on_host
+from pipeline.sampling.sources import Source, Whole, source_of
+
+Fit = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # wi and wo [N, 3] -> f·cos [N, 3]
 
 BLOCK = 2**13  # directions at a time: the network's activations stay in cache
 # Steps of a low-discrepancy sequence in three dimensions (Roberts 2018).
 LATTICE_STEP = 1.2207440846057596 ** -np.arange(1.0, 4.0)
+
+
+def on_arrays(net: Fit, wi: np.ndarray, wo: np.ndarray) -> np.ndarray:
+    """The fit's values [N, 3], without negative ones."""
+    blocks = zip(torch.tensor(wi).split(BLOCK), torch.tensor(wo).split(BLOCK), strict=True)
+    with torch.no_grad(), evaluating(net) if isinstance(net, torch.nn.Module) else nullcontext():
+        return torch.cat([net(*block) for block in blocks]).clamp(min=0).cpu().numpy()
 
 
 class Scattered(NamedTuple):
@@ -28,12 +41,19 @@ class Scattered(NamedTuple):
 @dataclass(frozen=True)
 class Pair:
     material: Material
-    net: NeuralBSDF
+    net: Fit
+    config: TrainConfig | None = None  # of its run
+
+    @cached_property
+    def source(self) -> Source:
+        return source_of(self.material, self.config)
+
+    @cached_property
+    def whole(self) -> Whole:
+        return Whole(self.material)
 
     def fit(self, wi: np.ndarray, wo: np.ndarray) -> np.ndarray:
-        with torch.no_grad():
-            blocks = zip(torch.from_numpy(wi).split(BLOCK), torch.from_numpy(wo).split(BLOCK), strict=True)
-            return torch.cat([self.net(*block) for block in blocks]).clamp(min=0).cpu().numpy()
+        return on_arrays(self.net, wi, wo)
 
     def values(self, wi: np.ndarray, wo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The reference and the fit, [N, 3]. Both are zero where the reference is not known."""
@@ -41,10 +61,7 @@ class Pair:
         return reference, self.fit(wi, wo) * known[:, None]
 
     def sides(self) -> list[float]:
-        """The sides of wi that are worth a look of their own."""
-        traits = self.material.traits
-        back = traits.support.back and not traits.same_both_sides
-        return [side for side, present in ((1.0, traits.support.front), (-1.0, back)) if present]
+        return self.whole.sides()
 
     def faces(self) -> list[float]:
         """Those sides, and any whose delta lobes may set it apart."""
@@ -57,23 +74,13 @@ class Pair:
         names = {1.0: "front", -1.0: "back"}
         return [(side, phi, names[side] + label) for side in sides or self.sides() for phi, label in azimuths.items()]
 
-    def cosine_directions(self, wi: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-        """Cosine-distributed on wi's side, or on both if the material transmits."""
-        crossing = np.where(self.material.traits.support.transmits & (numbers[:, 2] < 0.5), -1, 1)
-        return spherical.on_side(spherical.cosine_hemisphere(numbers), wi[:, 2] * crossing)
-
-    def own_directions(self, wi: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The material's samples, and which of them are valid and not from a delta lobe."""
-        wo, weight, is_delta, _ = on_host(self.material.surface.sample, wi, numbers[:, 2], numbers[:, :2])
-        return wo, (weight > 0) & ~is_delta
-
     def scatter(self, wi: np.ndarray, count: int) -> Scattered:
         """Half of the `count` samples follow the material and half the cosine, so a fit's stray energy is found too."""
         shifts = np.random.default_rng(1).random((len(wi), 1, 3))
         numbers = ((shifts + np.arange(count // 2)[:, None] * LATTICE_STEP) % 1).reshape(-1, 3).astype(np.float32)
         half = np.repeat(wi, count // 2, axis=0)
-        own, valid = self.own_directions(half, numbers)
-        wo = np.stack([own, self.cosine_directions(half, numbers)], axis=1).reshape(-1, 3)
+        own, valid = self.whole.own_directions(half, numbers)
+        wo = np.stack([own, self.whole.cosine_directions(half, numbers)], axis=1).reshape(-1, 3)
         valid = np.stack([valid, np.ones_like(valid)], axis=1).ravel()
 
         wi = np.repeat(half, 2, axis=0)

@@ -15,6 +15,13 @@ from pipeline.telemetry.board import Board
 log = logging.getLogger(__name__)
 
 HEADLINE = ("smape", "log_error", "albedo_error_worst", "psnr")
+FIGURES = (
+    "Held out (cosine-distributed / the material's own samples): SMAPE {smape_cosine:.2%} / {smape_own:.2%}, "
+    "log error {log_error_cosine:.2e} / {log_error_own:.2e}\n"
+    "Albedo error {albedo_error:.2%} (worst angle {albedo_error_worst:.2%}), energy gain {energy_gain:.2%}, "
+    "reciprocity error {reciprocity_error:.2%} (the material's: {reference_reciprocity_error:.2%}), "
+    "sphere PSNR {psnr:.1f} dB"
+)
 
 
 def _hint(config: TrainConfig, figures: dict[str, Any]) -> str:
@@ -24,6 +31,10 @@ def _hint(config: TrainConfig, figures: dict[str, Any]) -> str:
         return "Its delta lobes are left out, and training cannot mend that. Use a rough twin with a small alpha."
     if config.steps * config.batch_size < default.steps * default.batch_size / 4:
         return f"Train for longer: the default is steps={default.steps} batch_size={default.batch_size}."
+    if config.model._target_:
+        return "For a network of your own, sweep the rate first: -m optimizer.lr=0.0003,0.001,0.003,0.01."
+    if "held_out_rows" in figures:
+        return "A table may be too sparse or too noisy for this network: try a smaller one, or measure more rows."
     if config.loss != default.loss:
         return f"Try loss={default.loss}, which weighs dark and bright directions alike."
     if (config.optimizer.name, config.optimizer.lr) != (default.optimizer.name, default.optimizer.lr):
@@ -41,17 +52,12 @@ def publish(assessment: Assessment, config: TrainConfig, folder: Path, board: Bo
     board.scalars(config.steps, {f"{group}/{name}": figures[name] for name in HEADLINE if name in figures})
     if assessment.sphere is None:
         log.info(f"Held out: SMAPE {figures['smape']:.2%}, log error {figures['log_error']:.2e}")
+    else:
+        picture = images.labelled_row(images.comparison(assessment.sphere.reference, assessment.sphere.fit))
+        publish_picture(picture, f"{group}_sphere", folder, board, config.steps)
+        log.info(FIGURES.format(**figures))
+    if "verdict" not in figures:
         return
-
-    picture = images.labelled_row(images.comparison(assessment.sphere.reference, assessment.sphere.fit))
-    publish_picture(picture, f"{group}_sphere", folder, board, config.steps)
-    log.info(
-        "Held out (cosine-distributed / the material's own samples): SMAPE {smape_cosine:.2%} / {smape_own:.2%}, "
-        "log error {log_error_cosine:.2e} / {log_error_own:.2e}\n"
-        "Albedo error {albedo_error:.2%} (worst angle {albedo_error_worst:.2%}), energy gain {energy_gain:.2%}, "
-        "reciprocity error {reciprocity_error:.2%} (the material's: {reference_reciprocity_error:.2%}), "
-        "sphere PSNR {psnr:.1f} dB".format(**figures)
-    )
     if complaints := shortcomings(figures):
         log.warning(f"This fit is poor: {', and '.join(complaints)}. {_hint(config, figures)}")
     warn_of_gain(1 + figures["energy_gain"])

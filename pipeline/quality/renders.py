@@ -14,7 +14,7 @@ import mitsuba as mi
 import numpy as np
 import torch
 
-from pipeline.config import require_range
+from pipeline.config import TABLE_SUFFIXES, require_range
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import write_json
 from pipeline.quality import images
@@ -112,8 +112,12 @@ def render_run(folder: RunFolder, job: RenderJob, given: Any = None) -> dict[str
     config, out = stored_run(folder), job.out or folder.results
     variant = choose_render_variant(job.variant, torch.cuda.is_available())
     network = {"type": "neural", "filename": str(folder.model)}
-    if given is None and not config.bsdf:
-        log.info(f"{folder.model} is rendered alone. To compare it with its material, name that with material=FILE.")
+    is_table = (
+        Path(str((given if isinstance(given, dict) else config.bsdf).get("path"))).suffix.lower() in TABLE_SUFFIXES
+    )
+    if is_table or (given is None and not config.bsdf):
+        hint = "A table cannot be rendered." if is_table else "To compare it, name its material with material=FILE."
+        log.info(f"{folder.model} is rendered alone. {hint}")
         with using_variant(variant):
             plugin.register()
             return _render(None, mi.load_dict(preview_scene([network], job.height)), job.spp, out, step=0)

@@ -13,17 +13,18 @@ from pipeline.errors import PipelineError
 from pipeline.files import PathLike
 from pipeline.materials.lobe_fit import fit_lobes
 from pipeline.materials.surface import Surface
-from pipeline.model.encoding import SLICE
 from pipeline.model.features import Geometry
 from pipeline.model.model_file import Model, read_model
 from pipeline.rendering import energy
 from pipeline.rendering.lobe_sampler import LobeSampler
 from pipeline.runtime import VARIANTS, llvm_problem
 
+OPTIMISED = " (optimised)"
+
 
 def read_renderable(path: PathLike) -> Model:
     model = read_model(path)
-    if model.encoding == SLICE or model.mixture is None:
+    if model.mixture is None:
         raise PipelineError(
             f"{path} was trained with experiment=slice, which covers one direction of wi and cannot be rendered. "
             "Train again without it."
@@ -64,14 +65,14 @@ def _plugin_class(variant: str) -> type:
             are compiled into the kernel, which renders several times faster.
         """
 
-        def __init__(self, props: "mi.Properties") -> None:
+        def __init__(self, props: "mi.Properties", model: Model | None = None) -> None:
             super().__init__(props)
-            if "filename" not in props:
+            if not model and "filename" not in props:
                 raise PipelineError(
                     'The neural BSDF needs a filename: {"type": "neural", "filename": "model.safetensors"}.'
                 )
-            self.path = Path(str(mi.file_resolver().resolve(props["filename"])))
-            self.model = read_renderable(self.path)
+            self.path = Path(str(mi.file_resolver().resolve(props.get("filename", ""))))
+            self.model = model or read_renderable(self.path)
             self.trainable = bool(props.get("trainable", False))
             self.size = len(self.model.flat_weights())
             self.constants = None if self.trainable else self.model.flat_weights()  # to compile in
@@ -123,12 +124,12 @@ def _plugin_class(variant: str) -> type:
                 return dr.if_stmt(
                     (inputs, scale),
                     scale > 0,
-                    lambda inputs, scale: traced.predict(affine, self.model.sizes, inputs, scale),
+                    lambda inputs, scale: traced.predict(affine, self.model.graph, inputs, scale),
                     lambda *_: mi.Color3f(0),
                     mode="symbolic",
                 )
             affine = (traced.cooperative if variant.startswith("llvm") else traced.gathered)(self.weights)
-            return traced.predict(affine, self.model.sizes, inputs, scale)
+            return traced.predict(affine, self.model.graph, inputs, scale)
 
         def eval(
             self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
@@ -185,7 +186,9 @@ def _plugin_class(variant: str) -> type:
             """Write the weights as they are now to an ordinary model file, with sampling lobes that suit them."""
             encoding = self.model.encoding
             mixture = fit_lobes(Surface(self), encoding.support, encoding.is_isotropic)
-            material = {"name": f"{self.model.material['name']} (optimised)", "fingerprint": None}
+            record = self.model.material
+            material = {"name": f"{record['name'].removesuffix(OPTIMISED)}{OPTIMISED}", "fingerprint": None}
+            material |= {"source": record["source"]} if "source" in record else {}
             self.model.with_weights(self.weights.numpy()).replace(mixture=mixture, material=material).save(path)
             energy.warn_of_gain(energy.largest_albedo(self, encoding.support))
 
@@ -193,6 +196,11 @@ def _plugin_class(variant: str) -> type:
             return f'NeuralBSDF[filename="{self.path}", layers={self.model.sizes}, trainable={self.trainable}]'
 
     return NeuralBSDF
+
+
+def save_with_new_lobes(model: Model, path: PathLike) -> None:
+    """For a model whose weights have changed. It runs in the current variant."""
+    _plugin_class(mi.variant())(mi.Properties(), model).save(path)
 
 
 def register() -> None:

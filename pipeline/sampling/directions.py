@@ -20,10 +20,6 @@ RUN_LENGTH = 32
 GOLDEN_RATIO_32 = 0x9E3779B9
 
 
-def slice_pair(sampler: "mi.Sampler") -> Pair:
-    return mi.Vector3f(0, 0, 1), mi.warp.square_to_uniform_sphere(sampler.next_2d())
-
-
 def _uniform(square: "mi.Point2f", side: "mi.Float") -> "mi.Vector3f":
     w = mi.warp.square_to_uniform_hemisphere(square)
     return mi.Vector3f(w.x, w.y, w.z * side)

@@ -7,31 +7,38 @@ import mitsuba as mi
 from torch import Tensor
 
 from pipeline.backends.traced import DRJIT
-from pipeline.materials.material import Material
-from pipeline.model.encoding import SLICE, Encoding
-from pipeline.model.layout import row_length
+from pipeline.model.encoding import Encoding
+from pipeline.model.layout import Layout
 from pipeline.runtime import drjit_threads
-from pipeline.sampling import directions, handoff
+from pipeline.sampling import handoff
+from pipeline.sampling.sources import Source
 
 # Divisors of the default log_interval, so that every interval has the same number of launches.
 ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
 DRJIT_BLOCK = 2**14  # samples that Dr.Jit gives one thread at a time
 
 
-def auto_steps_per_launch(batch_size: int, device: str, workload: str) -> int:
+def auto_steps_per_launch(batch_size: int, device: str, source: Source) -> int:
     """Enough that tracing the kernel, which Python repeats for each launch, is a small share of the time."""
-    steps, samples = (500, 2**23) if device == "cuda" else (100 if workload == "slice" else 250, 2**19)
+    steps, samples = (500, 2**23) if device == "cuda" else (source.steps_per_launch, 2**19)
     return next(count for count in ROUND_COUNTS if count <= max(min(steps, samples // batch_size), 1))
 
 
 class Stream:
     def __init__(
-        self, material: Material, encoding: Encoding, batch_size: int, steps_per_launch: int, seed: int
+        self,
+        source: Source,
+        encoding: Encoding,
+        batch_size: int,
+        steps_per_launch: int,
+        seed: int,
+        with_directions: bool = False,
     ) -> None:
-        self.material = material
+        self.source = source
         self.encoding = encoding
+        self.layout = Layout(len(encoding.features), with_directions)
         self.steps_per_launch = steps_per_launch
-        self.shape = (steps_per_launch, batch_size, row_length(len(encoding.features)))
+        self.shape = (steps_per_launch, batch_size, self.layout.length)
         self.on_cpu = dr.backend_v(mi.Float) == dr.JitBackend.LLVM
         # Resizing Dr.Jit's pool waits for the device, so a GPU keeps the training loop's one thread.
         self.threads = dr.thread_count() if self.on_cpu and steps_per_launch * batch_size > DRJIT_BLOCK else 1
@@ -49,16 +56,12 @@ class Stream:
         seed = (self.first_seed + chunk) % 2**32
         self.sampler.seed(seed, count)  # this keeps the seed in memory; a literal would be compiled in
 
-        if self.encoding == SLICE:
-            wi, wo = directions.slice_pair(self.sampler)
-        else:
-            wi, wo = directions.training_pair(self.sampler, self.material, dr.opaque(mi.UInt32, seed))
+        wi, wo, value, is_known = self.source.draw(self.sampler, dr.opaque(mi.UInt32, seed))
         inputs, scale = self.encoding.encode(DRJIT, wi, wo)
-        target, known = self.material.surface.target(wi, wo)
 
         # A sample with no scale and no target adds nothing to any loss or gradient.
-        columns = [*inputs, *dr.select(scale > 0, target, 0), dr.select(known, scale, 0)]
-        buffer = handoff.pack_rows(columns + [mi.Float(0)] * (self.shape[2] - len(columns)), count)
+        row = self.layout.row(inputs, dr.select(scale > 0, value, 0), dr.select(is_known, scale, 0), wi, wo)
+        buffer = handoff.pack_rows(list(map(mi.Float, row)), count)
         dr.eval()
         if self.on_cpu:
             dr.sync_thread()  # the hand-off would wait anyway, and be charged for the sampling

@@ -12,7 +12,7 @@ from typing import Any
 import mitsuba as mi
 import torch
 
-from pipeline.config import TrainConfig, validate
+from pipeline.config import TrainConfig, flatten, validate
 from pipeline.errors import PipelineError, Unfittable
 from pipeline.files import safe_name, write_json
 from pipeline.materials.dictionary import BSDF_PLUGINS
@@ -31,6 +31,12 @@ from pipeline.training.job import run_job
 log = logging.getLogger(__name__)
 
 WRAPPERS = ("twosided", "mask", "bumpmap", "normalmap")  # these stay, around a neural core
+LATER_KEYS = (
+    *("model.activation", "model.inputs", "model._target_", "model.arguments", "optimizer._target_"),
+    *("optimizer.arguments", "sampling.held_out", "loss_guard", "init", "stop"),
+)
+# A stored run must agree with the command line on these, or it could name a module for us to import.
+IMPORTING_KEYS = ("model._target_", "optimizer._target_", "loss")
 
 
 @dataclass
@@ -112,21 +118,37 @@ def _finish(folder: RunFolder, source: dict[str, Any], config: TrainConfig) -> t
     if not (has_checkpoint or folder.config.exists()):
         for file in filter(Path.exists, (folder.model, folder.summary)):
             set_aside(file)
+    explicit = (*MAY_CHANGE, *IMPORTING_KEYS, *(f"model.{key}" for key in flatten(config.model.arguments)))
     with console.quietly():
-        _, summary = run_job(dataclasses.replace(config, resume="auto"), folder.path, MAY_CHANGE, source)
+        _, summary = run_job(dataclasses.replace(config, resume="auto"), folder.path, explicit, source)
     if damaged or (was_done and not had_model):
         names = ", ".join(file.name for file in damaged) or folder.model.name
         return f"{'repaired' if has_checkpoint else 'refitted'}: {names} was damaged", summary
     return "already fitted" if was_done and has_checkpoint else "fitted", summary
 
 
+def _recipe(config: TrainConfig) -> dict[str, Any]:
+    """The settings that decide a fit. A later key counts only where it matters, so earlier fits are still found."""
+    config = dataclasses.replace(config, loss_guard=config.loss_guard and config.loss == "relative_l2")
+    unset = dataclasses.asdict(TrainConfig())
+
+    def pruned(settings: dict[str, Any], unset: dict[str, Any], prefix: str) -> dict[str, Any]:
+        return {
+            key: pruned(value, unset[key], f"{key}.") if key in ("model", "optimizer", "sampling") else value
+            for key, value in settings.items()
+            if key not in (*MAY_CHANGE, "bsdf") and not (prefix + key in LATER_KEYS and value == unset[key])
+        }
+
+    return pruned(dataclasses.asdict(config), unset, "")
+
+
 def _fit_group(source: dict[str, Any], fingerprint: str, entries: list[Entry], config: TrainConfig, out: Path) -> None:
-    recipe = {key: value for key, value in dataclasses.asdict(config).items() if key not in (*MAY_CHANGE, "bsdf")}
-    digest = hashlib.sha256(json.dumps([fingerprint, recipe]).encode()).hexdigest()[:12]
+    digest = hashlib.sha256(json.dumps([fingerprint, _recipe(config)]).encode()).hexdigest()[:12]
     fresh = out / "materials" / f"{safe_name(entries[0].name, 40)}-{digest}"
     folder = RunFolder(next((out / "materials").glob(f"*-{digest}"), fresh))
     try:
         outcome, summary = _finish(folder, source, config)
+        plugin.read_renderable(folder.model)
     except (PipelineError, RuntimeError) as error:
         for entry in entries:
             entry.outcome = f"failed: {error}"

@@ -32,6 +32,7 @@ LAYOUT: dict[str, dict[str, tuple[str, ...]]] = {
         "Dr.Jit kernels per step": ("kernels/per_step",),
         "Recompiles (should be 0)": ("kernels/recompiles", "kernels/torch_recompiles"),
         "Loss": ("loss/train",),
+        "Validation SMAPE": ("quality/validation_smape",),
     },
 }
 

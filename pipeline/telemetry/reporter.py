@@ -31,7 +31,15 @@ RECOMPILE_CAUSES = {
 class Reporter:
     """Make one when warm-up is over: whatever compiles from then on is a recompile."""
 
-    def __init__(self, engine: Engine, kernels: KernelMonitor, board: Board, show: Callable[[int, str], None]) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        kernels: KernelMonitor,
+        board: Board,
+        show: Callable[[int, str], None],
+        validate: Callable[[], float],
+    ) -> None:
+        self.validate, self.smape = validate, math.inf
         self.engine, self.kernels, self.board, self.show = engine, kernels, board, show
         self.compilations = engine.compilations
         self.pending: list[Tensor] = []
@@ -69,17 +77,20 @@ class Reporter:
     def check_state(self) -> None:
         """The losses do not show what the latest update did."""
         self.settle()
-        if not all(tensor.isfinite().all() for tensor in self.engine.state.tensors().values()):
+        if not all(tensor.isfinite().all() for tensor in (self.engine.weights, *self.engine.state.moments.values())):
             raise self._diverged("A weight or its gradient", self.engine.state.step)
 
     def _diverged(self, what: str, step: int) -> Diverged:
+        optimizer = self.engine.config.optimizer
+        now = "" if optimizer._target_ else f" (now {optimizer.lr:g})"
         return Diverged(
             f"{what} stopped being finite at step {step}, so no model was written. "
-            f"Lower optimizer.lr (now {self.engine.config.optimizer.lr:g}), or use loss=log_l1."
+            f"Lower optimizer.lr{now}, or use loss=log_l1."
         )
 
     def report(self, unused_share: float) -> None:
         self.settle()
+        self.smape = self.validate()
         lap, counts, step = self.clock.lap(unused_share), self.interval, self.engine.state.step
         steps = counts["steps"]
         ms = {name: 1e3 * seconds / steps for name, seconds in {"step": lap.seconds, **lap.phases}.items()}
@@ -88,6 +99,7 @@ class Reporter:
 
         scalars = {f"time/{name}_ms": value for name, value in ms.items()} | {
             "loss/train": self.loss,
+            "quality/validation_smape": self.smape,
             "throughput/samples_per_s": samples_per_s,
             "kernels/per_step": counts["launches"] / steps,
             "kernels/recompiles": counts["drjit"],
@@ -96,7 +108,8 @@ class Reporter:
         self.board.scalars(step, scalars)
         self.show(
             step,
-            f"loss {self.loss:.3e}  {ms['step']:.3f} ms/step (sample {ms['sample']:.3f}, hand-off {ms['handoff']:.3f}, "
+            f"loss {self.loss:.3e}  SMAPE {self.smape:.2%}  "
+            f"{ms['step']:.3f} ms/step (sample {ms['sample']:.3f}, hand-off {ms['handoff']:.3f}, "
             f"train {ms['train']:.3f})  {samples_per_s / 1e6:.2f}M samples/s  {counts['launches'] / steps:.3g} "
             f"kernels/step  recompiles {counts['drjit']} Dr.Jit, {counts['torch']} torch",
         )

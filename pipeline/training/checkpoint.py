@@ -9,16 +9,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.config import TrainConfig, flatten
+from pipeline.config import TrainConfig, flatten, own_parts, stored_key
 from pipeline.engines.base import State
+from pipeline.engines.schedule import Ending
 from pipeline.errors import PipelineError
+from pipeline.files import absolute
 from pipeline.materials.material import Fingerprint
 from pipeline.model.encoding import Encoding
+from pipeline.model.graph import Graph, parse_graph
 from pipeline.model.model_file import parse_encoding
-from pipeline.model.tensor_file import TensorFormat
+from pipeline.model.tensor_file import OWN, TensorFormat
 from pipeline.run_folder import stored_config
 
-FORMAT = TensorFormat("checkpoint", version=1)
+FORMAT = TensorFormat("checkpoint", version=2)
+OPTIMIZER = f"{OWN}optimizer."
 
 # Settings that say how a run is carried out, and not what it computes.
 MAY_CHANGE = (
@@ -43,39 +47,74 @@ class Checkpoint:
     step: int
     tensors: dict[str, np.ndarray]
     telemetry: dict[str, Any]
+    ending: Ending | None = None
+    graph: Graph | None = None  # where the config does not describe it
+    optimizer: Any = None  # the structure of a user's optimizer's state
+
+    @property
+    def is_final(self) -> bool:
+        return self.step == (self.ending.end if self.ending else self.config.steps)
 
     @classmethod
     def of(cls, state: State, config: TrainConfig, fingerprint: Fingerprint, telemetry: dict[str, Any]) -> "Checkpoint":
         tensors = {name: tensor.cpu().numpy() for name, tensor in state.tensors().items()}
-        return cls(config, fingerprint, state.net.model.encoding, state.step, tensors, telemetry)
+        structure, packed = state.own_optimizer.packed() if state.own_optimizer else (None, {})
+        tensors |= {OPTIMIZER + name: array for name, array in packed.items()}
+        graph = getattr(state.net, "graph", None)
+        graph = None if graph and graph.stages else graph
+        return cls(
+            config, fingerprint, state.net.encoding, state.step, tensors, telemetry, state.ending, graph, structure
+        )
 
     def save(self, path: Path) -> None:
         entries = dataclasses.asdict(dataclasses.replace(self, tensors={}))
-        del entries["tensors"]
+        entries = {key: value for key, value in entries.items() if key != "tensors" and value is not None}
         FORMAT.write(path, self.tensors, entries)
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         with FORMAT.reading(path) as (tensors, entries):
             config, encoding = stored_config(entries["config"]), parse_encoding(entries["encoding"])
-            return cls(config, entries["fingerprint"], encoding, int(entries["step"]), tensors, entries["telemetry"])
+            ending = Ending(*entries["ending"]) if "ending" in entries else None
+            graph = parse_graph(**entries["graph"]) if "graph" in entries else None
+            fingerprint, step, telemetry = entries["fingerprint"], int(entries["step"]), entries["telemetry"]
+            return cls(config, fingerprint, encoding, step, tensors, telemetry, ending, graph, entries.get("optimizer"))
 
     def restore(self, state: State) -> None:
-        shapes = {name: tuple(tensor.shape) for name, tensor in state.tensors().items()}
-        if shapes != {name: array.shape for name, array in self.tensors.items()}:
-            raise PipelineError("resume: the checkpoint's tensors do not fit its settings. Copy it again, or retrain.")
-        state.restore({name: torch.from_numpy(array) for name, array in self.tensors.items()}, self.step)
+        packed = {name.removeprefix(OPTIMIZER): x for name, x in self.tensors.items() if name.startswith(OPTIMIZER)}
+        tensors = {name: torch.tensor(x) for name, x in self.tensors.items() if not name.startswith(OPTIMIZER)}
+        if {name: x.shape for name, x in state.tensors().items()} != {name: x.shape for name, x in tensors.items()}:
+            remedy = "Restore your code as it was" if own_parts(self.config) else "Copy it again"
+            raise PipelineError(f"resume: the checkpoint's tensors do not fit its settings. {remedy}, or retrain.")
+        state.restore(tensors, self.step)
+        state.ending = self.ending
+        if state.own_optimizer:
+            state.own_optimizer.unpack(self.optimizer, packed)
+
+    def under(self, config: TrainConfig) -> "Checkpoint":
+        """For a run that goes on under these settings."""
+        if config.steps < self.step:
+            raise PipelineError(f"steps={config.steps}: the run has already taken {self.step}. Give that many or more.")
+        stays = (config.steps, config.stop) == (self.config.steps, self.config.stop)
+        return dataclasses.replace(self, config=config, ending=self.ending if stays else None)
 
 
 def continued_config(saved: TrainConfig, asked: TrainConfig, explicit: Iterable[str]) -> TrainConfig:
     """The saved run's settings, but for the harmless ones that the user has now given."""
-    explicit = set(explicit)
+    explicit = set(map(stored_key, explicit))
     before, now = (flatten(dataclasses.asdict(dataclasses.replace(config, bsdf={}))) for config in (saved, asked))
     compared = explicit.union(*(keys for group, keys in GROUP_KEYS.items() if group in explicit))
+    if asked.init and absolute(asked.init) == absolute(saved.init or ""):
+        now["init"] = before["init"]
+    free = (*MAY_CHANGE, "steps", "stop.smape", "stop.seconds")
     for key in now:
-        if key in compared and key not in (*MAY_CHANGE, "resume") and now[key] not in (before[key], "auto"):
+        if key in compared and key not in (*free, "resume") and now[key] not in (before.get(key), "auto"):
             raise PipelineError(
-                f"{key}={now[key]} conflicts with the checkpoint, which has {key}={before[key]}. "
-                f"Leave it out, or start a new run. A resumed run may change only: {', '.join(MAY_CHANGE)}."
+                f"{key}={now[key]} conflicts with the checkpoint, which has {key}={before.get(key)}. "
+                f"Leave it out, or start a new run. A resumed run may change only: {', '.join(free)}."
             )
-    return dataclasses.replace(saved, **{key: getattr(asked, key) for key in MAY_CHANGE if key in explicit})
+    changes = {key: getattr(asked, key) for key in (*MAY_CHANGE, "steps") if key in explicit}
+    # A run that is told how far to go, or when to stop, forgets the goal that it had.
+    if "steps" in explicit or any(key.startswith("stop") for key in explicit):
+        changes["stop"] = asked.stop
+    return dataclasses.replace(saved, **changes)

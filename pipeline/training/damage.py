@@ -33,13 +33,13 @@ def damaged_files(folder: RunFolder) -> list[Path]:
     readers = {
         folder.config: lambda _: folder.read_config(),
         folder.checkpoint: Checkpoint.read,
-        folder.model: read_model,
+        folder.model: lambda file: read_model(file, may_be_uncaptured=True),
         folder.summary: _summary,
     }
     found = {file: _read(file, read) for file, read in readers.items() if file.exists()}
     model, checkpoint, summary = (found.get(file) for file in (folder.model, folder.checkpoint, folder.summary))
     if model and checkpoint and summary and checkpoint.step == summary.get("steps"):
-        is_the_users_own = model.material["fingerprint"] is None
+        is_the_users_own = model.material["fingerprint"] is None or bool(model.own_state)
         if not (is_the_users_own or np.array_equal(model.flat_weights(), checkpoint.tensors["weights"])):
             found[folder.model] = None
     return [file for file, content in found.items() if content is None]

@@ -12,33 +12,40 @@ import torch
 
 from pipeline.config import TrainConfig, validate
 from pipeline.engines.choice import auto_threads, prefers_cpu
+from pipeline.engines.state import Own
 from pipeline.errors import Diverged, Interrupted, PipelineError
 from pipeline.files import PathLike, write_atomically
-from pipeline.materials.material import Material, load_material
+from pipeline.materials.material import load_material
+from pipeline.materials.measurements import describe_table
 from pipeline.materials.probe import NOTABLE_DELTA_SHARE
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import available_cores, choose_variant, llvm_problem
+from pipeline.sampling.sources import Source, source_of
 from pipeline.sampling.stream import auto_steps_per_launch
 from pipeline.telemetry import console
 from pipeline.training.checkpoint import Checkpoint, continued_config
 from pipeline.training.damage import damaged_files, finished_summary, set_aside
+from pipeline.training.own_parts import own_parts_of, with_shared_keys
 from pipeline.training.resources import device_of, resources
+from pipeline.training.start import with_initial_shape
 from pipeline.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
-def resolved(config: TrainConfig, material: Material, variant: str) -> TrainConfig:
+def resolved(config: TrainConfig, source: Source, variant: str) -> TrainConfig:
     """The config that repeats this run from any folder, on any device."""
     sampling = config.sampling
     if sampling.steps_per_launch == "auto":
-        count = min(auto_steps_per_launch(config.batch_size, device_of(variant), config.workload), config.steps)
+        count = min(auto_steps_per_launch(config.batch_size, device_of(variant), source), config.steps)
         sampling = dataclasses.replace(sampling, steps_per_launch=count)
-    return dataclasses.replace(config, bsdf=material.source, sampling=sampling, resume=None)
+    return dataclasses.replace(config, bsdf=source.material.source, sampling=sampling, resume=None)
 
 
-def _announce(material: Material) -> None:
-    log.info(f"Material {material.name}: {material.traits.describe()}.")
+def _announce(source: Source) -> None:
+    material = source.material
+    kind = material.traits.describe() if material.table is None else describe_table(material.table, material.traits)
+    log.info(" ".join(filter(None, [f"Material {material.name}: {kind}.", source.caveat()])))
     fitted_share, by_face = material.traits.delta_share, material.traits.delta_by_face
     lobes = "delta lobes (mirror reflection, or light that passes straight through). The fit leaves that out."
     if fitted_share > NOTABLE_DELTA_SHARE:
@@ -57,7 +64,7 @@ def training_variant(config: TrainConfig) -> str:
 
 
 def _train(
-    config: TrainConfig, given: Any, folder: RunFolder, checkpoint: Checkpoint | None, cores: int
+    config: TrainConfig, given: Any, folder: RunFolder, checkpoint: Checkpoint | None, cores: int, own: Own | None
 ) -> dict[str, Any]:
     validate(config)
     variant = training_variant(config)
@@ -69,7 +76,7 @@ def _train(
                 f"resume: the material {material.name} has changed, or is not the one that the checkpoint was "
                 "trained on. Restore it, or start a new run."
             )
-        if checkpoint and checkpoint.step == config.steps:
+        if checkpoint and checkpoint.is_final:
             for file in damaged_files(folder):
                 log.warning(f"{file} is damaged, and is made again. The old one is kept as {set_aside(file).name}.")
             if summary := finished_summary(folder):
@@ -77,11 +84,12 @@ def _train(
                 log.info(f"{folder.path} is already complete.")
                 return summary
 
-        _announce(material)
-        config = resolved(config, material, variant)
+        _announce(source := source_of(material, config))
+        config = resolved(config, source, variant)
+        trainer = Trainer(config, source, checkpoint, own_parts_of(config, own))
         folder.write_config(config)
         folder.error.unlink(missing_ok=True)
-        summary = Trainer(config, material, checkpoint).run(folder)
+        summary = trainer.run(folder)
     log.info(f"Wrote {folder.model}")
     return summary
 
@@ -96,11 +104,12 @@ def _record_failure(folder: RunFolder, config: TrainConfig, error: Exception) ->
 
 
 def _stored_config(folder: RunFolder, checkpoint: Checkpoint | None) -> TrainConfig:
-    """config.yaml has the latest word on where the material is."""
+    """config.yaml has the latest word on where the material is, and on how far the run is to go."""
     if checkpoint is None:  # the run was killed before its first one, and starts again
         return folder.read_config()
     try:
-        return dataclasses.replace(checkpoint.config, bsdf=folder.read_config().bsdf)
+        latest = folder.read_config()
+        return dataclasses.replace(checkpoint.config, bsdf=latest.bsdf, steps=latest.steps, stop=latest.stop)
     except PipelineError:
         return checkpoint.config
 
@@ -120,10 +129,12 @@ def run_job(
     given: Any = None,
     cores: int | None = None,
     in_sweep: bool = False,
+    own: Own | None = None,
 ) -> tuple[RunFolder, dict[str, Any]]:
     """Train in `directory`, or in the folder that `config.resume` names. Returns the folder and its summary.
 
-    `explicit` has the keys that the user set. `given` is a material from Python, in place of `config.bsdf`.
+    `explicit` has the keys that the user set. `given` is a material from Python, in place of `config.bsdf`, and
+    `own` has a network, loss or optimizer from Python, in place of importing what the config names.
     A refused run leaves nothing behind, except `in_sweep`, whose report must list it.
     """
     folder = RunFolder(directory if config.resume in (None, "auto") else str(config.resume))
@@ -138,18 +149,21 @@ def run_job(
                 f"{folder.path} already holds a run, which a new one never overwrites. Use another folder, "
                 f"or continue it with resume={shlex.quote(str(folder.path))}."
             )
-        if config.resume and (config.resume != "auto" or folder.holds_a_run()):
+        if is_resumed := config.resume and (config.resume != "auto" or folder.holds_a_run()):
             checkpoint = Checkpoint.read(folder.checkpoint) if folder.checkpoint.exists() else None
             if given is None and any(key.split(".")[0] == "bsdf" for key in explicit):
                 given = config.bsdf
             config = continued_config(_stored_config(folder, checkpoint), config, explicit)
-            given = _moved(given, config.bsdf)
+            given, checkpoint = _moved(given, config.bsdf), checkpoint.under(config) if checkpoint else None
 
         try:
             with console.logging_to(folder.log):
                 if checkpoint:
                     log.info(f"Resuming {folder.path} from step {checkpoint.step} of {config.steps}.")
-                return folder, _train(config, given, folder, checkpoint, cores or available_cores())
+                if not is_resumed:
+                    validate(config)
+                    config = with_initial_shape(with_shared_keys(config, explicit, own), explicit)
+                return folder, _train(config, given, folder, checkpoint, cores or available_cores(), own)
         except Interrupted as stop:
             hint = f" Continue with resume={shlex.quote(str(folder.path))}"
             raise Interrupted(f"{stop}{hint}", stop.signal_number) from None

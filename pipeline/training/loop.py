@@ -9,6 +9,9 @@ from pipeline.runtime import drjit_threads
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry.reporter import Reporter
 from pipeline.training.signals import DeferredSignals
+from pipeline.training.stopping import Stopper
+
+TIMED_SPAN = 50
 
 
 @dataclass(frozen=True)
@@ -23,28 +26,35 @@ class Span:
     ends_checkpoint: bool
 
 
-def spans(config: TrainConfig, steps_per_launch: int, start: int) -> Iterator[Span]:
+def spans(
+    config: TrainConfig, steps_per_launch: int, start: int, last_step: Callable[[], int] | None = None
+) -> Iterator[Span]:
+    """`last_step` is asked anew before each, since an early end moves it."""
     periods = (steps_per_launch, config.log_interval, config.checkpoint_interval or config.steps)
     step = start
-    while step < config.steps:
-        end = min(config.steps, *((step // period + 1) * period for period in periods))
+    while step < (last := last_step() if last_step else config.steps):
+        end = min(last, *((step // period + 1) * period for period in periods))
+        if config.stop.seconds:  # look at the clock often, and soonest while the speed is unknown
+            end = min(end, step + min(max((step - start) // 4, 5), TIMED_SPAN))
         chunk, first = divmod(step, steps_per_launch)
         yield Span(
             chunk=chunk,
             batches=slice(first, first + end - step),
             starts_chunk=first == 0 or step == start,
             unused_share=(-end % steps_per_launch) / steps_per_launch,
-            ends_interval=end % periods[1] == 0 or end == config.steps,
-            ends_checkpoint=end % periods[2] == 0 or end == config.steps,
+            ends_interval=end % periods[1] == 0 or end == last,
+            ends_checkpoint=end % periods[2] == 0 or end == last,
         )
         step = end
 
 
-def train(stream: Stream, engine: Engine, reporter: Reporter, save: Callable[[], None]) -> None:
-    clock = reporter.clock
+def train(
+    stream: Stream, engine: Engine, reporter: Reporter, save: Callable[[], None], stopper: Stopper | None = None
+) -> None:
+    clock, state, config = reporter.clock, engine.state, engine.config
     # Dr.Jit's idle workers spin on the cores that the engine needs, so they exist only during a launch.
     with DeferredSignals() as signals, drjit_threads(1):
-        for span in spans(engine.config, stream.steps_per_launch, start=engine.state.step):
+        for span in spans(config, stream.steps_per_launch, state.step, lambda: state.last_step(config)):
             if span.starts_chunk:
                 with clock.phase("sample"):
                     buffer = stream.launch(span.chunk)
@@ -57,7 +67,12 @@ def train(stream: Stream, engine: Engine, reporter: Reporter, save: Callable[[],
             # The host waits for the device only here.
             if span.ends_interval:
                 reporter.report(span.unused_share)
+            if stopper and span.ends_interval:
+                stopper.watch_the_error(reporter.smape, chunk)
+            if stopper and config.stop.seconds:
+                reporter.settle()
+                stopper.watch_the_clock()
             if span.ends_checkpoint or signals.pending:
                 reporter.check_state()  # a diverged state must not replace a good checkpoint
                 save()
-                signals.deliver(engine.state.step)
+                signals.deliver(state.step)

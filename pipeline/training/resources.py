@@ -50,6 +50,7 @@ def resources(variant: str, threads: int, precision: str) -> Iterator[None]:
         stack.enter_context(using_variant(variant))
         stack.enter_context(using_threads(threads))
         stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.random.fork_rng([0] if device_of(variant) == "cuda" else []))
         if device_of(variant) == "cuda":
             # Dr.Jit uses device 0, and only the default stream is ordered against its own.
             stack.enter_context(torch.cuda.device(0))

@@ -1,12 +1,14 @@
 """One run, from a loaded material to its model and summary."""
 
 import dataclasses
+import functools
 import logging
 import platform
 import time
 from contextlib import closing
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import drjit as dr
 import mitsuba as mi
@@ -15,20 +17,21 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import pipeline
+from pipeline.backends.own_network import OwnBSDF
 from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.config import TrainConfig, flatten
 from pipeline.engines.base import Engine, State
 from pipeline.engines.choice import choose_engine
+from pipeline.engines.state import Own
+from pipeline.errors import Uncapturable
 from pipeline.files import write_json
-from pipeline.materials.inputs import choose_encoding
-from pipeline.materials.lobe_fit import fit_lobes
-from pipeline.materials.material import Material
-from pipeline.model.encoding import SLICE
-from pipeline.model.model_file import Model, read_model
+from pipeline.model.model_file import Model, read_model, save_uncaptured
 from pipeline.quality.metrics import assess
-from pipeline.quality.pair import Pair
+from pipeline.quality.pair import Pair, on_arrays
 from pipeline.quality.publish import publish
+from pipeline.quality.validation import Validation
 from pipeline.run_folder import RunFolder
+from pipeline.sampling.sources import Source
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
@@ -37,6 +40,8 @@ from pipeline.telemetry.reporter import Reporter
 from pipeline.training import loop
 from pipeline.training.checkpoint import Checkpoint
 from pipeline.training.resources import device_of, kernel_history
+from pipeline.training.start import starting_network
+from pipeline.training.stopping import Stopper
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +54,17 @@ def versions() -> dict[str, str]:
 class Trainer:
     """Lives inside `resources`, with `sampling.steps_per_launch` resolved to a number."""
 
-    def __init__(self, config: TrainConfig, material: Material, checkpoint: Checkpoint | None = None) -> None:
-        self.config, self.material, self.started = config, material, datetime.now(UTC).isoformat()
-        encoding = SLICE if config.workload == "slice" else choose_encoding(material.traits)
-        encoding = checkpoint.encoding if checkpoint else encoding
-        net = NeuralBSDF.untrained(encoding, config.model.width, config.model.depth, config.seed)
-        self.state = State.start(net.to(device_of(mi.variant())), config)
-        self.stream = Stream(material, encoding, config.batch_size, int(config.sampling.steps_per_launch), config.seed)
+    def __init__(
+        self, config: TrainConfig, source: Source, checkpoint: Checkpoint | None = None, own: Own | None = None
+    ) -> None:
+        self.config, self.source, self.material, own = config, source, source.material, own or Own()
+        self.started = datetime.now(UTC).isoformat()
+        net = starting_network(config, source.encoding(config.model.inputs), own, checkpoint, device_of(mi.variant()))
+        self.state = State.start(net, config, own)
+        self.stream = Stream(
+            source, net.encoding, config.batch_size, int(config.sampling.steps_per_launch), config.seed
+        )
+        self.validation = Validation(source, net, None if config.stop.smape else config.log_interval)
         self.telemetry: dict[str, Any] = {}
         if checkpoint:
             checkpoint.restore(self.state)
@@ -69,13 +78,17 @@ class Trainer:
         self.telemetry["warmup_s"] = time.perf_counter() - started
         log.info(
             f"Engine {engine.name} ({reason}) on {mi.variant()}, threads={torch.get_num_threads()}. "
-            f"Network {'-'.join(map(str, engine.sizes))}, {engine.weights.numel():,} weights. "
+            f"Network {self.state.net.extra_repr()}, {engine.weights.numel():,} weights. "
             f"Warm-up took {self.telemetry['warmup_s']:.2f} s."
         )
         return engine
 
     def train(self, folder: RunFolder, board: Board) -> None:
         config, started, seconds_before = self.config, time.perf_counter(), self.telemetry.get("train_s", 0.0)
+        try:
+            self.state.net.export()
+        except Uncapturable as reason:
+            log.warning(f"This network will train and be scored, but cannot be rendered, since {reason}.")
         with kernel_history():
             kernels = KernelMonitor()
             with closing(self.warm_up()) as engine:
@@ -94,26 +107,45 @@ class Trainer:
                     Checkpoint.of(self.state, config, self.material.fingerprint, self.telemetry).save(folder.checkpoint)
 
                 with console.progress(config.steps, self.state.step) as show:
-                    started, reporter = time.perf_counter(), Reporter(engine, kernels, board, show)
-                    loop.train(self.stream, engine, reporter, save)
+                    started, reporter = time.perf_counter(), Reporter(engine, kernels, board, show, self.validation)
+                    loop.train(self.stream, engine, reporter, save, Stopper(engine, self.validation, seconds_before))
 
-    def export(self) -> Model:
-        material = self.material
-        model = self.state.net.export().replace(material=material.record)
-        if model.encoding == SLICE:
-            return model
+    def save_model(self, path: Path) -> None:
+        net, record = self.state.net, self.material.record | {"steps": self.state.step}
+        try:
+            model = net.export().replace(material=record)
+        except Uncapturable as reason:
+            save_uncaptured(
+                path, Model(net.encoding, [], record, own_state=cast(OwnBSDF, net).own_state()), str(reason)
+            )
+            return
         started = time.perf_counter()
-        mixture = fit_lobes(material.surface, model.encoding.support, material.traits.isotropic)
-        self.telemetry["lobe_fit_s"] = time.perf_counter() - started
-        return model.replace(mixture=mixture)
+        mixture = self.source.mixture(functools.partial(on_arrays, net))
+        self.telemetry |= {"lobe_fit_s": time.perf_counter() - started} if mixture else {}
+        model.replace(mixture=mixture).save(path)
+
+    def assess(self, folder: RunFolder, board: Board, config: TrainConfig) -> dict[str, Any]:
+        """The figures of what the file holds."""
+        model = read_model(folder.model, may_be_uncaptured=True)
+        pair = Pair(self.material, NeuralBSDF(model) if model.layers else self.state.net, config)
+        if not model.layers:  # nothing can run it later
+            from pipeline.quality.evaluation import write_evaluation  # Matplotlib is slow to import
+
+            with console.quietly():
+                write_evaluation(pair, config, folder.path, board)
+        assessment = assess(pair)
+        publish(assessment, config, folder.path, board, "final")  # HParams shows the tags that sort first
+        if config.stop.smape and assessment.figures["smape"] > config.stop.smape:
+            log.warning(f"The run did not reach stop.smape={config.stop.smape:g}.")
+        return assessment.figures
 
     def finish(self, folder: RunFolder, board: Board, keeps_model: bool = False) -> dict[str, Any]:
-        config, material = self.config, self.material
+        config, material = dataclasses.replace(self.config, steps=self.state.step), self.material
+        if config.steps < self.config.steps and self.state.ending:
+            log.info(f"stop.{self.state.ending.reason} ended the run at step {config.steps} of {self.config.steps}.")
         if not keeps_model:
-            self.export().save(folder.model)
-        model = read_model(folder.model)
-        assessment = assess(Pair(material, NeuralBSDF(model)))
-        publish(assessment, config, folder.path, board, "final")  # HParams shows the tags that sort first
+            self.save_model(folder.model)
+        quality = self.assess(folder, board, config)
 
         summary = {
             "material": material.name,
@@ -122,7 +154,7 @@ class Trainer:
             "batch_size": config.batch_size,
             "steps_per_launch": self.stream.steps_per_launch,
             "parameters": self.state.net.weights.numel(),
-            "quality": assessment.figures,
+            "quality": quality,
             "traits": dataclasses.asdict(material.traits),
             "started": self.started,
             "finished": datetime.now(UTC).isoformat(),
@@ -138,9 +170,11 @@ class Trainer:
     def run(self, folder: RunFolder) -> dict[str, Any]:
         with closing(Board(folder.path)) as board:
             board.begin(self.state.step + 1)
-            was_trained = self.state.step >= self.config.steps
+            was_trained = self.state.step >= self.state.last_step(self.config)
             if not was_trained:
+                for outdated in (folder.summary, folder.path / "evaluation.json"):  # of a run that is being extended
+                    outdated.unlink(missing_ok=True)
                 self.train(folder, board)
             # NumPy's own pool gains nothing on arrays this small, and fights a parallel sweep for the cores.
             with threadpool_limits(1, "blas"):
-                return self.finish(folder, board, keeps_model=was_trained and folder.model.exists())
+                return self.finish(folder, board, keeps_model=folder.summary.exists() and folder.model.exists())

@@ -2,8 +2,8 @@
 
 | here          | its plain PyTorch twin   |
 |---------------|--------------------------|
-| layers.py     | network/mlp.py, autograd |
-| losses.py     | network/losses.py        |
+| layers.py     | model/graph.py, autograd |
+| losses.py     | engines/losses.py        |
 | optimizers.py | engines/optimizers.py    |
 | steps.py      | engines/eager.py         |
 """

@@ -13,10 +13,11 @@ from numba.core import event
 from torch import Tensor
 
 from pipeline.config import TrainConfig
-from pipeline.engines.base import Engine, State
+from pipeline.engines.base import Engine, State, fused_stages
 from pipeline.engines.cpu import plan
 from pipeline.engines.cpu.losses import LOSSES
 from pipeline.engines.cpu.steps import COUNTERS, take_steps
+from pipeline.engines.losses import loss_name
 
 log = logging.getLogger(__name__)
 
@@ -60,17 +61,18 @@ class FusedCpuEngine(Engine):
 
     def __init__(self, state: State, config: TrainConfig, threads: int) -> None:
         super().__init__(state, config)
-        optimizer, tile = config.optimizer, plan.tile_size(config.model.width)
+        stages = fused_stages(state)
+        optimizer, tile = config.optimizer, plan.tile_size(max(stage.block.outputs for stage in stages))
         self.recipe = plan.Recipe(
             tile=tile,
-            loss=LOSSES.index(config.loss),
+            loss=LOSSES.index(loss_name(config, self.output)),
             exp_output=self.output == "exp",
             soap=optimizer.name == "soap",
             beta1=optimizer.beta1,
             beta2=optimizer.beta2,
             refresh_interval=optimizer.refresh_interval,
         )
-        self.layers = plan.plan_layers(self.sizes, tile)
+        self.layers = plan.plan_layers(stages, tile)
         shards = plan.count_shards(config.batch_size, tile)
         unused = dict.fromkeys(("basis", "covariance"), plan.aligned_zeros(1))
         self.shared = plan.Shared(

@@ -5,8 +5,11 @@ import numpy as np
 from pipeline.engines.cpu.intrinsics import STRIP, matrix_at, native
 from pipeline.engines.cpu.losses import compare
 from pipeline.engines.cpu.matmul import GATED, PLAIN, RELU, add_outer_products, multiply
-from pipeline.engines.cpu.plan import ROW_PADDING, Recipe, Scratch
+from pipeline.engines.cpu.plan import RECTIFIED, ROW_PADDING, SMOOTH, Recipe, Scratch
+from pipeline.model import graph
 from pipeline.model.layout import CHANNELS
+
+SMELU_WIDTH, ZERO, ONE = np.float32(graph.SMELU_WIDTH), np.float32(0), np.float32(1)
 
 
 @native()
@@ -18,6 +21,22 @@ def _transpose_into(tile: np.ndarray, samples: np.ndarray, first: int, columns: 
             tile[row, i] = samples[i, source]
         for i in range(len(samples), columns):
             tile[row, i] = 0
+
+
+@native()
+def _smelu(tile: np.ndarray, columns: int) -> None:
+    for row in range(len(tile)):
+        for i in range(columns):
+            y = tile[row, i]
+            rise = ZERO if y <= -SMELU_WIDTH else y + SMELU_WIDTH
+            tile[row, i] = y if y > SMELU_WIDTH else rise * rise * (np.float32(0.25) / SMELU_WIDTH)
+
+
+@native()
+def _times_smelu_slope(delta: np.ndarray, outputs: np.ndarray, rows: int, columns: int) -> None:
+    for row in range(rows):
+        for i in range(columns):
+            delta[row, i] *= np.sqrt(min(outputs[row, i] * (ONE / SMELU_WIDTH), ONE))
 
 
 @native()
@@ -43,7 +62,9 @@ def add_tile_gradient(
         layer = layers[index]
         y = matrix_at(scratch.activations, layers[index + 1].activations, layer.columns, stride)
         matrix = matrix_at(weights, layer.weights, layer.rows, layer.columns)
-        multiply(y, matrix.T, x, columns, RELU if index < depth - 1 else PLAIN, y)
+        multiply(y, matrix.T, x, columns, RELU if layer.activation == RECTIFIED else PLAIN, y)
+        if layer.activation == SMOOTH:
+            _smelu(y, columns)
         x = y
 
     delta = matrix_at(scratch.deltas, 0, scratch.side, stride)
@@ -58,6 +79,9 @@ def add_tile_gradient(
             matrix_at(gradient, layer.gradient, layer.gradient_rows, layer.gradient_columns), x, delta, columns
         )
         if index > 0:
-            multiply(spare, matrix_at(weights, layer.weights, layer.rows - 1, layer.columns), delta, columns, GATED, x)
+            before, matrix = layers[index - 1], matrix_at(weights, layer.weights, layer.rows - 1, layer.columns)
+            multiply(spare, matrix, delta, columns, GATED if before.activation == RECTIFIED else PLAIN, x)
+            if before.activation == SMOOTH:
+                _times_smelu_slope(spare, x, before.columns, columns)
             delta, spare = spare, delta
     return error

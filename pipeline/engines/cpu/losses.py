@@ -10,11 +10,12 @@ from pipeline.engines.cpu.intrinsics import native
 from pipeline.model import encoding
 from pipeline.model.layout import CHANNELS
 
-LOSSES = ("log_l1", "relative_l2", "mse", "l1", "smooth_l1")
-LOG_L1, RELATIVE_L2, MSE, L1, SMOOTH_L1 = range(len(LOSSES))
+LOSSES = ("log_l1", "relative_l2", "mse", "l1", "smooth_l1", "guarded_relative_l2")
+LOG_L1, RELATIVE_L2, MSE, L1, SMOOTH_L1, GUARDED_RELATIVE_L2 = range(len(LOSSES))
 SCALE_ROW, ERROR_ROW = CHANNELS, CHANNELS + 1
 
 FLOOR, EXP_SHIFT, EXP_MAX = f32(losses.FLOOR), f32(encoding.EXP_SHIFT), f32(encoding.EXP_MAX)
+GUARD_LEVEL, GUARD_SLOPE, TINY = f32(losses.GUARD_LEVEL), f32(losses.GUARD_SLOPE), f32(losses.TINY)
 ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
 LN2_HIGH, LN2_LOW = f32(0.693359375), f32(math.log(2) - 0.693359375)  # the first times an exponent is exact
 SQRT_HALF_BITS = f32(math.sqrt(0.5)).view(np.int32)
@@ -65,6 +66,13 @@ def error_and_slope(loss: int, p: f32, t: f32) -> tuple[f32, f32]:
     return abs(difference) - (HALF if loss == SMOOTH_L1 else ZERO), sign(difference)
 
 
+@native(forceinline=True)
+def guarded_error_and_slope(p: f32, t: f32) -> tuple[f32, f32]:
+    relative = (p - t) / (p * p + FLOOR)
+    by_log = max(TWO * relative * max(p, min(t, GUARD_LEVEL)), -GUARD_SLOPE)
+    return (p - t) * relative, by_log / (p + TINY)
+
+
 @native(fastmath={"reassoc"})
 def _total(values: np.ndarray) -> f32:
     total = ZERO
@@ -90,8 +98,13 @@ def compare(
             for i in range(count):
                 p[i] *= scale[i]
                 delta[i] = scale[i]
-        for i in range(count):
-            errors[i], slope = error_and_slope(loss, p[i], target[i])
-            delta[i] *= slope * weight
+        if loss == GUARDED_RELATIVE_L2:  # apart, since the other loop may work out every loss and then choose
+            for i in range(count):
+                errors[i], slope = guarded_error_and_slope(p[i], target[i])
+                delta[i] *= slope * weight
+        else:
+            for i in range(count):
+                errors[i], slope = error_and_slope(loss, p[i], target[i])
+                delta[i] *= slope * weight
         total += _total(errors[:count])
     return total

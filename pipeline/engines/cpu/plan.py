@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.backends.pytorch import layer_shapes
 from pipeline.engines.cpu.intrinsics import STRIP
 from pipeline.engines.cpu.matmul import BLOCK_COLUMNS, BLOCK_ROWS
+from pipeline.model.graph import Block, Stage
 
+ACTIVATIONS = (None, "relu", "smelu")
+LINEAR, RECTIFIED, SMOOTH = range(len(ACTIVATIONS))
 ROW_PADDING = 16  # rows a power of two apart would map a column's cache lines to a few sets
 
 LAYER = np.dtype(
@@ -21,6 +23,7 @@ LAYER = np.dtype(
         ("gradient", np.int64),  # in a shard's gradient, where it is padded to whole blocks
         ("gradient_rows", np.int64),
         ("gradient_columns", np.int64),
+        ("activation", np.int64),  # of its outputs
     ]
 )
 
@@ -76,13 +79,14 @@ def tile_size(width: int) -> int:
     return 256 if width <= 64 else 128
 
 
-def plan_layers(sizes: Sequence[int], tile: int) -> np.ndarray:
+def plan_layers(stages: Sequence[Stage], tile: int) -> np.ndarray:
     """One LAYER record for each layer, and a last one whose starts are the totals."""
-    records, weights, squares, activations, gradient = [], 0, 0, 0, 0
-    for rows, columns in [*layer_shapes(sizes), (0, 0)]:
+    records, squares, activations, gradient = [], 0, 0, 0
+    for block, activation in (*stages, Stage(Block(stages[-1].block.stop, -1, 0), None)):
+        rows, columns = block.shape
         padded = round_up(rows, BLOCK_ROWS), round_up(columns, BLOCK_COLUMNS)
-        records.append((rows, columns, weights, squares, activations, gradient, *padded))
-        weights += rows * columns
+        kind = ACTIVATIONS.index(activation)
+        records.append((rows, columns, block.start, squares, activations, gradient, *padded, kind))
         squares += rows * rows + columns * columns
         activations += padded[0] * (tile + ROW_PADDING)
         gradient += round_up(padded[0] * padded[1], 16)

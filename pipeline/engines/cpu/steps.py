@@ -16,7 +16,7 @@ from pipeline.engines.cpu.intrinsics import LANES, claim, fetch_and_add_one, mat
 from pipeline.engines.cpu.layers import add_tile_gradient
 from pipeline.engines.cpu.optimizers import descend, refresh_basis
 from pipeline.engines.cpu.plan import Recipe, Scratch, Shared
-from pipeline.model import encoding
+from pipeline.model import encoding, graph
 from pipeline.model.layout import CHANNELS
 
 DRAWN, DONE, COUNTERS = 0, 16, 32  # a cache line apart
@@ -95,6 +95,10 @@ def _version() -> str:
         LANES,
         CHANNELS,
         losses.FLOOR,
+        losses.GUARD_LEVEL,
+        losses.GUARD_SLOPE,
+        losses.TINY,
+        graph.SMELU_WIDTH,
         encoding.EXP_SHIFT,
         encoding.EXP_MAX,
         optimizers.EPSILON,

@@ -6,7 +6,6 @@ from pipeline.config import TrainConfig
 from pipeline.engines.base import State
 from pipeline.engines.compiled import StepCompiler, whole_step
 from pipeline.engines.cuda.replay import ReplayedEngine
-from pipeline.model.layout import row_length
 
 
 def _whole_step_at_cursor(engine: "GraphEngine") -> None:
@@ -23,7 +22,7 @@ class GraphEngine(ReplayedEngine):
         super().__init__(state, config)
         # A graph reads fixed addresses, and each chunk has a new one. So a chunk is copied here, once.
         self.staged = self.weights.new_zeros(
-            int(config.sampling.steps_per_launch), config.batch_size, row_length(self.sizes[0])
+            int(config.sampling.steps_per_launch), config.batch_size, self.layout.length
         )
         self.compiler = StepCompiler(_whole_step_at_cursor, self)
 

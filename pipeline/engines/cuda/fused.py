@@ -11,11 +11,11 @@ from torch import Tensor
 from triton.runtime.errors import OutOfResources
 
 from pipeline.config import TrainConfig
-from pipeline.engines.base import State
+from pipeline.engines.base import State, fused_stages
 from pipeline.engines.cuda import kernels
 from pipeline.engines.cuda.replay import ReplayedEngine
+from pipeline.engines.losses import loss_name
 from pipeline.errors import PipelineError
-from pipeline.model.layout import row_length
 
 MAX_PROGRAMS = 512  # a few for each multiprocessor; fixed, so that the order of summation is too
 REDUCTION_BLOCK = 32
@@ -50,7 +50,9 @@ class FusedCudaEngine(ReplayedEngine):
 
     def __init__(self, state: State, config: TrainConfig) -> None:
         super().__init__(state, config)
-        width, parameters, optimizer = _padded(config.model.width), self.weights.numel(), config.optimizer
+        stages = fused_stages(state)
+        first, second, last = (stages[index].block for index in (0, 1, -1))
+        width, parameters, optimizer = _padded(first.outputs), self.weights.numel(), config.optimizer
         # Small batches take small tiles, to reach more multiprocessors; wide layers, to fit on one.
         tile = 64 if config.batch_size > 2**13 and width <= 32 else 32
         tiles = triton.cdiv(config.batch_size, tile)
@@ -68,15 +70,20 @@ class FusedCudaEngine(ReplayedEngine):
         }
         gradient_constants = {
             "BATCH": config.batch_size,
-            "ROW": row_length(self.sizes[0]),
-            "INPUTS": self.sizes[0],
-            "WIDTH": config.model.width,
-            "DEPTH": config.model.depth,
-            "PADDED_INPUTS": _padded(self.sizes[0]),
+            "ROW": self.layout.length,
+            "INPUTS": first.inputs,
+            "WIDTH": first.outputs,
+            "DEPTH": len(stages) - 1,
+            "SECOND": second.start,
+            "HIDDEN_SIZE": second.stop - second.start,
+            "LAST": last.start,
+            "PARAMETERS": parameters,
+            "ACTIVATION": stages[0].activation,
+            "PADDED_INPUTS": _padded(first.inputs),
             "PADDED_WIDTH": width,
             "TILE": tile,
             "TILES_PER_PROGRAM": tiles_per_program,
-            "LOSS": config.loss,
+            "LOSS": loss_name(config, self.output),
             "EXP_OUTPUT": self.output == "exp",
             "PRECISION": "tf32" if config.precision == "tf32" else "ieee",
         }

@@ -1,4 +1,4 @@
-"""The fused step in Triton. Its plain twins are network/mlp.py, network/losses.py and engines/optimizers.py.
+"""The fused step in Triton. Its plain twins are model/graph.py, engines/losses.py and engines/optimizers.py.
 
 Tiles are [samples, units]. `tl.dot` needs powers of two from 16, so units are padded with zeros as they are loaded.
 """
@@ -7,12 +7,14 @@ import triton
 import triton.language as tl
 
 from pipeline.engines import losses, optimizers
-from pipeline.model import encoding, layout
+from pipeline.model import encoding, graph, layout
 
 CHANNELS = tl.constexpr(layout.CHANNELS)
 PADDED_CHANNELS = tl.constexpr(16)
 FLOOR, EPSILON = tl.constexpr(losses.FLOOR), tl.constexpr(optimizers.EPSILON)
 EXP_SHIFT, EXP_MAX = tl.constexpr(encoding.EXP_SHIFT), tl.constexpr(encoding.EXP_MAX)
+SMELU_WIDTH = tl.constexpr(graph.SMELU_WIDTH)
+GUARD_LEVEL, GUARD_SLOPE, TINY = map(tl.constexpr, (losses.GUARD_LEVEL, losses.GUARD_SLOPE, losses.TINY))
 # tf32 lacks the low 13 bits of a float32.
 TF32_HALF, TF32_MASK = tl.constexpr(0x1000), tl.constexpr(-0x2000)
 
@@ -59,6 +61,16 @@ def _relu(y: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _activate(y: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
+    if ACTIVATION == "smelu":
+        rise = _relu(y + SMELU_WIDTH)
+        x = tl.where(y > SMELU_WIDTH, y, rise * rise * (0.25 / SMELU_WIDTH))
+    else:
+        x = _relu(y)
+    return x
+
+
+@triton.jit
 def _add_gradient(
     x: tl.tensor,
     delta: tl.tensor,
@@ -85,11 +97,14 @@ def _backward(
     layer: tl.tensor,
     INPUTS: tl.constexpr,
     OUTPUTS: tl.constexpr,
+    ACTIVATION: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
-    """The derivative by what went into the ReLU that gave x."""
+    """The derivative by what went into the activation that gave x."""
     matrix, in_matrix, _, _ = _cells(INPUTS, OUTPUTS, x.shape[1], delta.shape[1])
     through = _dot(delta, tl.trans(tl.load(layer + matrix, in_matrix, other=0.0)), PRECISION)
+    if ACTIVATION == "smelu":
+        through *= tl.sqrt(tl.minimum(x * (1.0 / SMELU_WIDTH), 1.0))
     return tl.where(x <= 0, 0.0, through)
 
 
@@ -107,6 +122,10 @@ def _error_and_slope(p: tl.tensor, t: tl.tensor, LOSS: tl.constexpr) -> tuple:
     elif LOSS == "relative_l2":
         relative = difference / (p * p + FLOOR)
         error, slope = difference * relative, 2 * relative
+    elif LOSS == "guarded_relative_l2":
+        relative = difference / (p * p + FLOOR)
+        by_log = tl.maximum(2 * relative * tl.maximum(p, tl.minimum(t, GUARD_LEVEL)), -GUARD_SLOPE)
+        error, slope = difference * relative, by_log / (p + TINY)
     elif LOSS == "mse":
         error, slope = difference * difference, 2 * difference
     elif LOSS == "l1":
@@ -131,6 +150,11 @@ def partial_gradients(
     INPUTS: tl.constexpr,
     WIDTH: tl.constexpr,
     DEPTH: tl.constexpr,
+    SECOND: tl.constexpr,  # where the layers start in the weights, by the graph's blocks
+    HIDDEN_SIZE: tl.constexpr,
+    LAST: tl.constexpr,
+    PARAMETERS: tl.constexpr,
+    ACTIVATION: tl.constexpr,
     PADDED_INPUTS: tl.constexpr,
     PADDED_WIDTH: tl.constexpr,
     TILE: tl.constexpr,
@@ -140,12 +164,6 @@ def partial_gradients(
     PRECISION: tl.constexpr,
 ) -> None:
     """Forward, loss and backward. A tile's activations never leave the chip."""
-    # Where the layers start in the flat parameter.
-    SECOND: tl.constexpr = (INPUTS + 1) * WIDTH
-    HIDDEN_SIZE: tl.constexpr = (WIDTH + 1) * WIDTH
-    LAST: tl.constexpr = SECOND + (DEPTH - 1) * HIDDEN_SIZE
-    PARAMETERS: tl.constexpr = LAST + (WIDTH + 1) * CHANNELS
-
     program, step = tl.program_id(0), tl.load(cursor)
     tl.store(current, step, mask=program == 0)
     rows = tl.load(address).to(tl.pointer_type(tl.float32)) + step * (BATCH * ROW)
@@ -158,10 +176,11 @@ def partial_gradients(
         row, in_batch, adds = rows + sample * ROW, sample < BATCH, tl.full((1,), tile, tl.int32) > 0
         inputs = tl.load(row + feature, in_batch & (feature < INPUTS), other=0.0)
 
-        hidden = (_relu(_forward(inputs, weights, INPUTS, WIDTH, PADDED_WIDTH, PRECISION)),)
+        hidden = (_activate(_forward(inputs, weights, INPUTS, WIDTH, PADDED_WIDTH, PRECISION), ACTIVATION),)
         for i in tl.static_range(DEPTH - 1):
             layer = weights + SECOND + i * HIDDEN_SIZE
-            hidden = hidden + (_relu(_forward(hidden[i], layer, WIDTH, WIDTH, PADDED_WIDTH, PRECISION)),)  # type: ignore[assignment]  # noqa: RUF005
+            x = _activate(_forward(hidden[i], layer, WIDTH, WIDTH, PADDED_WIDTH, PRECISION), ACTIVATION)
+            hidden = hidden + (x,)  # type: ignore[assignment]  # noqa: RUF005
         y = _forward(hidden[DEPTH - 1], weights + LAST, WIDTH, CHANNELS, PADDED_CHANNELS, PRECISION)
 
         # Padding has no scale and no target, so it adds nothing.
@@ -178,10 +197,10 @@ def partial_gradients(
         at_output = slope * p_by_y * (1.0 / (CHANNELS * BATCH))
 
         _add_gradient(hidden[DEPTH - 1], at_output, gradient + LAST, adds, WIDTH, CHANNELS, PRECISION)
-        delta = _backward(hidden[DEPTH - 1], at_output, weights + LAST, WIDTH, CHANNELS, PRECISION)
+        delta = _backward(hidden[DEPTH - 1], at_output, weights + LAST, WIDTH, CHANNELS, ACTIVATION, PRECISION)
         for i in tl.static_range(DEPTH - 2, -1, -1):
             _add_gradient(hidden[i], delta, gradient + SECOND + i * HIDDEN_SIZE, adds, WIDTH, WIDTH, PRECISION)
-            delta = _backward(hidden[i], delta, weights + SECOND + i * HIDDEN_SIZE, WIDTH, WIDTH, PRECISION)
+            delta = _backward(hidden[i], delta, weights + SECOND + i * HIDDEN_SIZE, WIDTH, WIDTH, ACTIVATION, PRECISION)
         _add_gradient(inputs, delta, gradient, adds, INPUTS, WIDTH, PRECISION)
         tl.debug_barrier()  # the next tile reads what this one wrote
 

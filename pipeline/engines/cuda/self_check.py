@@ -1,9 +1,11 @@
 """Comparing one step of an engine with the eager engine's, on the user's own GPU and batch."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
-from pipeline.backends.pytorch import layer_shapes, matrices, weights_and_biases
+from pipeline.backends.pytorch import NeuralBSDF, matrices
 from pipeline.engines.base import Engine
 from pipeline.engines.eager import EagerEngine
 from pipeline.model.layout import CHANNELS
@@ -24,12 +26,12 @@ def _one_step(engine: Engine, batches: Tensor) -> dict[str, Tensor]:
 
 def _bias(engine: Engine, batches: Tensor) -> float:
     """The loss's relative error where every factor is just under 1: rounding keeps it, and truncation drops a digit."""
-    inputs, batch = engine.sizes[0], torch.zeros_like(batches[:1])
-    batch[..., 0], batch[..., inputs : inputs + CHANNELS], batch[..., inputs + CHANNELS] = ALMOST_ONE, 0.25, 1
+    layout, net, batch = engine.layout, cast(NeuralBSDF, engine.state.net), torch.zeros_like(batches[:1])
+    batch[..., 0], batch[..., layout.value], batch[..., layout.scale] = ALMOST_ONE, 0.25, 1
     with engine.state.preserved():
-        for layer in matrices(engine.weights.zero_(), layer_shapes(engine.sizes)):
+        for layer in matrices(engine.weights.zero_(), net.shapes):
             layer[0, :CHANNELS] = ALMOST_ONE
-        exact = engine.loss(weights_and_biases(engine.weights.double(), engine.sizes), batch[0].double())
+        exact = engine.loss(net.views(engine.weights.double()), batch[0].double())
         return float((engine.advance(batch)[0] / exact - 1).abs())
 
 

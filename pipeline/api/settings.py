@@ -1,59 +1,14 @@
-"""Training from Python."""
+"""From a call's arguments to a material and a config."""
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import mitsuba as mi
 
 from pipeline import config
-from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.errors import PipelineError
-from pipeline.files import PathLike
-from pipeline.model.model_file import read_model
-from pipeline.run_folder import RunFolder, new_output_folder
 from pipeline.runtime import VARIANTS
-from pipeline.telemetry import console
-from pipeline.training.job import run_job
-
-
-def load(path: PathLike) -> NeuralBSDF:
-    """The fitted material in a model file, or in a run's folder, as a `torch.nn.Module` on the CPU."""
-    return NeuralBSDF(read_model(path))
-
-
-@dataclass
-class Run:
-    """A finished run."""
-
-    directory: Path
-    summary: dict[str, Any] = field(repr=False)
-    material: Any = field(default=None, repr=False)
-
-    @property
-    def model_path(self) -> Path:
-        return RunFolder(self.directory).model
-
-    @cached_property
-    def net(self) -> NeuralBSDF:
-        return load(self.model_path)
-
-    def evaluate(self) -> dict[str, Any]:
-        """What `python -m pipeline.evaluate` does, also for a material that is a Python object."""
-        from pipeline.quality.evaluation import evaluate_run  # Matplotlib is slow to import
-
-        return evaluate_run(RunFolder(self.directory), self.summary["variant"], self.material)
-
-    def render(self, height: int = 256, spp: int = 128) -> dict[str, Any]:
-        """What `python -m pipeline.render` does: write render.png into the run's folder, and return its figures."""
-        from pipeline.quality.renders import RenderJob, render_run
-
-        return render_run(
-            RunFolder(self.directory), RenderJob(height, spp, self.summary["variant"], None), self.material
-        )
 
 
 def _variant_in_use(material: Any, asked: str) -> str:
@@ -95,13 +50,8 @@ def _material_setting(material: Any, overrides: dict[str, Any]) -> Any:
     return material
 
 
-def fit(material: Any = None, *, out: PathLike | None = None, quiet: bool = False, **settings: Any) -> Run:
-    """Fit a network to a material: a Mitsuba dictionary, a preset's name, a path, or any `mi.BSDF`.
-
-    `settings` are those of the command line: `steps=4000`, `optimizer="adam"`, `experiment="slice"`, and for nested
-    ones `model={"width": 16}`, `bsdf={"id": "Floor"}` or `**{"optimizer.lr": 0.01}`. The run goes to `out`, by
-    default a new folder in outputs/. With `resume=DIR` the material may be left out, unless it is a Python object.
-    """
+def interpret(material: Any, settings: Mapping[str, Any]) -> tuple[Any, config.TrainConfig, list[str]]:
+    """The material with its overrides, the config, and the keys that the caller set."""
     settings = {
         key: os.fspath(value) if isinstance(value, os.PathLike) else config.without_omegaconf(value)
         for key, value in settings.items()
@@ -115,6 +65,4 @@ def fit(material: Any = None, *, out: PathLike | None = None, quiet: bool = Fals
     variant = _variant_in_use(material, composed.variant)
     explicit = [*config.flatten(settings), *(["variant"] if variant != composed.variant else [])]
     composed.variant = variant
-    with console.quietly(quiet):
-        folder, summary = run_job(composed, out or new_output_folder("fit"), explicit, material)
-    return Run(folder.path, summary, material)
+    return material, composed, explicit

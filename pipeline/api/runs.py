@@ -1,0 +1,137 @@
+"""Training from Python, and what it gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pipeline.api.settings import interpret
+from pipeline.backends.own_network import MakeNetwork, OwnBSDF
+from pipeline.backends.pytorch import NeuralBSDF
+from pipeline.engines.state import Own
+from pipeline.errors import PipelineError
+from pipeline.files import PathLike
+from pipeline.model.model_file import Model, Uncaptured, read_model
+from pipeline.rendering.plugin import save_with_new_lobes
+from pipeline.run_folder import RunFolder, new_output_folder
+from pipeline.runtime import choose_variant, using_variant
+from pipeline.telemetry import console
+from pipeline.training.job import run_job
+from pipeline.training.own_parts import name_of, own_parts_of
+
+
+def _save(model: Model, path: PathLike) -> None:
+    if model.mixture is None:
+        return model.save(path)
+    with using_variant(choose_variant("auto", torch.cuda.is_available())):
+        return save_with_new_lobes(model, path)
+
+
+class LoadedBSDF(NeuralBSDF):
+    def save(self, path: PathLike) -> None:
+        """Write the weights as they are now to an ordinary model file, with sampling lobes that suit them."""
+        model = self.export()
+        if (model.flat_weights() == self.model.flat_weights()).all():
+            self.model.save(path)
+        else:
+            _save(model, path)
+
+
+class LoadedOwnBSDF(OwnBSDF):
+    stored: Model
+
+    def save(self, path: PathLike) -> None:
+        """Capture the module as it is now, and write it to a model file."""
+        if not self.stored.layers:
+            raise PipelineError("No graph can express this network. Save its `module.state_dict()` yourself.")
+        _save(self.export().replace(material=self.stored.material, mixture=self.stored.mixture), path)
+
+
+def load(path: PathLike, network: MakeNetwork | None = None) -> LoadedBSDF | LoadedOwnBSDF:
+    """The fitted material in a model file or a run, as a `torch.nn.Module` on the CPU.
+
+    With the `network` that it was trained with, the result runs that class, and has it as `.module`.
+    """
+    model = read_model(path, may_be_uncaptured=bool(network))
+    if not network:
+        return LoadedBSDF(model)
+    with torch.random.fork_rng([]):
+        net = LoadedOwnBSDF(network, model.encoding)
+    net.stored = model
+    net.take_state(model.own_state, str(path))
+    return net.eval()
+
+
+@dataclass
+class Run:
+    """A finished run."""
+
+    directory: Path
+    summary: dict[str, Any] = field(repr=False)
+    material: Any = field(default=None, repr=False)
+    own: Own = field(default_factory=Own, repr=False)
+
+    def __fspath__(self) -> str:
+        """So a run stands wherever its folder does: `init=run`, `resume=run`."""
+        return str(self.directory)
+
+    @property
+    def model_path(self) -> Path:
+        return RunFolder(self.directory).model
+
+    @cached_property
+    def net(self) -> LoadedBSDF | LoadedOwnBSDF:
+        try:
+            return load(self.model_path)
+        except Uncaptured:
+            return load(self.model_path, own_parts_of(RunFolder(self.directory).read_config(), self.own).network)
+
+    def evaluate(self) -> dict[str, Any]:
+        """What `python -m pipeline.evaluate` does, also for a material that is a Python object."""
+        from pipeline.quality.evaluation import evaluate_run  # Matplotlib is slow to import
+
+        return evaluate_run(RunFolder(self.directory), self.summary["variant"], self.material)
+
+    def render(self, height: int = 256, spp: int = 128) -> dict[str, Any]:
+        """What `python -m pipeline.render` does: write render.png into the run's folder, and return its figures."""
+        from pipeline.quality.renders import RenderJob, render_run
+
+        return render_run(
+            RunFolder(self.directory), RenderJob(height, spp, self.summary["variant"], None), self.material
+        )
+
+
+def fit(
+    material: Any = None,
+    *,
+    out: PathLike | None = None,
+    quiet: bool = False,
+    network: MakeNetwork | str | None = None,
+    **settings: Any,
+) -> Run:
+    """Fit a network to a material: a Mitsuba dictionary, a preset's name, a path, or any `mi.BSDF`.
+
+    `settings` are those of the command line: `steps=4000`, `optimizer="adam"`, `experiment="slice"`, and for nested
+    ones `model={"width": 16}`, `bsdf={"id": "Floor"}` or `**{"optimizer.lr": 0.01}`. The run goes to `out`, by
+    default a new folder in outputs/. With `resume=DIR` the material may be left out, unless it is a Python object.
+
+    Your own parts: `network(inputs, outputs)` gives a `torch.nn.Module`, which stands where the MLP stands;
+    `loss(prediction, target)` gives a scalar; `optimizer(weights)` gives a `torch.optim.Optimizer`.
+    """
+    parts: dict[str, Callable[..., Any]] = {}
+    if isinstance(network, torch.nn.Module):
+        raise PipelineError("network is a module. Give its class, or any function of (inputs, outputs) that makes it.")
+    if network is not None:
+        settings["model._target_"] = name_of(parts.setdefault("network", network)) if callable(network) else network
+    if callable(settings.get("loss")):
+        settings["loss"] = name_of(parts.setdefault("loss", settings["loss"]))
+    if callable(settings.get("optimizer")):
+        settings["optimizer._target_"] = name_of(parts.setdefault("optimizer", settings.pop("optimizer")))
+
+    own, (material, composed, explicit) = Own(**parts), interpret(material, settings)
+    with console.quietly(quiet):
+        folder, summary = run_job(composed, out or new_output_folder("fit"), explicit, material, own=own)
+    return Run(folder.path, summary, material, own)

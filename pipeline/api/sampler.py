@@ -1,0 +1,52 @@
+"""The trainer's sampler, for a loop that the user owns."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pipeline.api.settings import interpret
+from pipeline.config import thread_count, validate
+from pipeline.engines.choice import auto_threads
+from pipeline.materials.material import load_material
+from pipeline.runtime import available_cores, choose_variant, drjit_threads, using_variant
+from pipeline.sampling.sources import source_of
+from pipeline.sampling.stream import Stream
+from pipeline.training.job import resolved
+
+
+class Batch(NamedTuple):
+    """Views of the buffer that Dr.Jit wrote. They keep it alive, so a batch stays valid for as long as it is held."""
+
+    wi: Tensor  # [N, 3], as are the next two
+    wo: Tensor
+    value: Tensor  # f·cos
+    features: Tensor  # [N, F]: the default network's inputs
+    scale: Tensor  # [N]: |cos θo|, which multiplies a network's output. 0, like the value, for a masked sample
+
+
+def batches(material: Any, **settings: Any) -> Iterator[Batch]:
+    """The batches that `fit` would train on, for the same material and settings.
+
+    The variant and the threads are set only during a launch, so the loop's own code sees the process as it was.
+    """
+    material, config, _ = interpret(material, settings)
+    validate(config)
+    variant = choose_variant(config.variant, torch.cuda.is_available())
+    threads = thread_count(config.threads) or auto_threads(config, available_cores())
+    with using_variant(variant), drjit_threads(threads):
+        source = source_of(load_material(material, config.sampling.uv), config)
+        per_launch = int(resolved(config, source, variant).sampling.steps_per_launch)
+        encoding = source.encoding(config.model.inputs)
+        stream = Stream(source, encoding, config.batch_size, per_launch, config.seed, with_directions=True)
+
+    def each() -> Iterator[Batch]:  # apart, so that a mistake is raised by the call and not by the first `next`
+        layout = stream.layout
+        for chunk, first in enumerate(range(0, config.steps, per_launch)):
+            with using_variant(variant):
+                rows = stream.hand_off(stream.launch(chunk))[: config.steps - first]
+            columns = (rows[..., part] for part in (layout.wi, layout.wo, layout.value, layout.features, layout.scale))
+            yield from map(Batch, *(column.unbind() for column in columns))
+
+    return each()

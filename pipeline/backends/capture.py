@@ -1,0 +1,91 @@
+"""From a user's module to a graph, which needs neither its class nor PyTorch.
+
+`torch.fx` traces it on one sample, so that every tensor is just some numbers of that sample, whatever its shape.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import map_aggregate
+
+from pipeline.backends.operators import ARITHMETIC, REARRANGING, SHAPED_LIKE, matrix_product
+from pipeline.backends.pytorch import NeuralBSDF
+from pipeline.backends.wires import Builder, Wires
+from pipeline.errors import Uncapturable, cause_of
+from pipeline.model.encoding import Encoding
+from pipeline.model.model_file import Model
+
+MAX_OPERATIONS = 2**18  # for each sample. The plugin compiles each into the render's kernel
+TOLERANCE = 1e-3  # rounding stays far below this, and a wrong graph far above
+
+
+class _Capture(torch.fx.Interpreter):
+    def __init__(self, traced: torch.fx.GraphModule, builder: Builder) -> None:
+        super().__init__(traced)
+        self.builder, self.extra_traceback = builder, False
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        found: list[Any] = []
+        map_aggregate((args, kwargs), found.append)
+        name = target.__name__.split(".")[0].removesuffix("_copy")
+        if name in ("rand", "randn", "randint") or name.startswith(("rand_", "randn_", "bernoulli", "normal")):
+            raise Uncapturable(f"it draws random numbers (torch.{name})")
+        if name == "getitem" or not any(isinstance(x, Wires) for x in found):
+            return target(*args, **kwargs)  # the same for every sample: a constant
+        try:
+            return self.on_wires(name, target, args, kwargs)
+        except (TypeError, KeyError, AttributeError):
+            raise Uncapturable(f"it uses the operation torch.{name.lstrip('_')}, which a graph lacks") from None
+
+    def on_wires(self, name: str, target: Any, args: Any, kwargs: Any) -> Any:
+        lift, first, rest = self.builder.lift, args[0], args[1:]
+        if name in REARRANGING:
+            if name == "constant_pad_nd":
+                rest = (rest[0], int(lift(rest[1] if len(rest) > 1 else 0).ids))
+            elif name in ("copy", "slice_scatter", "select_scatter"):
+                first, rest = (
+                    first if isinstance(first, Wires) else first.nan_to_num(0, 0, 0),
+                    (lift(rest[0]).ids, *rest[1:]),
+                )
+            if any(isinstance(x, Wires) for index in rest for x in (index if isinstance(index, list) else [index])):
+                raise KeyError(name)  # a look-up by a computed index
+            rest = map_aggregate(rest, lambda x: x.cpu() if torch.is_tensor(x) else x)
+            moved = target(map_aggregate(first, lambda x: lift(x).ids), *rest, **kwargs)
+            return Wires(self.builder, moved) if torch.is_tensor(moved) else [Wires(self.builder, x) for x in moved]
+        if name in SHAPED_LIKE:
+            return target(torch.zeros(first.ids.shape), *rest, **kwargs)
+        if name == "_to" and kwargs.get("dtype", torch.float32).is_floating_point:
+            return first
+        if name in ("mm", "bmm"):
+            return matrix_product(*args)
+        if name == "addmm" and not kwargs:
+            return matrix_product(rest[0], rest[1], first)
+        return ARITHMETIC[name](lift(first), *rest, **kwargs)
+
+
+def capture(module: nn.Module, encoding: Encoding, examples: Tensor) -> Model:
+    """The module, which must be in evaluation mode, as a model. It is held to the module on examples [N, inputs]."""
+    builder = Builder(examples.shape[1])
+    with torch.no_grad():
+        try:
+            traced = make_fx(torch.func.functionalize(lambda x: module(x)))(examples[:1].clone())
+        except Exception as error:  # the user's code, under a tracer
+            branches = "_local_scalar_dense" in str(error) or "data-dependent" in str(error)
+            reason = "it reads a tensor's value in Python (`if`, `.item()`)" if branches else cause_of(error)[:200]
+            raise Uncapturable(reason if branches else f"it cannot be traced ({reason})") from None
+        traced.graph.eliminate_dead_code()
+        output = _Capture(traced, builder).run(Wires(builder, torch.arange(examples.shape[1])[None]))
+        builder.value(builder.lift(output).ids, is_output=True)
+
+        if not builder.layers:
+            raise Uncapturable("it has no layer")
+        products = sum(builder.layers[node.argument].weight.size for node in builder.nodes if node.op == "linear")
+        if products + builder.starts[-1] > MAX_OPERATIONS:
+            raise Uncapturable(f"it is past the limit of {MAX_OPERATIONS:,} operations for each sample")
+        model = Model(encoding, builder.layers, nodes=tuple(builder.nodes))
+        expected, found = module(examples.clone()).cpu(), NeuralBSDF(model).outputs(examples.T.cpu(), None).T
+    if not (found - expected).abs().mean() <= TOLERANCE * (1 + expected.abs().mean()):
+        raise Uncapturable("a sample's result depends on the rest of its batch, or on code outside PyTorch")
+    return model

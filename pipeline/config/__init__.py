@@ -1,0 +1,28 @@
+"""The trainer's settings: their types, their limits, and composing them."""
+
+from pipeline.config.composition import (
+    CONF_DIR,
+    MATERIAL_SUFFIXES,
+    TABLE_SUFFIXES,
+    compose,
+    load_preset,
+    material_setting,
+    presets,
+    stored_key,
+    to_dataclass,
+    with_settings,
+    without_omegaconf,
+)
+from pipeline.config.limits import (
+    CHOICES,
+    MAX_ACTIVATIONS,
+    MAX_LAUNCH_SAMPLES,
+    RANGES,
+    has_own_loss,
+    own_parts,
+    require_choice,
+    require_range,
+    thread_count,
+    validate,
+)
+from pipeline.config.schema import ModelConfig, OptimizerConfig, SamplingConfig, StopConfig, TrainConfig, flatten

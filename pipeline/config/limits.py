@@ -1,0 +1,103 @@
+"""What each setting may be."""
+
+import math
+from typing import Any
+
+from pipeline.config.schema import TrainConfig
+from pipeline.errors import PipelineError
+
+MAX_LAUNCH_SAMPLES = 2**23  # about 1 GB of inputs and targets
+MAX_ACTIVATIONS = 2**30  # batch_size × width × depth
+
+CHOICES = {
+    "engine": ("auto", "eager", "compiled", "fused"),
+    "compile_mode": ("default", "reduce-overhead", "max-autotune"),
+    "precision": ("float32", "tf32"),
+    "workload": ("full", "slice"),
+    "model.activation": ("relu", "smelu"),
+    "model.inputs": ("features", "directions"),
+    "loss": ("log_l1", "relative_l2", "mse", "l1", "smooth_l1"),
+    "optimizer.name": ("adam", "soap"),
+    "optimizer.schedule": ("linear", "cosine", "constant"),
+}
+RANGES = {
+    "threads": (1, 256),
+    "model.width": (1, 1024),
+    "model.depth": (1, 16),
+    "optimizer.warmup_steps": (0, 10**9),
+    "optimizer.refresh_interval": (1, 10**9),
+    "steps": (1, 10**9),
+    "batch_size": (1, 2**22),
+    "seed": (0, 2**63 - 1),
+    "sampling.steps_per_launch": (1, 2**16),
+    "log_interval": (1, 10**9),
+    "checkpoint_interval": (0, 10**9),
+}
+MAY_BE_AUTO = ("threads", "sampling.steps_per_launch")
+
+
+def require_choice(key: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise PipelineError(f"{key}={value} is not known. Use one of: {', '.join(choices)}.")
+
+
+def require_range(key: str, value: object, low: int, high: int) -> None:
+    if not isinstance(value, int) or not low <= value <= high:
+        auto = ", or auto" if key in MAY_BE_AUTO else ""
+        raise PipelineError(f"{key}={value} is out of range. Use a whole number from {low} to {high:,}{auto}.")
+
+
+def thread_count(threads: int | str) -> int | None:
+    """The `threads` setting of any command; None for `auto`."""
+    if threads == "auto":
+        return None
+    require_range("threads", threads, *RANGES["threads"])
+    return int(threads)
+
+
+def has_own_loss(config: TrainConfig) -> bool:
+    return "." in config.loss
+
+
+def own_parts(config: TrainConfig) -> list[str]:
+    """Which parts of the recipe are the user's."""
+    parts = {"network": config.model._target_, "loss": has_own_loss(config), "optimizer": config.optimizer._target_}
+    return [name for name, is_own in parts.items() if is_own]
+
+
+def validate(config: TrainConfig) -> None:
+    def value_of(key: str) -> Any:
+        group, _, name = key.rpartition(".")
+        return getattr(getattr(config, group) if group else config, name)
+
+    for key, choices in CHOICES.items():
+        if not (key == "loss" and has_own_loss(config)):
+            require_choice(key, value_of(key), choices)
+    for key, (low, high) in RANGES.items():
+        if not (key in MAY_BE_AUTO and value_of(key) == "auto"):
+            require_range(key, value_of(key), low, high)
+
+    if not 0 < config.optimizer.lr < math.inf:
+        raise PipelineError(f"optimizer.lr={config.optimizer.lr} is out of range. Use a finite number above 0.")
+    for key in ("optimizer.beta1", "optimizer.beta2"):
+        if not 0 <= value_of(key) < 1:
+            raise PipelineError(f"{key}={value_of(key)} is out of range. Use a number from 0 to below 1.")
+    for key in ("stop.smape", "stop.seconds"):
+        if value_of(key) is not None and not 0 < value_of(key) < math.inf:
+            raise PipelineError(f"{key}={value_of(key)} is out of range. Use a finite number above 0.")
+    if not 0 < config.sampling.held_out < 1:
+        raise PipelineError(f"sampling.held_out={config.sampling.held_out} is out of range. Use a share, such as 0.1.")
+    uv = config.sampling.uv
+    if uv is not None and (len(uv) != 2 or not all(isinstance(x, float) and math.isfinite(x) for x in uv)):
+        raise PipelineError(f"sampling.uv={uv} is not a point. Give two finite numbers, as in sampling.uv=[0.5,0.5].")
+
+    per_launch = config.sampling.steps_per_launch
+    if isinstance(per_launch, int) and per_launch * config.batch_size > MAX_LAUNCH_SAMPLES:
+        raise PipelineError(
+            f"sampling.steps_per_launch × batch_size is {per_launch * config.batch_size:,} samples, "
+            f"and the limit for one launch is {MAX_LAUNCH_SAMPLES:,}. Lower either."
+        )
+    if config.batch_size * config.model.width * config.model.depth > MAX_ACTIVATIONS:
+        raise PipelineError(
+            f"batch_size × model.width × model.depth is past the limit of {MAX_ACTIVATIONS:,}. Lower one of them."
+        )

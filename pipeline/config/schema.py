@@ -1,0 +1,79 @@
+"""The types of the trainer's settings. The defaults are in conf/.
+
+A value given here is what a stored run that lacks the key means by it, so it never changes.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from omegaconf import MISSING
+
+
+@dataclass
+class ModelConfig:
+    width: int = MISSING
+    depth: int = MISSING
+    activation: str = "relu"
+    inputs: str = "features"
+    _target_: str | None = None  # the user's own, by its dotted name
+    arguments: dict[str, Any] = field(default_factory=dict)  # for it: the keys that are none of ours
+
+
+@dataclass
+class OptimizerConfig:
+    name: str = MISSING
+    lr: float = MISSING
+    beta1: float = MISSING
+    beta2: float = MISSING
+    schedule: str = MISSING
+    warmup_steps: int = MISSING
+    refresh_interval: int = MISSING
+    _target_: str | None = None  # the user's own, by its dotted name
+    arguments: dict[str, Any] = field(default_factory=dict)  # for it: the keys that are none of ours
+
+
+@dataclass
+class SamplingConfig:
+    steps_per_launch: int | str = MISSING
+    uv: list[float] | None = None
+    held_out: float = 0.1
+
+
+@dataclass
+class StopConfig:
+    smape: float | None = None
+    seconds: float | None = None
+
+
+@dataclass
+class TrainConfig:
+    bsdf: dict[str, Any] = field(default_factory=dict)
+    variant: str = MISSING
+    engine: str = MISSING
+    compile_mode: str = MISSING
+    precision: str = MISSING
+    threads: int | str = MISSING
+    workload: str = MISSING
+    model: ModelConfig = field(default_factory=ModelConfig)
+    loss: str = MISSING
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    steps: int = MISSING
+    batch_size: int = MISSING
+    seed: int = MISSING
+    sampling: SamplingConfig = field(default_factory=SamplingConfig)
+    log_interval: int = MISSING
+    checkpoint_interval: int = MISSING
+    resume: str | None = None
+    profile: bool = MISSING
+    loss_guard: bool = False
+    init: str | None = None
+    stop: StopConfig = field(default_factory=StopConfig)
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings, under dotted keys."""
+    flat = {}
+    for key, value in settings.items():
+        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value})
+    return flat

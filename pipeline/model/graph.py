@@ -1,0 +1,192 @@
+"""The network as data: a list of operations on one flat buffer of weights.
+
+PyTorch, Dr.Jit, both fused engines and the model file all read this, and nothing else works out an offset.
+A value is a vector of channels for each sample. Value 0 is the inputs, node i makes value i + 1, and the last is the
+output. A model file names its operations, so a name's meaning is fixed: add names, never edit.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple, Protocol
+
+from pipeline.model.layout import CHANNELS
+from pipeline.model.ops import Array, Function, Ops
+
+SMELU_WIDTH = 0.5  # of the quadratic piece, on each side of zero
+
+
+def _smelu(ops: Ops, x: Array) -> Array:
+    """A ReLU with a quadratic corner (Shamir et al. 2020)."""
+    rise = ops.relu(x + SMELU_WIDTH)
+    return ops.select(x > SMELU_WIDTH, x, rise * rise * (0.25 / SMELU_WIDTH))
+
+
+def _library(name: str) -> Function:
+    return lambda ops, x: getattr(ops, name)(x)
+
+
+# By their number of operands. An operand with one channel stands for any number of them.
+ELEMENTWISE: dict[str, tuple[int, Function]] = {
+    **{name: (1, _library(name)) for name in ("relu", "erf", "sqrt", "log", "exp", "sin", "cos", "tanh", "floor")},
+    "smelu": (1, _smelu),
+    "abs": (1, lambda ops, x: abs(x)),
+    "add": (2, lambda ops, a, b: a + b),
+    "sub": (2, lambda ops, a, b: a - b),
+    "mul": (2, lambda ops, a, b: a * b),
+    "div": (2, lambda ops, a, b: a / b),
+    "if_positive": (3, lambda ops, condition, a, b: ops.select(condition > 0, a, b)),
+}
+
+
+class Block(NamedTuple):
+    """A layer's place in the flat buffer: a row-major matrix [inputs + 1, outputs], whose last row is the bias."""
+
+    start: int
+    inputs: int
+    outputs: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.inputs + 1, self.outputs
+
+    @property
+    def bias(self) -> int:
+        return self.start + self.inputs * self.outputs
+
+    @property
+    def stop(self) -> int:
+        return self.bias + self.outputs
+
+    def of(self, flat: Any) -> Any:
+        """A view of the matrix, in a NumPy array or a tensor."""
+        return flat[self.start : self.stop].reshape(self.shape)
+
+
+class Node(NamedTuple):
+    """`op` is a name in ELEMENTWISE, or one of:
+
+    linear   the layer numbered `argument`, applied to the operand. With no operand, it is its bias: a learned constant
+    take     the channels numbered `argument`, of the operands laid end to end
+    sum      the sum of each `argument` neighbouring channels
+    number   `argument` itself
+    """
+
+    op: str
+    operands: tuple[int, ...] = ()
+    argument: Any = None
+
+
+class Stage(NamedTuple):
+    """A layer of a plain chain, which is what the fused engines train."""
+
+    block: Block
+    activation: str | None
+
+
+class Backend(Protocol):
+    """How one library holds a value."""
+
+    ops: Ops
+
+    def linear(self, index: int, block: Block, x: Any | None) -> Any: ...
+    def take(self, values: Sequence[Any], channels: Sequence[int]) -> Any: ...
+    def sum(self, x: Any, group: int) -> Any: ...
+    def number(self, number: float) -> Any: ...
+    def map(self, function: Callable[..., Array], values: Sequence[Any]) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: int
+    layers: tuple[tuple[int, int], ...]  # the inputs and outputs of each
+    nodes: tuple[Node, ...]
+
+    @classmethod
+    def mlp(cls, sizes: Sequence[int], activation: str = "relu") -> "Graph":
+        nodes = []
+        for layer in range(len(sizes) - 1):
+            nodes += [Node("linear", (2 * layer,), layer), Node(activation, (2 * layer + 1,))]
+        return cls(sizes[0], tuple(pairwise(sizes)), tuple(nodes[:-1]))
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        starts = accumulate(((inputs + 1) * outputs for inputs, outputs in self.layers), initial=0)
+        return tuple(Block(start, *layer) for start, layer in zip(starts, self.layers, strict=False))
+
+    @property
+    def size(self) -> int:
+        return self.blocks[-1].stop
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (self.inputs, *(outputs for inputs, outputs in self.layers if inputs))
+
+    @cached_property
+    def stages(self) -> tuple[Stage, ...] | None:
+        """If this is an MLP with one activation and one hidden width."""
+        for activation in ("relu", "smelu"):
+            if len(set(self.sizes[1:-1])) == 1 and self == Graph.mlp(self.sizes, activation):
+                return (*(Stage(block, activation) for block in self.blocks[:-1]), Stage(self.blocks[-1], None))
+        return None
+
+    def evaluate(self, backend: Backend, inputs: Any) -> Any:
+        values = [inputs]
+        for op, numbers, argument in self.nodes:
+            operands = [values[number] for number in numbers]
+            if op == "linear":
+                value = backend.linear(argument, self.blocks[argument], operands[0] if operands else None)
+            elif op == "take":
+                value = backend.take(operands, argument)
+            elif op == "sum":
+                value = backend.sum(operands[0], argument)
+            elif op == "number":
+                value = backend.number(argument)
+            else:
+                value = backend.map(_with_ops(ELEMENTWISE[op][1], backend.ops), operands)
+            values.append(value)
+        return values[-1]
+
+    def check(self) -> None:
+        """Raise a ValueError or a LookupError unless every node's operands fit it."""
+        widths = [self.inputs]
+        for node in self.nodes:
+            if min(node.operands, default=0) < 0:
+                raise ValueError("its layers do not fit together")
+            widths.append(width_of(node, [widths[number] for number in node.operands], self.layers))
+        if widths[-1] != CHANNELS or not self.layers:
+            raise ValueError("its layers do not fit together")
+
+
+def _with_ops(function: Function, ops: Ops) -> Function:
+    return lambda *operands: function(ops, *operands)
+
+
+def width_of(node: Node, widths: Sequence[int], layers: Sequence[tuple[int, int]]) -> int:
+    """The channels of a node's value, from those of its operands."""
+    op, _, argument = node
+    if op == "linear":
+        fits, width = len(widths) <= 1 and layers[argument][0] == sum(widths), layers[argument][1]
+    elif op == "take":
+        fits, width = all(channel in range(sum(widths)) for channel in argument), len(argument)
+    elif op == "sum":
+        fits, width = len(widths) == 1 and argument > 0 and widths[0] % argument == 0, widths[0] // max(argument, 1)
+    elif op == "number":
+        fits, width = not math.isnan(argument), 1
+    elif op in ELEMENTWISE:
+        fits, width = len(widths) == ELEMENTWISE[op][0] and set(widths) <= {1, max(widths)}, max(widths)
+    else:
+        raise ValueError(f"the operation {op!r} is not known; a newer release may have written it")
+    if not (fits and width):
+        raise ValueError("its layers do not fit together")
+    return width
+
+
+def parse_graph(inputs: int, layers: Sequence[Sequence[int]], nodes: Sequence[Sequence[Any]]) -> Graph:
+    """From JSON's lists."""
+    parsed = (Node(op, tuple(operands), tuple(x) if isinstance(x, list) else x) for op, operands, x in nodes)
+    graph = Graph(inputs, tuple((int(a), int(b)) for a, b in layers), tuple(parsed))
+    graph.check()
+    return graph

@@ -1,0 +1,31 @@
+"""The error on a few held-out samples, cheap enough to take in every interval."""
+
+import torch
+
+from pipeline.backends.own_network import evaluating
+from pipeline.backends.pytorch import Network
+from pipeline.materials import spherical
+from pipeline.sampling.sources import Source
+
+SAMPLES_PER_STEP, MIN_SAMPLES, MAX_SAMPLES = 4, 256, 2048  # a report every 100 steps then costs 1% more
+SEED = 5  # not that of the final figures
+
+
+class Validation:
+    def __init__(self, source: Source, net: Network, log_interval: int | None) -> None:
+        """Without an interval to keep cheap, it takes the most samples."""
+        count = min(max(SAMPLES_PER_STEP * (log_interval or MAX_SAMPLES), MIN_SAMPLES), MAX_SAMPLES)
+        rows = source.held_out(count, SEED)
+        self.net, self.expected = net, rows.value.T.copy()
+        self.inputs, self.leaves = net.encode(torch.tensor(rows.wi), torch.tensor(rows.wo)), net.leaves()
+
+    def __call__(self) -> float:
+        """The SMAPE of the weights as they are now."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # once woken, PyTorch's workers spin on the cores that the fused engine needs
+        try:
+            with torch.no_grad(), evaluating(self.net):
+                found = self.net.predict(*self.inputs, self.leaves).clamp(min=0)
+        finally:
+            torch.set_num_threads(threads)
+        return spherical.smape(found.cpu().numpy(), self.expected)

@@ -1,0 +1,96 @@
+"""A user's network, loss and optimizer: from Python objects to names in the config, and back."""
+
+import dataclasses
+import inspect
+import logging
+import sys
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import hydra.utils
+
+from pipeline.config import TrainConfig, compose, has_own_loss
+from pipeline.engines.state import Own
+from pipeline.errors import PipelineError, cause_of
+
+log = logging.getLogger(__name__)
+
+UNNAMED = "<python>."  # starts the name of what cannot be imported again, such as a lambda
+SHARED_KEYS = {"model": ("width", "depth", "activation"), "optimizer": ("lr",)}
+# The presets' rates suit our MLP. A SIREN diverges at them, and most networks in papers train near these.
+RATES_FOR_OWN_NETWORKS = {"soap": 0.003, "adam": 0.001}
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    module, name = getattr(function, "__module__", "__main__"), getattr(function, "__qualname__", None)
+    if name and module != "__main__" and getattr(sys.modules.get(module), name, None) is function:
+        return f"{module}.{name}"
+    return UNNAMED + (name or type(function).__name__).rpartition(".")[2]
+
+
+def _located(key: str, name: str) -> Callable[..., Any]:
+    if name.startswith(UNNAMED):
+        argument = {"model._target_": "network", "optimizer._target_": "optimizer"}.get(key, key)
+        raise PipelineError(
+            f"This run's {argument}, {name.removeprefix(UNNAMED)}, was a Python object that no name can import. "
+            f"Pass it again: pipeline.fit(resume=DIR, {argument}=...)."
+        )
+    if str(Path.cwd()) not in sys.path:  # `python -m` puts it there, and a launcher's workers may not
+        sys.path.append(str(Path.cwd()))
+    try:
+        found = hydra.utils.get_object(name)
+    except (ImportError, ValueError) as error:
+        raise PipelineError(
+            f"{key}={name} cannot be imported: {cause_of(error.__cause__ or error)}. Give module.name, for a module in "
+            "this folder or on PYTHONPATH."
+        ) from error
+    if not callable(found):
+        raise PipelineError(f"{key}={name} is a {type(found).__name__}. Name a class or a function.")
+    return found
+
+
+def _with_arguments(group: str, config: TrainConfig, given: Callable[..., Any] | None) -> Any:
+    settings = getattr(config, group)
+    if not settings._target_:
+        return None
+    make = given or _located(f"{group}._target_", settings._target_)
+    return lambda *positional: make(*positional, **hydra.utils.instantiate(settings.arguments, _convert_="all"))
+
+
+def own_parts_of(config: TrainConfig, given: Own | None = None) -> Own:
+    """This imports what the config names. So call it only for a config that the user typed, or asked to resume."""
+    given = given or Own()
+    loss = (given.loss or _located("loss", config.loss)) if has_own_loss(config) else None
+    network, optimizer = (
+        _with_arguments("model", config, given.network),
+        _with_arguments("optimizer", config, given.optimizer),
+    )
+    return Own(network, loss, optimizer)
+
+
+def with_shared_keys(config: TrainConfig, explicit: Collection[str], given: Own | None) -> TrainConfig:
+    """`model.width` and `optimizer.lr` reach a user's class if the user set them. Our defaults never do."""
+    default, makers = compose({"optimizer": config.optimizer.name}), vars(given or Own())
+
+    def is_set(group: str, key: str) -> bool:
+        return f"{group}.{key}" in explicit or getattr(getattr(config, group), key) != getattr(
+            getattr(default, group), key
+        )
+
+    changes = {}
+    for group, keys in SHARED_KEYS.items():
+        settings = getattr(config, group)
+        if settings._target_ and (shared := {key: getattr(settings, key) for key in keys if is_set(group, key)}):
+            make = makers["network" if group == "model" else group] or _located(f"{group}._target_", settings._target_)
+            try:
+                inspect.signature(make).bind_partial(**shared)
+            except TypeError as error:
+                raise PipelineError(f"{group}: {settings._target_} {error}. Leave that setting out.") from None
+            changes[group] = dataclasses.replace(settings, arguments=shared | settings.arguments)
+
+    if config.model._target_ and not config.optimizer._target_ and not is_set("optimizer", "lr"):
+        rate = RATES_FOR_OWN_NETWORKS[config.optimizer.name]
+        log.info(f"optimizer.lr={rate}, the default for a network of your own.")
+        changes["optimizer"] = dataclasses.replace(config.optimizer, lr=rate)
+    return dataclasses.replace(config, **changes)

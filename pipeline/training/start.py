@@ -1,0 +1,65 @@
+"""The network that a run starts from: a new one, a stored model's, or a checkpoint's."""
+
+import dataclasses
+from collections.abc import Collection
+
+import numpy as np
+import torch
+
+from pipeline.backends.own_network import OwnBSDF
+from pipeline.backends.pytorch import Network, NeuralBSDF
+from pipeline.config import TrainConfig
+from pipeline.engines.eager import seed_pytorch
+from pipeline.engines.state import Own
+from pipeline.errors import PipelineError
+from pipeline.files import absolute
+from pipeline.model.encoding import Encoding
+from pipeline.model.model_file import Layer, Model, read_model
+from pipeline.training.checkpoint import Checkpoint
+
+
+def with_initial_shape(config: TrainConfig, explicit: Collection[str]) -> TrainConfig:
+    """`init` brings its own width, depth and activation."""
+    if not config.init:
+        return config
+    config = dataclasses.replace(config, init=str(absolute(config.init)))
+    if config.model._target_ or not (stages := read_model(str(config.init)).graph.stages):
+        return config
+    shape = {"width": stages[0].block.outputs, "depth": len(stages) - 1, "activation": stages[0].activation}
+    for key, value in shape.items():
+        if f"model.{key}" in explicit and getattr(config.model, key) != value:
+            raise PipelineError(f"init={config.init} has model.{key}={value}. Leave out the other value, or init.")
+    return dataclasses.replace(config, model=dataclasses.replace(config.model, **shape))  # type: ignore[arg-type]
+
+
+def _widened(model: Model, encoding: Encoding) -> Model:
+    """The same function, with the inputs that the new material needs added at zero weight."""
+    known = model.encoding.features
+    added = tuple(name for name in encoding.features if name not in known) if model.graph.stages else ()
+    first, *others = model.layers
+    layers = [Layer(np.pad(first.weight, ((0, 0), (0, len(added)))), first.bias), *others]
+    return Model(dataclasses.replace(encoding, features=known + added), layers, nodes=model.nodes)
+
+
+def starting_network(
+    config: TrainConfig, encoding: Encoding, own: Own, checkpoint: Checkpoint | None, device: str
+) -> Network:
+    """With a checkpoint, only its shape is right until that is restored."""
+    initial = read_model(config.init, bool(own.network)) if config.init and not checkpoint else None
+    if initial and initial.encoding.output != encoding.output:
+        raise PipelineError(f"init={config.init}: only one of the two is experiment=slice, and their networks differ.")
+    encoding = checkpoint.encoding if checkpoint else encoding
+
+    if own.network:
+        seed_pytorch(config.seed, 0, torch.device("cpu"))
+        features = initial.encoding.features if initial else encoding.features
+        net = OwnBSDF(own.network, dataclasses.replace(encoding, features=features), device)
+        if initial:
+            net.take_state(initial.own_state, f"init={config.init}")
+        return net
+    if initial:
+        return NeuralBSDF(_widened(initial, encoding)).to(device)
+    if checkpoint and checkpoint.graph:
+        return NeuralBSDF(Model.of(encoding, checkpoint.graph, checkpoint.tensors["weights"])).to(device)
+    shape = config.model
+    return NeuralBSDF.untrained(encoding, shape.width, shape.depth, config.seed, shape.activation).to(device)
