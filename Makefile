@@ -2,7 +2,7 @@ PYTHON ?= $(shell scripts/find-python)
 VENV ?= .venv
 RUN := $(VENV)/bin/python
 
-.PHONY: train test lint gpu-check
+.PHONY: train test test-quick lint gpu-check
 
 train: $(VENV)/.train
 	@scripts/ensure-system-packages $(RUN) $(if $(findstring engine=compiled,$(ARGS)),compiler,gpu)
@@ -11,6 +11,10 @@ train: $(VENV)/.train
 test: $(VENV)/.dev
 	@scripts/ensure-system-packages $(RUN) compiler
 	$(RUN) -m pytest -n 2 --dist loadfile $(ARGS)
+
+test-quick: $(VENV)/.dev
+	@scripts/ensure-system-packages $(RUN) gpu
+	$(RUN) -m pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
 lint: $(VENV)/.dev
 	$(RUN) -m ruff check .

@@ -23,6 +23,8 @@ def random_case(seed, max_width=130, max_batch=700):
         "loss": LOSSES[seed % len(LOSSES)],
         "batch_size": int(rng.integers(1, max_batch)),
         "model": {"width": int(rng.integers(1, max_width)), "depth": int(rng.integers(1, 5))},
+        "model.activation": ("relu", "smelu")[seed % 3 == 1],
+        "loss_guard": seed % 4 < 2,
     }
 
 
@@ -38,7 +40,8 @@ def setup(inputs=5, output="exp", steps=4, device="cpu", dtype=torch.float32, **
         }
         | settings
     )
-    net = NeuralBSDF.untrained(Encoding(tuple(FEATURES)[:inputs], output), made.model.width, made.model.depth, seed=1)
+    encoding, shape = Encoding(tuple(FEATURES)[:inputs], output), made.model
+    net = NeuralBSDF.untrained(encoding, shape.width, shape.depth, 1, shape.activation)
     generator = torch.Generator().manual_seed(2)
     with torch.no_grad():
         net.weights += 0.02 * torch.randn(net.weights.shape, generator=generator)  # biases too

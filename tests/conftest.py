@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,8 +13,19 @@ import pipeline
 from pipeline.runtime import choose_variant, cuda_problem
 
 ROOT = Path(__file__).resolve().parents[1]
+SLOW = (
+    "compiled|triton|notebook|bench|test_scenes|test_sweeps|kills|sigterm|terminal|chi2|furnace|prb|every_plugin|"
+    "presets_fit"
+)
 
 torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    """A test is slow if it starts a process, or its name says that it compiles, renders or trains at length."""
+    for item in items:
+        if "python" in item.fixturenames or re.search(SLOW, item.nodeid):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

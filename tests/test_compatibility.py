@@ -1,6 +1,7 @@
 """What released programs and files rely on. Add to these lists and to formats/; never edit or remove."""
 
 import dataclasses
+import importlib
 import inspect
 import json
 import shutil
@@ -11,12 +12,14 @@ import pytest
 from conftest import ROOT
 from helpers import values_of
 from omegaconf import OmegaConf
+from safetensors import safe_open
 
 import pipeline
 from pipeline import config
 from pipeline.materials.surface import Surface, on_host
 from pipeline.model import model_file
 from pipeline.model.features import FEATURES
+from pipeline.moved import MOVED
 from pipeline.training import checkpoint
 
 FORMATS = ROOT / "tests/formats"
@@ -90,3 +93,13 @@ def test_stored_checkpoints_resume_to_their_result(path, tmp_path):
     shutil.copy(path, tmp_path / "checkpoint.safetensors")
     run = pipeline.fit(resume=tmp_path)
     np.testing.assert_allclose(run.net.weights.detach(), expected(path)["weights"], atol=2e-3)
+
+
+@pytest.mark.parametrize("old", MOVED)
+def test_a_moved_module_keeps_its_name(old):
+    assert importlib.import_module(f"pipeline.{old}") is importlib.import_module(f"pipeline.{MOVED[old]}")
+
+
+def test_a_model_that_version_1_can_hold_is_written_as_that(fitted):
+    with safe_open(fitted("gold").model_path, "numpy") as file:
+        assert file.metadata()["format_version"] == "1"

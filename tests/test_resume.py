@@ -80,7 +80,13 @@ def test_a_resumed_run_may_change_engine(interrupted, optimizer):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"steps": 131}, {"model": {"width": 8}}, {"optimizer": "adam"}, {"optimizer.lr": 1.0}, {"experiment": "slice"}],
+    [
+        {"batch_size": 131},
+        {"model": {"width": 8}},
+        {"optimizer": "adam"},
+        {"optimizer.lr": 1.0},
+        {"experiment": "slice"},
+    ],
 )
 def test_a_conflicting_setting_is_named(interrupted, settings):
     with pytest.raises(PipelineError, match="conflicts with the checkpoint"):

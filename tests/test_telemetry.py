@@ -14,6 +14,7 @@ import pipeline
 from pipeline.telemetry.clock import Clock
 
 TAGS = (
+    "quality/validation_smape",
     *("loss/train", "time/step_ms", "time/sample_ms", "time/handoff_ms", "time/train_ms"),
     *("throughput/samples_per_s", "kernels/per_step", "kernels/recompiles", "kernels/torch_recompiles"),
 )

@@ -1,7 +1,8 @@
 """The trainer's sampler, for a loop that the user owns."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,20 +11,37 @@ from pipeline.api.settings import interpret
 from pipeline.config import thread_count, validate
 from pipeline.engines.choice import auto_threads
 from pipeline.materials.material import load_material
+from pipeline.model.layout import Layout
 from pipeline.runtime import available_cores, choose_variant, drjit_threads, using_variant
 from pipeline.sampling.sources import source_of
 from pipeline.sampling.stream import Stream
 from pipeline.training.job import resolved
 
 
-class Batch(NamedTuple):
+class _Columns(dict[str, tuple[Tensor, ...]]):
+    """A chunk's columns, each cut into batches on first use: a view costs as much as drawing forty samples."""
+
+    def __init__(self, rows: Tensor, layout: Layout) -> None:
+        self.rows, self.layout = rows, layout
+
+    def __missing__(self, name: str) -> tuple[Tensor, ...]:
+        return self.setdefault(name, self.rows[..., getattr(self.layout, name)].unbind())
+
+
+def _column(name: str, meaning: str) -> Any:
+    return property(lambda batch: batch._columns[name][batch._index], doc=meaning)
+
+
+class Batch:
     """Views of the buffer that Dr.Jit wrote. They keep it alive, so a batch stays valid for as long as it is held."""
 
-    wi: Tensor  # [N, 3], as are the next two
-    wo: Tensor
-    value: Tensor  # f·cos
-    features: Tensor  # [N, F]: the default network's inputs
-    scale: Tensor  # [N]: |cos θo|, which multiplies a network's output. 0, like the value, for a masked sample
+    __slots__ = ("_columns", "_index")
+    wi, wo, value = _column("wi", "[N, 3]"), _column("wo", "[N, 3]"), _column("value", "[N, 3]: f·cos")
+    features = _column("features", "[N, F]: the default network's inputs")
+    scale = _column("scale", "[N]: |cos θo|, which multiplies a network's output. 0 for a masked sample")
+
+    def __init__(self, columns: _Columns, index: int) -> None:
+        self._columns, self._index = columns, index
 
 
 def batches(material: Any, **settings: Any) -> Iterator[Batch]:
@@ -42,11 +60,9 @@ def batches(material: Any, **settings: Any) -> Iterator[Batch]:
         stream = Stream(source, encoding, config.batch_size, per_launch, config.seed, with_directions=True)
 
     def each() -> Iterator[Batch]:  # apart, so that a mistake is raised by the call and not by the first `next`
-        layout = stream.layout
         for chunk, first in enumerate(range(0, config.steps, per_launch)):
             with using_variant(variant):
                 rows = stream.hand_off(stream.launch(chunk))[: config.steps - first]
-            columns = (rows[..., part] for part in (layout.wi, layout.wo, layout.value, layout.features, layout.scale))
-            yield from map(Batch, *(column.unbind() for column in columns))
+            yield from map(Batch, repeat(_Columns(rows, stream.layout)), range(len(rows)))
 
     return each()

@@ -62,7 +62,8 @@ class _Capture(torch.fx.Interpreter):
             return matrix_product(*args)
         if name == "addmm" and not kwargs:
             return matrix_product(rest[0], rest[1], first)
-        return ARITHMETIC[name](lift(first), *rest, **kwargs)
+        # PyTorch's own composites still update a temporary in place, and go on with the result.
+        return ARITHMETIC[name.removesuffix("_")](lift(first), *rest, **kwargs)
 
 
 def capture(module: nn.Module, encoding: Encoding, examples: Tensor) -> Model:

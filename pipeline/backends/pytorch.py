@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,6 +18,12 @@ from pipeline.model.ops import Ops
 TORCH = Ops.of(torch, select=torch.where)
 
 Shapes = Sequence[tuple[int, int]]
+
+
+def layer_shapes(network: Shapes | Sequence[int]) -> Shapes:
+    """The shapes of a network's matrices. An MLP may be given by its sizes."""
+    sizes = [size for size in network if isinstance(size, int)]
+    return [block.shape for block in Graph.mlp(sizes).blocks] if sizes else cast(Shapes, network)
 
 
 def matrices(flat: Tensor, shapes: Shapes) -> list[Tensor]:

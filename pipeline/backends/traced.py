@@ -93,7 +93,8 @@ class _Backend:
         return [function(*(value[i % len(value)] for value in values)) for i in range(max(map(len, values)))]
 
 
-def predict(affine: Affine, graph: Graph, inputs: Value, scale: "mi.Float") -> "mi.Color3f":
-    """f·cos. The twin of `Network.predict`."""
+def predict(affine: Affine, graph: Graph | Sequence[int], inputs: Value, scale: "mi.Float") -> "mi.Color3f":
+    """f·cos. The twin of `Network.predict`. An MLP may be given by its sizes."""
+    graph = graph if isinstance(graph, Graph) else Graph.mlp(graph)
     y = mi.Color3f(*graph.evaluate(_Backend(affine), inputs))
     return dr.exp(dr.minimum(y + EXP_SHIFT, EXP_MAX)) * scale

@@ -31,7 +31,7 @@ class Builder:
         return torch.arange(*self.starts[-2:])
 
     def layer(self, weight: Tensor, bias: Tensor) -> int:
-        self.layers.append(Layer(*(np.array(x.detach().cpu().float()) for x in (weight, bias))))
+        self.layers.append(Layer(*(x.detach().cpu().float().numpy().copy() for x in (weight, bias))))
         return len(self.layers) - 1
 
     def value(self, ids: Tensor, is_output: bool = False) -> int:

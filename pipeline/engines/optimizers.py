@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from pipeline.backends.pytorch import Shapes, flattened, matrices
+from pipeline.backends.pytorch import Shapes, flattened, layer_shapes, matrices
 from pipeline.config import OptimizerConfig
+from pipeline.engines.schedule import step_sizes as step_sizes
 from pipeline.errors import PipelineError
 
 EPSILON = 1e-10
@@ -18,7 +19,7 @@ Moments = dict[str, Tensor]
 
 def basis_shapes(shapes: Shapes) -> list[tuple[int, int]]:
     """SOAP keeps a square matrix for the rows of each layer, and one for its columns."""
-    return [(n, n) for shape in shapes for n in shape]
+    return [(n, n) for shape in layer_shapes(shapes) for n in shape]
 
 
 def initial_moments(optimizer: OptimizerConfig, weights: Tensor, shapes: Shapes) -> Moments:
@@ -56,8 +57,7 @@ def direction(optimizer: OptimizerConfig, shapes: Shapes, moments: Moments, grad
 
 def refresh_basis(shapes: Shapes, moments: Moments) -> None:
     """Move SOAP's bases one orthogonal iteration towards the eigenvectors, and carry Adam's moments along."""
-    turns = []
-    squares = basis_shapes(shapes)
+    turns, shapes, squares = [], layer_shapes(shapes), basis_shapes(shapes)
     for basis, covariance in zip(*(matrices(moments[name], squares) for name in ("basis", "covariance")), strict=True):
         old = basis.double()
         unit_covariance = covariance.double() / (covariance.trace().double() + 1e-30)

@@ -13,7 +13,7 @@ from pipeline.backends.own_network import evaluating
 from pipeline.config import TrainConfig
 from pipeline.materials.material import Material
 from pipeline.materials.surface import on_host
-from pipeline.sampling.sources import Source, Whole, source_of
+from pipeline.sampling.sources import Source, Whole, source_for, source_of
 
 Fit = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # wi and wo [N, 3] -> f·cos [N, 3]
 
@@ -46,7 +46,9 @@ class Pair:
 
     @cached_property
     def source(self) -> Source:
-        return source_of(self.material, self.config)
+        if self.config:
+            return source_of(self.material, self.config)
+        return source_for(self.material, getattr(self.net, "encoding", None))
 
     @cached_property
     def whole(self) -> Whole:

@@ -147,10 +147,14 @@ class Table(Source):
         )
 
 
-def source_of(material: Material, config: TrainConfig | None = None) -> Source:
-    config = config or TrainConfig(workload="full")
+def source_of(material: Material, config: TrainConfig) -> Source:
     if material.table is None:
         return (Slice if config.workload == "slice" else Whole)(material)
     if config.workload == "slice":
         raise PipelineError("experiment=slice needs a material that can be asked at any direction, and not a table.")
     return Table(material, material.table, config.sampling.held_out)
+
+
+def source_for(material: Material, encoding: Encoding | None) -> Source:
+    """Where no config is at hand, a network's encoding says whether it is the slice's."""
+    return source_of(material, TrainConfig(workload="slice" if encoding and encoding.output == "linear" else "full"))

@@ -7,11 +7,12 @@ import mitsuba as mi
 from torch import Tensor
 
 from pipeline.backends.traced import DRJIT
+from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
 from pipeline.model.layout import Layout
 from pipeline.runtime import drjit_threads
 from pipeline.sampling import handoff
-from pipeline.sampling.sources import Source
+from pipeline.sampling.sources import Source, source_for
 
 # Divisors of the default log_interval, so that every interval has the same number of launches.
 ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
@@ -27,14 +28,14 @@ def auto_steps_per_launch(batch_size: int, device: str, source: Source) -> int:
 class Stream:
     def __init__(
         self,
-        source: Source,
+        material: Source | Material,
         encoding: Encoding,
         batch_size: int,
         steps_per_launch: int,
         seed: int,
         with_directions: bool = False,
     ) -> None:
-        self.source = source
+        self.source = material if isinstance(material, Source) else source_for(material, encoding)
         self.encoding = encoding
         self.layout = Layout(len(encoding.features), with_directions)
         self.steps_per_launch = steps_per_launch

@@ -25,13 +25,14 @@ from pipeline.engines.choice import choose_engine
 from pipeline.engines.state import Own
 from pipeline.errors import Uncapturable
 from pipeline.files import write_json
+from pipeline.materials.material import Material
 from pipeline.model.model_file import Model, read_model, save_uncaptured
 from pipeline.quality.metrics import assess
 from pipeline.quality.pair import Pair, on_arrays
 from pipeline.quality.publish import publish
 from pipeline.quality.validation import Validation
 from pipeline.run_folder import RunFolder
-from pipeline.sampling.sources import Source
+from pipeline.sampling.sources import Source, source_of
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
@@ -55,8 +56,13 @@ class Trainer:
     """Lives inside `resources`, with `sampling.steps_per_launch` resolved to a number."""
 
     def __init__(
-        self, config: TrainConfig, source: Source, checkpoint: Checkpoint | None = None, own: Own | None = None
+        self,
+        config: TrainConfig,
+        material: Source | Material,
+        checkpoint: Checkpoint | None = None,
+        own: Own | None = None,
     ) -> None:
+        source = material if isinstance(material, Source) else source_of(material, config)
         self.config, self.source, self.material, own = config, source, source.material, own or Own()
         self.started = datetime.now(UTC).isoformat()
         net = starting_network(config, source.encoding(config.model.inputs), own, checkpoint, device_of(mi.variant()))

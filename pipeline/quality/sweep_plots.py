@@ -1,0 +1,67 @@
+"""A sweep's quality against its time and its size."""
+
+from collections import defaultdict
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator
+
+from pipeline.quality.sweep_rows import Group, short_name, short_value
+
+MAX_LABELLED_POINTS = 24
+MAX_LEGEND_ENTRIES = 20
+COSTS = {"train_s": "training time after warm-up (s)", "parameters": "weights"}
+ERRORS = {"log_error": "held-out log error", "smape": "held-out SMAPE"}
+
+
+def _colouring_key(groups: list[Group]) -> str:
+    """The swept setting with the fewest values. Size has an axis of its own, so it comes last."""
+
+    def rank(key: str) -> tuple[bool, int]:
+        return key in ("model.width", "model.depth"), len({str(group.settings[key]) for group in groups})
+
+    return min((key for key in (groups[0].settings if groups else ()) if rank(key)[1] > 1), key=rank, default="")
+
+
+def _draw(axes: Axes, series: dict[str, list[Group]], cost: str, error: str) -> None:
+    count = sum(map(len, series.values()))
+    palette = matplotlib.colormaps["tab10" if len(series) <= 10 else "turbo"].resampled(max(len(series), 10))
+    for index, (label, groups) in enumerate(series.items()):
+        x, y = ([max(group.mean(figure) or 0, 1e-9) for group in groups] for figure in (cost, error))
+        x_spread, y_spread = ([group.spread(figure) or 0 for group in groups] for figure in (cost, error))
+        axes.errorbar(x, y, y_spread, x_spread, fmt="o", capsize=2, color=palette(index), label=label)
+        for group, *point in zip(groups, x, y, strict=True) if count <= MAX_LABELLED_POINTS else ():
+            job = short_name(group.rows[0]).rpartition("/")[2]
+            axes.annotate(job, (point[0], point[1]), (4, 4), textcoords="offset points", size="small", parse_math=False)
+    if count:
+        axes.set(yscale="log", xlim=(0, 1.1 * axes.get_xlim()[1]))
+        low, high = axes.get_ylim()
+        axes.yaxis.set_major_locator(
+            LogLocator(subs=(1,) if high > 50 * low else (1, 2, 5) if high > 5 * low else "all")
+        )
+        axes.yaxis.set_major_formatter(
+            FuncFormatter(lambda y, _: f"{100 * y:.3g}%" if error == "smape" else f"{y:.3g}")
+        )
+        axes.yaxis.set_minor_formatter(FuncFormatter(lambda *_: ""))
+    axes.grid(alpha=0.2)
+
+
+def quality_against_cost(groups: list[Group]) -> Figure:
+    """A point for each group, numbered as its first job, with bars of one standard deviation over its seeds."""
+    key, series = _colouring_key(groups), defaultdict(list)
+    for group in groups:
+        series[f"{key}={short_value(key, group.settings.get(key))}"].append(group)
+
+    figure = Figure(figsize=(11, 7), layout="constrained")
+    figure.suptitle("Quality against time and size")
+    grid = figure.subplots(len(ERRORS), len(COSTS))
+    for row, error in zip(grid, ERRORS, strict=True):
+        for axes, cost in zip(row, COSTS, strict=True):
+            _draw(axes, series, cost, error)
+            axes.set(xlabel=COSTS[cost], ylabel=ERRORS[error])
+    if 1 < len(series) <= MAX_LEGEND_ENTRIES:
+        legend = figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    return figure

@@ -1,0 +1,88 @@
+import csv
+import statistics
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import events, random_pairs, same_weights
+
+import pipeline
+from pipeline.quality.sweep_report import write_report
+
+
+def smape(run):
+    return run.summary["quality"]["smape"]
+
+
+def test_a_finished_run_goes_on():
+    short = pipeline.fit("gold", steps=300, log_interval=100)
+    longer = pipeline.fit(resume=short, steps=1200)
+    assert longer.summary["steps"] == 1200
+    assert smape(longer) < smape(short) / 2
+    curve = events(longer.directory).Scalars("quality/validation_smape")
+    assert [point.step for point in curve] == list(range(100, 1300, 100))
+    assert curve[-1].value == pytest.approx(smape(longer), rel=0.3)
+    with pytest.raises(pipeline.PipelineError, match="already taken 1200"):
+        pipeline.fit(resume=short, steps=500)
+
+
+def test_init_beats_a_fresh_start(fitted):
+    fresh, warm = (pipeline.fit("gold", bsdf={"alpha": 0.15}, steps=500, init=init) for init in (None, fitted("gold")))
+    assert smape(warm) < smape(fresh)
+
+
+def test_init_takes_on_the_inputs_that_a_new_material_needs(fitted):
+    still = pipeline.fit("glass", steps=1, init=fitted("gold"), optimizer={"lr": 1e-12})
+    wi, wo = (np.abs(w) for w in random_pairs())
+    np.testing.assert_allclose(still.net(wi, wo).detach(), fitted("gold").net(wi, wo).detach(), rtol=1e-4, atol=1e-7)
+    assert "log_fresnel" in still.net.encoding.features
+    with pytest.raises(pipeline.PipelineError, match=r"has model\.width=32"):
+        pipeline.fit("gold", init=fitted("gold"), model={"width": 8})
+
+
+def test_a_run_stops_at_an_error_and_then_stays_finished():
+    run = pipeline.fit("gold", stop={"smape": 0.004})
+    assert smape(run) <= 0.004
+    assert run.summary["steps"] < 4000
+    assert pipeline.fit(resume=run).summary["finished"] == run.summary["finished"]
+
+
+def test_a_goal_out_of_reach_changes_nothing():
+    plain, watched = (pipeline.fit("gold", steps=800, log_interval=100, stop={"smape": x}) for x in (None, 0.001))
+    assert same_weights(plain.directory, watched.directory)
+    assert "did not reach" in (watched.directory / "train.log").read_text()
+
+
+def test_a_run_stops_at_a_time():
+    run = pipeline.fit("diffuse", steps=10**8, stop={"seconds": 0.5})
+    assert 1 < run.summary["steps"] < 10**6
+    assert "stop.seconds ended the run" in (run.directory / "train.log").read_text()
+
+
+def test_the_smooth_activation_is_stored():
+    run = pipeline.fit("gold", steps=1000, model={"activation": "smelu"})
+    assert (run.summary["engine"], run.net.graph.stages[0].activation) == ("fused", "smelu")
+    assert smape(run) < 0.01
+
+
+def test_relative_l2_keeps_every_channel(measured):
+    mint = next((path for path in measured if "chm_mint" in path.name), None) or pytest.skip("no chm_mint")
+    assert pipeline.fit(mint, loss="relative_l2", steps=2000).summary["quality"]["psnr"] > 35
+
+
+def test_a_report_groups_seeds_and_writes_latex():
+    Path("a_&%.yaml").write_text("type: roughplastic")
+    runs = {
+        (material, seed): pipeline.fit(material, steps=20, seed=seed, out=f"sweep/{len(material)}-{seed}")
+        for material in ("gold", "a_&%.yaml")
+        for seed in range(3)
+    }
+    write_report(Path("sweep"), Path("report"))
+    gold, _ = csv.DictReader(Path("report/report-groups.csv").read_text("utf-8-sig").splitlines())
+    errors = [runs["gold", seed].summary["quality"]["log_error"] for seed in range(3)]
+    assert (gold["runs"], "seed" in gold) == ("3", False)
+    assert float(gold["log_error"]) == pytest.approx(statistics.mean(errors))
+    assert float(gold["log_error_std"]) == pytest.approx(statistics.stdev(errors))
+    latex = Path("report/report.tex").read_text()
+    assert r"a\_\&\%.yaml" in latex
+    assert f"{1e3 * statistics.mean(errors):.3g}" in latex

@@ -1,0 +1,84 @@
+import gc
+import re
+
+import drjit as dr
+import mitsuba as mi
+import numpy as np
+import pytest
+import torch
+from conftest import ROOT
+from helpers import preset, random_pairs, values_of
+
+import pipeline
+from pipeline.engines.base import Engine
+from pipeline.sampling.stream import Stream
+
+SETTINGS = {"steps": 7, "batch_size": 96, "seed": 3, "sampling.steps_per_launch": 3}
+
+
+def test_batches_are_the_trainers_rows(monkeypatch):
+    seen, advance = [], Engine.advance
+    monkeypatch.setattr(Engine, "advance", lambda engine, rows: (seen.append(rows.clone()), advance(engine, rows))[1])
+    pipeline.fit("glass", **SETTINGS)
+    batches = list(pipeline.batches("glass", **SETTINGS))
+    for batch, rows in zip(batches, torch.cat(seen[1:]), strict=True):  # the first call is the warm-up
+        mine = torch.cat([batch.features, batch.value, batch.scale[:, None]], dim=1)
+        assert torch.equal(mine, rows[:, : mine.shape[1]])
+    wi, wo, value = (x.numpy() for x in (batch.wi, batch.wo, batch.value))
+    np.testing.assert_allclose(value, values_of(preset("glass").surface.bsdf, wi, wo), rtol=1e-3, atol=1e-6)
+
+
+def test_batches_lie_in_drjits_buffer_and_stay_valid(monkeypatch):
+    addresses, hand_off = [], Stream.hand_off
+    monkeypatch.setattr(
+        Stream, "hand_off", lambda stream, x: (addresses.append(x.__array__().ctypes.data), hand_off(stream, x))[1]
+    )
+    stream = pipeline.batches("gold", **SETTINGS | {"steps": 60})
+    batch = next(stream)
+    first = [batch.wi, batch.wo, batch.value, batch.features, batch.scale]
+    del batch
+    copies = [x.clone() for x in first]
+    assert {x.untyped_storage().data_ptr() for x in first} == set(addresses)
+    assert sum(1 for _ in stream) == 59
+    gc.collect()
+    assert all(map(torch.equal, first, copies))
+
+
+def test_batches_leave_the_process_as_it_was():
+    mi.set_variant("scalar_rgb")
+    before = dr.thread_count(), torch.get_num_threads()
+    for _ in pipeline.batches("gold", **SETTINGS):
+        assert (mi.variant(), dr.thread_count(), torch.get_num_threads()) == ("scalar_rgb", *before)
+    with pytest.raises(pipeline.PipelineError, match="batch_size"):
+        pipeline.batches("gold", batch_size=0)
+
+
+def test_score_gives_the_runs_figures(fitted):
+    run = fitted("gold")
+    assert pipeline.score(lambda wi, wo: run.net(wi, wo), "gold") == pytest.approx(run.summary["quality"], abs=1e-5)
+    assert pipeline.score(lambda wi, wo: 2 * run.net(wi, wo).numpy(), "gold")["verdict"] == "poor"
+    with pytest.raises(pipeline.PipelineError, match=r"\[N, 3\]"):
+        pipeline.score(lambda wi, wo: wi[:, 0], "gold")
+
+
+def test_a_model_that_was_trained_further_saves_and_renders(fitted):
+    net = pipeline.load(fitted("gold"))
+    with torch.no_grad():
+        net.weights[-3:] -= 1
+    net.save("further.safetensors")
+    pipeline.register()
+    bsdf, (wi, wo) = mi.load_dict({"type": "neural", "filename": "further.safetensors"}), random_pairs()
+    np.testing.assert_allclose(
+        values_of(bsdf, wi, wo), fitted("gold").net(wi, wo).detach() / np.e, rtol=3e-4, atol=1e-7
+    )
+
+
+def test_the_guides_examples_run(python, tmp_path):
+    blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+    files = [re.fullmatch(r"# (\w+\.py)\n(.*)", text, re.DOTALL) for _, text in blocks]
+    for file in filter(None, files):
+        (tmp_path / file[1]).write_text(file[2])
+    script = "".join(text for (kind, text), file in zip(blocks, files, strict=True) if kind == "python" and not file)
+    assert python("-c", re.sub(r"steps=\d+", "steps=30", script)).count("Wrote") >= 3
+    for command in (line for kind, text in blocks if kind == "sh" for line in text.splitlines()):
+        assert "Wrote" in python(*command.split()[1:], "steps=30")
