@@ -32,6 +32,9 @@ sampling:
   steps_per_launch: auto # steps that one Dr.Jit launch serves; 1 reseeds on every step
   uv: null # [u,v] fits one point of a textured material
   held_out: 0.1 # of a table's rows, for the figures
+texture: # the latent texture of a textured material
+  channels: 8 # bytes a texel: 4, 8, 12 or 16
+  resolution: null # texels along its longer side; by default those of the finest texture
 
 log_interval: 500
 checkpoint_interval: 10000 # 0: only when the run ends or is interrupted

@@ -59,7 +59,7 @@ def test_every_way_to_save_a_table_gives_the_same_rows():
         Path(f"table{index}.CSV").write_bytes(text.encode())
     np.savez_compressed("table.npz", wi=wi, wo=wo.astype(float), brdf=value / wo[:, 2:])
     for path in Path().glob("table*"):
-        np.testing.assert_allclose(np.hstack(read_table(path)), np.hstack([wi, wo, value]), rtol=1e-3, atol=2e-5)
+        np.testing.assert_allclose(np.hstack(read_table(path)[:3]), np.hstack([wi, wo, value]), rtol=1e-3, atol=2e-5)
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ class Batch:
     __slots__ = ("_columns", "_index")
     wi, wo, value = _column("wi", "[N, 3]"), _column("wo", "[N, 3]"), _column("value", "[N, 3]: f·cos")
     features = _column("features", "[N, F]: the default network's inputs")
+    point = _column("point", "[N, P]: where on a varying material; for a textured one u, v and the level")
     scale = _column("scale", "[N]: |cos θo|, which multiplies a network's output. 0 for a masked sample")
 
     def __init__(self, columns: _Columns, index: int) -> None:

@@ -61,7 +61,9 @@ class OwnBSDF(Network):
         """The inputs [N, features] of some pairs of directions."""
         pairs = torch.randn(2, 257, 3, generator=torch.Generator().manual_seed(0))
         wi, wo = (pairs / pairs.norm(dim=-1, keepdim=True)).mT
-        return torch.stack(self.encoding.encode(TORCH, wi, wo)[0], dim=1)
+        count = self.encoding.latents.count if self.encoding.latents else 0
+        latents = torch.rand(count, 257, generator=torch.Generator().manual_seed(1)) - 0.5
+        return torch.stack(self.encoding.encode(TORCH, wi, wo, list(latents))[0], dim=1)
 
     def leaves(self) -> list[Tensor]:
         return [leaf for leaf in self.module.parameters() if leaf.requires_grad and leaf.numel()]

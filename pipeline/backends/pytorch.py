@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pipeline.backends.pytorch_latents import TORCH as TORCH
+from pipeline.backends.pytorch_latents import latents_at, point_of
 from pipeline.model.encoding import EXP_MAX, EXP_SHIFT, Encoding
 from pipeline.model.graph import Block, Graph
 from pipeline.model.layout import CHANNELS
 from pipeline.model.model_file import Layer, Model
-from pipeline.model.ops import Ops
-
-TORCH = Ops.of(torch, select=torch.where)
 
 Shapes = Sequence[tuple[int, int]]
 
@@ -91,17 +90,21 @@ class Network(nn.Module):
         y = self.outputs(inputs, leaves)
         return (y if self.encoding.output == "linear" else (y + EXP_SHIFT).clamp(max=EXP_MAX).exp()) * scale
 
-    def encode(self, wi: Tensor, wo: Tensor) -> tuple[Tensor, Tensor]:
-        """The arguments of `predict`, for directions [N, 3]."""
-        inputs, scale = self.encoding.encode(TORCH, *(w.to(self.weights).T.contiguous() for w in (wi, wo)))
+    def encode(self, wi: Tensor, wo: Tensor, point: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The arguments of `predict`, for directions [N, 3] and, if the material varies, its points [N, P]."""
+        latents = [] if point is None else latents_at(self.encoding.latents, point.to(self.weights))
+        inputs, scale = self.encoding.encode(TORCH, *(w.to(self.weights).T.contiguous() for w in (wi, wo)), latents)
         return torch.stack(inputs).to(self.weights), scale
 
-    def forward(self, wi: Tensor, wo: Tensor) -> Tensor:
-        wi, wo = torch.as_tensor(wi), torch.as_tensor(wo)
+    def forward(self, wi: Tensor, wo: Tensor, **where: Any) -> Tensor:
+        """A textured material takes `uv` [..., 2], and `level`: a number or [...], by default 0."""
+        wi, wo, point = torch.as_tensor(wi), torch.as_tensor(wo), point_of(self.encoding.latents, **where)
         if wi.shape[-1:] != (3,) or wo.shape[-1:] != (3,):
             raise ValueError(f"wi and wo must have the shape [..., 3], not {list(wi.shape)} and {list(wo.shape)}")
-        wi, wo = torch.broadcast_tensors(wi, wo)
-        return self.predict(*self.encode(wi.reshape(-1, 3), wo.reshape(-1, 3))).T.contiguous().view(wi.shape)
+        given = [wi, wo] if point is None else [wi, wo, point]
+        shape = torch.broadcast_shapes(*(x.shape[:-1] for x in given))
+        rows = (x.expand(*shape, -1).reshape(-1, x.shape[-1]) for x in given)
+        return self.predict(*self.encode(*rows)).T.contiguous().view(*shape, CHANNELS)
 
 
 class NeuralBSDF(Network):

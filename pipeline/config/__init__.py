@@ -25,4 +25,12 @@ from pipeline.config.limits import (
     thread_count,
     validate,
 )
-from pipeline.config.schema import ModelConfig, OptimizerConfig, SamplingConfig, StopConfig, TrainConfig, flatten
+from pipeline.config.schema import (
+    ModelConfig,
+    OptimizerConfig,
+    SamplingConfig,
+    StopConfig,
+    TextureConfig,
+    TrainConfig,
+    flatten,
+)

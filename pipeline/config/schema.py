@@ -41,6 +41,12 @@ class SamplingConfig:
 
 
 @dataclass
+class TextureConfig:
+    channels: int = 8
+    resolution: int | None = None
+
+
+@dataclass
 class StopConfig:
     smape: float | None = None
     seconds: float | None = None
@@ -69,6 +75,7 @@ class TrainConfig:
     loss_guard: bool = False
     init: str | None = None
     stop: StopConfig = field(default_factory=StopConfig)
+    texture: TextureConfig = field(default_factory=TextureConfig)
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -143,7 +143,7 @@ def _probed(
 
 
 def _measured(name: str, source: dict[str, Any], rows: Rows) -> Material:
-    traits, digest = table_traits(rows, name), hashlib.sha256(np.hstack(rows).tobytes()).hexdigest()
+    traits, digest = table_traits(rows, name), hashlib.sha256(np.hstack(rows[:3]).tobytes()).hexdigest()
     clamped = rows._replace(value=np.maximum(rows.value, 0))
     return Material(name, proposing_surface(traits.support), traits, source, digest, True, table=clamped)
 

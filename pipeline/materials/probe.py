@@ -5,6 +5,7 @@ import functools
 import logging
 from dataclasses import dataclass
 
+import mitsuba as mi
 import numpy as np
 
 from pipeline.errors import Unfittable
@@ -35,6 +36,7 @@ class Traits:
     unknown_share: float  # of the values: not finite or not measured; they are masked
     delta_by_face: tuple[float, float] = (0.0, 0.0)  # that share for the front and the back, fitted or not
     noise: float = 0.0  # SMAPE between two evaluations of a Monte Carlo BSDF
+    textured: bool = False  # it varies with uv, and the rest holds over all of it
 
     @property
     def has_delta(self) -> bool:
@@ -49,6 +51,7 @@ class Traits:
         else:
             kind = "one-sided" if support.front else "back side only"
         notes = [
+            "textured" if self.textured else "",
             kind,
             "isotropic" if self.isotropic else "anisotropic",
             "" if self.mirror_symmetric else "not mirror-symmetric",
@@ -99,27 +102,35 @@ def _noise(surface: Surface, wi: np.ndarray, wo: np.ndarray, count: int) -> floa
     return spherical.smape(values, np.roll(values, 1, axis=0))
 
 
-def _refuse_variation(surface: Surface, wi: np.ndarray, wo: np.ndarray, name: str) -> None:
-    for reason in variation.variations(surface, wi, wo):
-        if not surface.is_one_point or reason not in (variation.TEXTURED, variation.POSITION):
-            raise variation.refusal(name, reason)
-        if reason == variation.POSITION:
+def _is_textured(surface: Surface, wi: np.ndarray, wo: np.ndarray, name: str) -> bool:
+    """Any other variation is refused."""
+    reasons = variation.variations(surface, wi, wo)
+    for reason in reasons:
+        if reason == variation.POSITION and surface.is_one_point:
             log.warning(f"{name} {reason}. The fit and its figures hold only at the point (u, v, 0) of sampling.uv.")
+        elif reason != variation.TEXTURED:
+            raise variation.refusal(name, reason)
+    return variation.TEXTURED in reasons and not surface.is_one_point
+
+
+def _pairs(surface: Surface, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Half of them follow the material's own lobes, however narrow, and half are anywhere."""
+    wi = spherical.uniform_sphere(rng, PAIRS)
+    own, weight, is_delta, eta = on_host(surface.sample, wi, rng.random(PAIRS), rng.random((PAIRS, 2)))
+    follows = (weight > 0) & ~is_delta & (np.arange(PAIRS) % 2 == 0)
+    return wi, np.where(follows[:, None], own, spherical.uniform_sphere(rng, PAIRS)), follows, weight, is_delta, eta
 
 
 def probe(surface: Surface, name: str, may_be_noisy: bool = True) -> Traits:
     """Measure the traits, or refuse the material."""
     rng = np.random.default_rng(0)
-
-    # Half of the pairs follow the material's own lobes, however narrow, and half are anywhere.
-    wi = spherical.uniform_sphere(rng, PAIRS)
-    own, weight, is_delta, eta = on_host(surface.sample, wi, rng.random(PAIRS), rng.random((PAIRS, 2)))
-    follows = (weight > 0) & ~is_delta & (np.arange(PAIRS) % 2 == 0)
-    wo = np.where(follows[:, None], own, spherical.uniform_sphere(rng, PAIRS))
+    wi, wo, follows, weight, is_delta, eta = _pairs(surface, rng)
     noise = noise_left = _noise(surface, wi, wo, 1) if may_be_noisy else 0.0
     if noise > NOISY_ABOVE:
         surface.repeats, noise_left = NOISY_REPEATS, _noise(surface, wi, wo, NOISY_REPEATS)
-    _refuse_variation(surface, wi, wo, name)
+    if textured := _is_textured(surface, wi, wo, name):  # each pair gets a point of its own
+        surface = surface.at(*map(mi.Float, rng.uniform(-1, 2, (2, PAIRS))))
+        wi, wo, follows, weight, is_delta, eta = _pairs(surface, rng)
 
     value, known = on_host(surface.target, wi, wo)
     raw, lit = on_host(surface.raw, wi, wo), value.max(axis=1) > 0
@@ -150,6 +161,7 @@ def probe(surface: Surface, name: str, may_be_noisy: bool = True) -> Traits:
         unknown_share=float((~known & ~follows).sum() / max(((lit | ~known) & ~follows).sum(), 1)),
         delta_by_face=(delta_share(is_front), delta_share(~is_front)),
         noise=noise,
+        textured=textured,
     )
 
 

@@ -1,5 +1,6 @@
 """A BSDF at one point of a flat surface, as functions of directions alone."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,6 +35,12 @@ class Surface:
         self.repeats = 1  # evaluations that a target is the mean of; the probe raises it for a noisy BSDF
         self.is_one_point = uv is not None
         self.uv = uv or (0.5, 0.5)
+
+    def at(self, u: "mi.Float", v: "mi.Float") -> "Surface":
+        """The same at another point, which may differ from lane to lane."""
+        moved = copy.copy(self)
+        moved.uv = (u, v)
+        return moved
 
     def interaction(self, wi: "mi.Vector3f", uv: "mi.Point2f | None" = None) -> "mi.SurfaceInteraction3f":
         """With a frame and tangents: bump and normal maps turn black without them."""

@@ -147,12 +147,6 @@ def variations(surface: Surface, wi: np.ndarray, wo: np.ndarray) -> list[str]:
 
 
 def refusal(name: str, reason: str) -> Unfittable:
-    if reason == TEXTURED:
-        return Unfittable(
-            f"{name} is textured: it varies over the surface, and the network sees only directions. "
-            "Fit one point of it with sampling.uv=[u,v].",
-            reason,
-        )
     return Unfittable(
         f"{name} {reason}, which the network does not see, so a fit would be right at one point only. "
         "Make that part constant, or bake it into a bitmap over uv.",

@@ -1,8 +1,10 @@
 """How a pair of directions becomes the MLP's inputs, and its outputs become f·cos."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pipeline.model.features import FEATURES, Geometry
+from pipeline.model.features import Geometry, feature
+from pipeline.model.latents import Latents
 from pipeline.model.ops import Array, Ops, Vector
 
 # f·cos = exp(min(y + EXP_SHIFT, EXP_MAX)) · scale. The shift starts a new network near a grey diffuse surface.
@@ -57,16 +59,17 @@ class Encoding:
     features: tuple[str, ...]
     output: str = "exp"  # or "linear", which only the slice uses
     support: Support = field(default_factory=Support)
+    latents: Latents | None = None  # of a material that varies
 
     @property
     def is_isotropic(self) -> bool:
         """Whether no input is tied to the tangent axes."""
         return not any("_x" in name for name in self.features)
 
-    def encode(self, ops: Ops, wi: Vector, wo: Vector) -> tuple[list[Array], Array]:
+    def encode(self, ops: Ops, wi: Vector, wo: Vector, latents: Sequence[Array] = ()) -> tuple[list[Array], Array]:
         """The MLP's inputs, and the scale of its output: |cos θo| inside the support and 0 outside."""
-        g = Geometry(ops, wi, wo, self.support.eta)
-        inputs = [FEATURES[name](g) for name in self.features]
+        g = Geometry(ops, wi, wo, self.support.eta, latents)
+        inputs = [feature(name)(g) for name in self.features]
         if self.output == "linear":
             return inputs, abs(g.side)
         return inputs, ops.select(self.support.contains(g), abs(g.wo[2]), 0.0)

@@ -4,7 +4,8 @@ A model file names the features that it was trained on. A name's meaning is ther
 """
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from pipeline.model.ops import Array, Ops, Vector
@@ -13,8 +14,8 @@ from pipeline.model.ops import Array, Ops, Vector
 class Geometry:
     """A pair of local unit directions, mirrored so that wi is above the surface, and their half vector."""
 
-    def __init__(self, ops: Ops, wi: Vector, wo: Vector, eta: float) -> None:
-        self.ops = ops
+    def __init__(self, ops: Ops, wi: Vector, wo: Vector, eta: float, latents: Sequence[Array] = ()) -> None:
+        self.ops, self.inner_eta, self.latents = ops, eta, latents
         self.is_front = wi[2] >= 0
         self.side = ops.select(self.is_front, 1.0, -1.0)
         self.raw_wo = wo
@@ -23,6 +24,26 @@ class Geometry:
         self.is_transmitted = self.wo[2] < 0
         self.refracts = eta != 1
         self.eta = ops.select(self.is_front, eta, 1 / eta)  # relative to wi's side
+
+    @cached_property
+    def frame(self) -> tuple[Vector, Vector, Vector]:
+        """About the normal whose x and y are the first two latents. As in Mitsuba, it never faces away from wi."""
+        select, x, y = self.ops.select, self.latents[0], self.latents[1]
+        z = self.ops.sqrt(select(x * x + y * y < 0.9999, 1 - x * x - y * y, 1e-4))
+        # Seen from inside a refracting surface, the normal is reversed, and not mirrored.
+        turn = self.side if self.refracts else 1.0
+        turn = select((x * self.wi[0] + y * self.wi[1]) * turn + z * self.wi[2] > 0, turn, -turn)
+        scale = 1 / self.ops.sqrt(x * x + y * y + z * z)
+        x, y, z = x * turn * scale, y * turn * scale, z * scale
+        scale = 1 / self.ops.sqrt(y * y + z * z)
+        return ((1 - x * x) * scale, -x * y * scale, -x * z * scale), (0 * x, z * scale, -y * scale), (x, y, z)
+
+    @cached_property
+    def tilted(self) -> "Geometry":
+        """The same pair in that frame."""
+        wi, wo = ([dot(w, axis) for axis in self.frame] for w in (self.wi, self.wo))
+        wi[2], wo[2] = (abs(wi[2]) + 1e-9) * self.side, wo[2] * self.side
+        return Geometry(self.ops, wi, wo, self.inner_eta)
 
     @cached_property
     def h(self) -> Vector:
@@ -133,4 +154,15 @@ FEATURES: dict[str, Callable[[Geometry], Array]] = {
     "transmitted": lambda g: g.ops.select(g.is_transmitted, 1.0, -1.0),
     "log_fresnel": lambda g: g.centred_log(g.fresnel, 1e-3),
     "wi_z": lambda g: g.wi[2] * g.side,
+    "near_h_x": lambda g: g.h[0] / g.ops.sqrt(g.sin2_h + 2e-3),
+    "near_h_y": lambda g: g.h[1] / g.ops.sqrt(g.sin2_h + 2e-3),
+    "log_lit": lambda g: g.centred_log(g.ops.relu(g.wo[2]), 1e-2),
 }
+
+
+def feature(name: str) -> Callable[[Geometry], Array]:
+    """Beside FEATURES there are `latent.N`, and `tilted.NAME`: that feature about the latents' normal."""
+    if re.fullmatch(r"latent\.\d+", name):
+        return lambda g: g.latents[int(name.removeprefix("latent."))]
+    plain = FEATURES[name.removeprefix("tilted.")]
+    return (lambda g: plain(g.tilted)) if name.startswith("tilted.") else plain

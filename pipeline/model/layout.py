@@ -8,10 +8,11 @@ CHANNELS = 3
 
 @dataclass(frozen=True)
 class Layout:
-    """The network's inputs, the target's RGB, the scale of the output, and for a user's loop wi and wo."""
+    """The network's inputs, the target's RGB, the scale of the output, and for a user's loop wi, wo and the point."""
 
     inputs: int
     has_directions: bool = False
+    point_length: int = 0
 
     @property
     def features(self) -> slice:
@@ -34,12 +35,16 @@ class Layout:
         return slice(self.scale + 4, self.scale + 7)
 
     @property
+    def point(self) -> slice:
+        return slice(self.wo.stop, self.wo.stop + self.point_length)
+
+    @property
     def length(self) -> int:
         """Rows are padded with zeros to whole packets of four, which Dr.Jit stores twice as fast."""
-        return -(-(self.wo.stop if self.has_directions else self.scale + 1) // 4) * 4
+        return -(-(self.point.stop if self.has_directions else self.scale + 1) // 4) * 4
 
-    def row(self, features: Any, value: Any, scale: Any, wi: Any, wo: Any) -> list[Any]:
-        columns = [*features, *value, scale, *((*wi, *wo) if self.has_directions else ())]
+    def row(self, features: Any, value: Any, scale: Any, wi: Any, wo: Any, point: Any = ()) -> list[Any]:
+        columns = [*features, *value, scale, *((*wi, *wo, *point) if self.has_directions else ())]
         return columns + [0.0] * (self.length - len(columns))
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,11 +14,14 @@ from pipeline.files import PathLike, absolute
 from pipeline.model.encoding import Encoding, Support
 from pipeline.model.features import FEATURES
 from pipeline.model.graph import Graph, Node, parse_graph
+from pipeline.model.latents import LatentTexture
 from pipeline.model.lobes import Mixture, parse_mixture
 from pipeline.model.tensor_file import OWN, TensorFormat
 
 FORMAT = TensorFormat("model", version=2)
 MODEL_FILE = "model.safetensors"
+FEATURES_OF_VERSION_1 = set(list(FEATURES)[: list(FEATURES).index("wi_z")])
+KINDS_OF_LATENTS = {kind.kind: kind.parse for kind in (LatentTexture,)}
 
 
 class Layer(NamedTuple):
@@ -88,9 +92,10 @@ def _write(
     entries: dict[str, Any],
     own_state: dict[str, np.ndarray],
 ) -> None:
-    fits_version_1 = entries.keys() <= {"mixture"} and "wi_z" not in encoding.features
-    tensors = tensors | {OWN + name: array for name, array in own_state.items()}
-    entries = {"encoding": dataclasses.asdict(encoding), "material": material} | entries
+    fits_version_1 = entries.keys() <= {"mixture"} and set(encoding.features) <= FEATURES_OF_VERSION_1
+    of_encoding, latents = stored_encoding(encoding)
+    tensors = tensors | latents | {OWN + name: array for name, array in own_state.items()}
+    entries = {"encoding": of_encoding, "material": material} | entries
     FORMAT.write(absolute(path), tensors, entries, version=1 if fits_version_1 and not own_state else 2)
 
 
@@ -99,9 +104,22 @@ def save_uncaptured(path: PathLike, model: Model, reason: str) -> None:
     _write(path, model.encoding, model.material, {}, {"uncaptured": reason}, model.own_state)
 
 
-def parse_encoding(entry: dict[str, Any]) -> Encoding:
-    encoding = Encoding(tuple(entry["features"]), entry["output"], Support(**entry["support"]))
-    if unknown := [name for name in encoding.features if name not in FEATURES]:
+def stored_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    entry = {"features": encoding.features, "output": encoding.output, "support": dataclasses.asdict(encoding.support)}
+    if not encoding.latents:
+        return entry, {}
+    of_latents, tensors = encoding.latents.stored()
+    return entry | {"latents": {"kind": encoding.latents.kind} | of_latents}, tensors
+
+
+def parse_encoding(entry: dict[str, Any], tensors: Mapping[str, np.ndarray] | None = None) -> Encoding:
+    latents = None
+    if "latents" in entry:
+        latents = KINDS_OF_LATENTS[entry["latents"]["kind"]](entry["latents"], tensors or {})
+    encoding = Encoding(tuple(entry["features"]), entry["output"], Support(**entry["support"]), latents)
+    known = {*FEATURES, *(f"latent.{index}" for index in range(latents.count if latents else 0))}
+    known |= {f"tilted.{name}" for name in FEATURES if latents and latents.tilts}
+    if unknown := [name for name in encoding.features if name not in known]:
         raise ValueError(f"the inputs {unknown} are not known; a newer release may have written them")
     if encoding.output not in ("exp", "linear") or not 0 < encoding.support.eta < math.inf:
         raise ValueError("its output or index of refraction is not valid")
@@ -112,7 +130,7 @@ def read_model(path: PathLike, may_be_uncaptured: bool = False) -> Model:
     """The model in a file, or in a run's folder. One that could not be captured has no layers."""
     path = absolute(path)
     with FORMAT.reading(path / MODEL_FILE if path.is_dir() else path) as (tensors, entries):
-        encoding = parse_encoding(entries["encoding"])
+        encoding = parse_encoding(entries["encoding"], tensors)
         material = entries["material"] | {key: entries["material"][key] for key in ("name", "fingerprint")}
         own_state = {name.removeprefix(OWN): array for name, array in tensors.items() if name.startswith(OWN)}
         if "uncaptured" in entries:

@@ -13,6 +13,7 @@ import safetensors.numpy
 
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import require_file, write_atomically
+from pipeline.model.latents import BYTES
 
 MAX_BYTES = 2**30
 OWN = "own."  # starts the names of a user's module's and optimizer's tensors, which may hold anything
@@ -34,7 +35,7 @@ class TensorFormat:
         metadata = {"format": self.name, "format_version": str(version or self.version)}
         metadata |= {key: json.dumps(value) for key, value in entries.items()}
         # safetensors saves a transposed array wrongly, without a word.
-        contiguous = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
+        contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
         write_atomically(path, safetensors.numpy.save(contiguous, metadata))
 
     @contextmanager
@@ -53,7 +54,7 @@ class TensorFormat:
                         f"{self.version}. Upgrade the package."
                     )
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
-            ours = (tensor for name, tensor in tensors.items() if not name.startswith(OWN))
+            ours = (tensor for name, tensor in tensors.items() if not name.startswith((OWN, BYTES)))
             if not all(tensor.dtype == np.float32 and np.isfinite(tensor).all() for tensor in ours):
                 raise ValueError("it holds values that are not finite float32")
             yield tensors, {key: json.loads(value) for key, value in metadata.items()}

@@ -17,7 +17,8 @@ class Validation:
         count = min(max(SAMPLES_PER_STEP * (log_interval or MAX_SAMPLES), MIN_SAMPLES), MAX_SAMPLES)
         rows = source.held_out(count, SEED)
         self.net, self.expected = net, rows.value.T.copy()
-        self.inputs, self.leaves = net.encode(torch.tensor(rows.wi), torch.tensor(rows.wo)), net.leaves()
+        given = (torch.tensor(x) for x in (rows.wi, rows.wo, rows.point) if x is not None)
+        self.inputs, self.leaves = net.encode(*given), net.leaves()
 
     def __call__(self) -> float:
         """The SMAPE of the weights as they are now."""

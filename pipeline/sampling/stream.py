@@ -7,6 +7,7 @@ import mitsuba as mi
 from torch import Tensor
 
 from pipeline.backends.traced import DRJIT
+from pipeline.backends.traced_latents import latents_at, upload
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
 from pipeline.model.layout import Layout
@@ -36,8 +37,10 @@ class Stream:
         with_directions: bool = False,
     ) -> None:
         self.source = material if isinstance(material, Source) else source_for(material, encoding)
-        self.encoding = encoding
-        self.layout = Layout(len(encoding.features), with_directions)
+        self.encoding, self.texels = encoding, upload(encoding.latents)
+        self.layout = Layout(
+            len(encoding.features), with_directions, encoding.latents.point_length if encoding.latents else 0
+        )
         self.steps_per_launch = steps_per_launch
         self.shape = (steps_per_launch, batch_size, self.layout.length)
         self.on_cpu = dr.backend_v(mi.Float) == dr.JitBackend.LLVM
@@ -57,11 +60,12 @@ class Stream:
         seed = (self.first_seed + chunk) % 2**32
         self.sampler.seed(seed, count)  # this keeps the seed in memory; a literal would be compiled in
 
-        wi, wo, value, is_known = self.source.draw(self.sampler, dr.opaque(mi.UInt32, seed))
-        inputs, scale = self.encoding.encode(DRJIT, wi, wo)
+        wi, wo, value, is_known, point = self.source.draw(self.sampler, dr.opaque(mi.UInt32, seed))
+        latents = latents_at(self.encoding.latents, point, self.texels) if point else []
+        inputs, scale = self.encoding.encode(DRJIT, wi, wo, latents)
 
         # A sample with no scale and no target adds nothing to any loss or gradient.
-        row = self.layout.row(inputs, dr.select(scale > 0, value, 0), dr.select(is_known, scale, 0), wi, wo)
+        row = self.layout.row(inputs, dr.select(scale > 0, value, 0), dr.select(is_known, scale, 0), wi, wo, point)
         buffer = handoff.pack_rows(list(map(mi.Float, row)), count)
         dr.eval()
         if self.on_cpu:

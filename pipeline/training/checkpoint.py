@@ -17,7 +17,7 @@ from pipeline.files import absolute
 from pipeline.materials.material import Fingerprint
 from pipeline.model.encoding import Encoding
 from pipeline.model.graph import Graph, parse_graph
-from pipeline.model.model_file import parse_encoding
+from pipeline.model.model_file import parse_encoding, stored_encoding
 from pipeline.model.tensor_file import OWN, TensorFormat
 from pipeline.run_folder import stored_config
 
@@ -67,14 +67,16 @@ class Checkpoint:
         )
 
     def save(self, path: Path) -> None:
-        entries = dataclasses.asdict(dataclasses.replace(self, tensors={}))
+        of_encoding, latents = stored_encoding(self.encoding)
+        entries = dataclasses.asdict(dataclasses.replace(self, tensors={}, encoding=Encoding(())))
         entries = {key: value for key, value in entries.items() if key != "tensors" and value is not None}
-        FORMAT.write(path, self.tensors, entries)
+        FORMAT.write(path, self.tensors | latents, entries | {"encoding": of_encoding})
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         with FORMAT.reading(path) as (tensors, entries):
-            config, encoding = stored_config(entries["config"]), parse_encoding(entries["encoding"])
+            config, encoding = stored_config(entries["config"]), parse_encoding(entries["encoding"], tensors)
+            tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("latents.")}
             ending = Ending(*entries["ending"]) if "ending" in entries else None
             graph = parse_graph(**entries["graph"]) if "graph" in entries else None
             fingerprint, step, telemetry = entries["fingerprint"], int(entries["step"]), entries["telemetry"]

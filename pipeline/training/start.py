@@ -48,7 +48,6 @@ def starting_network(
     initial = read_model(config.init, bool(own.network)) if config.init and not checkpoint else None
     if initial and initial.encoding.output != encoding.output:
         raise PipelineError(f"init={config.init}: only one of the two is experiment=slice, and their networks differ.")
-    encoding = checkpoint.encoding if checkpoint else encoding
 
     if own.network:
         seed_pytorch(config.seed, 0, torch.device("cpu"))

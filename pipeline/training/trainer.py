@@ -65,7 +65,9 @@ class Trainer:
         source = material if isinstance(material, Source) else source_of(material, config)
         self.config, self.source, self.material, own = config, source, source.material, own or Own()
         self.started = datetime.now(UTC).isoformat()
-        net = starting_network(config, source.encoding(config.model.inputs), own, checkpoint, device_of(mi.variant()))
+        encoding = checkpoint.encoding if checkpoint else source.encoding(config.model.inputs)
+        source.adopt(encoding)
+        net = starting_network(config, encoding, own, checkpoint, device_of(mi.variant()))
         self.state = State.start(net, config, own)
         self.stream = Stream(
             source, net.encoding, config.batch_size, int(config.sampling.steps_per_launch), config.seed

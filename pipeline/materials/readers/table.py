@@ -22,9 +22,10 @@ class Rows(NamedTuple):
     wi: np.ndarray  # each [N, 3]
     wo: np.ndarray
     value: np.ndarray  # f·cos
+    point: np.ndarray | None = None  # [N, P], of a material that varies
 
     def at(self, index: np.ndarray) -> "Rows":
-        return Rows(*(column[index] for column in self))
+        return Rows(*(column[index] for column in self if column is not None))
 
 
 def _refuse_first(is_bad: np.ndarray, where: Callable[[int], str], complaint: Callable[[int], str]) -> None:

@@ -1,0 +1,57 @@
+"""What gives samples. Nothing after a source knows which kind it was."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import mitsuba as mi
+import numpy as np
+
+from pipeline.materials.inputs import choose_encoding
+from pipeline.materials.lobe_fit import Values
+from pipeline.materials.material import Material
+from pipeline.materials.readers.table import Rows
+from pipeline.materials.surface import on_host
+from pipeline.model.encoding import Encoding
+from pipeline.model.lobes import Mixture
+
+
+class Samples(NamedTuple):
+    wi: "mi.Vector3f"
+    wo: "mi.Vector3f"
+    value: "mi.Color3f"  # f·cos
+    is_known: "mi.Bool"
+    point: Sequence["mi.Float"] = ()  # of a material that varies
+
+
+class Source(ABC):
+    steps_per_launch = 250  # on a CPU, at most
+
+    def __init__(self, material: Material) -> None:
+        self.material = material
+
+    def encoding(self, inputs: str = "features") -> Encoding:
+        return choose_encoding(self.material.traits, inputs)
+
+    def adopt(self, encoding: Encoding) -> None:  # noqa: B027 - most sources need nothing of it
+        """Draw for a stored encoding, in place of the one that `encoding` would make."""
+
+    @abstractmethod
+    def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
+        """One sample for each of the sampler's lanes, traced into the kernel."""
+
+    @abstractmethod
+    def held_out(self, count: int, seed: int) -> Rows:
+        """About `count` samples that training does not see."""
+
+    @abstractmethod
+    def mixture(self, fit: Values) -> Mixture | None:
+        """The lobes to render the fit with, if it can be rendered."""
+
+    def caveat(self) -> str | None:
+        """What a fit of it cannot know."""
+        return None
+
+    def known_at(self, wi: np.ndarray, wo: np.ndarray) -> Rows:
+        value, is_known = on_host(self.material.surface.target, wi, wo)
+        return Rows(wi, wo, value).at(is_known)
