@@ -47,7 +47,10 @@ class LoadedOwnBSDF(OwnBSDF):
         """Capture the module as it is now, and write it to a model file."""
         if not self.stored.layers:
             raise PipelineError("No graph can express this network. Save its `module.state_dict()` yourself.")
-        _save(self.export().replace(material=self.stored.material, mixture=self.stored.mixture), path)
+        _save(
+            self.export().replace(material=self.stored.material, mixture=self.stored.mixture, delta=self.stored.delta),
+            path,
+        )
 
 
 def load(path: PathLike, network: MakeNetwork | None = None) -> LoadedBSDF | LoadedOwnBSDF:

@@ -10,7 +10,7 @@ from torch import Tensor
 from pipeline.api.settings import interpret
 from pipeline.config import thread_count, validate
 from pipeline.engines.choice import auto_threads
-from pipeline.materials.material import load_material
+from pipeline.materials.loading import material_for
 from pipeline.model.layout import Layout
 from pipeline.runtime import available_cores, choose_variant, drjit_threads, using_variant
 from pipeline.sampling.sources import source_of
@@ -50,13 +50,14 @@ def batches(material: Any, **settings: Any) -> Iterator[Batch]:
 
     The variant and the threads are set only during a launch, so the loop's own code sees the process as it was.
     """
-    material, config, _ = interpret(material, settings)
+    material, config, explicit = interpret(material, settings)
     validate(config)
     variant = choose_variant(config.variant, torch.cuda.is_available())
     threads = thread_count(config.threads) or auto_threads(config, available_cores())
     with using_variant(variant), drjit_threads(threads):
-        source = source_of(load_material(material, config.sampling.uv), config)
-        per_launch = int(resolved(config, source, variant).sampling.steps_per_launch)
+        source = source_of(material_for(config, material), config)
+        config = resolved(config, source, variant, explicit)
+        per_launch = int(config.sampling.steps_per_launch)
         encoding = source.encoding(config.model.inputs)
         stream = Stream(source, encoding, config.batch_size, per_launch, config.seed, with_directions=True)
 

@@ -11,25 +11,26 @@ from pipeline.api.settings import interpret
 from pipeline.backends.own_network import evaluating
 from pipeline.config import validate
 from pipeline.errors import PipelineError
-from pipeline.materials.material import load_material
+from pipeline.materials.loading import material_for
 from pipeline.quality.metrics import assess
 from pipeline.quality.pair import Pair
 from pipeline.runtime import choose_variant, using_variant
 from pipeline.training.resources import thread_limit
 
 
-def score(function: Callable[[Tensor, Tensor], Any], material: Any, **settings: Any) -> dict[str, Any]:
+def score(function: Callable[..., Any], material: Any, **settings: Any) -> dict[str, Any]:
     """What `evaluate` gives, for `function(wi, wo)`: f·cos [N, 3] from unit vectors [N, 3].
 
-    It gets tensors on the CPU, or a module's on its own device, and may return a tensor or an array.
+    It gets tensors on the CPU, or a module's on its own device, and may return a tensor or an array. For a material
+    that varies it also gets `point=`, as in `batches`. The material's delta lobes count as fitted.
     """
     material, config, _ = interpret(material, settings)
     validate(config)
     module = function if isinstance(function, torch.nn.Module) else None
     device = next((leaf.device for leaf in module.parameters()), "cpu") if module is not None else "cpu"
 
-    def checked(wi: Tensor, wo: Tensor) -> Tensor:
-        returned = function(wi.to(device), wo.to(device))
+    def checked(wi: Tensor, wo: Tensor, **where: Tensor) -> Tensor:
+        returned = function(wi.to(device), wo.to(device), **{key: x.to(device) for key, x in where.items()})
         if tuple(shape := getattr(returned, "shape", ())) != wi.shape:
             found = f"the shape {list(shape)}" if shape else f"a {type(returned).__name__}"
             raise PipelineError(f"For {len(wi)} pairs the function gave {found}. It must give f·cos as [N, 3].")
@@ -43,4 +44,4 @@ def score(function: Callable[[Tensor, Tensor], Any], material: Any, **settings: 
 
     variant = choose_variant(config.variant, torch.cuda.is_available())
     with using_variant(variant), thread_limit(config.threads), nullcontext() if module is None else evaluating(module):
-        return assess(Pair(load_material(material, config.sampling.uv), checked, config)).figures
+        return assess(Pair(material_for(config, material), checked, config)).figures

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import drjit as dr
 import mitsuba as mi
+import numpy as np
 
 from pipeline.model.encoding import EXP_MAX, EXP_SHIFT
 from pipeline.model.graph import Block, Graph
@@ -98,3 +99,14 @@ def predict(affine: Affine, graph: Graph | Sequence[int], inputs: Value, scale: 
     graph = graph if isinstance(graph, Graph) else Graph.mlp(graph)
     y = mi.Color3f(*graph.evaluate(_Backend(affine), inputs))
     return dr.exp(dr.minimum(y + EXP_SHIFT, EXP_MAX)) * scale
+
+
+def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Array]) -> Value:
+    """With the weights compiled in."""
+    return graph.evaluate(_Backend(unrolled(weights.item)), [mi.Float(x) for x in inputs])
+
+
+def run_in_memory(graph: Graph, weights: "mi.Float", inputs: Sequence[Array]) -> Value:
+    """With weights that may change, take gradients, or differ between materials that share this code."""
+    is_llvm = dr.backend_v(weights) == dr.JitBackend.LLVM
+    return graph.evaluate(_Backend((cooperative if is_llvm else gathered)(weights)), [mi.Float(x) for x in inputs])

@@ -8,7 +8,8 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.backends.traced import DRJIT
-from pipeline.model.latents import Grid, Latents, LatentTexture
+from pipeline.model.latent_texture import Grid, LatentTexture
+from pipeline.model.latents import Latents
 
 
 def texel_index(grid: Grid, level: "mi.Float", x: "mi.Float", y: "mi.Float") -> "mi.UInt32":

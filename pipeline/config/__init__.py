@@ -10,6 +10,7 @@ from pipeline.config.composition import (
     presets,
     stored_key,
     to_dataclass,
+    with_recipe,
     with_settings,
     without_omegaconf,
 )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,7 +18,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 TABLE_SUFFIXES = (".npz", ".csv")
-MATERIAL_SUFFIXES = (".xml", ".yaml", ".yml", ".json", ".bsdf", ".binary", *TABLE_SUFFIXES)
+MATERIAL_SUFFIXES = (".xml", ".yaml", ".yml", ".json", ".bsdf", ".binary", ".zip", *TABLE_SUFFIXES)
 PATH_KEYS = ("resume", "init")  # OmegaConf would read a `${` in these as an interpolation
 # The groups that take a `_target_`, and their own keys. Any other key is an argument of the target.
 OPEN_GROUPS = {
@@ -99,7 +99,9 @@ def with_settings(*layers: Mapping[str, Any]) -> TrainConfig:
                 if key in PATH_KEYS and isinstance(value, str):
                     paths[key] = value
                 else:
-                    OmegaConf.update(merged, key, _plain(value), force_add=stored_key(key) != key)
+                    OmegaConf.update(
+                        merged, key, _plain(value), force_add=stored_key(key) != key or key.startswith("vary.")
+                    )
     except OmegaConfBaseException as error:
         raise _setting_error(error) from None
     return dataclasses.replace(to_dataclass(merged), **paths)
@@ -137,3 +139,19 @@ def compose(settings: Mapping[str, Any]) -> TrainConfig:
     elif "optimizer.name" in flatten(settings):
         optimizers.append(flatten(settings)["optimizer.name"])
     return with_settings(base, {"optimizer": load_preset("optimizer", optimizers[-1])}, overlay, settings)
+
+
+def with_recipe(config: TrainConfig, kind: str, explicit: Collection[str]) -> TrainConfig:
+    """With the defaults of a kind of material, in conf/recipe/, for whatever the user has left alone."""
+    default, now = (flatten(dataclasses.asdict(x)) for x in (compose({}), dataclasses.replace(config, bsdf={})))
+    taken = set(explicit)
+    if config.init or config.model._target_:
+        taken |= {"model.width", "model.depth", "model.activation"}
+    if config.model._target_ or config.optimizer._target_:
+        taken.add("optimizer.lr")
+    for key, value in flatten(load_preset("recipe", kind)).items():
+        if key not in taken and now[key] == default[key]:
+            group, _, name = key.rpartition(".")
+            changed = {group: dataclasses.replace(getattr(config, group), **{name: value})} if group else {name: value}
+            config = dataclasses.replace(config, **changed)
+    return config

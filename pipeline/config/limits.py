@@ -15,7 +15,7 @@ CHOICES = {
     "precision": ("float32", "tf32"),
     "workload": ("full", "slice"),
     "model.activation": ("relu", "smelu"),
-    "model.inputs": ("features", "directions"),
+    "model.inputs": ("features", "directions", "none"),
     "loss": ("log_l1", "relative_l2", "mse", "l1", "smooth_l1"),
     "optimizer.name": ("adam", "soap"),
     "optimizer.schedule": ("linear", "cosine", "constant"),
@@ -30,6 +30,7 @@ RANGES = {
     "batch_size": (1, 2**22),
     "seed": (0, 2**63 - 1),
     "sampling.steps_per_launch": (1, 2**16),
+    "code_length": (1, 64),
     "log_interval": (1, 10**9),
     "checkpoint_interval": (0, 10**9),
 }
@@ -87,6 +88,10 @@ def validate(config: TrainConfig) -> None:
             raise PipelineError(f"{key}={value_of(key)} is out of range. Use a finite number above 0.")
     if not 0 < config.sampling.held_out < 1:
         raise PipelineError(f"sampling.held_out={config.sampling.held_out} is out of range. Use a share, such as 0.1.")
+    if config.texture.channels not in (4, 8, 12, 16):
+        raise PipelineError(f"texture.channels={config.texture.channels} is out of range. Use 4, 8, 12 or 16.")
+    if config.texture.resolution is not None:
+        require_range("texture.resolution", config.texture.resolution, 1, 2**14)
     uv = config.sampling.uv
     if uv is not None and (len(uv) != 2 or not all(isinstance(x, float) and math.isfinite(x) for x in uv)):
         raise PipelineError(f"sampling.uv={uv} is not a point. Give two finite numbers, as in sampling.uv=[0.5,0.5].")

@@ -76,6 +76,9 @@ class TrainConfig:
     init: str | None = None
     stop: StopConfig = field(default_factory=StopConfig)
     texture: TextureConfig = field(default_factory=TextureConfig)
+    vary: dict[str, Any] = field(default_factory=dict)
+    code_length: int = 8
+    allow_black: bool = False
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -5,30 +5,31 @@ about that normal and averaged over the texel. At level 0 they are the material'
 are then interpolated exactly as the textures are.
 """
 
-import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
 import drjit as dr
 import mitsuba as mi
 import numpy as np
 
 from pipeline.backends.traced import DRJIT
-from pipeline.materials import spherical
+from pipeline.materials import spherical, taps
 from pipeline.materials.material import Material
+from pipeline.materials.projection import Projection
+from pipeline.materials.surface import Surface
 from pipeline.materials.textures import Textures
 from pipeline.model.encoding import Support
 from pipeline.model.features import Geometry
-from pipeline.model.latents import Grid, LatentTexture
+from pipeline.model.latent_texture import Grid, LatentTexture
 
-X = lambda k, d: float(os.environ.get(k, d))
 MAX_TAPS = 16  # a side, in one texel's mean
 BAND = 2**18  # texels in one launch
 STUDIED_TEXELS = 2**13  # of each level, for the principal components
-PROBE_FLOOR = X("PF", 0.03)
+PROBE_FLOOR = 0.03
+SPREAD = 0.5  # the standard deviation of a channel, as an input
 SOURCE_STEP = 2 / 255  # of an 8-bit normal map
 
-Texels = Callable[["mi.UInt32"], list["mi.Float"]]
+Values = list["mi.Float"]
+Texels = Callable[["mi.UInt32"], Values]
 
 
 def _probes(support: Support) -> tuple[np.ndarray, np.ndarray]:
@@ -39,199 +40,156 @@ def _probes(support: Support) -> tuple[np.ndarray, np.ndarray]:
     around = np.arange(4) * np.pi / 2
     wo = np.vstack([2 * (wi * h).sum(axis=1, keepdims=True) * h - wi, spherical.from_angles(np.full(4, 0.4), around)])
     wi = np.vstack([wi, spherical.from_angles(np.full(4, 0.7), around + 0.5)])
-    pairs = [(wi, wo)] if support.reflects else []
+    pairs = [(wi, wo)] if support.reflects or not support.transmits else []
     if support.transmits:
         xy = wo[:, :2] / max(support.eta, 1)
         pairs.append((wi, np.column_stack([xy, -np.sqrt(1 - (xy * xy).sum(axis=1))])))
-    sides = [side for side, present in ((1, support.front), (-1, support.back)) if present]
+    sides = [side for side, present in ((1, support.front), (-1, support.back)) if present] or [1]
     stacked = np.concatenate([np.stack(pair) * [1, 1, side] for side in sides for pair in pairs], axis=1)
     return stacked[0], stacked[1]
 
 
-@dataclass
-class _Projection:
-    matrix: np.ndarray  # [descriptor, channels]
-    shift: np.ndarray
+def _over(function: Texels, texels: np.ndarray | int) -> np.ndarray:
+    """At these texels, or at so many from the first: [results, texels], in half precision."""
+    count, parts = texels if isinstance(texels, int) else len(texels), []
+    for first in range(0, count, BAND):
+        size = min(BAND, count - first)
+        listed = np.arange(first, first + size) if isinstance(texels, int) else texels[first : first + size]
+        dr.eval(results := function(mi.UInt32(np.resize(listed, max(size, 2)).astype(np.uint32))))
+        parts.append(np.stack([np.resize(x.numpy(), size).astype(np.float16) for x in results]))
+    return np.concatenate(parts, axis=1)
 
-    @classmethod
-    def principal(cls, rows: np.ndarray, count: int) -> "_Projection":
-        """Onto the `count` largest components, each of variance 1. Those that the rows lack are zero."""
-        mean = rows.mean(axis=0)
-        variances, axes = (x[..., ::-1][..., :count] for x in np.linalg.eigh(np.atleast_2d(np.cov(rows.T))))
-        axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
-        is_real = variances > max(1e-7 * variances[0], 1e-10)
-        matrix = np.pad(axes * is_real / np.sqrt(np.abs(variances) + 1e-30), ((0, 0), (0, count - len(variances))))
-        return cls(matrix, -mean @ matrix)
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return rows @ self.matrix + self.shift
-
-    def turned_towards(self, rows: np.ndarray, goal: np.ndarray) -> "_Projection":
-        """Rotated so that it is as near to `goal` as may be (orthogonal Procrustes)."""
-        left, _, right = np.linalg.svd(self(rows).T @ (goal - goal.mean(axis=0)))
-        return _Projection(self.matrix @ left @ right, self.shift @ left @ right + goal.mean(axis=0))
-
-    def traced(self, descriptor: list["mi.Float"]) -> list["mi.Float"]:
-        return [
-            dr.dot(mi.ArrayXf(*descriptor), mi.ArrayXf(*x.tolist())) + float(b)
-            for x, b in zip(self.matrix.T, self.shift, strict=True)
-        ]
+def _by_peaks(normals: Sequence[Values], peaks: Values) -> Values:
+    """Their mean, weighted by the heights of their lobes: so it follows a flat tile, and not the tile with its bevel."""
+    weights = [peak + 1e-3 for peak in peaks]
+    return [sum(n[axis] * w for n, w in zip(normals, weights, strict=True)) / sum(weights) for axis in (0, 1)]
 
 
 class _Baker:
-    def __init__(self, material: Material, textures: Textures, grid: Grid) -> None:
-        self.material, self.textures, self.grid = material, textures, grid
-        self.support = material.traits.support
-        self.wi, self.wo = _probes(self.support)
+    def __init__(self, material: Material, grid: Grid) -> None:
+        self.material, self.textures, self.grid = material, Textures(material.surface), grid
+        self.wi, self.wo = _probes(material.traits.support)
         self.normals: list[np.ndarray] = []  # of each level: [x and y, texels]
 
-    def over(self, function: Texels, indices: np.ndarray | int) -> np.ndarray:
-        """[results, texels], in half precision."""
-        count, parts = indices if isinstance(indices, int) else len(indices), []
-        for first in range(0, count, BAND):
-            size = min(BAND, count - first)
-            index = (
-                dr.arange(mi.UInt32, size) + dr.opaque(mi.UInt32, first)
-                if isinstance(indices, int)
-                else mi.UInt32(indices[first : first + size])
-            )
-            dr.eval(results := function(index))
-            parts.append(np.stack([np.broadcast_to(x.numpy(), size).astype(np.float16) for x in results]))
-        return np.concatenate(parts, axis=1)
+    def mean(self, level: int, index: "mi.UInt32", at: Callable[[Surface], Values], results: int) -> Values:
+        """Over each of these texels. All levels share one kernel."""
+        grid, most = self.grid, MAX_TAPS if self.material.is_native else int(taps.UNROLLED**0.5)
+        width, height, side = (dr.opaque(mi.UInt32, x) for x in (*grid.sizes[level], min(2**level, most)))
 
-    def mean(self, level: int, index: "mi.UInt32", at: Callable[..., list["mi.Float"]], count: int) -> list["mi.Float"]:
-        """Of the `count` results of `at(surface)`, over texels of a level. All levels share one kernel."""
-        grid, side = self.grid, min(2**level, MAX_TAPS if self.material.is_native else 4)
-        width, height, taps = (dr.opaque(mi.UInt32, x) for x in (*grid.sizes[level], side))
-
-        def tap(number: "mi.UInt32") -> list["mi.Float"]:
-            s = (mi.Float(index % width) + (mi.Float(number % taps) + 0.5) / mi.Float(taps)) / mi.Float(width)
-            t = (mi.Float(index // width) + (mi.Float(number // taps) + 0.5) / mi.Float(taps)) / mi.Float(height)
+        def tap(number: "mi.UInt32") -> Values:
+            s = (mi.Float(index % width) + (mi.Float(number % side) + 0.5) / mi.Float(side)) / mi.Float(width)
+            t = (mi.Float(index // width) + (mi.Float(number // side) + 0.5) / mi.Float(side)) / mi.Float(height)
             centres = ((dr.floor(x * size) + 0.5) / size for x, size in ((s, grid.width), (t, grid.height)))
             return at(self.material.surface.at(*grid.from_square(*centres)))
 
-        def add(number: "mi.UInt32", totals: list["mi.Float"]) -> tuple["mi.UInt32", list["mi.Float"]]:
-            return number + 1, [total + value for total, value in zip(totals, tap(number), strict=True)]
-
-        state = (dr.zeros(mi.UInt32, dr.width(index)), [dr.zeros(mi.Float, dr.width(index)) for _ in range(count)])
         if self.material.is_native:
-            state = dr.while_loop(state, lambda number, _: number < taps * taps, add)
-        else:  # a user's code may do what a symbolic loop forbids
-            for _ in range(side * side):
-                dr.eval(state := add(*state))
-        return [total / mi.Float(taps * taps) for total in state[1]]
+            sums = taps.total(tap, results, side * side, dr.width(index), is_native=True)
+        else:  # a launch for each tap: with all the probes, an unrolled kernel would compile for minutes
+            sums = [mi.Float(0)] * results
+            for number in range(min(2**level, most) ** 2):
+                dr.eval(sums := [x + y for x, y in zip(sums, tap(dr.opaque(mi.UInt32, number)), strict=True)])
+        return [x / mi.Float(side * side) for x in sums]
 
-    def probed(self, surface: "object", normal: list["mi.Float"], probes: range) -> list["mi.Float"]:
-        values = []
-        for probe in probes:
-            wi, wo = (mi.Vector3f(*w[probe].tolist()) for w in (self.wi, self.wo))
+    def probed(self, surface: Surface, normal: Values, count: int) -> Values:
+        values: Values = []
+        for pair in zip(self.wi[:count], self.wo[:count], strict=True):
+            wi, wo = (mi.Vector3f(*w.tolist()) for w in pair)
             if normal:
-                g = Geometry(DRJIT, wi, wo, self.support.eta, normal)
+                g = Geometry(DRJIT, wi, wo, self.material.traits.support.eta, normal)
                 s, t, n = (mi.Vector3f(*axis) for axis in g.frame)
                 wi, wo = ((s * x + t * y + n * z) * mi.Vector3f(1, 1, g.side) for x, y, z in (g.wi, g.wo))
             values.extend(surface.target(wi, wo, range(1))[0])
         return values
 
-    def normal_at(self, level: int) -> Texels:
-        if not self.normals:
-            return lambda index: []
-        x, y = (mi.Float(values.astype(np.float32)) for values in self.normals[level])
-        return lambda index: [dr.gather(mi.Float, x, index), dr.gather(mi.Float, y, index)]
+    def of_layers(self, surface: Surface) -> Values:
+        normals = [[n.x, n.y] for n in self.textures.normals(surface)]
+        return _by_peaks(normals, [sum(self.probed(surface, n, 1)) for n in normals]) if normals[1:] else normals[0]
 
-    def find_normals(self) -> None:
-        """Each is a mean of its layers' or its four children's, weighted by their peaks: so it seeks the mode."""
+    def of_children(self, level: int, index: "mi.UInt32", finer: Values) -> Values:
+        width, height, *before = (
+            dr.opaque(mi.UInt32, x) for x in (*self.grid.sizes[level], *self.grid.sizes[level - 1])
+        )
+        xs = [(4 * (index % width) + quarter) * before[0] // (4 * width) for quarter in (1, 3)]
+        ys = [(4 * (index // width) + quarter) * before[1] // (4 * height) for quarter in (1, 3)]
+        children = [[dr.gather(mi.Float, values, y * before[0] + x) for values in finer] for x in xs for y in ys]
+        return _by_peaks([child[:2] for child in children], [child[2] for child in children])
 
-        def peak(surface: "object", normal: list["mi.Float"]) -> "mi.Float":
-            return sum(self.probed(surface, normal, range(1)))
+    def add_normals(self, level: int, finer: Values) -> Values:
+        """`finer` has the x, y and peak of the level below, and the result has this one's."""
 
-        def weighted(normals: list[list["mi.Float"]], peaks: list["mi.Float"]) -> list["mi.Float"]:
-            weights = [(peak + 1e-3) ** X("PW", 2) for peak in peaks]
-            return [sum(n[i] * w for n, w in zip(normals, weights, strict=True)) / sum(weights) for i in (0, 1)]
+        def normal_and_peak(index: "mi.UInt32") -> Values:
+            normal = self.of_children(level, index, finer) if level else self.mean(0, index, self.of_layers, 2)
+            (peak,) = self.mean(level, index, lambda surface: [sum(self.probed(surface, normal, 1))], 1)
+            return [*normal, dr.minimum(peak, float(np.finfo(np.float16).max))]
 
-        def of_layers(surface: "object") -> list["mi.Float"]:
-            normals = [[n.x, n.y] for n in self.textures.normals(surface.interaction(mi.Vector3f(0, 0, 1)))]
-            return weighted(normals, [peak(surface, n) for n in normals]) if len(normals) > 1 else normals[0]
+        found = _over(normal_and_peak, int(np.prod(self.grid.sizes[level])))
+        self.normals.append(found[:2])
+        return [mi.Float(np.resize(values, max(len(values), 2)).astype(np.float32)) for values in found]
 
-        finer = None
-        for level, (width, height) in enumerate(self.grid.sizes):
+    def descriptor(self, level: int, probes: int, with_textures: bool) -> Texels:
+        normals = (
+            [mi.Float(np.resize(x, max(len(x), 2)).astype(np.float32)) for x in self.normals[level]]
+            if self.normals
+            else []
+        )
 
-            def normal_and_peak(index: "mi.UInt32") -> list["mi.Float"]:
-                if finer is None:
-                    normal = self.mean(0, index, of_layers, 2)
-                else:
-                    w, h, before_w, before_h = (
-                        dr.opaque(mi.UInt32, x) for x in (width, height, *self.grid.sizes[level - 1])
-                    )
-                    xs = [(4 * (index % w) + i) * before_w // (4 * w) for i in (1, 3)]
-                    ys = [(4 * (index // w) + i) * before_h // (4 * h) for i in (1, 3)]
-                    children = [[dr.gather(mi.Float, x, j * before_w + i) for x in finer] for i in xs for j in ys]
-                    normal = weighted([child[:2] for child in children], [child[2] for child in children])
-                return [*normal, dr.minimum(self.mean(level, index, lambda at: [peak(at, normal)], 1)[0], 6e4)]
+        def describe(index: "mi.UInt32") -> Values:
+            normal = [dr.gather(mi.Float, values, index) for values in normals]
 
-            found = self.over(normal_and_peak, width * height)
-            finer = [mi.Float(values.astype(np.float32)) for values in found]
-            self.normals.append(found[:2])
+            def at(surface: Surface) -> Values:
+                return self.probed(surface, normal, probes) + (self.textures.values(surface) if with_textures else [])
 
-    def descriptor(self, level: int, with_probes: bool, with_textures: bool) -> Texels:
-        normal_at, probes = self.normal_at(level), range(len(self.wi) * with_probes)
-
-        def describe(index: "mi.UInt32") -> list["mi.Float"]:
-            normal = normal_at(index)
-
-            def at(surface: "object") -> list["mi.Float"]:
-                values = self.textures.values(surface.interaction(mi.Vector3f(0, 0, 1))) if with_textures else []
-                return [*self.probed(surface, normal, probes), *values]
-
-            means = self.mean(level, index, at, 3 * len(probes) + self.textures.count * with_textures)
-            return [*(dr.log(x + PROBE_FLOOR) for x in means[: 3 * len(probes)]), *means[3 * len(probes) :]]
+            means = self.mean(level, index, at, 3 * probes + self.textures.count * with_textures)
+            return [*(dr.log(x + PROBE_FLOOR) for x in means[: 3 * probes]), *means[3 * probes :]]
 
         return describe
 
     def channels(self, count: int) -> list[np.ndarray]:
         """Of each level: [count, texels]."""
-        rng, areas, probes = np.random.default_rng(0), [w * h for w, h in self.grid.sizes], 3 * len(self.wi)
-        studied = [
-            self.over(
-                self.descriptor(level, True, True), rng.integers(0, area, min(STUDIED_TEXELS, 4 * area), np.uint32)
-            ).T.astype(float)
-            for level, area in enumerate(areas)
-        ]
+        rng, areas, probes = np.random.default_rng(0), [w * h for w, h in self.grid.sizes], len(self.wi)
+        picks = (rng.integers(0, area, min(STUDIED_TEXELS, 4 * area)) for area in areas)
+        studied = [_over(self.descriptor(level, probes, True), x).T.astype(float) for level, x in enumerate(picks)]
         of_textures = None
         if self.material.is_native and self.textures.count and self.textures.has_one_normal:
-            of_textures = _Projection.principal(studied[0][:, probes:], count + 1)
-            fits = not of_textures.matrix[:, -1].any()
-            of_textures = _Projection(of_textures.matrix[:, :-1], of_textures.shift[:-1]) if fits else None
-        rows = np.vstack(studied[1:] if of_textures and len(areas) > 1 else studied)
-        of_probes = _Projection.principal(rows[:, :probes], count)
-        if of_textures:
-            of_probes = of_probes.turned_towards(rows[:, :probes], of_textures(rows[:, probes:]))
+            # From every level, since a speck that a study of level 0 misses shows in the coarser ones.
+            of_textures = Projection.lossless(np.vstack(studied)[:, 3 * probes :], count)
+        rows, has_delta = (
+            np.vstack(studied[1:] if of_textures and studied[1:] else studied),
+            self.material.traits.has_delta,
+        )
+        described = rows if has_delta else rows[:, : 3 * probes]  # no probe shows a delta lobe
+        of_probes = Projection.principal(described, count)
+        if of_textures:  # so that a level's latents mean much what the next one's do
+            of_probes = of_probes.turned_towards(described, of_textures(rows[:, 3 * probes :]))
 
         def projected(level: int) -> Texels:
-            projection = of_textures if of_textures and level == 0 else of_probes
-            describe = self.descriptor(level, projection is of_probes, projection is not of_probes)
+            if of_textures and level == 0:
+                projection, describe = of_textures, self.descriptor(0, 0, True)
+            else:
+                projection, describe = of_probes, self.descriptor(level, probes, has_delta)
             return lambda index: projection.traced(describe(index))
 
-        return [self.over(projected(level), area) for level, area in enumerate(areas)]
+        return [_over(projected(level), area) for level, area in enumerate(areas)]
 
 
 def bake(material: Material, grid: Grid, channels: int) -> LatentTexture:
-    textures = Textures(material.surface)
-    baker = _Baker(material, textures, grid)
-    if textures.normal:
-        baker.find_normals()
-    levels = baker.channels(channels - 2 * bool(textures.normal))
+    baker, finer = _Baker(material, grid), []  # type: ignore[var-annotated]
+    normal = baker.textures.normal
+    for level in range(len(grid.sizes) if normal else 0):
+        finer = baker.add_normals(level, finer)
+    levels = baker.channels(channels - 2 * bool(normal))
 
     texels, scales, offsets = np.empty((grid.starts[-1], channels), np.uint8), [], []
     for channel in range(channels):
-        is_normal = bool(textures.normal) and channel < 2
-        rows = (x[channel] for x in baker.normals) if is_normal else (x[channel - channels] for x in levels)
-        values = np.nan_to_num(np.concatenate(list(rows), dtype=np.float32), posinf=0, neginf=0)
+        is_normal = bool(normal) and channel < 2
+        rows = [x[channel] for x in baker.normals] if is_normal else [x[channel - channels] for x in levels]
+        values = np.nan_to_num(np.concatenate(rows, dtype=np.float32), copy=False, posinf=0, neginf=0)
         low, step = float(values.min()), max(float(np.ptp(values)), 1e-6) / 255
-        if is_normal and step < SOURCE_STEP:  # on a grid that has an 8-bit map's own values, and so adds no error
+        if is_normal:  # on a grid that has an 8-bit map's own values, and so adds no error
             step = SOURCE_STEP / min(max(int(SOURCE_STEP / step * 254 / 255), 1), 64)
             low = float(np.floor((low + 1) / step) * step - 1)
         texels[:, channel] = np.clip(np.rint((values - low) / step), 0, 255)
-        gain = 1.0 if is_normal else X("LG", 0.5)
-        scales.append(step * gain)
-        offsets.append(low * gain)
-    return LatentTexture(grid, texels, tuple(scales), tuple(offsets), textures.normal)
+        scales.append(step * (1 if is_normal else SPREAD))
+        offsets.append(low * (1 if is_normal else SPREAD))
+    return LatentTexture(grid, texels, tuple(scales), tuple(offsets), normal)

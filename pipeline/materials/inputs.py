@@ -38,6 +38,8 @@ def choose_encoding(
     """`is_anisotropic` is Mitsuba's flag, which counts where a normal map hides the symmetry from the probe."""
     support, tilts = traits.support, bool(latents and latents.tilts)
     of_latents = tuple(f"latent.{index}" for index in range(latents.count if latents else 0))
+    if inputs == "none" or not traits.is_smooth:  # a Lambertian material needs no direction
+        return Encoding(of_latents or ("side",), "exp", support, latents)
     if inputs == "directions":
         return Encoding(DIRECTIONS + of_latents, "exp", support, latents)
     features = _tilted_features(traits, is_anisotropic) if tilts else (*ANGLES, *_direction_features(traits))

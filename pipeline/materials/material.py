@@ -1,5 +1,6 @@
 """From whatever the user has to a `Material`."""
 
+import dataclasses
 import functools
 import hashlib
 import json
@@ -20,11 +21,13 @@ from pipeline.materials.measurements import proposing_surface, table_traits
 from pipeline.materials.probe import PAIRS, Traits, probe
 from pipeline.materials.python_bsdf import RETURNS, is_python
 from pipeline.materials.readers import merl, text_files
+from pipeline.materials.readers.maps import Shelf, read_maps
 from pipeline.materials.readers.scene_file import SceneFile
 from pipeline.materials.readers.table import Rows, read_table
 from pipeline.materials.surface import Surface, on_host
+from pipeline.materials.variety import Variety
 
-FILE_KEYS = ("type", "path", "id", "parameters")
+FILE_KEYS = ("type", "path", "id", "parameters", "maps")
 # Stands in a run's config for a material that only existed in the user's Python process.
 PYTHON_OBJECT = "python_object"
 
@@ -43,12 +46,14 @@ class Material:
     is_native: bool  # none of the user's Python code runs when it is evaluated
     fingerprint_noise: float = 0.0  # the standard deviation of a noisy BSDF's averages
     table: Rows | None = None  # all that is known of a table's material; its `surface` only proposes directions
+    variety: Variety | None = None  # of a family or a collection; its `surface` is one of them
+    description: dict[str, Any] | None = None  # as a Mitsuba dictionary, if it has one
 
     @property
     def record(self) -> dict[str, Any]:
         """What a model file says of it. Paths mean nothing on another machine, so a source with any stays out."""
         names_files = any({"filename", "path"} & plugin.keys() for plugin in dictionary.plugins(self.source))
-        travels = self.is_native and isinstance(self.fingerprint, str) and not names_files
+        travels = self.is_native and isinstance(self.fingerprint, str) and not (names_files or self.variety)
         return {"name": self.name, "fingerprint": self.fingerprint} | ({"source": self.source} if travels else {})
 
     def matches(self, stored: Fingerprint | None) -> bool:
@@ -85,19 +90,23 @@ def _digest(description: Mapping[str, Any]) -> str | None:
 
 def _file_source(setting: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := [key for key in setting if key not in FILE_KEYS]:
-        raise PipelineError(f"bsdf.{unknown[0]} does not apply to bsdf=file, which takes path, id and parameters.")
+        raise PipelineError(
+            f"bsdf.{unknown[0]} does not apply to bsdf=file, which takes path, id, parameters and maps."
+        )
     if not setting.get("path"):
         raise PipelineError("bsdf.path is not set. Name the material's file: bsdf=file bsdf.path=FILE.")
     name, parameters = setting.get("id"), setting.get("parameters") or {}
     if not isinstance(parameters, Mapping):
         raise PipelineError("bsdf.parameters is not a dictionary. Set a $name with +bsdf.parameters.name=VALUE.")
+    if not isinstance(setting.get("maps") or {}, Mapping):
+        raise PipelineError("bsdf.maps is not a dictionary. Give a file its role with +bsdf.maps.ROLE=FILE.")
     path = absolute(str(setting["path"]))
     return {
         "type": "file",
         "path": str(path),
         "id": None if name is None else str(name),
         "parameters": dict(parameters),
-    }
+    } | ({"maps": dict(setting["maps"])} if setting.get("maps") else {})
 
 
 def _describe_file(source: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -118,10 +127,16 @@ def _describe_file(source: Mapping[str, Any], where: str) -> dict[str, Any]:
 
 
 def _probed(
-    name: str, label: str, surface: Surface, source: dict[str, Any], digest: str | None, is_native: bool
+    name: str,
+    label: str,
+    surface: Surface,
+    source: dict[str, Any],
+    digest: str | None,
+    is_native: bool,
+    may_be_black: bool = False,
 ) -> Material:
     try:
-        traits = probe(surface, label, may_be_noisy=not is_native)
+        traits = probe(surface, label, not is_native, may_be_black)
     except RuntimeError as error:
         if "pure virtual" in str(error):
             raise PipelineError(
@@ -148,7 +163,14 @@ def _measured(name: str, source: dict[str, Any], rows: Rows) -> Material:
     return Material(name, proposing_surface(traits.support), traits, source, digest, True, table=clamped)
 
 
-def load_material(given: Any, uv: Sequence[float] | None = None) -> Material:
+def file_of(given: Any) -> Path | None:
+    """The path that a material is given by, if it is."""
+    if isinstance(given, Mapping):
+        return Path(_file_source(given)["path"]) if given.get("type") == "file" else None
+    return absolute(given) if isinstance(given, str | os.PathLike) else None
+
+
+def load_material(given: Any, uv: Sequence[float] | None = None, may_be_black: bool = False) -> Material:
     """Load and probe a dictionary (`type: file` too), a path or an `mi.BSDF`, in the variant that is set."""
     if isinstance(given, mi.BSDF):
         name = type(given).__name__ if is_python(given) else given.class_name()
@@ -167,7 +189,17 @@ def load_material(given: Any, uv: Sequence[float] | None = None) -> Material:
         )
 
     if given.get("type") == "file":
-        source = _file_source(given)
+        path = Path((source := _file_source(given))["path"])
+        if path.is_dir() or (path.is_file() and path.suffix.lower() == ".zip"):
+            maps, digest = read_maps(Shelf(path), source["id"], source.get("maps", {}))
+            name, surface = (
+                source["id"] or (path.name if path.is_dir() else path.stem),
+                Surface(dictionary.instantiate(maps), uv),
+            )
+            del maps  # Mitsuba has its own copy
+            return _probed(name, str(path), surface, source, digest, True)
+        if "maps" in source:
+            raise PipelineError(f"bsdf.maps applies to a folder or zip of maps, and {path} is not one. Leave it out.")
         where = source["path"] + (f" (id {source['id']})" if source["id"] else "")
         description, name = _describe_file(source, where), source["id"] or Path(source["path"]).stem
     else:
@@ -182,4 +214,6 @@ def load_material(given: Any, uv: Sequence[float] | None = None) -> Material:
         merl.load(Path(description["filename"])) if is_merl else dictionary.instantiate(description, where), uv
     )
     is_native = is_merl or all(map(dictionary.ships_with_mitsuba, kinds))
-    return _probed(name, name if where == "bsdf" else where, surface, source, _digest(description), is_native)
+    label = name if where == "bsdf" else where
+    material = _probed(name, label, surface, source, _digest(description), is_native, may_be_black)
+    return dataclasses.replace(material, description=None if is_merl else description)

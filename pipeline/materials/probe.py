@@ -42,8 +42,15 @@ class Traits:
     def has_delta(self) -> bool:
         return max(self.delta_by_face) > NOTABLE_DELTA_SHARE
 
+    @property
+    def is_smooth(self) -> bool:
+        """Whether there is anything for a network to fit."""
+        return self.support.front or self.support.back
+
     def describe(self) -> str:
         support = self.support
+        if not self.is_smooth:
+            return "textured, " * self.textured + ("only delta lobes" if self.has_delta else "black")
         if support.transmits:
             kind = f"refracts (η = {support.eta:.4g})" if support.eta != 1 else "transmits as a thin sheet"
         elif support.front and support.back:
@@ -82,13 +89,7 @@ def _only_facets_transmit(wi: np.ndarray, wo: np.ndarray, lit: np.ndarray, eta: 
     return eta != 1 and bool(lit[no_facet].mean() < 2e-3)  # rounding lights a few pairs on the border
 
 
-def _refuse_dark(name: str, has_delta: bool, has_unknown: bool) -> Unfittable:
-    if has_delta:
-        return Unfittable(
-            f"{name} has only delta lobes (a perfect mirror, clear glass or a filter), which no pair of directions "
-            "can show. Use its rough twin, such as roughconductor or roughdielectric, with a small alpha.",
-            "delta only",
-        )
+def _refuse_dark(name: str, has_unknown: bool) -> Unfittable:
     if has_unknown:
         return Unfittable(f"{name} has no finite, measured value above zero. Check its parameters.", "not finite")
     return Unfittable(f"{name} is black in every direction: there is nothing to fit. Check its colours.", "black")
@@ -121,21 +122,23 @@ def _pairs(surface: Surface, rng: np.random.Generator) -> tuple[np.ndarray, ...]
     return wi, np.where(follows[:, None], own, spherical.uniform_sphere(rng, PAIRS)), follows, weight, is_delta, eta
 
 
-def probe(surface: Surface, name: str, may_be_noisy: bool = True) -> Traits:
+def probe(
+    surface: Surface, name: str, may_be_noisy: bool = True, may_be_black: bool = False, may_vary: bool = True
+) -> Traits:
     """Measure the traits, or refuse the material."""
     rng = np.random.default_rng(0)
     wi, wo, follows, weight, is_delta, eta = _pairs(surface, rng)
     noise = noise_left = _noise(surface, wi, wo, 1) if may_be_noisy else 0.0
     if noise > NOISY_ABOVE:
         surface.repeats, noise_left = NOISY_REPEATS, _noise(surface, wi, wo, NOISY_REPEATS)
-    if textured := _is_textured(surface, wi, wo, name):  # each pair gets a point of its own
+    if textured := may_vary and _is_textured(surface, wi, wo, name):  # each pair gets a point of its own
         surface = surface.at(*map(mi.Float, rng.uniform(-1, 2, (2, PAIRS))))
         wi, wo, follows, weight, is_delta, eta = _pairs(surface, rng)
 
     value, known = on_host(surface.target, wi, wo)
     raw, lit = on_host(surface.raw, wi, wo), value.max(axis=1) > 0
-    if not lit.any():
-        raise _refuse_dark(name, bool(weight[is_delta].any()), not known.all())
+    if not (lit.any() or weight[is_delta].any() or (may_be_black and known.all())):
+        raise _refuse_dark(name, not known.all())
 
     def holds(other_wi: np.ndarray, other_wo: np.ndarray, factor: np.ndarray | float = 1.0) -> bool:
         other, other_known = on_host(surface.target, other_wi, other_wo)
@@ -157,7 +160,7 @@ def probe(surface: Surface, name: str, may_be_noisy: bool = True) -> Traits:
         same_both_sides=holds(wi * spherical.MIRROR_Z, wo * spherical.MIRROR_Z),
         reciprocal=holds(wo, wi, reciprocity_factor(wi, wo, support.eta)),
         delta_share=delta_share(np.where(is_front, support.front, support.back)),
-        negative_share=float((raw[lit | (raw < 0).any(axis=1)] < -1e-6).mean()),
+        negative_share=float((raw[lit | (raw < 0).any(axis=1)] < -1e-6).mean()) if lit.any() else 0.0,
         unknown_share=float((~known & ~follows).sum() / max(((lit | ~known) & ~follows).sum(), 1)),
         delta_by_face=(delta_share(is_front), delta_share(~is_front)),
         noise=noise,

@@ -64,5 +64,9 @@ def complete(bsdf: "mi.BSDF") -> None:
 
     In place, because a render traces every BSDF that is alive, in its scene or not, and fails on an incomplete one.
     """
-    if is_python(bsdf) and any(getattr(type(bsdf), name) is getattr(mi.BSDF, name) for name in ("sample", "pdf")):
+    if (
+        isinstance(bsdf, mi.BSDF)
+        and is_python(bsdf)
+        and any(getattr(type(bsdf), name) is getattr(mi.BSDF, name) for name in ("sample", "pdf"))
+    ):
         bsdf.__class__ = _with_sampling(type(bsdf))  # type: ignore[arg-type]

@@ -99,7 +99,7 @@ class Surface:
             density = self.bsdf.pdf(mi.BSDFContext(), self.interaction(wi), wo, mi.Bool(True))
         return checked("pdf", density, mi.Float, dr.width(wi, wo))
 
-    def _sample(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> tuple[Any, Any, Any, Any]:
+    def drawn(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> tuple[Any, Any, Any, Any]:
         """The sample, its weight, whether it is valid, and whether its lobe is a delta."""
         with dr.suspend_grad():
             result = self.bsdf.sample(mi.BSDFContext(), self.interaction(wi), choice, square, mi.Bool(True))
@@ -113,14 +113,6 @@ class Surface:
         self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f"
     ) -> tuple["mi.Vector3f", "mi.Float", "mi.Bool", "mi.Float"]:
         """wo, its weight (the mean of RGB; 0 for a failed sample), whether its lobe is a delta, and η."""
-        bs, weight, valid, is_delta = self._sample(wi, choice, square)
+        bs, weight, valid, is_delta = self.drawn(wi, choice, square)
         wo = dr.select(valid, dr.normalize(bs.wo), wi)
         return wo, dr.select(valid, dr.mean(weight, axis=0), 0), is_delta, bs.eta
-
-    def sample_delta(
-        self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f"
-    ) -> tuple["mi.Vector3f", "mi.Color3f", "mi.Float"]:
-        """wo, its weight, and η. The weight is zero unless the sample is from a delta lobe, which `eval` leaves out."""
-        bs, weight, valid, is_delta = self._sample(wi, choice, square)
-        valid &= is_delta
-        return dr.select(valid, bs.wo, wi), dr.select(valid, weight, 0), dr.select(valid & (bs.eta > 0), bs.eta, 1)

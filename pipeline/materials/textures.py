@@ -3,6 +3,8 @@
 import itertools
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +16,7 @@ import numpy as np
 from pipeline.errors import PipelineError
 from pipeline.materials import spherical
 from pipeline.materials.surface import Surface, on_host
-from pipeline.model.latents import WRAPS, Grid
+from pipeline.model.latent_texture import WRAPS, Grid
 
 log = logging.getLogger(__name__)
 
@@ -95,13 +97,15 @@ class Textures:
         """Of `values`."""
         return 3 * sum(not texture.tilts for texture in self.textures)
 
-    def normals(self, si: "mi.SurfaceInteraction3f") -> list["mi.Vector3f"]:
+    def normals(self, surface: Surface) -> list["mi.Vector3f"]:
         """The shading normal of each layer."""
+        si = surface.interaction(mi.Vector3f(0, 0, 1))
         slopes = (sum((self._slope(node, si) for node in chain), mi.Vector2f(0)) for chain in self._chains)
         return [dr.normalize(mi.Vector3f(slope.x, slope.y, 1)) for slope in slopes]
 
-    def values(self, si: "mi.SurfaceInteraction3f") -> list["mi.Float"]:
+    def values(self, surface: Surface) -> list["mi.Float"]:
         """Of all textures but the normals', three for each."""
+        si = surface.interaction(mi.Vector3f(0, 0, 1))
         return [x for texture in self.textures if not texture.tilts for x in texture.node.eval(si)]
 
     def _is_the_same(self, here: np.ndarray, there: np.ndarray, grid: Grid) -> bool:
@@ -160,8 +164,30 @@ class Textures:
         """Whether every texture is exactly constant within a texel: a smooth one is too, to the eye."""
 
         def values(point: "mi.Point2f") -> tuple["mi.Float", ...]:
-            si = self.surface.at(*grid.from_square(point.x, point.y)).interaction(mi.Vector3f(0, 0, 1))
-            return (point.x * 0, *self.values(si), *(normal.x for normal in self.normals(si)))
+            surface = self.surface.at(*grid.from_square(point.x, point.y))
+            return (point.x * 0, *self.values(surface), *(normal.x for normal in self.normals(surface)))
 
         a, b = (on_host(values, (texels + shift) / (grid.width, grid.height)) for shift in (0.1, 0.9))
         return bool(self.textures) and np.allclose(a, b, atol=1e-5)
+
+    @contextmanager
+    def averaged(self, level: int) -> Iterator[None]:
+        """Ordinary MIP mapping, for comparison: for the while, each bitmap is its mean over blocks of that level."""
+        bitmaps = [texture for texture in self.textures if texture.size]
+        finest = max((max(texture.size or ()) for texture in bitmaps), default=1)
+        originals = {
+            self.numbers[x.node]["data"]: mi.TensorXf(self.parameters[self.numbers[x.node]["data"]]) for x in bitmaps
+        }
+        try:
+            for key, original in originals.items():
+                texels, block = np.asarray(original), 2**level * max(original.shape[:2]) / finest
+                for axis in (0, 1):
+                    count = max(min(int(texels.shape[axis] / block), texels.shape[axis]), 1)
+                    edges = np.arange(count + 1) * texels.shape[axis] // count
+                    widths = np.expand_dims(np.diff(edges), (1 - axis, 2)).astype(np.float32)
+                    texels = (np.add.reduceat(texels, edges[:-1], axis) / widths).repeat(2 if count == 1 else 1, axis)
+                self.parameters[key] = mi.TensorXf(texels)
+            self.parameters.update()
+            yield
+        finally:
+            self.parameters.update(originals)

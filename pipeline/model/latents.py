@@ -3,19 +3,16 @@
 They are fixed before training, so every engine trains a varying material as it does a uniform one.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from pipeline.errors import PipelineError, did_you_mean
 from pipeline.model.ops import Array, Ops
-
-WRAPS = ("repeat", "mirror", "clamp")
-BYTES = "latents.bytes."  # starts the names of the levels in a file
 
 Fetch = Callable[[Array, Array, Array], list[Array]]  # level, x and y, as whole floats -> each channel's byte
 
@@ -50,111 +47,100 @@ def clamp(ops: Ops, x: Array, low: Array, high: Array) -> Array:
     return ops.select(x > low, ops.select(x < high, x, high), low)
 
 
+class Range(NamedTuple):
+    key: str
+    low: tuple[float, ...]  # one number, or three for a colour
+    high: tuple[float, ...]
+    is_logarithmic: bool  # how it is sampled
+
+    def require(self, value: Any) -> None:
+        slack = 1e-6 * np.maximum(np.abs(self.low), np.abs(self.high))  # an end itself, rounded to float32
+        if not ((np.array(self.low) - slack <= value) & (value <= np.array(self.high) + slack)).all():
+            low, high = (end[0] if len(set(end)) == 1 else list(end) for end in (self.low, self.high))
+            raise PipelineError(f"{self.key}={np.round(value, 6)} is outside the trained range, {low} to {high}.")
+
+    def value_at(self, share: Array, channel: int = 0) -> Array:
+        low, high = self.low[channel], self.high[channel]
+        return low * (high / low) ** share if self.is_logarithmic else low + (high - low) * share
+
+
 @dataclass(frozen=True)
-class Grid:
-    """How texels lie over uv. Each level has half the texels a side, rounded down, and covers the same square."""
+class Family(Latents):
+    """Its point is the parameters' values. It gives each from -1 to 1, on a linear and on a logarithmic scale."""
 
-    width: int
-    height: int
-    to_uv: tuple[float, ...] = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)  # two rows of an affine map, from uv into that square
-    wrap: str = "repeat"
-    is_nearest: bool = False  # at level 0
-
-    @cached_property
-    def sizes(self) -> list[tuple[int, int]]:
-        levels = range(max(self.width, self.height).bit_length())
-        return [(max(self.width >> level, 1), max(self.height >> level, 1)) for level in levels]
-
-    @cached_property
-    def starts(self) -> list[int]:
-        """Of the levels' texels, laid end to end; and their number."""
-        return list(accumulate((width * height for width, height in self.sizes), initial=0))
-
-    def to_square(self, u: Array, v: Array) -> tuple[Array, Array]:
-        a, b, c, d, e, f = self.to_uv
-        return a * u + b * v + c, d * u + e * v + f
-
-    def from_square(self, s: Array, t: Array) -> tuple[Array, Array]:
-        a, b, c, d, e, f = self.to_uv
-        s, t, scale = s - c, t - f, 1 / (a * e - b * d)
-        return (e * s - b * t) * scale, (a * t - d * s) * scale
-
-    def size_at(self, ops: Ops, level: Array) -> list[Array]:
-        shrink = 1 / ops.floor(ops.exp(level * float(np.log(2))) + 0.5)
-        return [clamp(ops, ops.floor(size * shrink + 1e-4), 1.0, float(size)) for size in (self.width, self.height)]
-
-    def wrapped(self, ops: Ops, index: Array, size: Array) -> Array:
-        if self.wrap != "clamp":
-            period = size * 2 if self.wrap == "mirror" else size
-            index = index - period * ops.floor((index + 0.5) / period)
-            index = ops.select(index < size, index, period - 1 - index)
-        return clamp(ops, index, 0.0, size - 1)
-
-    def bilinear(self, ops: Ops, s: Array, t: Array, level: Array, fetch: Fetch) -> list[Array]:
-        """At a whole level."""
-        neighbours = []
-        for position, size in zip((s, t), self.size_at(ops, level), strict=True):
-            first = ops.floor(position * size - 0.5)
-            share = position * size - 0.5 - first
-            share = ops.select(level > 0, share, ops.floor(share + 0.5)) if self.is_nearest else share
-            neighbours.append([(self.wrapped(ops, first + i, size), share if i else 1 - share) for i in (0, 1)])
-        corners = [[a * b * c for c in fetch(level, x, y)] for x, a in neighbours[0] for y, b in neighbours[1]]
-        return [a + b + c + d for a, b, c, d in zip(*corners, strict=True)]
-
-
-@dataclass(frozen=True, eq=False)
-class LatentTexture(Latents):
-    """Its point is (u, v, level). It gives its channels, filtered trilinearly, and two numbers for the level."""
-
-    kind = "texture"
-    grid: Grid
-    texels: np.ndarray  # uint8 [all levels' texels, channels]
-    scale: tuple[float, ...]  # a channel is byte × scale + offset
-    offset: tuple[float, ...]
-    normal: str | None = None  # `map`; or `bump`, whose slopes are per unit of uv
-
-    @property
-    def count(self) -> int:
-        return len(self.scale) + 2
+    kind = "family"
+    ranges: tuple[Range, ...]
 
     @property
     def point_length(self) -> int:
-        return 3
+        return sum(len(entry.low) for entry in self.ranges)
 
     @property
-    def tilts(self) -> bool:
-        return self.normal is not None
+    def count(self) -> int:
+        return 2 * self.point_length
 
     def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch) -> list[Array]:
-        last, square = float(len(self.grid.sizes) - 1), self.grid.to_square(point[0], point[1])
-        level = clamp(ops, point[2], 0.0, last)
-        finer = ops.floor(level)
-        below, above = (self.grid.bilinear(ops, *square, clamp(ops, finer + i, 0.0, last), fetch) for i in (0, 1))
-        channels = zip(below, above, self.scale, self.offset, strict=True)
-        latents = [(a + (level - finer) * (b - a)) * scale + offset for a, b, scale, offset in channels]
-        return [*latents, level * 0.25 - 1, 2 * clamp(ops, level, 0.0, 1.0) - 1]
-
-    def levels(self) -> list[np.ndarray]:
-        """[height, width, channels] each."""
-        pieces = np.split(self.texels, self.grid.starts[1:-1])
-        return [piece.reshape(size[1], size[0], -1) for piece, size in zip(pieces, self.grid.sizes, strict=True)]
+        latents = []
+        limits = [
+            (*pair, entry.is_logarithmic) for entry in self.ranges for pair in zip(entry.low, entry.high, strict=True)
+        ]
+        for value, (low, high, is_logarithmic) in zip(point, limits, strict=True):
+            # At either end itself the gradient must pass, or an optimizer that was clipped to it would stay there.
+            share = (ops.select(value < low, low, ops.select(value > high, high, value)) - low) / (high - low)
+            ratio = high / low - 1 if is_logarithmic else 50.0
+            latents += [2 * share - 1, ops.log(1 + share * ratio) * (2 / math.log1p(ratio)) - 1]
+        return latents
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        entry = {key: getattr(self.grid, key) for key in ("to_uv", "wrap", "is_nearest")}
-        entry |= {"scale": self.scale, "offset": self.offset, "normal": self.normal}
-        return entry, {f"{BYTES}{level}": texels for level, texels in enumerate(self.levels())}
+        return {"ranges": [entry._asdict() for entry in self.ranges]}, {}
 
     @classmethod
-    def parse(cls, entry: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> "LatentTexture":
-        height, width, channels = tensors[f"{BYTES}0"].shape
-        to_uv, scale, offset = (tuple(map(float, entry[key])) for key in ("to_uv", "scale", "offset"))
-        grid = Grid(width, height, to_uv, entry["wrap"], bool(entry["is_nearest"]))
-        levels = [tensors[f"{BYTES}{level}"] for level in range(len(grid.sizes))]
-        fits = all(
-            x.shape == (h, w, channels) and x.dtype == np.uint8 for x, (w, h) in zip(levels, grid.sizes, strict=True)
-        )
-        is_known = grid.wrap in WRAPS and entry["normal"] in (None, "map", "bump") and len(to_uv) == 6
-        is_whole = len(scale) == len(offset) == channels >= 4 and channels % 4 == 0
-        if not (fits and is_known and is_whole and np.isfinite([*to_uv, *scale, *offset]).all()):
-            raise ValueError("its latent texture is not valid")
-        return cls(grid, np.concatenate([x.reshape(-1, channels) for x in levels]), scale, offset, entry["normal"])
+    def parse(cls, entry: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> "Family":
+        ranges = []
+        for fields in entry["ranges"]:
+            low, high = (tuple(map(float, fields[end])) for end in ("low", "high"))
+            floor = 0 if fields["is_logarithmic"] else -math.inf
+            if len(low) not in (1, 3) or not all(floor < a < b < math.inf for a, b in zip(low, high, strict=True)):
+                raise ValueError("one of its ranges is not valid")
+            ranges.append(Range(str(fields["key"]), low, high, bool(fields["is_logarithmic"])))
+        return cls(tuple(ranges))
+
+
+@dataclass(frozen=True, eq=False)
+class Codes(Latents):
+    """A collection. Its point is a code: a member's, or any other."""
+
+    kind = "collection"
+    names: tuple[str, ...]
+    codes: np.ndarray  # [members, length]
+
+    @property
+    def count(self) -> int:
+        return self.codes.shape[1]
+
+    def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch) -> list[Array]:
+        return list(point)
+
+    def code_of(self, member: str | Mapping[str, float]) -> np.ndarray:
+        """Of one member, or of a blend: `{name: share}`."""
+        shares = {member: 1.0} if isinstance(member, str) else dict(member)
+        for name in shares:
+            if name not in self.names:
+                raise PipelineError(
+                    f"The collection has no member {name!r}.{did_you_mean(str(name), self.names)} "
+                    f"It has: {', '.join(self.names)[:2000]}."
+                )
+        if not (shares and min(shares.values()) >= 0 and 0 < sum(shares.values()) < math.inf):
+            raise PipelineError(f"A blend needs shares of 0 or more, and not all 0. It has {shares}.")
+        codes = self.codes[[self.names.index(name) for name in shares]]
+        return np.average(codes, axis=0, weights=list(shares.values())).astype(np.float32)
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return {"names": self.names}, {"latents.codes": self.codes}
+
+    @classmethod
+    def parse(cls, entry: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> "Codes":
+        codes = cls(tuple(map(str, entry["names"])), tensors["latents.codes"])
+        if codes.codes.ndim != 2 or len(codes.codes) != len(codes.names) or not codes.codes.size:
+            raise ValueError("its codes do not fit its members")
+        return codes

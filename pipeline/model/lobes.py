@@ -1,14 +1,19 @@
 """The mixture of analytic lobes that a fitted material is sampled with. Its density runs on Dr.Jit and NumPy alike."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pipeline.model.features import Geometry, dot
-from pipeline.model.ops import Array
+from pipeline.model.head import Head, parse_head
+from pipeline.model.latents import clamp
+from pipeline.model.ops import Array, Ops
 
 KINDS = ("cosine", "ggx")
 KNOTS = 10  # of each lobe's weight, evenly spaced in √cos θi
+MIN_ALPHA, COSINE_FLOOR = 2e-4, 0.01  # under a head, which may be wrong at a point that it has not seen
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,26 @@ class Lobe:
 class Mixture:
     lobes: tuple[Lobe, ...]
     albedo: tuple[float, float, float]  # reflected, under uniform light
+    head: Head | None = None  # of a varying material: three numbers for each lobe, then the albedo
+
+
+def head_inputs(g: Geometry) -> list[Array]:
+    return [2 * g.ops.sqrt(g.wi[2]) - 1, g.side, *g.latents]
+
+
+def lobes_from_head(
+    ops: Ops, lobes: Sequence[Lobe], outputs: Sequence[Array], is_isotropic: bool
+) -> list[tuple[Lobe, Array]]:
+    """Each with its weight. The head gives that weight's logarithm, and those of factors on the roughness."""
+    factors = [ops.exp(clamp(ops, y, -8.0, 8.0)) for y in outputs[: 3 * len(lobes)]]
+    total = sum(factors[::3])
+    return [
+        (
+            dataclasses.replace(lobe, alpha=(lobe.alpha[0] * x + MIN_ALPHA, lobe.alpha[1] * y + MIN_ALPHA)),
+            weight / total + (COSINE_FLOOR if lobe.kind == "cosine" else 0.0),
+        )
+        for lobe, weight, x, y in zip(lobes, factors[::3], factors[1::3], factors[2 - is_isotropic :: 3], strict=True)
+    ]
 
 
 def knot_shares(g: Geometry) -> list[Array]:
@@ -63,16 +88,15 @@ def knot_shares(g: Geometry) -> list[Array]:
     return [g.ops.select(share > 0, share, 0.0) for share in nearness]
 
 
-def parse_mixture(entry: dict[str, Any]) -> Mixture:
+def parse_mixture(entry: dict[str, Any], latents: int = 0) -> Mixture:
     red, green, blue = map(float, entry["albedo"])
     lobes = []
     for fields in entry["lobes"]:
         alpha_x, alpha_y = map(float, fields["alpha"])
         lobe = Lobe(fields["kind"], bool(fields["transmits"]), (alpha_x, alpha_y), tuple(map(float, fields["weights"])))
         in_range = all(0 < alpha < 100 for alpha in lobe.alpha) and all(0 < weight <= 1 for weight in lobe.weights)
-        if lobe.kind not in KINDS or len(lobe.weights) != 2 * KNOTS or not in_range:
+        if lobe.kind not in KINDS or len(lobe.weights) != (0 if latents else 2 * KNOTS) or not in_range:
             raise ValueError("one of its sampling lobes is not valid")
         lobes.append(lobe)
-    if not lobes:
-        raise ValueError("it has no sampling lobes")
-    return Mixture(tuple(lobes), (red, green, blue))
+    head = parse_head(entry["head"], 2 + latents, 3 * len(lobes) + 3) if latents and lobes else None
+    return Mixture(tuple(lobes), (red, green, blue), head)

@@ -11,17 +11,19 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike, absolute
+from pipeline.model.delta import Delta, parse_delta
 from pipeline.model.encoding import Encoding, Support
 from pipeline.model.features import FEATURES
 from pipeline.model.graph import Graph, Node, parse_graph
-from pipeline.model.latents import LatentTexture
+from pipeline.model.latent_texture import LatentTexture
+from pipeline.model.latents import Codes, Family
 from pipeline.model.lobes import Mixture, parse_mixture
 from pipeline.model.tensor_file import OWN, TensorFormat
 
 FORMAT = TensorFormat("model", version=2)
 MODEL_FILE = "model.safetensors"
 FEATURES_OF_VERSION_1 = set(list(FEATURES)[: list(FEATURES).index("wi_z")])
-KINDS_OF_LATENTS = {kind.kind: kind.parse for kind in (LatentTexture,)}
+KINDS_OF_LATENTS = {kind.kind: kind.parse for kind in (LatentTexture, Family, Codes)}
 
 
 class Layer(NamedTuple):
@@ -41,6 +43,7 @@ class Model:
     mixture: Mixture | None = None  # for sampling; without one, it cannot be rendered
     nodes: tuple[Node, ...] | None = None  # by default, the layers in order with ReLU between them
     own_state: dict[str, np.ndarray] = field(default_factory=dict)  # the `state_dict` of a user's module
+    delta: Delta | None = None
 
     @cached_property
     def graph(self) -> Graph:
@@ -78,7 +81,9 @@ class Model:
             for index, layer in enumerate(self.layers)
             for part, array in layer._asdict().items()
         }
-        entries: dict[str, Any] = {"mixture": dataclasses.asdict(self.mixture)} if self.mixture else {}
+        entries: dict[str, Any] = {"delta": dataclasses.asdict(self.delta)} if self.delta else {}
+        if self.mixture:
+            entries["mixture"] = {key: x for key, x in dataclasses.asdict(self.mixture).items() if x is not None}
         if len(self.layers) < 2 or self.graph != Graph.mlp(self.sizes):
             entries["graph"] = self.graph.nodes
         _write(path, self.encoding, self.material, tensors, entries, self.own_state)
@@ -145,7 +150,11 @@ def read_model(path: PathLike, may_be_uncaptured: bool = False) -> Model:
         layers = [Layer(tensors[f"layers.{i}.weight"], tensors[f"layers.{i}.bias"]) for i in range(depth)]
         if any(weight.ndim != 2 or bias.shape != weight.shape[:1] for weight, bias in layers):
             raise ValueError("its layers do not fit together")
-        mixture = None if encoding.output == "linear" else parse_mixture(entries["mixture"])
+        latents = encoding.latents.count if encoding.latents else 0
+        mixture = None if encoding.output == "linear" else parse_mixture(entries["mixture"], latents)
+        if mixture and not mixture.lobes and (encoding.support.front or encoding.support.back):
+            raise ValueError("it has no sampling lobes")
+        delta = parse_delta(entries["delta"], latents) if "delta" in entries else None
         plain = Model(encoding, layers).graph
         graph = parse_graph(plain.inputs, plain.layers, entries.get("graph", plain.nodes))
-        return Model(encoding, layers, material, mixture, graph.nodes, own_state)
+        return Model(encoding, layers, material, mixture, graph.nodes, own_state, delta)

@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import require_file, write_atomically
-from pipeline.model.latents import BYTES
+from pipeline.model.latent_texture import BYTES
 
 MAX_BYTES = 2**30
 OWN = "own."  # starts the names of a user's module's and optimizer's tensors, which may hold anything

@@ -15,14 +15,16 @@ from pipeline.backends.pytorch import Network, NeuralBSDF
 from pipeline.config import TrainConfig, compose
 from pipeline.errors import PipelineError
 from pipeline.files import write_json
-from pipeline.materials.material import load_material
+from pipeline.materials.family import Ranging
+from pipeline.materials.loading import material_for
 from pipeline.model.model_file import read_model
-from pipeline.quality import figures
+from pipeline.quality import figures, varying_figures
 from pipeline.quality.metrics import THOROUGH, assess
 from pipeline.quality.pair import Pair
 from pipeline.quality.publish import publish, publish_picture
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import choose_variant, using_variant
+from pipeline.sampling.textured import Textured
 from pipeline.telemetry.board import Board
 
 log = logging.getLogger(__name__)
@@ -55,7 +57,7 @@ def reopened(folder: RunFolder, variant: str, given: Any = None, net: Network | 
             f"python -m pipeline.train resume={shlex.quote(str(folder.path))} bsdf.path=NEW"
         )
     with using_variant(choose_variant(variant, torch.cuda.is_available())):
-        material = load_material(config.bsdf if given is None else given, config.sampling.uv)
+        material = material_for(config, given)
         fingerprint = model.material["fingerprint"]  # none once the user has changed the weights
         if fingerprint is not None and not material.matches(fingerprint):
             raise PipelineError(
@@ -68,7 +70,16 @@ def reopened(folder: RunFolder, variant: str, given: Any = None, net: Network | 
 def write_evaluation(pair: Pair, config: TrainConfig, out: Path, board: Board) -> dict[str, Any]:
     assessment = assess(pair, THOROUGH)
     publish(assessment, config, out, board, "evaluation")
-    if pair.material.table is None:
+    if isinstance(pair.source, Textured):
+        picture = varying_figures.levels_and_uv(pair, pair.source, assessment.figures["levels"])
+        publish_picture(picture, "levels", out, board, config.steps)
+    elif isinstance(family := pair.material.variety, Ranging):
+        picture, assessment.figures["ranges"] = varying_figures.over_ranges(pair, family)
+        publish_picture(picture, "ranges", out, board, config.steps)
+    elif pair.material.variety:
+        picture = varying_figures.by_member(pair.material.name, assessment.figures["each"])
+        publish_picture(picture, "members", out, board, config.steps)
+    elif pair.material.table is None:
         publish_picture(figures.lobe_slices(pair), "lobes", out, board, config.steps)
     else:
         publish_picture(figures.held_out_rows(pair), "held_out", out, board, config.steps)

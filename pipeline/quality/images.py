@@ -36,7 +36,14 @@ def comparison(reference: np.ndarray, image: np.ndarray) -> dict[str, np.ndarray
 
 
 def labelled_row(panels: Mapping[str, np.ndarray]) -> bytes:
-    """A PNG of equally large images with values from 0 to 1, each under its name."""
+    """A PNG of equally large images with values from 0 to 1, each under its name. Wide ones are stacked."""
+    height, width = next(iter(panels.values())).shape[:2]
+    if len(panels) > 1 and width > 2 * height:
+        return _encoded(Image.fromarray(np.vstack([np.asarray(_labelled({name: x})) for name, x in panels.items()])))
+    return _encoded(_labelled(panels))
+
+
+def _labelled(panels: Mapping[str, np.ndarray]) -> Image.Image:
     pixels = np.rint(255 * np.nan_to_num(np.hstack(list(panels.values())))).astype(np.uint8)
     zoom = -(-MIN_PANEL_HEIGHT // len(pixels))
     picture = Image.fromarray(np.pad(pixels.repeat(zoom, 0).repeat(zoom, 1), ((LABEL_HEIGHT, 0), (0, 0), (0, 0))))
@@ -44,6 +51,10 @@ def labelled_row(panels: Mapping[str, np.ndarray]) -> bytes:
     for index, name in enumerate(panels):
         centre = ((index + 0.5) * picture.width / len(panels), LABEL_HEIGHT / 2)
         draw.text(centre, name, "white", font, anchor="mm")
+    return picture
+
+
+def _encoded(picture: Image.Image) -> bytes:
     png = io.BytesIO()
     picture.save(png, "PNG")
     return png.getvalue()

@@ -8,13 +8,21 @@ import numpy as np
 from pipeline.materials import spherical
 from pipeline.materials.probe import reciprocity_factor
 from pipeline.materials.readers.table import MAX_ROWS
+from pipeline.materials.surface import on_host
+from pipeline.materials.textures import Textures
+from pipeline.quality import images
 from pipeline.quality.albedo import Albedo, directional_albedo
-from pipeline.quality.pair import Pair
+from pipeline.quality.pair import Pair, on_arrays
 from pipeline.quality.sphere import Sphere, shade_sphere, sphere_psnr
+from pipeline.quality.swatch import lit_swatch
 from pipeline.sampling.sources import Whole
+from pipeline.sampling.textured import Textured
+from pipeline.sampling.varying import Varied
 
 # The same wherever a fit is scored, so that one model has one set of figures.
 DIRECTIONS, ALBEDO_SAMPLES = 2**14, 2**12
+EXAMPLES, SCORED_LEVELS = 8, 7  # of a family or a texture
+EACH = ("smape", "smape_own", "log_error", "albedo_error_worst", "psnr")  # the figures that each example keeps
 
 
 class Effort(NamedTuple):
@@ -39,19 +47,19 @@ class Assessment:
     sphere: Sphere | None = None
 
 
-def _errors(reference: np.ndarray, fit: np.ndarray) -> dict[str, float]:
+def errors(reference: np.ndarray, fit: np.ndarray) -> dict[str, float]:
     log_error = np.abs(np.log1p(fit) - np.log1p(reference)).mean(dtype=np.float64) if len(fit) else 0.0
     return {"smape": spherical.smape(fit, reference), "log_error": float(log_error)}
 
 
-def _held_out(pair: Pair, count: int) -> dict[str, float]:
+def held_out(pair: Pair, count: int) -> dict[str, float]:
     rng = np.random.default_rng(2)
     wi = pair.whole.incident_directions(rng, count)
-    cosine = _errors(*pair.values(wi, pair.whole.cosine_directions(wi, rng.random((count, 3)))))
+    cosine = errors(*pair.values(wi, pair.whole.cosine_directions(wi, rng.random((count, 3)))))
 
     wo, valid = pair.whole.own_directions(wi, rng.random((count, 3)))
     reference, fit = (values[valid] for values in pair.values(wi, wo))
-    own = _errors(reference, fit)
+    own = errors(reference, fit)
     factor = reciprocity_factor(wi, wo, pair.material.traits.support.eta)
     reference_back, fit_back = ((values * factor)[valid] for values in pair.values(wo, wi))
     return {
@@ -66,7 +74,7 @@ def _held_out(pair: Pair, count: int) -> dict[str, float]:
 def _assess_rows(pair: Pair) -> Assessment:
     """Of a source that is known at some directions only."""
     rows = pair.source.held_out(DIRECTIONS if pair.material.table is None else MAX_ROWS, seed=2)
-    figures: dict[str, Any] = _errors(rows.value, pair.fit(rows.wi, rows.wo))
+    figures: dict[str, Any] = errors(rows.value, pair.fit(rows.wi, rows.wo))
     if pair.material.table is not None:  # between the rows, only physics can tell a wild guess
         gain = max(float(directional_albedo(pair, ALBEDO_SAMPLES).fit.max()) - 1, 0.0)
         figures |= {"held_out_rows": len(rows.wi), "energy_gain": gain, "left_out": 0.0}
@@ -74,29 +82,93 @@ def _assess_rows(pair: Pair) -> Assessment:
     return Assessment(figures)
 
 
-def assess(pair: Pair, effort: Effort = SHORT) -> Assessment:
-    if not isinstance(pair.source, Whole):
-        return _assess_rows(pair)
-
-    albedo = directional_albedo(pair, ALBEDO_SAMPLES)
-    sphere = shade_sphere(pair, effort.sphere_size, effort.sphere_samples)
-    figures: dict[str, Any] = _held_out(pair, DIRECTIONS) | {
+def _assess_uniform(
+    pair: Pair, effort: Effort | None, directions: int = DIRECTIONS, albedo_samples: int = ALBEDO_SAMPLES
+) -> Assessment:
+    albedo = directional_albedo(pair, albedo_samples)
+    figures: dict[str, Any] = held_out(pair, directions) | {
         "albedo_error": float(albedo.errors().mean()),
         "albedo_error_worst": float(albedo.errors().max()),
         "energy_gain": max(float(albedo.fit.max()) - 1, 0.0),
         "reference_energy_gain": max(float(albedo.reference.max()) - 1, 0.0),
         "psnr": sphere_psnr(pair),
-        "left_out": max(pair.material.traits.delta_by_face),
+        "left_out": 0.0 if pair.keeps_delta else max(pair.material.traits.delta_by_face),
     }
-    return Assessment(figures | {"verdict": "poor" if shortcomings(figures) else "good"}, albedo, sphere)
+    return Assessment(figures, albedo, shade_sphere(pair, *effort) if effort else None)
+
+
+def _assess_variety(pair: Pair, source: Varied, effort: Effort) -> Assessment:
+    """The mean over some of a family or all of a collection; or the worst, where a figure is one."""
+    pairs = {name: pair.at(*example) for name, example in source.examples(EXAMPLES).items()}
+    each = {name: _assess_uniform(x, None, DIRECTIONS // 4, ALBEDO_SAMPLES // 4).figures for name, x in pairs.items()}
+    columns = {key: [figures[key] for figures in each.values()] for key in next(iter(each.values()))}
+    figures: dict[str, Any] = {
+        key: float((np.max if key.endswith(("worst", "gain")) else np.mean)(values)) for key, values in columns.items()
+    }
+    figures |= {"smape_worst": max(columns["smape"]), "psnr_worst": min(columns["psnr"])}
+    figures["each"] = {name: {key: x[key] for key in EACH} for name, x in each.items()}
+    worst = pairs[max(each, key=lambda name: each[name]["smape"])]
+    return Assessment(figures, None, shade_sphere(worst, *effort))
+
+
+def _assess_texture(pair: Pair, source: Textured, effort: Effort) -> Assessment:
+    """The headline figures are level 0's, and the albedo is the mean over some points."""
+    levels = {str(level): _at_level(pair, source, level) for level in range(min(len(source.grid.sizes), SCORED_LEVELS))}
+    albedos = [directional_albedo(pair.at(*example), 256) for example in source.examples(EXAMPLES).values()]
+    albedo = Albedo(albedos[0].curves, *np.mean([(x.reference, x.fit) for x in albedos], axis=0))
+    figures: dict[str, Any] = levels["0"] | {
+        "albedo_error": float(albedo.errors().mean()),
+        "albedo_error_worst": float(albedo.errors().max()),
+        "energy_gain": max(float(albedo.fit.max()) - 1, 0.0),
+        "left_out": 0.0,
+        "levels": levels,
+    }
+    return Assessment(figures, albedo, Sphere(*lit_swatch(pair, source, 2 * effort.sphere_size)))
+
+
+def _at_level(pair: Pair, source: Textured, level: int) -> dict[str, float]:
+    rows = source.at_level(level, 4 * DIRECTIONS >> min(level, 5), seed=2)
+    fit = on_arrays(pair.net, rows.wi, rows.wo, rows.point)
+    figures = errors(rows.value, fit) | {"psnr": images.psnr(np.pi * rows.value, np.pi * fit)}
+    if level:
+        with Textures(source.material.surface).averaged(level):
+            averaged = on_host(
+                lambda wi, wo, at: source.material.surface.at(at.x, at.y).target(wi, wo)[0],
+                rows.wi,
+                rows.wo,
+                rows.point,
+            )  # type: ignore[arg-type]
+        figures["psnr_of_averaged_maps"] = images.psnr(np.pi * rows.value, np.pi * averaged)
+    return figures
+
+
+def assess(pair: Pair, effort: Effort = SHORT) -> Assessment:
+    if isinstance(pair.source, Textured):
+        assessment = _assess_texture(pair, pair.source, effort)
+    elif isinstance(pair.source, Varied):
+        assessment = _assess_variety(pair, pair.source, effort)
+    elif isinstance(pair.source, Whole):
+        assessment = _assess_uniform(pair, effort)
+    else:
+        return _assess_rows(pair)
+    assessment.figures["verdict"] = "poor" if shortcomings(assessment.figures) else "good"
+    return assessment
+
+
+def _is_poor_level(figures: dict[str, float]) -> bool:
+    return figures["psnr"] < min(figures.get("psnr_of_averaged_maps", 0) - 1, POOR_PSNR)
 
 
 def shortcomings(figures: dict[str, Any]) -> list[str]:
     kind = "worst albedo error" if "albedo_error_worst" in figures else "energy gain"  # a table has no albedo
     worst = figures.get("albedo_error_worst", figures["energy_gain"])
     checks = (
-        (figures.get("psnr", POOR_PSNR) >= POOR_PSNR, f"PSNR is under {POOR_PSNR:g} dB"),
-        (figures["smape"] <= POOR_SMAPE, f"SMAPE is over {POOR_SMAPE:.0%}"),
+        (figures.get("psnr_worst", figures.get("psnr", POOR_PSNR)) >= POOR_PSNR, f"PSNR is under {POOR_PSNR:g} dB"),
+        (
+            not any(map(_is_poor_level, figures.get("levels", {}).values())),
+            "a coarse level is worse than averaged maps",
+        ),
+        (figures.get("smape_worst", figures["smape"]) <= POOR_SMAPE, f"SMAPE is over {POOR_SMAPE:.0%}"),
         (worst <= POOR_ALBEDO_ERROR, f"the {kind} is over {POOR_ALBEDO_ERROR:.0%}"),
     )
     return [complaint for passed, complaint in checks if not passed]

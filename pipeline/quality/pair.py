@@ -1,5 +1,6 @@
 """A material and its fit, evaluated at the same directions so that sampling noise cancels."""
 
+import dataclasses
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -9,24 +10,35 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from pipeline.backends import arrays
 from pipeline.backends.own_network import evaluating
+from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.config import TrainConfig
+from pipeline.materials.delta_probe import measure
 from pipeline.materials.material import Material
-from pipeline.materials.surface import on_host
+from pipeline.materials.surface import Surface, on_host
+from pipeline.model.ops import NUMPY
+from pipeline.model.scatterer import Scatterer
 from pipeline.sampling.sources import Source, Whole, source_for, source_of
 
-Fit = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # wi and wo [N, 3] -> f·cos [N, 3]
+Fit = Callable[..., torch.Tensor]  # wi and wo [N, 3], and if the material varies `point=` -> f·cos [N, 3]
 
 BLOCK = 2**13  # directions at a time: the network's activations stay in cache
 # Steps of a low-discrepancy sequence in three dimensions (Roberts 2018).
 LATTICE_STEP = 1.2207440846057596 ** -np.arange(1.0, 4.0)
 
 
-def on_arrays(net: Fit, wi: np.ndarray, wo: np.ndarray) -> np.ndarray:
+def on_arrays(net: Fit, wi: np.ndarray, wo: np.ndarray, point: np.ndarray | None = None) -> np.ndarray:
     """The fit's values [N, 3], without negative ones."""
-    blocks = zip(torch.tensor(wi).split(BLOCK), torch.tensor(wo).split(BLOCK), strict=True)
+    given = (wi, wo) if point is None else (wi, wo, np.broadcast_to(point, (len(wi), point.shape[-1])))
+    blocks = zip(*(torch.tensor(x, dtype=torch.float32).split(BLOCK) for x in given), strict=True)
     with torch.no_grad(), evaluating(net) if isinstance(net, torch.nn.Module) else nullcontext():
-        return torch.cat([net(*block) for block in blocks]).clamp(min=0).cpu().numpy()
+        return (
+            torch.cat([net(*x) if point is None else net(*x[:2], point=x[2]) for x in blocks])
+            .clamp(min=0)
+            .cpu()
+            .numpy()
+        )
 
 
 class Scattered(NamedTuple):
@@ -43,19 +55,33 @@ class Pair:
     material: Material
     net: Fit
     config: TrainConfig | None = None  # of its run
+    point: np.ndarray | None = None  # where on a varying fit the uniform `material` lies
 
     @cached_property
     def source(self) -> Source:
-        if self.config:
-            return source_of(self.material, self.config)
-        return source_for(self.material, getattr(self.net, "encoding", None))
+        encoding = getattr(self.net, "encoding", None)
+        source = source_of(self.material, self.config) if self.config else source_for(self.material, encoding)
+        if encoding and encoding.latents and self.point is None:
+            source.adopt(encoding)
+        return source
+
+    def at(self, point: np.ndarray, surface: Surface) -> "Pair":
+        """One point of a varying material."""
+        traits = dataclasses.replace(self.material.traits, textured=False)
+        material = dataclasses.replace(self.material, surface=surface, traits=traits, variety=None)
+        return Pair(material, self.net, self.config, point)
+
+    @property
+    def keeps_delta(self) -> bool:
+        """Anything but a model stands for the smooth part alone, and is given the material's own delta lobes."""
+        return not isinstance(self.net, NeuralBSDF) or self.net.model.delta is not None
 
     @cached_property
     def whole(self) -> Whole:
         return Whole(self.material)
 
     def fit(self, wi: np.ndarray, wo: np.ndarray) -> np.ndarray:
-        return on_arrays(self.net, wi, wo)
+        return on_arrays(self.net, wi, wo, self.point)
 
     def values(self, wi: np.ndarray, wo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The reference and the fit, [N, 3]. Both are zero where the reference is not known."""
@@ -78,7 +104,7 @@ class Pair:
 
     def scatter(self, wi: np.ndarray, count: int) -> Scattered:
         """Half of the `count` samples follow the material and half the cosine, so a fit's stray energy is found too."""
-        shifts = np.random.default_rng(1).random((len(wi), 1, 3))
+        views, shifts = wi, np.random.default_rng(1).random((len(wi), 1, 3))
         numbers = ((shifts + np.arange(count // 2)[:, None] * LATTICE_STEP) % 1).reshape(-1, 3).astype(np.float32)
         half = np.repeat(wi, count // 2, axis=0)
         own, valid = self.whole.own_directions(half, numbers)
@@ -93,11 +119,31 @@ class Pair:
         reference, fit = (values * weight for values in self.values(wi, wo))
         inside = self.material.traits.support.eta
         eta = np.where(wi[:, 2] * wo[:, 2] >= 0, 1, np.where(wi[:, 2] > 0, inside, 1 / inside))
+        smooth = [x.reshape(len(views), count, -1) for x in (wo, reference, fit, eta**2)]
+        if not self.material.traits.has_delta:
+            return Scattered(*smooth)
+        # Each delta lobe is one more sample, which carries all of its light.
+        deltas = self._deltas(views)
+        total = count + deltas[0].shape[1]
+        factors = ((1, 1), (total / count, total), (total / count, total), (1, 1))
+        return Scattered(*(np.hstack([a * x, b * y]) for x, y, (a, b) in zip(smooth, deltas, factors, strict=True)))
 
-        if any(self.material.traits.delta_by_face):  # its samples take the places that they left empty above
-            towards, carried, index = on_host(self.material.surface.sample_delta, half, numbers[:, 2], numbers[:, :2])
-            is_delta = carried.any(axis=1)
-            places = 2 * np.flatnonzero(is_delta)
-            wo[places], reference[places], eta[places] = towards[is_delta], 2 * carried[is_delta], index[is_delta]
-            fit[places] = 0
-        return Scattered(*(x.reshape(len(x) // count, count, -1) for x in (wo, reference, fit, eta**2)))
+    def _deltas(self, wi: np.ndarray) -> Scattered:
+        """The material's lobes, and then the model's."""
+        wo, energy, eta, _ = measure(self.material, wi)
+        weight = energy / eta**2
+        parts = [(wo, weight, 0 * weight if isinstance(self.net, NeuralBSDF) else weight, eta**2)]
+        if isinstance(self.net, NeuralBSDF) and (model := self.net.model).delta:
+            point = [] if self.point is None else [np.full(len(wi), x, np.float32) for x in self.point]
+            latents = (
+                model.encoding.latents.at(NUMPY, point, arrays.fetching(model.encoding.latents))
+                if model.encoding.latents
+                else []
+            )
+            for lobe in Scatterer(model, NUMPY, arrays.run, wi.T, latents).deltas:
+                wo, weight, eta = (
+                    np.stack(np.broadcast_arrays(wi[:, 0], *x)[1:], axis=1)[:, None]
+                    for x in (lobe.wo, lobe.weight, [lobe.eta])
+                )
+                parts.append((wo, 0 * weight, weight, eta**2))
+        return Scattered(*(np.hstack(column) for column in zip(*parts, strict=True)))

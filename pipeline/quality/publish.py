@@ -11,6 +11,7 @@ from pipeline.quality import images
 from pipeline.quality.metrics import Assessment, shortcomings
 from pipeline.rendering.energy import warn_of_gain
 from pipeline.telemetry.board import Board
+from pipeline.telemetry.console import markdown_table
 
 log = logging.getLogger(__name__)
 
@@ -22,19 +23,37 @@ FIGURES = (
     "reciprocity error {reciprocity_error:.2%} (the material's: {reference_reciprocity_error:.2%}), "
     "sphere PSNR {psnr:.1f} dB"
 )
+SHORT_FIGURES = "Held out: SMAPE {smape:.2%}, log error {log_error:.2e}"
+COLUMNS = {
+    "smape": ("SMAPE", "{:.2%}"),
+    "log_error": ("log error", "{:.2e}"),
+    "albedo_error_worst": ("worst albedo error", "{:.2%}"),
+    "psnr": ("PSNR", "{:.1f} dB"),
+    "psnr_of_averaged_maps": ("of averaged maps", "{:.1f} dB"),
+}
+
+
+def _table(heading: str, rows: dict[str, dict[str, float]]) -> str:
+    keys = [key for key in COLUMNS if any(key in row for row in rows.values())]
+    cells = [
+        [name, *(COLUMNS[key][1].format(row[key]) if key in row else "" for key in keys)] for name, row in rows.items()
+    ]
+    return markdown_table([heading, *(COLUMNS[key][0] for key in keys)], cells)
 
 
 def _hint(config: TrainConfig, figures: dict[str, Any]) -> str:
     """The first way in which the run falls short of the default recipe, or else more of everything."""
     default = compose({})
     if figures["left_out"] > NOTABLE_DELTA_SHARE:
-        return "Its delta lobes are left out, and training cannot mend that. Use a rough twin with a small alpha."
+        return "It was stored without its delta lobes. Fit it again, and it keeps them."
     if config.steps * config.batch_size < default.steps * default.batch_size / 4:
         return f"Train for longer: the default is steps={default.steps} batch_size={default.batch_size}."
     if config.model._target_:
         return "For a network of your own, sweep the rate first: -m optimizer.lr=0.0003,0.001,0.003,0.01."
     if "held_out_rows" in figures:
         return "A table may be too sparse or too noisy for this network: try a smaller one, or measure more rows."
+    if "levels" in figures:
+        return f"Try texture.channels={min(config.texture.channels + 4, 16)} model.width=64, or a higher texture.resolution."
     if config.loss != default.loss:
         return f"Try loss={default.loss}, which weighs dark and bright directions alike."
     if (config.optimizer.name, config.optimizer.lr) != (default.optimizer.name, default.optimizer.lr):
@@ -50,12 +69,15 @@ def publish_picture(png: bytes, name: str, folder: Path, board: Board, step: int
 def publish(assessment: Assessment, config: TrainConfig, folder: Path, board: Board, group: str) -> None:
     figures = assessment.figures
     board.scalars(config.steps, {f"{group}/{name}": figures[name] for name in HEADLINE if name in figures})
-    if assessment.sphere is None:
-        log.info(f"Held out: SMAPE {figures['smape']:.2%}, log error {figures['log_error']:.2e}")
-    else:
+    if assessment.sphere:
         picture = images.labelled_row(images.comparison(assessment.sphere.reference, assessment.sphere.fit))
-        publish_picture(picture, f"{group}_sphere", folder, board, config.steps)
-        log.info(FIGURES.format(**figures))
+        publish_picture(
+            picture, f"{group}_{'swatch' if 'levels' in figures else 'sphere'}", folder, board, config.steps
+        )
+    for key, heading in (("levels", "level"), ("each", "of")):
+        if key in figures:
+            log.info(_table(heading, figures[key]))
+    log.info((FIGURES if "smape_own" in figures else SHORT_FIGURES).format(**figures))
     if "verdict" not in figures:
         return
     if complaints := shortcomings(figures):

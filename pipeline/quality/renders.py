@@ -17,17 +17,25 @@ import torch
 from pipeline.config import TABLE_SUFFIXES, require_range
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import write_json
+from pipeline.model.latent_texture import LatentTexture
+from pipeline.model.latents import Codes
 from pipeline.quality import images
 from pipeline.quality.evaluation import reopened, stored_run
 from pipeline.quality.publish import publish_picture
 from pipeline.rendering import plugin, scenes
-from pipeline.rendering.preview import preview_scene
+from pipeline.rendering.points import InFamily
+from pipeline.rendering.preview import plane_scene, preview_scene
 from pipeline.rendering.scenes import RECORD_FILE, SCENE_FILE
 from pipeline.run_folder import RunFolder, new_output_folder
 from pipeline.runtime import choose_render_variant, using_variant
+from pipeline.sampling.textured import Textured
+from pipeline.sampling.varying import Varied
 from pipeline.telemetry.board import Board
 
 log = logging.getLogger(__name__)
+
+ROW = 8  # spheres, at most
+RECEDING_TILES, FEW_SAMPLES = 64, 4
 
 
 @dataclass(frozen=True)
@@ -76,10 +84,15 @@ def _halves(scene: "mi.Scene", spp: int) -> tuple[np.ndarray, float]:
 
 
 def _render(
-    reference_scene: "mi.Scene | None", neural_scene: "mi.Scene", spp: int, out: Path, step: int
+    reference_scene: "mi.Scene | None",
+    neural_scene: "mi.Scene",
+    spp: int,
+    out: Path,
+    step: int,
+    more: Mapping[str, float] | None = None,
 ) -> dict[str, Any]:
     neural, neural_s = _halves(neural_scene, spp)
-    figures: dict[str, Any] = {"spp": spp // 2 * 2, "neural_s": neural_s}
+    figures: dict[str, Any] = {"spp": spp // 2 * 2, "neural_s": neural_s, **(more or {})}
     exrs = {"neural": neural.mean(axis=0)}
     panels = {"neural": images.display(exrs["neural"])}
     if reference_scene:
@@ -108,7 +121,7 @@ def _render(
 
 
 def render_run(folder: RunFolder, job: RenderJob, given: Any = None) -> dict[str, Any]:
-    plugin.read_renderable(folder.model)
+    latents = plugin.read_renderable(folder.model).encoding.latents
     config, out = stored_run(folder), job.out or folder.results
     variant = choose_render_variant(job.variant, torch.cuda.is_available())
     network = {"type": "neural", "filename": str(folder.model)}
@@ -120,16 +133,64 @@ def render_run(folder: RunFolder, job: RenderJob, given: Any = None) -> dict[str
         log.info(f"{folder.model} is rendered alone. {hint}")
         with using_variant(variant):
             plugin.register()
-            return _render(None, mi.load_dict(preview_scene([network], job.height)), job.spp, out, step=0)
+            row = (
+                [network | {"member": name} for name in latents.names[:ROW]]
+                if isinstance(latents, Codes)
+                else [network]
+            )
+            scene = (
+                plane_scene(network, job.height)
+                if isinstance(latents, LatentTexture)
+                else preview_scene(row, job.height)
+            )
+            return _render(None, mi.load_dict(scene), job.spp, out, step=0)
 
     with reopened(folder, variant, given) as pair:
         plugin.register()
-        surface, negative_share = pair.material.surface, pair.material.traits.negative_share
-        if negative_share:
+        if isinstance(pair.source, Textured):
+            return _render_textured(pair.material.surface.bsdf, mi.load_dict(network), job, out, config.steps)
+        if negative_share := pair.material.traits.negative_share:
             log.info(f"{negative_share:.1%} of the material's values are negative. The reference has zero for them.")
-        materials = (surface.as_bsdf() if negative_share or surface.is_one_point else surface.bsdf, network)
-        reference, neural = (mi.load_dict(preview_scene([material], job.height)) for material in materials)
+        shown = [(pair.material.surface, network)]
+        if isinstance(pair.source, Varied):
+            examples = list(pair.source.examples(ROW // 2 + 1).items())[:ROW]
+            log.info(f"From left to right: {'; '.join(name for name, _ in examples)}.")
+            shown = [(surface, network | _settings_at(latents, name, point)) for name, (point, surface) in examples]
+        references = [x.as_bsdf() if negative_share or x.is_one_point else x.bsdf for x, _ in shown]
+        reference, neural = (
+            mi.load_dict(preview_scene(row, job.height)) for row in (references, [x for _, x in shown])
+        )
         return _render(reference, neural, job.spp, out, config.steps)
+
+
+def _settings_at(latents: Any, name: str, point: np.ndarray) -> dict[str, Any]:
+    """The plugin's, for a member or a family's point."""
+    if isinstance(latents, Codes):
+        return {"member": name}
+    values = np.split(point, np.cumsum([len(entry.low) for entry in latents.ranges])[:-1])
+    return {
+        InFamily.name(entry.key): float(x[0]) if len(x) == 1 else {"type": "rgb", "value": x.tolist()}
+        for entry, x in zip(latents.ranges, values, strict=True)
+    }
+
+
+def _render_textured(source: "mi.BSDF", network: "mi.BSDF", job: RenderJob, out: Path, step: int) -> dict[str, Any]:
+    """A lit swatch; and a plane that recedes, at so few samples that the source aliases."""
+    far = [mi.load_dict(plane_scene(bsdf, job.height, RECEDING_TILES)) for bsdf in (source, network)]
+    converged = scenes.render(far[0], max(4 * job.spp, 64 * FEW_SAMPLES), seed=2)
+    plain, neural = (scenes.render(scene, FEW_SAMPLES, seed=0) for scene in far)
+    more = {"receding_psnr": images.psnr(converged, neural), "receding_psnr_of_source": images.psnr(converged, plain)}
+    panels = {"converged": converged, f"source, {FEW_SAMPLES} spp": plain, f"neural, {FEW_SAMPLES} spp": neural}
+    with closing(Board(out)) as board:
+        publish_picture(
+            images.labelled_row({x: images.display(y) for x, y in panels.items()}), "receding", out, board, step
+        )
+    log.info(
+        f"On a receding plane at {FEW_SAMPLES} samples a pixel, the network is within {more['receding_psnr']:.1f} dB of "
+        f"a converged image, and the source within {more['receding_psnr_of_source']:.1f} dB."
+    )
+    reference, fitted = (mi.load_dict(plane_scene(bsdf, job.height)) for bsdf in (source, network))
+    return _render(reference, fitted, job.spp, out, step, more)
 
 
 def render_scene(path: Path, parameters: Mapping[str, Any], job: RenderJob) -> dict[str, Any]:

@@ -61,3 +61,30 @@ def preview_scene(materials: Sequence[Any], height: int) -> dict[str, Any]:
         place = transform().translate([SPACING * (index - (len(materials) - 1) / 2), 1.001, 0])
         scene[f"sphere_{index}"] = {"type": "sphere", "to_world": place.rotate([1, 0, 0], -90), "material": material}
     return scene
+
+
+def plane_scene(material: Any, height: int, tiles: int = 1) -> dict[str, Any]:
+    """A square under a sun and a faint sky: seen from above, or with `tiles` a side, receding to the horizon."""
+    mesh, corners = mi.Mesh("plane", 4, 2, has_vertex_texcoords=True), np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+    mesh.set_bsdf(material if isinstance(material, mi.BSDF) else mi.load_dict(material))
+    parameters = mi.traverse(mesh)
+    parameters["vertex_positions"] = np.pad(tiles * (corners - 0.5), ((0, 0), (0, 1))).ravel().astype(np.float32)
+    parameters["vertex_texcoords"] = (tiles * corners).ravel().astype(np.float32)
+    parameters["faces"] = [0, 1, 2, 0, 2, 3]
+    parameters.update()
+    eye, target = (
+        ([0, -0.5, 1.05], [0, -0.03, 0]) if tiles == 1 else ([0, -0.45 * tiles, 0.6], [0, 1.5 - 0.45 * tiles, 0])
+    )
+    return {
+        "type": "scene",
+        "integrator": {"type": "path", "max_depth": 3},
+        "camera": {
+            "type": "perspective",
+            "fov": 40.0,
+            "to_world": mi.ScalarTransform4f().look_at(eye, target, [0, 0, 1]),
+            "film": {"type": "hdrfilm", "width": height, "height": height, "rfilter": {"type": "box"}},
+        },
+        "sun": {"type": "directional", "direction": [-0.3, -0.7, -0.65], "irradiance": 2.5},
+        "sky": {"type": "constant", "radiance": 0.2},
+        "plane": mesh,
+    }

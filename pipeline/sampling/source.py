@@ -26,6 +26,7 @@ class Samples(NamedTuple):
 
 class Source(ABC):
     steps_per_launch = 250  # on a CPU, at most
+    recipe: str | None = None  # the file in conf/recipe/ with its own defaults
 
     def __init__(self, material: Material) -> None:
         self.material = material

@@ -15,6 +15,7 @@ from pipeline.model.encoding import SLICE, Encoding
 from pipeline.model.lobes import Mixture
 from pipeline.sampling.source import Samples, Source
 from pipeline.sampling.textured import Textured
+from pipeline.sampling.varying import Varied
 from pipeline.sampling.whole import Whole
 
 
@@ -72,10 +73,12 @@ class Table(Source):
 
 
 def source_of(material: Material, config: TrainConfig) -> Source:
-    if material.traits.textured:
+    if material.traits.textured or material.variety:
         if config.workload == "slice":
-            raise PipelineError("experiment=slice needs a uniform material. Pick a point with sampling.uv=[u,v].")
-        return Textured(material, config.texture)
+            raise PipelineError(
+                "experiment=slice needs one uniform material. sampling.uv=[u,v] picks a texture's point."
+            )
+        return Varied(material, material.variety) if material.variety else Textured(material, config.texture)
     if material.table is None:
         return (Slice if config.workload == "slice" else Whole)(material)
     if config.workload == "slice":

@@ -31,13 +31,15 @@ class Whole(Source):
         return self.known_at(wi[is_valid], wo[is_valid])
 
     def mixture(self, fit: Values) -> Mixture:
+        if not self.material.traits.is_smooth:
+            return Mixture((), (0.0, 0.0, 0.0))
         return fit_lobes(self.material.surface, self.material.traits.support, self.material.traits.isotropic)
 
     def sides(self) -> list[float]:
         """The sides of wi that are worth a look of their own."""
         traits = self.material.traits
         back = traits.support.back and not traits.same_both_sides
-        return [side for side, present in ((1.0, traits.support.front), (-1.0, back)) if present]
+        return [side for side, present in ((1.0, traits.support.front), (-1.0, back)) if present] or [1.0]
 
     def incident_directions(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return spherical.on_side(spherical.cosine_hemisphere(rng.random((count, 2))), rng.choice(self.sides(), count))

@@ -10,14 +10,13 @@ from typing import Any
 
 import torch
 
-from pipeline.config import TrainConfig, validate
-from pipeline.engines.choice import auto_threads, prefers_cpu
+from pipeline.config import TrainConfig, validate, with_recipe
+from pipeline.engines.choice import MAX_AUTO_THREADS, auto_threads, prefers_cpu
 from pipeline.engines.state import Own
 from pipeline.errors import Diverged, Interrupted, PipelineError
 from pipeline.files import PathLike, write_atomically
-from pipeline.materials.material import load_material
+from pipeline.materials.loading import material_for
 from pipeline.materials.measurements import describe_table
-from pipeline.materials.probe import NOTABLE_DELTA_SHARE
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import available_cores, choose_variant, llvm_problem
 from pipeline.sampling.sources import Source, source_of
@@ -26,15 +25,18 @@ from pipeline.telemetry import console
 from pipeline.training.checkpoint import Checkpoint, continued_config
 from pipeline.training.damage import damaged_files, finished_summary, set_aside
 from pipeline.training.own_parts import own_parts_of, with_shared_keys
-from pipeline.training.resources import device_of, resources
+from pipeline.training.resources import device_of, resources, using_threads
 from pipeline.training.start import with_initial_shape
 from pipeline.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
-def resolved(config: TrainConfig, source: Source, variant: str) -> TrainConfig:
-    """The config that repeats this run from any folder, on any device."""
+def resolved(config: TrainConfig, source: Source, variant: str, explicit: Collection[str] | None = None) -> TrainConfig:
+    """The config that repeats this run from any folder, on any device. A new run says which keys the user set."""
+    recipe = source.recipe if source.material.traits.is_smooth else "delta"
+    if recipe and explicit is not None:
+        validate(config := with_recipe(config, recipe, explicit))
     sampling = config.sampling
     if sampling.steps_per_launch == "auto":
         count = min(auto_steps_per_launch(config.batch_size, device_of(variant), source), config.steps)
@@ -45,14 +47,11 @@ def resolved(config: TrainConfig, source: Source, variant: str) -> TrainConfig:
 def _announce(source: Source) -> None:
     material = source.material
     kind = material.traits.describe() if material.table is None else describe_table(material.table, material.traits)
-    log.info(" ".join(filter(None, [f"Material {material.name}: {kind}.", source.caveat()])))
-    fitted_share, by_face = material.traits.delta_share, material.traits.delta_by_face
-    lobes = "delta lobes (mirror reflection, or light that passes straight through). The fit leaves that out."
-    if fitted_share > NOTABLE_DELTA_SHARE:
-        log.warning(f"{fitted_share:.0%} of this material's scattered energy is in {lobes}")
-    elif material.traits.has_delta:
-        face = "front" if by_face[0] > by_face[1] else "back"
-        log.warning(f"{max(by_face):.0%} of the energy that this material's {face} scatters is in {lobes}")
+    kind = f"{material.variety.describe()}; {kind}" if material.variety else kind
+    share = max(material.traits.delta_by_face)
+    deltas = f"Up to {share:.0%} of its energy is in delta lobes, which stay beside the network."
+    notes = (source.caveat(), material.traits.has_delta and material.traits.is_smooth and deltas)
+    log.info(" ".join([f"Material {material.name}: {kind}.", *filter(None, notes)]))
 
 
 def training_variant(config: TrainConfig) -> str:
@@ -64,13 +63,19 @@ def training_variant(config: TrainConfig) -> str:
 
 
 def _train(
-    config: TrainConfig, given: Any, folder: RunFolder, checkpoint: Checkpoint | None, cores: int, own: Own | None
+    config: TrainConfig,
+    given: Any,
+    folder: RunFolder,
+    checkpoint: Checkpoint | None,
+    cores: int,
+    own: Own | None,
+    explicit: Collection[str] | None,
 ) -> dict[str, Any]:
     validate(config)
     variant = training_variant(config)
     threads = auto_threads(config, cores) if config.threads == "auto" else int(config.threads)
     with resources(variant, threads, config.precision):
-        material = load_material(config.bsdf if given is None else given, config.sampling.uv)
+        material = material_for(config, given)
         if checkpoint and not material.matches(checkpoint.fingerprint):
             raise PipelineError(
                 f"resume: the material {material.name} has changed, or is not the one that the checkpoint was "
@@ -85,11 +90,14 @@ def _train(
                 return summary
 
         _announce(source := source_of(material, config))
-        config = resolved(config, source, variant)
-        trainer = Trainer(config, source, checkpoint, own_parts_of(config, own))
-        folder.write_config(config)
-        folder.error.unlink(missing_ok=True)
-        summary = trainer.run(folder)
+        config = resolved(config, source, variant, explicit)
+        if config.threads == "auto":  # the recipe may have changed the work, and a texture's sampling takes any number
+            threads = min(cores, MAX_AUTO_THREADS) if material.traits.textured else auto_threads(config, cores)
+        with using_threads(threads):
+            trainer = Trainer(config, source, checkpoint, own_parts_of(config, own))
+            folder.write_config(config)
+            folder.error.unlink(missing_ok=True)
+            summary = trainer.run(folder)
     log.info(f"Wrote {folder.model}")
     return summary
 
@@ -115,11 +123,14 @@ def _stored_config(folder: RunFolder, checkpoint: Checkpoint | None) -> TrainCon
 
 
 def _moved(given: Any, stored: Mapping[str, Any]) -> Any:
-    """A scene at a new path keeps the id and the parameters that the run chose."""
+    """A scene or a set of maps at a new path keeps the id, parameters and roles that the run chose."""
     if not (isinstance(given, Mapping) and given.get("type") == stored.get("type") == "file"):
         return given
-    is_scene = Path(str(given.get("path") or stored["path"])).suffix.lower() == ".xml"
-    return {**(stored if is_scene else {}), **{key: value for key, value in given.items() if value not in (None, {})}}
+    path = Path(str(given.get("path") or stored["path"]))
+    return {
+        **(stored if path.suffix.lower() in (".xml", ".zip") or path.is_dir() else {}),
+        **{key: value for key, value in given.items() if value not in (None, {})},
+    }
 
 
 def run_job(
@@ -163,7 +174,8 @@ def run_job(
                 if not is_resumed:
                     validate(config)
                     config = with_initial_shape(with_shared_keys(config, explicit, own), explicit)
-                return folder, _train(config, given, folder, checkpoint, cores or available_cores(), own)
+                keys = None if is_resumed else explicit
+                return folder, _train(config, given, folder, checkpoint, cores or available_cores(), own, keys)
         except Interrupted as stop:
             hint = f" Continue with resume={shlex.quote(str(folder.path))}"
             raise Interrupted(f"{stop}{hint}", stop.signal_number) from None

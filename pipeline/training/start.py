@@ -48,6 +48,15 @@ def starting_network(
     initial = read_model(config.init, bool(own.network)) if config.init and not checkpoint else None
     if initial and initial.encoding.output != encoding.output:
         raise PipelineError(f"init={config.init}: only one of the two is experiment=slice, and their networks differ.")
+    if initial and initial.encoding.latents:
+        theirs, ours = (
+            (x.latents.kind, x.latents.count, x.latents.tilts) if x.latents else None
+            for x in (initial.encoding, encoding)
+        )
+        if theirs != ours:
+            raise PipelineError(
+                f"init={config.init} reads the latents of a {initial.encoding.latents.kind}, and this material has none like them."
+            )
 
     if own.network:
         seed_pytorch(config.seed, 0, torch.device("cpu"))

@@ -25,6 +25,7 @@ from pipeline.engines.choice import choose_engine
 from pipeline.engines.state import Own
 from pipeline.errors import Uncapturable
 from pipeline.files import write_json
+from pipeline.materials.delta_probe import fit_delta
 from pipeline.materials.material import Material
 from pipeline.model.model_file import Model, read_model, save_uncaptured
 from pipeline.quality.metrics import assess
@@ -34,13 +35,14 @@ from pipeline.quality.validation import Validation
 from pipeline.run_folder import RunFolder
 from pipeline.sampling.sources import Source, source_of
 from pipeline.sampling.stream import Stream
+from pipeline.sampling.varying import Varying
 from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
 from pipeline.telemetry.kernels import KernelMonitor
 from pipeline.telemetry.reporter import Reporter
-from pipeline.training import loop
+from pipeline.training import heads, loop
 from pipeline.training.checkpoint import Checkpoint
-from pipeline.training.resources import device_of, kernel_history
+from pipeline.training.resources import device_of, kernel_history, using_threads
 from pipeline.training.start import starting_network
 from pipeline.training.stopping import Stopper
 
@@ -127,10 +129,15 @@ class Trainer:
                 path, Model(net.encoding, [], record, own_state=cast(OwnBSDF, net).own_state()), str(reason)
             )
             return
-        started = time.perf_counter()
-        mixture = self.source.mixture(functools.partial(on_arrays, net))
+        started, source = time.perf_counter(), self.source
+        if isinstance(source, Varying):
+            with using_threads(1):  # so that they do not depend on the threads
+                mixture, delta = heads.fit_mixture(source, net.encoding), heads.fit_delta(source, net.encoding)
+        else:
+            mixture = source.mixture(functools.partial(on_arrays, net))  # type: ignore[assignment]
+            delta = fit_delta(self.material) if mixture else None
         self.telemetry |= {"lobe_fit_s": time.perf_counter() - started} if mixture else {}
-        model.replace(mixture=mixture).save(path)
+        model.replace(mixture=mixture, delta=delta).save(path)
 
     def assess(self, folder: RunFolder, board: Board, config: TrainConfig) -> dict[str, Any]:
         """The figures of what the file holds."""
@@ -179,7 +186,16 @@ class Trainer:
         with closing(Board(folder.path)) as board:
             board.begin(self.state.step + 1)
             was_trained = self.state.step >= self.state.last_step(self.config)
-            if not was_trained:
+            if not self.material.traits.is_smooth:
+                log.info("It has no smooth part, so there is nothing to train.")
+                self.telemetry |= {
+                    "variant": mi.variant(),
+                    "engine": "none",
+                    "threads": 1,
+                    "train_s": 0.0,
+                    "recompiles": 0,
+                }
+            elif not was_trained:
                 for outdated in (folder.summary, folder.path / "evaluation.json"):  # of a run that is being extended
                     outdated.unlink(missing_ok=True)
                 self.train(folder, board)

@@ -1,0 +1,54 @@
+"""A graph in NumPy: for scoring on the host, and for Mitsuba's scalar variants."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pipeline.model.graph import Block, Graph
+from pipeline.model.latents import Fetch
+from pipeline.model.ops import NUMPY, Array
+
+# On one number, Python's own branch is twenty times as fast as np.where.
+SCALAR = NUMPY._replace(select=lambda mask, a, b: np.float64(a if mask else b), relu=lambda x: x * (x > 0))
+
+
+class _Backend:
+    """A value is an array [channels, N]."""
+
+    ops = NUMPY
+
+    def __init__(self, weights: np.ndarray) -> None:
+        self.weights = weights
+
+    def linear(self, index: int, block: Block, x: np.ndarray | None) -> np.ndarray:
+        matrix = block.of(self.weights)
+        return matrix[-1, :, None] if x is None else matrix[:-1].T @ x + matrix[-1, :, None]
+
+    def take(self, values: Sequence[np.ndarray], channels: Sequence[int]) -> np.ndarray:
+        count = max(value.shape[1] for value in values)
+        return np.vstack([np.broadcast_to(value, (len(value), count)) for value in values])[list(channels)]
+
+    def sum(self, x: np.ndarray, group: int) -> np.ndarray:
+        return x.reshape(-1, group, x.shape[1]).sum(axis=1)
+
+    def number(self, number: float) -> np.ndarray:
+        return np.full((1, 1), number, np.float32)
+
+    def map(self, function: Callable[..., Array], values: Sequence[np.ndarray]) -> np.ndarray:
+        return function(*values)
+
+
+def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Array]) -> list[Array]:
+    """On numbers, or on arrays [N]."""
+    stacked = np.array(inputs if np.ndim(inputs[0]) == 0 else np.broadcast_arrays(*inputs), np.float32)
+    outputs = graph.evaluate(_Backend(weights), stacked.reshape(len(inputs), -1))
+    return list(outputs.reshape(-1, *stacked.shape[1:]))
+
+
+def fetching(latents: Array) -> Fetch:
+    def fetch(level: Array, x: Array, y: Array) -> list[Array]:
+        level, x, y = (np.asarray(value).astype(int) for value in (level, x, y))
+        index = np.array(latents.grid.starts)[level] + y * np.maximum(latents.grid.width >> level, 1) + x
+        return list(latents.texels[index].T.astype(np.float32))
+
+    return fetch

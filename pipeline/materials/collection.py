@@ -1,0 +1,59 @@
+"""A library of materials, each with a short code: the principal components of its values."""
+
+from collections.abc import Mapping
+
+import drjit as dr
+import mitsuba as mi
+import numpy as np
+
+from pipeline.materials import peak, spherical
+from pipeline.materials.projection import Projection
+from pipeline.materials.surface import Surface, on_host
+from pipeline.materials.variety import Bank, Random, Variety
+from pipeline.model.latents import Codes
+
+PROBES, PROBE_FLOOR = 1024, 0.01
+CODE_SPREAD = 0.5
+
+
+def _codes(surfaces: list[Surface], length: int) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    wi, wo = spherical.uniform_sphere(rng, 2 * PROBES).reshape(2, PROBES, 3)
+    h = on_host(peak.sample_normal, rng.random((PROBES, 2)))
+    wo[::2] = (2 * (wi * h).sum(axis=1, keepdims=True) * h - wi)[::2]
+    rows = np.log([on_host(surface.target, wi, wo)[0].ravel().astype(float) + PROBE_FLOOR for surface in surfaces])
+    return (CODE_SPREAD * Projection.principal(rows, length)(rows)).astype(np.float32)
+
+
+class _Members(Bank):
+    def __init__(self, surfaces: list[Surface], index: "mi.UInt32") -> None:
+        super().__init__([surface.bsdf for surface in surfaces], index)
+        tests = [surface.is_measured or (lambda wi, wo: mi.Bool(True)) for surface in surfaces]
+        if any(surface.is_measured for surface in surfaces):
+            self.is_measured = lambda wi, wo: dr.switch(index, tests, wi, wo)
+
+
+class Library(Variety):
+    latents: Codes
+
+    def __init__(self, surfaces: Mapping[str, Surface], code_length: int) -> None:
+        self.surfaces = list(surfaces.values())
+        self.use(Codes(tuple(surfaces), _codes(self.surfaces, max(min(code_length, len(surfaces) - 1), 1))))
+
+    def use(self, latents: Codes) -> None:
+        """A stored model's own codes, which may have been joined by more."""
+        self.latents = Codes(latents.names[: len(self.surfaces)], latents.codes[: len(self.surfaces)])
+        self.table = [mi.Float(np.resize(column, len(column) + 1)) for column in self.latents.codes.T]
+
+    def somewhere(self, choice: "mi.Float", random: Random) -> tuple[list["mi.Float"], Surface]:
+        index = dr.minimum(mi.UInt32(choice * len(self.surfaces)), len(self.surfaces) - 1)
+        return [dr.gather(mi.Float, column, index) for column in self.table], Surface(_Members(self.surfaces, index))
+
+    def examples(self, count: int) -> dict[str, np.ndarray]:
+        return dict(zip(self.latents.names, self.latents.codes, strict=True))
+
+    def surface_at(self, point: np.ndarray) -> Surface:
+        return self.surfaces[np.abs(self.latents.codes - point).sum(axis=1).argmin()]
+
+    def describe(self) -> str:
+        return f"a collection of {len(self.surfaces)} materials, with codes of {self.latents.count} numbers"
