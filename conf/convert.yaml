@@ -6,6 +6,8 @@ defaults:
 scene: null # a Mitsuba XML file
 out: null # the folder of the new scene.xml
 parameters: {} # values for the scene's $names: +parameters.integrator=path
+keep: [] # ids of materials to leave as they are
+all: false # also convert what a network cannot improve on (mirrors, clear glass, black), and poor fits
 
 hydra:
   run:

@@ -57,12 +57,14 @@ class JobFailed(CompactHydraException):
 
 
 def _material_files(value: str) -> list[str]:
-    """A folder or a pattern stands for the material files in it."""
+    """A folder or a pattern stands for the material files in it, and a pattern that finds folders for those."""
     path = os.path.expanduser(value)  # noqa: PTH111 - Path.expanduser raises on "~name"
     if Path(path).is_file():
         return [value]
     found = map(str, Path(path).iterdir()) if Path(path).is_dir() else glob.glob(path, recursive=True)  # noqa: PTH207
-    visible = (name for name in found if not Path(name).name.startswith("."))
+    visible = [name for name in found if not Path(name).name.startswith(".")]
+    if not Path(path).is_dir() and "**" not in path and (folders := sorted(filter(os.path.isdir, visible))):
+        return folders + sorted(name for name in visible if name.lower().endswith(".zip"))  # texture sets
     files = sorted(name for name in visible if Path(name).suffix.lower() in MATERIAL_SUFFIXES)
     # Beside other materials, a .csv is far likelier to be a catalogue than a table of samples.
     return [name for name in files if Path(name).suffix.lower() not in TABLE_SUFFIXES] or files or [value]
@@ -73,9 +75,9 @@ def quote_text(argument: str, is_sweep: bool) -> str:
     key, _, value = argument.partition("=")
     name = key.lstrip("+")
     if (
-        not (name in TEXT_KEYS or re.fullmatch(r"bsdf\.(.+\.)?filename", name))
+        not (name in TEXT_KEYS or re.fullmatch(r"bsdf\.((.+\.)?filename|maps\.\w+(\.file)?)", name))
         or value in ("", "null")
-        or value[0] in "'\""
+        or value[0] in "'\"" + "{" * name.startswith("bsdf.maps.")
     ):
         return argument
     is_hydras = name.startswith("hydra.")  # there, ${...} is meant
@@ -104,6 +106,7 @@ def as_meant(arguments: list[str]) -> list[str]:
     meant = ["hydra/sweeper=search" if argument == "hydra/sweeper=optuna" else argument for argument in meant]
     # A user's network may take `width` too, and Hydra refuses to add a key that is already there.
     meant = [re.sub(r"^\+(?=(model|optimizer)\.)", "++", argument) for argument in meant]
+    meant = [re.sub(r"^(?=(vary|bsdf\.maps)\.)", "+", argument) for argument in meant]
     if "bsdf.path" in keys and "bsdf" not in keys:
         meant.insert(keys.index("bsdf.path"), "bsdf=file")
     if is_sweep and FIXED_KEYS not in keys and (fixed := _fixed_keys(meant)):

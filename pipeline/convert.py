@@ -1,11 +1,12 @@
 """A scene's materials as networks, in a drop-in scene: `python -m pipeline.convert scene=FILE out=DIR`."""
 
 import dataclasses
+import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
 from pipeline.cli import command, explicit_keys
-from pipeline.config import TrainConfig
+from pipeline.config import TrainConfig, thread_count
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
 
@@ -15,6 +16,8 @@ class ConvertConfig(TrainConfig):
     scene: str | None = None
     out: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
+    keep: list[str] = field(default_factory=list)
+    all: bool = False
 
 
 @command("convert", ConvertConfig)
@@ -25,18 +28,22 @@ def main(config: ConvertConfig) -> None:
         raise PipelineError(
             "bsdf does not apply here: the materials are the scene's. Set a $name with +parameters.name=."
         )
-    from pipeline.scenes.conversion import convert_scene, load_problem
+    from pipeline.runtime import available_cores
+    from pipeline.scenes.conversion import Choices, convert_scene, load_problem
     from pipeline.training.resources import thread_limit
 
     training = TrainConfig(**{entry.name: getattr(config, entry.name) for entry in dataclasses.fields(TrainConfig)})
+    choices = Choices(config.keep, config.all, thread_count(config.threads) or available_cores())
     with thread_limit(config.threads):
-        entries = convert_scene(absolute(config.scene), absolute(config.out), config.parameters, training)
+        entries = convert_scene(absolute(config.scene), absolute(config.out), config.parameters, training, choices)
         problem = load_problem(absolute(config.out), config.variant)
 
     tally = f"{sum(bool(entry.model) for entry in entries)} of {len(entries)} materials are now neural."
     complaints = [f"The new scene does not load. {problem}"] if problem else []
     if failed := sum(entry.outcome.startswith("failed") for entry in entries):
         complaints.append(f"{failed} of {len(entries)} materials failed and stay as they were. The table says why.")
+    if not problem:
+        print(f"Render it with: python -m pipeline.render {shlex.quote(f'scene={absolute(config.out)}')}")
     print(tally, flush=True)
     if complaints:
         raise PipelineError("\n".join([*complaints, tally]))

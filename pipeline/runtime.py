@@ -89,8 +89,15 @@ def optix_problem(variant: str) -> str | None:
     return (last_line or f"status {trial.returncode}") if trial.returncode else None
 
 
-def choose_render_variant(requested: str, torch_has_cuda: bool) -> str:
-    """Training traces no rays. Rendering does, and on a GPU that takes OptiX."""
+def choose_render_variant(requested: str, torch_has_cuda: bool, any_colour: bool = False) -> str:
+    """Training traces no rays. Rendering does, and on a GPU that takes OptiX. A scene may take `any_colour`."""
+    backend, _, colour = requested.replace("_ad_", "_").partition("_")
+    if requested in mi.variants() and (backend == "scalar" or colour != "rgb") and any_colour:
+        return (
+            requested
+            if backend == "scalar"
+            else choose_render_variant(f"{backend}_ad_rgb", torch_has_cuda).replace("rgb", colour)
+        )
     variant = choose_variant(requested, torch_has_cuda)
     if not (variant.startswith("cuda") and (problem := optix_problem(variant))):
         return variant

@@ -101,8 +101,8 @@ def test_the_wheel_trains_outside_the_checkout(python, tmp_path):
 
 
 def test_a_refused_fit_leaves_no_folder():
-    with pytest.raises(pipeline.PipelineError, match="only delta lobes"):
-        pipeline.fit({"type": "conductor"}, out="run")
+    with pytest.raises(pipeline.PipelineError, match="black"):
+        pipeline.fit({"type": "diffuse", "reflectance": 0}, out="run")
     assert not Path("run").exists()
 
 

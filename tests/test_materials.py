@@ -156,9 +156,7 @@ def test_negative_values_are_clamped_and_reported():
     assert material.surface.target(mi.Vector3f(0, 0, 1), mi.Vector3f(-0.6, 0, 0.8))[0].x[0] == 0
 
 
-def test_a_texture_needs_a_point():
-    with pytest.raises(Unfittable, match=r"textured.*sampling.uv"):
-        load_material(CHECKERS)
+def test_one_point_of_a_texture_is_a_uniform_material():
     for uv, colour in (([0.25, 0.25], 0.2), ([0.75, 0.25], 0.8)):
         net = pipeline.fit(CHECKERS, steps=500, sampling={"uv": tuple(uv)}).net
         up = net.weights.new_tensor([0, 0, 1])
@@ -167,11 +165,11 @@ def test_a_texture_needs_a_point():
 
 @pytest.mark.parametrize(
     ("entries", "share"),
-    [({"type": "mask", "opacity": 0.25, "a": RED | {"reflectance": 1}}, "7[3-7]%"), ({"type": "plastic"}, r"3\d%")],
+    [({"type": "mask", "opacity": 0.25, "a": RED | {"reflectance": 1}}, "100%"), ({"type": "plastic"}, r"3\d%")],
 )
-def test_delta_energy_that_is_left_out_is_reported(entries, share, capsys):
+def test_delta_energy_is_reported(entries, share, capsys):
     pipeline.fit(entries, steps=1)
-    assert re.search(f"{share} of this material's scattered energy is in delta lobes", capsys.readouterr().err)
+    assert re.search(f"{share} of its energy is in delta lobes", capsys.readouterr().out)
 
 
 def test_a_blend_keeps_its_order_in_the_saved_config():
@@ -225,7 +223,7 @@ def write_polarized(path):
 
 
 @pytest.mark.parametrize("kind", BSDF_PLUGINS)
-def test_every_plugin_fits_or_is_refused_for_its_reason(kind, tmp_path):
+def test_every_plugin_fits(kind, tmp_path):
     needs = {
         "blendbsdf": lambda: {"weight": 0.5, "a": RED, "b": ROUGH},
         "bumpmap": lambda: {"height": texture("h.exr", np.full((2, 2, 1), 0.5)), "a": ROUGH},
@@ -237,8 +235,8 @@ def test_every_plugin_fits_or_is_refused_for_its_reason(kind, tmp_path):
     }
     entries = {"type": kind} | needs.get(kind, dict)()
     if kind in ("circular", "conductor", "dielectric", "null", "polarizer", "retarder", "thindielectric"):
-        with pytest.raises(Unfittable, match=r"only delta lobes.*rough twin"):
-            load_material(entries)
+        summary = pipeline.fit(entries).summary
+        assert (summary["steps"], summary["quality"]["verdict"]) == (0, "good")
     else:
         assert pipeline.fit(entries, steps=1000).summary["quality"]["smape_own"] < (0.2 if kind == "hair" else 0.05)
 
@@ -276,8 +274,7 @@ def test_small_and_distant_details_count_as_texture():
     pixels[3, 3] = 0
     distant = CHECKERS["reflectance"] | {"to_uv": mi.ScalarTransform3f().translate([0.25, 0.25]).scale(1e-3)}
     for reflectance in (texture("speck.exr", pixels), distant):
-        with pytest.raises(Unfittable, match="textured"):
-            load_material({"type": "diffuse", "reflectance": reflectance})
+        assert load_material({"type": "diffuse", "reflectance": reflectance}).traits.textured
     assert load_material({"type": "diffuse", "reflectance": distant | {"color1": 0.2}}).traits.isotropic
 
 
@@ -294,8 +291,7 @@ def test_noise_is_not_a_texture_but_a_procedural_pattern_is():
     assert load_material(
         python_bsdf(lambda si, wo: wo.z * dr.opaque(mi.Float, rng.uniform(0.1, 0.3)))
     ).traits.support.front
-    with pytest.raises(Unfittable, match="textured"):
-        load_material(python_bsdf(lambda si, wo: wo.z * (0.2 + 0.1 * dr.sin(si.uv.x))))
+    assert load_material(python_bsdf(lambda si, wo: wo.z * (0.2 + 0.1 * dr.sin(si.uv.x)))).traits.textured
 
 
 def bands():

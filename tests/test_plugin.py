@@ -98,7 +98,7 @@ def test_values_weights_and_densities(name, neural, fitted):
     assert (densities[in_torch.max(axis=1) > 0] > 0).all()
 
 
-def furnace(material):
+def furnace(material, spp=1024):
     camera = {
         "type": "orthographic",
         "to_world": mi.ScalarTransform4f().look_at([0, 0, 3], [0, 0, 0], [0, 1, 0]).scale(0.7),
@@ -110,7 +110,7 @@ def furnace(material):
         "light": {"type": "constant"},
         "ball": {"type": "sphere", "bsdf": material},
     }
-    return render(mi.load_dict(scene), spp=1024, seed=0).mean(axis=(0, 1))
+    return render(mi.load_dict(scene), spp=spp, seed=0).mean(axis=(0, 1))
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -195,8 +195,8 @@ def test_what_cannot_render_says_why(tmp_path):
     for path, message in cases.items():
         with pytest.raises(RuntimeError, match=message):
             mi.load_dict({"type": "neural", "filename": str(path)})
-    mi.set_variant("scalar_rgb")
-    with pytest.raises(pipeline.PipelineError, match="cannot run in the variant scalar_rgb"):
+    mi.set_variant("llvm_ad_mono_polarized")
+    with pytest.raises(pipeline.PipelineError, match="knows no polarization"):
         pipeline.register()
 
 

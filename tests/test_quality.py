@@ -90,9 +90,9 @@ def test_energy_that_is_left_out_counts(material, lost, capsys):
     assert figures["verdict"] == "poor"
 
 
-def test_smooth_plastic_is_poor_and_train_and_evaluate_agree(fitted):
+def test_smooth_plastic_keeps_its_highlight_and_train_and_evaluate_agree(fitted):
     plastic = pipeline.fit({"type": "plastic"}, steps=500)
-    assert plastic.summary["quality"]["psnr"] < 35
+    assert plastic.summary["quality"]["psnr"] > 45
     for run in (plastic, fitted("sharp")):
         assert run.evaluate() == pytest.approx(run.summary["quality"])
 

@@ -64,9 +64,9 @@ def test_a_converted_scene_renders_like_its_source_from_anywhere(source):
         "Paint": "fitted",
         '//a <b> "é" [red]': "same as Paint",
         "Glass": "kept: delta only",
-        "Glossy": "kept: partly delta",
+        "Glossy": "fitted",
         "Black": "kept: black",
-        "Print": "kept: textured",
+        "Print": "fitted",
         "Mix": "fitted",
         "Metal": "fitted",
     }
@@ -94,7 +94,7 @@ def test_a_rerun_skips_what_is_done_and_a_failure_loses_nothing(source, python):
     output = python(*arguments, status=1)
     assert "no plugin named 'ward'" in output
     assert "1 of 8 materials failed" in output
-    assert Path("out/scene.xml").read_text().count('type="neural"') == 3
+    assert Path("out/scene.xml").read_text().count('type="neural"') == 5
 
     models = {path: path.stat().st_mtime_ns for path in Path("out").rglob("model.safetensors")}
     source.write_text(SCENE.replace('value="0.3"', 'value="0.4"'))
@@ -127,7 +127,7 @@ def test_what_a_fitted_material_defines_stays_available(fitted):
         <shape type="cube">
             <bsdf type="neural"><string name="filename" value="{fitted("diffuse").directory}"/></bsdf></shape>
     </scene>""")
-    assert list(convert(Path("a.xml").absolute(), steps=1).values()).count("fitted") == 2
+    assert list(convert(Path("a.xml").absolute(), steps=1).values()).count("fitted") == 3
     pipeline.register()
     assert len(mi.load_file("out/scene.xml").shapes()) == 2
 

@@ -38,7 +38,7 @@ def test_a_folder_of_materials_with_a_bad_one_and_its_report(python, launcher):
     Path("library").mkdir()
     for name, text in {
         "=1+1 é.yaml": "type: diffuse",
-        "bad.yaml": "type: conductor",
+        "bad.yaml": "{type: diffuse, reflectance: 0}",
         "c,d.json": '{"type": "roughplastic"}',
         "notes.txt": "",
     }.items():
@@ -51,7 +51,7 @@ def test_a_folder_of_materials_with_a_bad_one_and_its_report(python, launcher):
 
     job(0).rename("sweep/=cmd()")
     report = python("-m", "pipeline.report", "runs=sweep")
-    assert "only delta lobes" in report
+    assert "black in every direction" in report
     assert "2 finished in" in report
     with Path("sweep/report.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = {Path(row["bsdf.path"]).name: row for row in csv.DictReader(file)}

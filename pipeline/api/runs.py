@@ -14,12 +14,14 @@ from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.engines.state import Own
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike
+from pipeline.materials.material import load_material
 from pipeline.model.model_file import Model, Uncaptured, read_model
 from pipeline.rendering.plugin import save_with_new_lobes
 from pipeline.run_folder import RunFolder, new_output_folder
 from pipeline.runtime import choose_variant, using_variant
 from pipeline.telemetry import console
 from pipeline.training.job import run_job
+from pipeline.training.joining import joined
 from pipeline.training.own_parts import name_of, own_parts_of
 
 
@@ -31,6 +33,15 @@ def _save(model: Model, path: PathLike) -> None:
 
 
 class LoadedBSDF(NeuralBSDF):
+    def join(self, material: Any, name: str | None = None) -> float:
+        """Add a material or a table to a collection, by fitting its code alone. Returns its SMAPE on those samples."""
+        material, config, _ = interpret(material, {})
+        with using_variant(choose_variant(config.variant, torch.cuda.is_available())):
+            loaded = load_material(material)
+            grown, smape = joined(self.export(), name or loaded.name, loaded)
+        self.model, self.encoding = self.model.replace(encoding=grown.encoding), grown.encoding
+        return smape
+
     def save(self, path: PathLike) -> None:
         """Write the weights as they are now to an ordinary model file, with sampling lobes that suit them."""
         model = self.export()

@@ -8,6 +8,7 @@ from pipeline.config.composition import (
     load_preset,
     material_setting,
     presets,
+    replaced,
     stored_key,
     to_dataclass,
     with_recipe,

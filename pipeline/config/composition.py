@@ -149,9 +149,16 @@ def with_recipe(config: TrainConfig, kind: str, explicit: Collection[str]) -> Tr
         taken |= {"model.width", "model.depth", "model.activation"}
     if config.model._target_ or config.optimizer._target_:
         taken.add("optimizer.lr")
-    for key, value in flatten(load_preset("recipe", kind)).items():
-        if key not in taken and now[key] == default[key]:
-            group, _, name = key.rpartition(".")
-            changed = {group: dataclasses.replace(getattr(config, group), **{name: value})} if group else {name: value}
-            config = dataclasses.replace(config, **changed)
+    recipe = flatten(load_preset("recipe", kind))
+    return replaced(
+        config, {key: value for key, value in recipe.items() if key not in taken and now[key] == default[key]}
+    )
+
+
+def replaced(config: TrainConfig, settings: Mapping[str, Any]) -> TrainConfig:
+    """With these dotted settings of our own, which need no checking."""
+    for key, value in settings.items():
+        group, _, name = key.rpartition(".")
+        changed = {group: dataclasses.replace(getattr(config, group), **{name: value})} if group else {name: value}
+        config = dataclasses.replace(config, **changed)
     return config

@@ -1,6 +1,7 @@
 """A library of materials, each with a short code: the principal components of its values."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import drjit as dr
 import mitsuba as mi
@@ -14,6 +15,7 @@ from pipeline.model.latents import Codes
 
 PROBES, PROBE_FLOOR = 1024, 0.01
 CODE_SPREAD = 0.5
+BLENDED_SHARE = 0.04  # of the samples. Without them, a code between two members' would mean anything
 
 
 def _codes(surfaces: list[Surface], length: int) -> np.ndarray:
@@ -25,12 +27,25 @@ def _codes(surfaces: list[Surface], length: int) -> np.ndarray:
     return (CODE_SPREAD * Projection.principal(rows, length)(rows)).astype(np.float32)
 
 
-class _Members(Bank):
-    def __init__(self, surfaces: list[Surface], index: "mi.UInt32") -> None:
-        super().__init__([surface.bsdf for surface in surfaces], index)
+class _Blend:
+    """Stands where a BSDF does: for each lane, one member with a share of another, which is mostly zero."""
+
+    def __init__(self, surfaces: list[Surface], first: "mi.UInt32", second: "mi.UInt32", share: "mi.Float") -> None:
+        self.bsdfs, self.first, self.second, self.share = [x.bsdf for x in surfaces], first, second, share
         tests = [surface.is_measured or (lambda wi, wo: mi.Bool(True)) for surface in surfaces]
         if any(surface.is_measured for surface in surfaces):
-            self.is_measured = lambda wi, wo: dr.switch(index, tests, wi, wo)
+            self.is_measured = lambda *pair: (
+                dr.switch(first, tests, *pair) & (dr.switch(second, tests, *pair) | (share == 0))
+            )
+
+    def eval(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool") -> Any:
+        other = Bank(self.bsdfs, self.second).eval(ctx, si, wo, active & (self.share > 0))  # a masked packet is skipped
+        return dr.lerp(Bank(self.bsdfs, self.first).eval(ctx, si, wo, active), other, self.share)
+
+    def sample(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", choice: "mi.Float", *rest: Any) -> Any:
+        is_second = choice < self.share
+        choice = dr.select(is_second, choice / self.share, (choice - self.share) / (1 - self.share))
+        return Bank(self.bsdfs, dr.select(is_second, self.second, self.first)).sample(ctx, si, choice, *rest)
 
 
 class Library(Variety):
@@ -46,8 +61,12 @@ class Library(Variety):
         self.table = [mi.Float(np.resize(column, len(column) + 1)) for column in self.latents.codes.T]
 
     def somewhere(self, choice: "mi.Float", random: Random) -> tuple[list["mi.Float"], Surface]:
-        index = dr.minimum(mi.UInt32(choice * len(self.surfaces)), len(self.surfaces) - 1)
-        return [dr.gather(mi.Float, column, index) for column in self.table], Surface(_Members(self.surfaces, index))
+        count = len(self.surfaces)
+        first = dr.minimum(mi.UInt32(choice * count), count - 1)
+        rest = (choice * count - mi.Float(first)) / BLENDED_SHARE
+        second, share = dr.minimum(mi.UInt32(rest * count), count - 1), dr.select(rest < 1, random(), 0)
+        code = [dr.lerp(*(dr.gather(mi.Float, column, x) for x in (first, second)), share) for column in self.table]
+        return code, Surface(_Blend(self.surfaces, first, second, share))
 
     def examples(self, count: int) -> dict[str, np.ndarray]:
         return dict(zip(self.latents.names, self.latents.codes, strict=True))

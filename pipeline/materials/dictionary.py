@@ -202,7 +202,7 @@ def _with_transforms(description: Mapping[str, Any]) -> dict[str, Any]:
             return _with_transforms(value)
         if key in ("to_uv", "to_world") and isinstance(value, list):
             return (mi.ScalarTransform3f if len(value) == 3 else mi.ScalarTransform4f)(value)
-        return value
+        return type(value)(value) if dr.is_tensor_v(value) else value  # Mitsuba would empty the user's own
 
     return {key: convert(key, value) for key, value in description.items()}
 

@@ -70,7 +70,7 @@ def _range(key: str, limits: Any, path: Path, description: Mapping[str, Any]) ->
         raise PipelineError(
             f"vary.{key}={limits} is not a range. Give [low,high] with low under high: two numbers, or two colours."
         ) from None
-    return Range(key, tuple(low.tolist()), tuple(high.tolist()), path[-1].endswith(ROUGHNESSES) and low.min() > 0)
+    return Range(key, tuple(low.tolist()), tuple(high.tolist()), path[-1].endswith(ROUGHNESSES) and bool(low.min() > 0))
 
 
 @functools.cache
@@ -170,7 +170,7 @@ class Ranging(Variety):
             point[number] = dr.gather(mi.Float, self.table[number], index)
 
         @contextmanager
-        def during() -> Iterator[None]:
+        def during(point: list["mi.Float"]) -> Iterator[None]:
             try:
                 for path, lanes in self.lanes.items():
                     lanes.values = point[self.places[path]]
@@ -179,7 +179,7 @@ class Ranging(Variety):
                 for lanes in self.lanes.values():
                     lanes.values = lanes.middle
 
-        return point, Surface(Bank(self.bsdfs, index, during), self.uv)
+        return point, Surface(Bank(self.bsdfs, index, point, during), self.uv)
 
     def name_of(self, point: np.ndarray) -> str:
         values = (",".join(f"{x:.3g}" for x in point[place]) for place in self.places.values())

@@ -19,7 +19,7 @@ from pipeline.files import absolute, require_file
 from pipeline.materials import dictionary, spherical
 from pipeline.materials.measurements import proposing_surface, table_traits
 from pipeline.materials.probe import PAIRS, Traits, probe
-from pipeline.materials.python_bsdf import RETURNS, is_python
+from pipeline.materials.python_bsdf import RETURNS, is_python, runs_python
 from pipeline.materials.readers import merl, text_files
 from pipeline.materials.readers.maps import Shelf, read_maps
 from pipeline.materials.readers.scene_file import SceneFile
@@ -150,11 +150,12 @@ def _probed(
     if digest:
         return Material(name, surface, traits, source, digest, is_native)
     wi, wo = spherical.uniform_sphere(np.random.default_rng(0), 2 * PAIRS).reshape(2, PAIRS, 3)
-    once = functools.partial(surface.target, repeats=range(1))
+    all_over = surface.at(*map(mi.Float, np.random.default_rng(1).random((2, PAIRS)))) if traits.textured else surface
+    once = functools.partial(all_over.target, repeats=range(1))
     draws = [np.log1p(on_host(once, wi, wo)[0]) for _ in range(8 if traits.noise > 1e-4 else 1)]
     averages = np.reshape(draws, (len(draws), 4, -1, 3)).mean(axis=2).reshape(len(draws), -1)
     spread = float(averages.std(axis=0).max())
-    return Material(name, surface, traits, {"type": PYTHON_OBJECT}, averages.mean(axis=0).tolist(), False, spread)
+    return Material(name, surface, traits, {"type": PYTHON_OBJECT}, averages.mean(axis=0).tolist(), is_native, spread)
 
 
 def _measured(name: str, source: dict[str, Any], rows: Rows) -> Material:
@@ -174,7 +175,7 @@ def load_material(given: Any, uv: Sequence[float] | None = None, may_be_black: b
     """Load and probe a dictionary (`type: file` too), a path or an `mi.BSDF`, in the variant that is set."""
     if isinstance(given, mi.BSDF):
         name = type(given).__name__ if is_python(given) else given.class_name()
-        return _probed(name, name, Surface(given, uv), {}, None, False)
+        return _probed(name, name, Surface(given, uv), {}, None, not runs_python(given))
     if isinstance(given, str | os.PathLike):
         given = {"type": "file", "path": given}
     if not isinstance(given, Mapping):
@@ -213,7 +214,7 @@ def load_material(given: Any, uv: Sequence[float] | None = None, may_be_black: b
     surface = Surface(
         merl.load(Path(description["filename"])) if is_merl else dictionary.instantiate(description, where), uv
     )
-    is_native = is_merl or all(map(dictionary.ships_with_mitsuba, kinds))
+    is_native = is_merl or (all(map(dictionary.ships_with_mitsuba, kinds)) and not runs_python(surface.bsdf))
     label = name if where == "bsdf" else where
     material = _probed(name, label, surface, source, _digest(description), is_native, may_be_black)
     return dataclasses.replace(material, description=None if is_merl else description)

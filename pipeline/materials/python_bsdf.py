@@ -23,6 +23,11 @@ def is_python(bsdf: "mi.BSDF") -> bool:
     return type(bsdf) is not mi.BSDF
 
 
+def runs_python(bsdf: "mi.BSDF") -> bool:
+    """Whether any part of it is the user's own code."""
+    return is_python(bsdf) or any(type(node).__module__ != "mitsuba" for node in mi.traverse(bsdf).hierarchy)
+
+
 def wrong_return(method: str, value: Any) -> PipelineError:
     shape = f" of the shape {list(value.shape)}" if getattr(value, "shape", None) else ""
     found = "None" if value is None else f"a {type(value).__name__}{shape}"
@@ -48,7 +53,7 @@ def _with_sampling(kind: Any) -> type:
 
     def evaluate(self: Any, ctx: Any, si: Any, wo: Any, active: Any = True) -> "mi.Color3f":
         try:
-            return checked("eval", kind.eval(self, ctx, si, wo, active), mi.Color3f, dr.width(si.wi, wo))
+            return checked("eval", kind.eval(self, ctx, si, wo, active), mi.Color3f, dr.width(si.wi, wo, si.uv))
         except Exception as error:
             if not dr.flag(dr.JitFlag.SymbolicScope):
                 raise

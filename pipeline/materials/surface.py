@@ -78,7 +78,7 @@ class Surface:
             si.wi, wo = (w * (1 + repeat * 2.0**-22) for w in (si.wi, wo))
         with dr.suspend_grad():
             value = self.bsdf.eval(mi.BSDFContext(), si, wo, mi.Bool(True))
-        return checked("eval", value, mi.Color3f, dr.width(si.wi, wo))
+        return checked("eval", value, mi.Color3f, dr.width(si.wi, wo, si.uv))
 
     def raw(self, wi: "mi.Vector3f", wo: "mi.Vector3f", uv: "mi.Point2f | None" = None) -> "mi.Color3f":
         return self.evaluate(self.interaction(wi, uv), wo)

@@ -1,5 +1,6 @@
 """Many materials as one: what a family and a collection have in common."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -16,23 +17,24 @@ Random = Callable[[], "mi.Float"]
 
 
 class Bank:
-    """Stands where a BSDF does, and is for each lane the one that `index` names."""
+    """Stands where a BSDF does, and is for each lane the one that `index` names. It runs `during(point)`."""
 
     def __init__(
         self,
         bsdfs: Sequence["mi.BSDF"],
         index: "mi.UInt32",
-        during: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        point: Sequence["mi.Float"] = (),
+        during: Callable[[Any], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
-        self.bsdfs, self.index, self.during = bsdfs, index, during
+        self.bsdfs, self.index, self.point, self.during = bsdfs, index, point, during
 
     def _call(self, method: str, ctx: "mi.BSDFContext", *arguments: Any) -> Any:
-        def of(bsdf: "mi.BSDF") -> Callable[..., Any]:
-            return lambda *arguments: getattr(bsdf, method)(ctx, *arguments)
+        def call(bsdf: "mi.BSDF", point: Any, *arguments: Any) -> Any:  # a branch sees only what it is handed
+            with self.during(point):
+                return getattr(bsdf, method)(ctx, *arguments)
 
-        with self.during():
-            calls = list(map(of, self.bsdfs))
-            return dr.switch(self.index, calls, *arguments) if calls[1:] else calls[0](*arguments)
+        calls = [functools.partial(call, bsdf) for bsdf in self.bsdfs]
+        return dr.switch(self.index, calls, self.point, *arguments) if calls[1:] else calls[0](self.point, *arguments)
 
     def eval(self, *arguments: Any) -> Any:
         return self._call("eval", *arguments)

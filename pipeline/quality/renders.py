@@ -195,7 +195,7 @@ def _render_textured(source: "mi.BSDF", network: "mi.BSDF", job: RenderJob, out:
 
 def render_scene(path: Path, parameters: Mapping[str, Any], job: RenderJob) -> dict[str, Any]:
     path = path / SCENE_FILE if path.is_dir() else path
-    with using_variant(choose_render_variant(job.variant, torch.cuda.is_available())):
+    with using_variant(choose_render_variant(job.variant, torch.cuda.is_available(), any_colour=True)):
         plugin.register()
         neural = scenes.load_scene(path, parameters, job.height)
         if path.name != SCENE_FILE or not (path.parent / RECORD_FILE).exists():

@@ -5,6 +5,7 @@ import math
 
 import drjit as dr
 import mitsuba as mi
+import numpy as np
 
 from pipeline.model.latent_texture import Grid
 
@@ -19,8 +20,8 @@ def sample_spacing() -> tuple[float, float]:
     while frame := frame.f_back if frame else None:
         is_mitsubas = frame.f_globals.get("__name__", "").startswith("mitsuba.")
         if is_mitsubas and isinstance(sensor := frame.f_locals.get("sensor"), mi.Sensor):
-            spp, parameters = frame.f_locals.get("spp") or sensor.sampler().sample_count(), mi.traverse(sensor)
-            across = 2 / sensor.film().size()[0] / math.sqrt(spp)
+            spp = np.ravel(frame.f_locals.get("spp") or 0)[0] or sensor.sampler().sample_count()
+            across, parameters = dr.opaque(mi.Float, 2 / sensor.film().size()[0] / math.sqrt(spp)), mi.traverse(sensor)
             if "x_fov" in parameters:
                 return dr.tan(dr.deg2rad(dr.detach(parameters["x_fov"])) / 2) * across, 0.0
             if sensor.class_name() == "OrthographicCamera":
@@ -32,7 +33,9 @@ def sample_spacing() -> tuple[float, float]:
 def level_at(si: "mi.SurfaceInteraction3f", grid: Grid, angle: float, distance: float) -> "mi.Float":
     """That of a square with the footprint's area. After a bounce, only the last segment widens it."""
     a, b, _, d, e, _ = grid.to_uv
-    texels_per_area = abs(a * e - b * d) * grid.width * grid.height / dr.norm(dr.cross(si.dp_du, si.dp_dv))
-    area = dr.square(si.t * angle + distance) / dr.maximum(dr.abs(si.wi.z), 0.05)
-    level = 0.5 * dr.log2(dr.detach(area * texels_per_area))
+    area = (
+        dr.square(si.t * angle + distance) / dr.maximum(dr.abs(si.wi.z), 0.05) / dr.norm(dr.cross(si.dp_du, si.dp_dv))
+    )
+    known = dr.abs(si.duv_dx.x * si.duv_dy.y - si.duv_dx.y * si.duv_dy.x)  # if the integrator has worked it out
+    level = 0.5 * dr.log2(dr.detach(dr.select(known > 0, known, area)) * abs(a * e - b * d) * grid.width * grid.height)
     return dr.select(dr.isfinite(level), level, 0)

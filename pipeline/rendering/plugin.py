@@ -58,6 +58,15 @@ def _flags(model: Model) -> list[int]:
     return [kind | +flags.FrontSide * front | +flags.BackSide * back for kind, (front, back) in present]
 
 
+def _with_opaque_lobes(model: Model) -> Model:
+    def opaque(numbers: tuple[float, ...]) -> Any:
+        return tuple(dr.opaque(mi.Float, x) for x in numbers)
+
+    assert model.mixture
+    lobes = (dataclasses.replace(x, alpha=opaque(x.alpha), weights=opaque(x.weights)) for x in model.mixture.lobes)
+    return model.replace(mixture=dataclasses.replace(model.mixture, lobes=tuple(lobes)))
+
+
 @functools.cache
 def _plugin_class(variant: str) -> type:
     types = +mi.BSDFFlags.All  # which leaves out sides and the like
@@ -94,6 +103,8 @@ def _plugin_class(variant: str) -> type:
             if not is_scalar():
                 self.weights = traced.resident(mi.Float(self.model.flat_weights()))
                 dr.make_opaque(self.albedo)
+            # Its numbers are data too where code is shared: a literal would set this material's apart.
+            self.traced_model = _with_opaque_lobes(self.model) if self.shared and not is_scalar() else self.model
             varies = +mi.BSDFFlags.SpatiallyVarying * self.points.is_spatially_varying
             self.m_components = [flags | varies for flags in _flags(self.model)]
             self.m_flags = functools.reduce(int.__or__, self.m_components, 0)
@@ -135,7 +146,7 @@ def _plugin_class(variant: str) -> type:
                     self.model, arrays.SCALAR, arrays.run, np.array(si.wi, float), latents, wanted, is_radiance
                 )
             latents = dr.detach(latents) if detached else latents
-            return Scatterer(self.model, traced.DRJIT, traced.run, si.wi, latents, wanted, is_radiance)
+            return Scatterer(self.traced_model, traced.DRJIT, traced.run, si.wi, latents, wanted, is_radiance)
 
         def _value(self, scatterer: Scatterer, wo: Any, active: "mi.Bool") -> "mi.Color3f":
             if not scatterer.is_smooth:

@@ -64,7 +64,7 @@ def preview_scene(materials: Sequence[Any], height: int) -> dict[str, Any]:
 
 
 def plane_scene(material: Any, height: int, tiles: int = 1) -> dict[str, Any]:
-    """A square under a sun and a faint sky: seen from above, or with `tiles` a side, receding to the horizon."""
+    """A square under a sun and a faint sky. With `tiles` a side it recedes, and the sun alone leaves only aliasing."""
     mesh, corners = mi.Mesh("plane", 4, 2, has_vertex_texcoords=True), np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
     mesh.set_bsdf(material if isinstance(material, mi.BSDF) else mi.load_dict(material))
     parameters = mi.traverse(mesh)
@@ -85,6 +85,5 @@ def plane_scene(material: Any, height: int, tiles: int = 1) -> dict[str, Any]:
             "film": {"type": "hdrfilm", "width": height, "height": height, "rfilter": {"type": "box"}},
         },
         "sun": {"type": "directional", "direction": [-0.3, -0.7, -0.65], "irradiance": 2.5},
-        "sky": {"type": "constant", "radiance": 0.2},
         "plane": mesh,
-    }
+    } | ({"sky": {"type": "constant", "radiance": 0.2}} if tiles == 1 else {})

@@ -85,7 +85,7 @@ class SceneCopy:
             else:
                 self._visit(child, file)
 
-    def replace(self, index: int, model: str) -> None:
+    def replace(self, index: int, model: str, shared: bool = False) -> None:
         """Make a BSDF neural. It keeps its id and its name, so whatever refers to it still does."""
         element = self.bsdfs[index]
         pending = list(element)
@@ -98,6 +98,7 @@ class SceneCopy:
             else:
                 pending.extend(inner)
         element[:] = [Element("string", name="filename", value=model)]
+        element.extend([Element("boolean", name="shared", value="true")] if shared else [])
         element.set("type", "neural")
 
     def _copy_assets(self, folder: Path, documents: dict[str, Element]) -> None:

@@ -38,7 +38,7 @@ CHOICES = {
     "convention": ("opengl", "directx"),
     "invert": (False, True),
 }
-CLEAR_CURL = 0.05  # the correlation under which a normal map is too flat to tell its convention
+CLEAR_CURL = 3.0  # under this, a normal map is too flat to tell its convention
 
 
 @dataclass(frozen=True)
@@ -119,12 +119,16 @@ def _pixels(content: bytes, where: str) -> np.ndarray:
 
 
 def _curl(normals: np.ndarray) -> float:
-    """A height field has none, so this correlation is negative for OpenGL's convention and positive for DirectX's."""
+    """In standard errors. A height field has none, so it is negative for OpenGL's convention and positive for DirectX's."""
     top, left = (max((size - 1024) // 2, 0) for size in normals.shape[:2])
-    n = 2 * normals[top : top + 1024, left : left + 1024] - 1
-    p, q = (n[..., axis] / np.maximum(n[..., 2], 0.1) for axis in (0, 1))
-    a, b = np.gradient(p, axis=0), np.gradient(q, axis=1)
-    return float((a * b).mean() / (np.sqrt((a * a).mean() * (b * b).mean()) + 1e-12))
+    n, scores = 2 * normals[top : top + 1024, left : left + 1024] - 1, [0.0]
+    slopes = n[..., :2] / np.maximum(n[..., 2:], 0.1)
+    while min(slopes.shape[:2]) >= 4 and len(scores) <= 3:  # a JPEG's noise hides it at the finest scale
+        products = np.gradient(slopes[..., 0], axis=0) * np.gradient(slopes[..., 1], axis=1)
+        scores.append(float(products.mean() / (products.std() + 1e-12) * np.sqrt(products.size)))
+        height, width = (size // 2 for size in slopes.shape[:2])
+        slopes = slopes[: 2 * height, : 2 * width].reshape(height, 2, width, 2, 2).mean(axis=(1, 3))
+    return sum(scores) / np.sqrt(3)
 
 
 def _texels(role: str, entry: Map, pixels: np.ndarray, where: str) -> tuple[np.ndarray, str]:
@@ -218,6 +222,7 @@ def read_maps(shelf: Shelf, name: str | None, overrides: Mapping[str, Any]) -> t
     everything = place_all(shelf.images)
     named = {str(x.get("file") if isinstance(x, Mapping) else x) for x in overrides.values()}
     placed = _one_set([entry for entry in everything if entry.file not in named], name, shelf.path)
+    placed = [entry for entry in everything if entry.set_name in {x.set_name for x in placed}]
     maps = {role: _found(role, placed) for role in ROLES}
     maps |= {role: _overridden(role, maps[role], change, everything) for role, change in overrides.items()}
     used = {entry.file for entry in maps.values() if entry}

@@ -11,6 +11,8 @@ from pipeline.errors import PipelineError
 MATERIAL_TAGS = ("bsdf", "texture", "spectrum")
 DIRECTIVES = ("default", "path", "include")
 OLD_FILMS = ("ldrfilm", "mfilm", "tiledhdrfilm")
+OLD_SAMPLERS = ("sobol", "halton", "hammersley")
+OLD_KEYS = ("strictNormals", "samplingWeight", "maxSmoothAngle")
 OLD_FILM_KEYS = (
     *("banner", "gamma", "exposure", "tonemapMethod", "key", "burn", "attachLog", "highQualityEdges"),
     *("fileFormat", "digits", "variable"),
@@ -63,8 +65,20 @@ def _upgrade_colour(element: Element) -> None:
 
 
 def _upgrade_setup(element: Element) -> None:
-    """What Mitsuba 3 dropped, and a render does not miss: tone mapping, and a film's decorations."""
+    """What Mitsuba 3 dropped, and a render does not miss: tone mapping, a film's decorations, tuning, motion."""
     element.tag = "lookat" if element.tag == "lookAt" else element.tag
+    if element.tag == "sampler" and element.get("type") in OLD_SAMPLERS:
+        element.set("type", "independent")
+        element[:] = [child for child in element if child.get("name") == "sampleCount"]
+    if element.tag == "bsdf" and element.get("type") == "bump":
+        element.set("type", "bumpmap")
+    if element.tag == "blackbody":
+        temperature, name = element.get("temperature", "").rstrip("Kk "), element.get("name", "")
+        element.tag, element.attrib = "spectrum", {"type": "blackbody", "name": name}
+        element[:] = [Element("float", name="temperature", value=temperature)]
+    if element.tag == "animation" and (pose := element.find("transform")) is not None:  # its first key frame
+        element.tag, element[:] = "transform", list(pose)
+    element[:] = [child for child in element if child.tag != "subsurface" and child.get("name") not in OLD_KEYS]
     if element.tag == "film":
         element.set("type", "hdrfilm" if element.get("type") in OLD_FILMS else element.get("type", ""))
         element[:] = [child for child in element if child.get("name") not in OLD_FILM_KEYS]

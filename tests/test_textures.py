@@ -1,0 +1,220 @@
+import json
+
+import drjit as dr
+import mitsuba as mi
+import numpy as np
+import pytest
+import torch
+from helpers import events, interaction, python_bsdf, random_pairs, same_weights
+from PIL import Image
+from safetensors import safe_open
+from test_own_parts import interrupted
+from test_plugin import passes_chi2
+
+import pipeline
+from pipeline.config import TextureConfig
+from pipeline.materials.material import load_material
+from pipeline.materials.surface import Surface, on_host
+from pipeline.quality.renders import compare_halves
+from pipeline.rendering.preview import plane_scene
+from pipeline.rendering.scenes import render
+from pipeline.sampling.textured import Textured
+
+QUICK = {"steps": 1500, "batch_size": 1024, "quiet": True}
+
+
+def bitmap(values, **more):
+    return {"type": "bitmap", "data": mi.TensorXf(np.atleast_3d(values).astype(np.float32)), "raw": True, **more}
+
+
+def noise(height, width, channels, low=0.0, high=1.0, seed=0):
+    return np.random.default_rng(seed).uniform(low, high, (height, width, channels))
+
+
+def write_set(folder, size=32):
+    """Glossy metal and rough paint meet at sharp edges, under a rippled normal map."""
+    y, x = np.mgrid[:size, :size]
+    is_metal, ripple = (x // 4 + y // 8) % 2, 2 * np.pi * 4 / size
+    normal = np.dstack([0.25 * np.cos(ripple * (x + y)), -0.25 * np.cos(ripple * (x + y)), np.ones((size, size))])
+    maps = {
+        "Color": noise(size, size, 3, 0.3, 0.9),
+        "Roughness": 0.7 - 0.4 * is_metal,
+        "Metalness": is_metal,
+        "NormalGL": 0.5 + 0.5 * normal / np.linalg.norm(normal, axis=2, keepdims=True),
+    }
+    folder.mkdir(exist_ok=True)
+    for name, values in maps.items():
+        Image.fromarray(np.uint8(np.rint(255 * values))).save(folder / f"Patch_1K_{name}.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def patch(tmp_path_factory):
+    folder = write_set(tmp_path_factory.mktemp("patch"))
+    return pipeline.fit(folder, out=folder.with_name("run"), **QUICK | {"steps": 3000})
+
+
+def neural(run, **more):
+    pipeline.register()
+    return mi.load_dict({"type": "neural", "filename": str(run.model_path), **more})
+
+
+def at_uv(bsdf, wi, wo, uv):
+    return on_host(lambda wi, wo, uv: Surface(bsdf).raw(wi, wo, uv), wi, wo, uv)
+
+
+def queries(count=4096, low=-1.5, high=2.5):
+    return (
+        *(np.abs(w) * [1, -1, 1] for w in random_pairs(count)),
+        np.random.default_rng(1).uniform(low, high, (count, 2)),
+    )
+
+
+def test_a_set_fits_at_every_level_in_one_stable_kernel(patch):
+    summary, levels = patch.summary, patch.summary["quality"]["levels"]
+    assert (summary["engine"], summary["recompiles"], summary["kernels_per_step"]) == ("fused", 0, 0.01)
+    assert levels["0"]["psnr"] > 40
+    assert all(levels[level]["psnr"] > levels[level]["psnr_of_averaged_maps"] + 6 for level in "345")
+    with safe_open(patch.model_path, "numpy") as file:
+        assert (file.metadata()["format_version"], file.get_tensor("latents.bytes.0").nbytes) == ("2", 8 * 32 * 32)
+        assert "path" not in file.metadata()["material"]
+
+
+def test_a_coarse_target_is_the_mean_of_the_bsdf_over_its_texels():
+    material = load_material({"type": "roughconductor", "alpha": bitmap(noise(8, 16, 1, 0.1, 0.6))})
+    rows = Textured(material, TextureConfig()).at_level(2, 64, seed=0)
+    shifts = np.stack(np.meshgrid(*[np.arange(4) - 1.5] * 2), axis=-1).reshape(-1, 2) / (16, 8)
+    mean = np.mean([at_uv(material.surface.bsdf, rows.wi, rows.wo, rows.point[:, :2] + x) for x in shifts], axis=0)
+    np.testing.assert_allclose(rows.value, mean, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("level", [0, 1.4, 3, 9])
+def test_the_plugin_is_the_module(level, patch):
+    wi, wo, uv = queries()
+    expected = patch.net(wi, wo, uv=uv, level=level).detach()
+    np.testing.assert_allclose(at_uv(neural(patch, level=level), wi, wo, uv), expected, rtol=2e-3, atol=1e-6)
+
+
+def test_the_module_broadcasts_and_says_what_it_needs(patch):
+    up = torch.tensor([0.0, 0, 1])
+    assert patch.net(up, up, uv=torch.rand(5, 7, 2), level=torch.rand(7)).shape == (5, 7, 3)
+    assert patch.net(up, up, uv=[np.nan, 1e30]).shape == (3,)
+    with pytest.raises(pipeline.PipelineError, match="is textured"):
+        patch.net(up, up)
+    with pytest.raises(RuntimeError, match="level=fine"):
+        neural(patch, level="fine")
+
+
+@pytest.mark.parametrize(("uv", "level"), [((0.05, 0.1), 0), ((0.2, 0.13), 0), ((0.6, 0.4), 2.5)])
+def test_sampling_passes_chi2_at_a_texel(uv, level, patch):
+    assert passes_chi2(Surface(neural(patch, level=level), uv).as_bsdf(), 50, cell_samples=24)
+
+
+def test_a_plane_renders_like_its_source_and_a_far_one_better(patch):
+    source, network = load_material(patch.material).surface.bsdf, neural(patch)
+    near = [mi.load_dict(plane_scene(bsdf, 32)) for bsdf in (source, network)]
+    figures = compare_halves(*(np.stack([render(scene, 256, seed) for seed in (0, 1)]) for scene in near))
+    assert figures["psnr_of_fit_at_least"] > 38
+    assert figures["noise_ratio"] < 1.5
+    figures = patch.render(height=32, spp=8)
+    assert figures["receding_psnr"] > figures["receding_psnr_of_source"] + 1
+    assert patch.evaluate()["levels"] == json.loads(json.dumps(patch.summary["quality"]["levels"]))
+    assert {"receding", "render", "levels", "evaluation_swatch"} <= set(events(patch.directory).Tags()["images"])
+
+
+def test_prb_reaches_the_latents_and_they_save(patch):
+    bsdf = neural(patch, trainable=True, level=0)
+    scene = mi.load_dict(plane_scene(bsdf, 8) | {"integrator": {"type": "prb", "max_depth": 2}})
+    parameters = mi.traverse(scene)
+    key = next(key for key in parameters.keys() if key.endswith(".latents"))  # noqa: SIM118
+    dr.enable_grad(parameters[key])
+    parameters.update()
+    dr.backward(dr.mean(before := mi.render(scene, parameters, spp=64, seed=1), axis=None))
+    gradient = dr.grad(parameters[key]).numpy()
+    assert gradient[: 8 * 32 * 32].any() and not gradient[8 * 32 * 32 :].any()
+    step = 0.02 * np.sign(gradient) * (np.arange(len(gradient)) % 8 >= 2)
+    parameters.update({key: dr.detach(parameters[key]) + mi.Float(step)})
+    rise = np.mean(mi.render(scene, spp=64, seed=1)) - np.mean(dr.detach(before))
+    assert rise == pytest.approx(step @ gradient, rel=0.3)
+    bsdf.save("changed.safetensors")
+    wi, wo, uv = queries()
+    saved = pipeline.load("changed.safetensors")(wi, wo, uv=uv).detach().numpy()
+    assert np.abs(saved - at_uv(bsdf, wi, wo, uv)).mean() < 0.01 * saved.mean()
+
+
+def test_a_textured_run_resumes_exactly_and_gives_its_batches(tmp_path, monkeypatch):
+    folder, settings = write_set(tmp_path / "set", 8), {"steps": 60, "log_interval": 20, "batch_size": 128}
+    interrupted(monkeypatch, folder, out="cut", **settings)
+    assert same_weights(pipeline.fit(folder, **settings).directory, pipeline.fit(resume="cut").directory)
+    batch = next(pipeline.batches(folder, **settings))
+    finest = (batch.point[:, 2] == 0).numpy()
+    wi, wo, point, value = (x.numpy()[finest] for x in (batch.wi, batch.wo, batch.point, batch.value))
+    np.testing.assert_allclose(
+        at_uv(load_material(folder).surface.bsdf, wi, wo, point[:, :2]), value, rtol=1e-2, atol=1e-5
+    )
+
+
+def diffuse(texture):
+    return {"type": "diffuse", "reflectance": texture}
+
+
+def turned():
+    return mi.ScalarTransform3f().rotate(30).scale([3, 2])
+
+
+MATERIALS = {
+    "mirrored": lambda: diffuse(bitmap(noise(5, 7, 3), wrap_mode="mirror", to_uv=turned())),
+    "clamped and nearest": lambda: diffuse(bitmap(noise(6, 4, 3), wrap_mode="clamp", filter_type="nearest")),
+    "checkerboard": lambda: diffuse({"type": "checkerboard", "to_uv": turned(), "color1": [0.9, 0.5, 0.1]}),
+    "two sizes": lambda: {
+        "type": "roughplastic",
+        "diffuse_reflectance": bitmap(noise(4, 4, 3)),
+        "specular_reflectance": bitmap(noise(8, 8, 1), to_uv=mi.ScalarTransform3f().scale(4)),
+    },
+    "bumped": lambda: {"type": "bumpmap", "scale": 0.02, "h": bitmap(noise(8, 8, 1)), "a": {"type": "principled"}},
+    "two-sided": lambda: {
+        "type": "twosided",
+        "a": {
+            "type": "normalmap",
+            "normalmap": bitmap(noise(4, 4, 3, 0.4, 0.6) + [0, 0, 0.4]),
+            "a": {"type": "principled"},
+        },
+    },
+    "glass": lambda: {"type": "roughdielectric", "alpha": bitmap(noise(4, 4, 1, 0.2, 0.5))},
+    "python": lambda: python_bsdf(lambda si, wo: wo.z * (0.2 + 0.1 * dr.sin(dr.two_pi * si.uv.x))),
+}
+
+
+@pytest.mark.parametrize("name", MATERIALS)
+def test_every_kind_of_texture_fits_beyond_the_unit_square(name):
+    material = MATERIALS[name]()
+    run, (wi, wo), uv = pipeline.fit(material, **QUICK), random_pairs(4096), queries()[2]
+    expected = at_uv(load_material(material).surface.bsdf, wi, wo, uv)
+    assert np.abs(run.net(wi, wo, uv=uv).detach().numpy() - expected).mean() < 0.04 * expected.mean()
+    assert run.summary["recompiles"] == 0
+
+
+def test_a_bump_follows_the_size_of_the_surface():
+    material = MATERIALS["bumped"]() | {"scale": 0.05}
+    bsdfs, (wi, wo, uv) = (
+        (load_material(material).surface.bsdf, neural(pipeline.fit(material, **QUICK), level=0)),
+        queries(),
+    )
+
+    def on_a_larger_square(bsdf):
+        def evaluate(wi, wo, uv):
+            si = interaction(wi)
+            si.uv, si.dp_du, si.dp_dv = uv, mi.Vector3f(3, 0, 0), mi.Vector3f(0, -2, 0)
+            return bsdf.eval(mi.BSDFContext(), si, wo)
+
+        return on_host(evaluate, wi, wo, uv)
+
+    expected, found = map(on_a_larger_square, bsdfs)
+    assert np.abs(found - expected).mean() < 0.04 * expected.mean()
+
+
+def test_a_poor_textured_fit_is_called_poor(tmp_path):
+    assert (
+        pipeline.fit(write_set(tmp_path / "set"), **QUICK, texture={"resolution": 4}).summary["quality"]["verdict"]
+        == "poor"
+    )
