@@ -9,7 +9,7 @@ train: $(VENV)/.train
 	$(RUN) -m pipeline.train $(ARGS)
 
 test: $(VENV)/.dev
-	@scripts/ensure-system-packages $(RUN) compiler
+	@scripts/ensure-system-packages $(RUN) shaders
 	$(RUN) -m pytest -n 2 --dist loadfile $(ARGS)
 
 test-quick: $(VENV)/.dev

@@ -30,7 +30,7 @@ from pipeline.telemetry import console  # noqa: F401 - prints the package's log
 
 # Hydra's grammar rejects accents and brackets in a bare value, and reads 007 as a number.
 TEXT_KEYS = (
-    *("bsdf.path", "bsdf.id", "resume", "init", "run", "runs", "material", "scene", "out"),
+    *("bsdf.path", "bsdf.id", "resume", "init", "run", "runs", "material", "scene", "out", "name"),
     *("hydra.run.dir", "hydra.sweep.dir"),
 )
 FIXED_KEYS = "hydra.job.config.override_dirname.exclude_keys"
@@ -66,6 +66,7 @@ def _material_files(value: str) -> list[str]:
     if not Path(path).is_dir() and "**" not in path and (folders := sorted(filter(os.path.isdir, visible))):
         return folders + sorted(name for name in visible if name.lower().endswith(".zip"))  # texture sets
     files = sorted(name for name in visible if Path(name).suffix.lower() in MATERIAL_SUFFIXES)
+    files = [name for name in files if not (name.endswith(".json") and f"{name[:-5]}.h5" in visible)]  # Keras's own
     # Beside other materials, a .csv is far likelier to be a catalogue than a table of samples.
     return [name for name in files if Path(name).suffix.lower() not in TABLE_SUFFIXES] or files or [value]
 

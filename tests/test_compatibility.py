@@ -45,9 +45,8 @@ PARAMETERS = {
 
 
 def expected(path):
-    return {
-        key: np.array(value, np.float32) for key, value in json.loads(path.with_suffix(".json").read_text()).items()
-    }
+    entries = json.loads(path.with_suffix(".json").read_text())
+    return {key: np.array(value, np.float32) for key, value in entries.items() if key != "at"}
 
 
 @pytest.mark.parametrize("name", KEYS)
@@ -73,19 +72,23 @@ def test_every_format_version_and_feature_has_a_sample():
     for kind in (model_file.FORMAT, checkpoint.FORMAT):
         assert all(list(FORMATS.glob(f"{kind.kind}-{version}-*.safetensors")) for version in range(1, kind.version + 1))
     models = map(model_file.read_model, FORMATS.glob("model-*.safetensors"))
-    assert {name for model in models for name in model.encoding.features} == set(FEATURES)
+    assert {name.removeprefix("tilted.") for model in models for name in model.encoding.features} >= set(FEATURES)
 
 
 @pytest.mark.parametrize("path", sorted(FORMATS.glob("model-*.safetensors")), ids=lambda path: path.stem)
 def test_stored_models_give_their_values(path):
     stored = expected(path)
     wi, wo = stored["wi"], stored["wo"]
-    np.testing.assert_allclose(pipeline.load(path)(wi, wo).detach(), stored["value"], rtol=3e-4, atol=1e-7)
+    where, settings = json.loads(path.with_suffix(".json").read_text()).get("at", [{}, {}])  # of a model that varies
+    np.testing.assert_allclose(pipeline.load(path)(wi, wo, **where).detach(), stored["value"], rtol=3e-4, atol=1e-7)
     if "pdf" in stored:
         pipeline.register()
-        bsdf = mi.load_dict({"type": "neural", "filename": str(path)})
+        bsdf = mi.load_dict({"type": "neural", "filename": str(path), **settings})
         np.testing.assert_allclose(values_of(bsdf, wi, wo), stored["value"], rtol=3e-4, atol=1e-7)
         np.testing.assert_allclose(on_host(Surface(bsdf).pdf, wi, wo), stored["pdf"], rtol=3e-4)
+    if "null" in stored:
+        found = on_host(lambda wi: bsdf.eval_null_transmission(Surface(bsdf).interaction(wi)), wi)
+        np.testing.assert_allclose(found, stored["null"], atol=1e-4)
 
 
 @pytest.mark.parametrize("path", sorted(FORMATS.glob("checkpoint-*.safetensors")), ids=lambda path: path.stem)

@@ -13,7 +13,7 @@ from pipeline.backends.own_network import MakeNetwork, OwnBSDF
 from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.engines.state import Own
 from pipeline.errors import PipelineError
-from pipeline.files import PathLike
+from pipeline.files import PathLike, absolute
 from pipeline.materials.material import load_material
 from pipeline.model.model_file import Model, Uncaptured, read_model
 from pipeline.rendering.plugin import save_with_new_lobes
@@ -108,6 +108,12 @@ class Run:
         from pipeline.quality.evaluation import evaluate_run  # Matplotlib is slow to import
 
         return evaluate_run(RunFolder(self.directory), self.summary["variant"], self.material)
+
+    def export(self, to: str, out: PathLike | None = None, name: str = "neural") -> Path:
+        """What `python -m pipeline.export` does. Returns the main file."""
+        from pipeline.targets.writing import export
+
+        return export(RunFolder(self.directory), to, absolute(out) if out else None, name)
 
     def render(self, height: int = 256, spp: int = 128) -> dict[str, Any]:
         """What `python -m pipeline.render` does: write render.png into the run's folder, and return its figures."""

@@ -50,6 +50,8 @@ def _member_files(path: Path) -> list[Path]:
     """Of a folder that is a collection. Beside materials, a table is far likelier to be a catalogue."""
     suffixes = set(MATERIAL_SUFFIXES) - {*TABLE_SUFFIXES, ".zip"}
     files = sorted(x for x in path.iterdir() if x.suffix.lower() in suffixes and not x.name.startswith("."))
+    networks = {x.stem for x in files if x.suffix.lower() == ".h5"}  # Keras writes a .json beside each
+    files = [x for x in files if not (x.suffix.lower() == ".json" and x.stem in networks)]
     return [] if files and Shelf(path).holds_maps() else files
 
 

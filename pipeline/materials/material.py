@@ -20,7 +20,7 @@ from pipeline.materials import dictionary, spherical
 from pipeline.materials.measurements import proposing_surface, table_traits
 from pipeline.materials.probe import PAIRS, Traits, probe
 from pipeline.materials.python_bsdf import RETURNS, is_python, runs_python
-from pipeline.materials.readers import merl, text_files
+from pipeline.materials.readers import merl, nbrdf, text_files
 from pipeline.materials.readers.maps import Shelf, read_maps
 from pipeline.materials.readers.scene_file import SceneFile
 from pipeline.materials.readers.table import Rows, read_table
@@ -28,6 +28,7 @@ from pipeline.materials.surface import Surface, on_host
 from pipeline.materials.variety import Variety
 
 FILE_KEYS = ("type", "path", "id", "parameters", "maps")
+OUR_READERS = {"merl": merl.load, "nbrdf": nbrdf.load}
 # Stands in a run's config for a material that only existed in the user's Python process.
 PYTHON_OBJECT = "python_object"
 
@@ -120,8 +121,8 @@ def _describe_file(source: Mapping[str, Any], where: str) -> dict[str, Any]:
         return scene.describe(scene.choose(source["id"]), f"{where}: bsdf")
     if source["id"] is not None or source["parameters"]:
         raise PipelineError(f"bsdf.id and bsdf.parameters apply to XML files, and {path} is not one. Leave them out.")
-    if suffix in (".binary", *TABLE_SUFFIXES):
-        return {"type": "merl" if suffix == ".binary" else "table", "filename": str(path)}
+    if suffix in (".binary", ".h5", *TABLE_SUFFIXES):
+        return {"type": {".binary": "merl", ".h5": "nbrdf"}.get(suffix, "table"), "filename": str(path)}
     entries = {"type": "measured", "filename": str(path)} if suffix == ".bsdf" else text_files.read_dictionary(path)
     return dictionary.clean(entries, f"{where}: bsdf", path.parent)
 
@@ -210,11 +211,9 @@ def load_material(given: Any, uv: Sequence[float] | None = None, may_be_black: b
     if description["type"] == "table" and "filename" in description:
         return _measured(name, source, read_table(Path(description["filename"])))
     kinds = {plugin["type"] for plugin in dictionary.plugins(description)}
-    is_merl = description["type"] == "merl"
-    surface = Surface(
-        merl.load(Path(description["filename"])) if is_merl else dictionary.instantiate(description, where), uv
-    )
-    is_native = is_merl or (all(map(dictionary.ships_with_mitsuba, kinds)) and not runs_python(surface.bsdf))
+    read = OUR_READERS.get(description["type"]) if "filename" in description else None
+    surface = Surface(read(Path(description["filename"])) if read else dictionary.instantiate(description, where), uv)
+    is_native = bool(read) or (all(map(dictionary.ships_with_mitsuba, kinds)) and not runs_python(surface.bsdf))
     label = name if where == "bsdf" else where
     material = _probed(name, label, surface, source, _digest(description), is_native, may_be_black)
-    return dataclasses.replace(material, description=None if is_merl else description)
+    return dataclasses.replace(material, description=None if read else description)

@@ -20,8 +20,9 @@ SMELU_WIDTH = 0.5  # of the quadratic piece, on each side of zero
 
 def _smelu(ops: Ops, x: Array) -> Array:
     """A ReLU with a quadratic corner (Shamir et al. 2020)."""
-    rise = ops.relu(x + SMELU_WIDTH)
-    return ops.select(x > SMELU_WIDTH, x, rise * rise * (0.25 / SMELU_WIDTH))
+    over = ops.relu(x - SMELU_WIDTH)
+    rise = ops.relu(x - over + SMELU_WIDTH)
+    return rise * rise * (0.25 / SMELU_WIDTH) + over
 
 
 def _library(name: str) -> Function:

@@ -55,8 +55,11 @@ class Grid:
             index = ops.select(index < size, index, period - 1 - index)
         return clamp(ops, index, 0.0, size - 1)
 
-    def bilinear(self, ops: Ops, s: Array, t: Array, level: Array, fetch: Fetch) -> list[Array]:
+    def bilinear(self, ops: Ops, s: Array, t: Array, level: Array, fetch: Fetch, hardware: Fetch | None) -> list[Array]:
         """At a whole level."""
+        if hardware:  # which is nearest at a texel's centre
+            sizes = zip((s, t), (self.width, self.height), strict=True)
+            return hardware(level, *(ops.select(level > 0, x, (ops.floor(x * n) + 0.5) / n) for x, n in sizes))
         neighbours = []
         for position, size in zip((s, t), self.size_at(ops, level), strict=True):
             first = ops.floor(position * size - 0.5)
@@ -90,13 +93,18 @@ class LatentTexture(Latents):
     def tilts(self) -> bool:
         return self.normal is not None
 
-    def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch) -> list[Array]:
-        last, square = float(len(self.grid.sizes) - 1), self.grid.to_square(point[0], point[1])
+    def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch, hardware: Fetch | None = None) -> list[Array]:
+        """`hardware(level, s, t)` filters the bytes itself, trilinearly."""
+        last, (s, t) = float(len(self.grid.sizes) - 1), self.grid.to_square(point[0], point[1])
         level = clamp(ops, point[2], 0.0, last)
-        finer = ops.floor(level)
-        below, above = (self.grid.bilinear(ops, *square, clamp(ops, finer + i, 0.0, last), fetch) for i in (0, 1))
-        channels = zip(below, above, self.scale, self.offset, strict=True)
-        latents = [(a + (level - finer) * (b - a)) * scale + offset for a, b, scale, offset in channels]
+        if hardware and not self.grid.is_nearest:
+            filtered = hardware(level, s, t)
+        else:
+            finer = ops.floor(level)
+            levels = (finer, clamp(ops, finer + 1, 0.0, last))
+            below, above = (self.grid.bilinear(ops, s, t, x, fetch, hardware) for x in levels)
+            filtered = [a + (level - finer) * (b - a) for a, b in zip(below, above, strict=True)]
+        latents = [x * scale + offset for x, scale, offset in zip(filtered, self.scale, self.offset, strict=True)]
         return [*latents, level * 0.25 - 1, 2 * clamp(ops, level, 0.0, 1.0) - 1]
 
     def levels(self) -> list[np.ndarray]:

@@ -33,9 +33,15 @@ def sample_spacing() -> tuple[float, float]:
 def level_at(si: "mi.SurfaceInteraction3f", grid: Grid, angle: float, distance: float) -> "mi.Float":
     """That of a square with the footprint's area. After a bounce, only the last segment widens it."""
     a, b, _, d, e, _ = grid.to_uv
-    area = (
-        dr.square(si.t * angle + distance) / dr.maximum(dr.abs(si.wi.z), 0.05) / dr.norm(dr.cross(si.dp_du, si.dp_dv))
-    )
-    known = dr.abs(si.duv_dx.x * si.duv_dy.y - si.duv_dx.y * si.duv_dy.x)  # if the integrator has worked it out
-    level = 0.5 * dr.log2(dr.detach(dr.select(known > 0, known, area)) * abs(a * e - b * d) * grid.width * grid.height)
+    area = mi.Float(0)  # in uv. An interaction that was made by hand may have left any of these fields empty
+    if dr.width(si.dp_du) and dr.width(si.dp_dv):
+        area = (
+            dr.square(si.t * angle + distance)
+            / dr.maximum(dr.abs(si.wi.z), 0.05)
+            / dr.norm(dr.cross(si.dp_du, si.dp_dv))
+        )
+    if dr.width(si.duv_dx):
+        known = dr.abs(si.duv_dx.x * si.duv_dy.y - si.duv_dx.y * si.duv_dy.x)  # if the integrator has worked it out
+        area = dr.select(known > 0, known, area)
+    level = 0.5 * dr.log2(dr.detach(area) * abs(a * e - b * d) * grid.width * grid.height)
     return dr.select(dr.isfinite(level), level, 0)

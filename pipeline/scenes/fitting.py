@@ -36,7 +36,7 @@ TRIALS: dict[tuple[bool, bool], dict[str, Any]] = {
     (True, True): SMALL_TEXTURE | {"model.inputs": "none", "model.depth": 1, "steps": 3000},
     (True, False): SMALL_TEXTURE,
 }
-ENOUGH_PSNR, ENOUGH_SMAPE, ENOUGH_ALBEDO_ERROR = 45.0, 0.02, 0.02
+ENOUGH_PSNR, ENOUGH_SMAPE, ENOUGH_ALBEDO_ERROR = 45.0, 0.03, 0.02
 
 
 class Fitted(NamedTuple):

@@ -1,0 +1,1 @@
+"""A model in another language. This package needs neither Mitsuba nor PyTorch."""

@@ -1,0 +1,111 @@
+import sys
+from pathlib import Path
+
+import mitsuba as mi
+import numpy as np
+import pytest
+from conftest import ROOT
+from helpers import interaction, random_pairs
+from runners import ROW, RUNNERS, run_glsl
+
+import pipeline
+from pipeline.materials.surface import on_host
+from pipeline.model.model_file import read_model
+from pipeline.run_folder import RunFolder
+from pipeline.targets.writing import export
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="it runs on Mesa's software drivers"),
+]
+
+# Stored models of each kind, with how a row, the module and the plugin name a point of each.
+COLOUR = [0.7, 0.2, 0.4]
+KINDS = {
+    "1-every-feature": ([], {}, {}),
+    "2-captured": ([], {}, {}),
+    "2-delta": ([], {}, {}),
+    "2-textured": ([0, 0, 1.3], {"level": 1.3}, {"level": 1.3}),
+    "2-cut-out": ([0, 0, 0], {"level": 0}, {"level": 0}),
+    "2-family": (
+        [0.3, *COLOUR],
+        {"parameters": {"roughness": 0.3, "base_color": COLOUR}},
+        {"roughness": 0.3, "base_color": {"type": "rgb", "value": COLOUR}},
+    ),
+    "2-collection": ([1], {"member": "gold"}, {"member": "gold"}),
+}
+
+
+def stored(kind):
+    return ROOT / f"tests/formats/model-{kind}.safetensors"
+
+
+def exported(kind, target, **more):
+    return export(RunFolder.finished(stored(kind)), target, Path(target).absolute(), **more)
+
+
+def queries(kind):
+    rng, (point, where, _) = np.random.default_rng(0), KINDS[kind]
+    rows = np.hstack([*random_pairs(256), rng.random((256, 3)), np.tile(point, (256, 1))])
+    if "level" in where:
+        rows[:, 9:11] = rng.uniform(-1, 2, (256, 2))
+        where = where | {"uv": rows[:, 9:11].astype("f")}
+    return np.pad(rows, ((0, 0), (0, ROW - rows.shape[1]))).astype(np.float32), where
+
+
+def of_the_plugin(kind, rows):
+    pipeline.register()
+    bsdf = mi.load_dict({"type": "neural", "filename": str(stored(kind)), **KINDS[kind][2]})
+
+    def run(wi, wo, numbers, uv):
+        si = interaction(wi)
+        si.uv = uv
+        bs, weight = bsdf.sample(mi.BSDFContext(), si, numbers.x, mi.Point2f(numbers.yz))
+        is_delta = mi.has_flag(bs.sampled_type, mi.BSDFFlags.Delta)
+        return bsdf.pdf(mi.BSDFContext(), si, wo), bs.wo, weight, bs.pdf, bs.eta, is_delta
+
+    return np.column_stack(on_host(run, *np.hsplit(rows[:, :11], [3, 6, 9])))
+
+
+@pytest.mark.parametrize("target", RUNNERS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_language_runs_each_kind_of_model(kind, target):
+    (rows, where), model = queries(kind), read_model(stored(kind))
+    found = RUNNERS[target](model, exported(kind, target), rows)
+    tolerance = 1e-2 if "level" in where and target not in ("c", "onnx") else 1e-3
+    expected = pipeline.load(stored(kind))(rows[:, :3], rows[:, 3:6], **where).detach().numpy()
+    assert expected.any()
+    np.testing.assert_allclose(found[:, :3], expected, rtol=tolerance, atol=1e-6)
+    if target != "onnx":
+        plugin = of_the_plugin(kind, rows)
+        np.testing.assert_allclose(found[:, 3], plugin[:, 0], rtol=tolerance, atol=1e-6)
+        is_drawn = plugin[:, 7] > 0
+        assert (is_drawn == (found[:, 10] > 0)).all()
+        np.testing.assert_allclose(found[is_drawn, 4:13], plugin[is_drawn, 1:], rtol=2 * tolerance, atol=tolerance)
+
+
+def test_two_materials_share_a_shader_in_glsl_es():
+    other, (rows, _) = exported("2-collection", "glsl", name="other").read_text(), queries("2-textured")
+    path, model = exported("2-textured", "glsl"), read_model(stored("2-textured"))
+    assert "#version" not in other
+    np.testing.assert_allclose(run_glsl(model, path, rows, "300 es", other), run_glsl(model, path, rows), rtol=1e-4)
+
+
+@pytest.mark.parametrize("target", ["c", "glsl", "wgsl", "hlsl"])
+def test_a_name_stays_text(target):
+    model = read_model(stored("2-delta"))
+    model.replace(material=model.material | {"name": "é */ ??/\n#error x /* \\"}).save("named.safetensors")
+    path = export(RunFolder.finished("named.safetensors"), target, Path("out").absolute())
+    assert RUNNERS[target](model, path, queries("2-delta")[0]).any()
+
+
+def test_the_command_needs_neither_mitsuba_nor_pytorch(python, fitted):
+    script = (
+        f"import sys; sys.argv += ['run={stored('2-family')}', 'to=c', 'out=o', 'name=paint']\n"
+        "from pipeline.export import main; main(); print({'torch', 'mitsuba', 'drjit'} & set(sys.modules))"
+    )
+    assert python("-c", script).endswith("set()\n")
+    assert "paint_eval(" in Path("o/paint.h").read_text()
+    for wrong, words in (("to=metal", "Use one of"), ("name=../x", "Use letters")):
+        assert words in python("-m", "pipeline.export", f"run={stored('2-delta')}", "to=c", wrong, status=1)
+    assert fitted("gold").export("wgsl", "here").name == "neural.wgsl"
