@@ -15,7 +15,7 @@ from pipeline.runtime import choose_variant, cuda_problem
 ROOT = Path(__file__).resolve().parents[1]
 SLOW = (
     "compiled|triton|notebook|bench|test_scenes|test_sweeps|kills|sigterm|terminal|chi2|furnace|prb|every_plugin|"
-    "presets_fit"
+    "presets_fit|test_textures|test_families|test_delta"
 )
 
 torch.set_num_threads(1)
@@ -37,7 +37,7 @@ def pytest_runtest_setup(item):
 def variant(request):
     """The CPU, but for tests marked `gpu`."""
     backend = "cuda" if request.node.get_closest_marker("gpu") else "llvm"
-    if request.module.__name__ in ("test_plugin", "test_scenes"):
+    if request.module.__name__ in ("test_plugin", "test_scenes", "test_textures", "test_delta", "test_families"):
         gc.collect()  # a render compiles every BSDF that is alive
     mi.set_variant(choose_variant(f"{backend}_ad_rgb", torch.cuda.is_available()))
     return mi.variant()

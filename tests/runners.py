@@ -90,7 +90,8 @@ void main() {{
     vec3 v = {value}; float p = {pdf}; neural_Sample s = {sample};
     pixel = vec4(float[{RESULTS}]({", ".join(results)})[int(gl_FragCoord.x)]);
 }}"""
-    vertex = f"#version {version}\nvoid main() {{ gl_Position = vec4(gl_VertexID & 1, gl_VertexID >> 1, 0.25, 0.5) * 4.0 - 1.0; }}"
+    corner = "vec4(gl_VertexID & 1, gl_VertexID >> 1, 0.25, 0.5) * 4.0 - 1.0"
+    vertex = f"#version {version}\nvoid main() {{ gl_Position = {corner}; }}"
     with moderngl.create_context(standalone=True, backend="egl") as context:
         program = context.program(vertex, fragment)
         context.texture(rows.shape[::-1], 1, rows.tobytes(), dtype="f4").use(0)

@@ -114,7 +114,7 @@ def test_a_textured_opacity_cuts_holes():
 def test_a_mirror_follows_its_normal_map():
     material = {
         "type": "normalmap",
-        "normalmap": bitmap(noise(4, 4, 3, 0.4, 0.6) + [0, 0, 0.4]),
+        "normalmap": bitmap(noise(4, 4, 3, 0.4, 0.6) + np.array([0, 0, 0.4])),
         "a": MATERIALS["conductor"],
     }
     wi = spherical.on_side(random_pairs()[0] * [0.5, 0.5, 0] + [0, 0, 0.8], 1)

@@ -1,7 +1,10 @@
+import gc
 import json
+import shlex
 import shutil
 from pathlib import Path
 
+import drjit as dr
 import mitsuba as mi
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from PIL import Image
 import pipeline
 from pipeline import config
 from pipeline.quality.renders import RenderJob, compare_halves, render_scene
+from pipeline.rendering.preview import preview_scene
 from pipeline.scenes.conversion import convert_scene
 
 HOSTILE = "../../a &lt;b&gt; &quot;é&quot; [red]"
@@ -223,3 +227,65 @@ def test_a_damaged_run_is_made_whole_and_nothing_is_deleted(names, outcome):
     assert pipeline.load(run).weights.tolist() == weights
     assert all((run / f"{name}.damaged").read_bytes() == b"[ruined" for name in names)
     assert convert(Path("a.xml").absolute(), steps=20) == {"A": "already fitted"}
+
+
+SHOWROOM = """<scene version="3.0.0"><emitter type="constant"/><sensor type="perspective"/>
+  <bsdf type="twosided" id="Wall"><bsdf type="diffuse"/></bsdf><bsdf type="conductor" id="Mirror"/>
+  <bsdf type="roughconductor" id="Steel"/><bsdf type="roughplastic" id="Paint"/>
+  <bsdf type="diffuse" id="Soot"><rgb name="reflectance" value="0"/></bsdf>
+  <shape type="sphere"><ref id="Soot"/></shape><shape type="cube"><ref id="Mirror"/></shape></scene>"""
+
+
+def test_each_network_is_sized_to_its_material_and_keys_choose_what_stays(python):
+    Path("a.xml").write_text(SHOWROOM)
+
+    def converted(*settings):
+        output = python("-m", "pipeline.convert", "scene=a.xml", "out=o ut", *settings)
+        return output, {
+            entry["name"]: entry for entry in json.loads(Path("o ut/conversion.json").read_text())["materials"]
+        }
+
+    _, entries = converted("keep=[Paint]")
+    outcomes = [entries[name]["outcome"] for name in ("Wall", "Mirror", "Paint", "Soot")]
+    assert outcomes == ["fitted", "kept: delta only", "kept: as asked", "kept: black"]
+    assert entries["Wall"]["weights"] < 10 < entries["Steel"]["weights"] < 500
+    output, entries = converted("all=true")
+    assert all(entry["quality"]["verdict"] == "good" for entry in entries.values())
+    assert entries["Steel"]["outcome"] == "already fitted"
+    assert Path("o ut/scene.xml").read_text().count('type="neural"') == 5
+    command = shlex.split(output.split("Render it with: ")[1].splitlines()[0])
+    assert "Wrote" in python(*command[1:], "height=8", "spp=2", "variant=llvm_ad_spectral")
+    assert "Did you mean 'Paint'" in python("-m", "pipeline.convert", "scene=a.xml", "out=b", "keep=[Pain]", status=1)
+
+
+def test_a_poor_fit_stays_analytic():
+    Path("a.xml").write_text('<scene version="3.0.0"><bsdf type="roughconductor" id="A"/></scene>')
+    settings = config.compose({"model": {"width": 1, "depth": 1}, "batch_size": 32})
+    (entry,) = convert_scene(Path("a.xml").absolute(), Path("out").absolute(), {}, settings)
+    assert (entry.outcome, entry.model) == ("kept: its fit is poor", None)
+
+
+def test_materials_of_one_shape_share_their_code():
+    pipeline.register()
+    runs = [pipeline.fit({"type": "diffuse", "reflectance": x}, steps=300) for x in (0.2, 0.5, 0.8)]
+
+    def kernel_and_image(count, shared):
+        gc.collect()
+        row = [{"type": "neural", "filename": str(runs[i % count].model_path), "shared": shared} for i in range(3)]
+        scene = mi.load_dict(preview_scene(row, 8), optimize=False)
+        with dr.scoped_set_flag(dr.JitFlag.KernelHistory, True):
+            image = np.array(mi.render(scene, spp=4))
+        return max(len(launch["ir"].getvalue()) for launch in dr.kernel_history([dr.KernelType.JIT])), image
+
+    (one, _), (three, shared), (compiled_in, image) = (kernel_and_image(*x) for x in ((1, True), (3, True), (3, False)))
+    assert three < 1.02 * one < compiled_in / 3
+    np.testing.assert_allclose(shared, image, rtol=1e-3)
+
+
+def test_what_mitsuba_3_lacks_outside_the_materials_stops_no_fit():
+    Path("old.xml").write_text("""<scene version="0.5.0"><integrator type="erpt"/><emitter type="sky"/>
+      <sensor type="spherical"><sampler type="sobol"><integer name="scramble" value="1"/></sampler>
+        <animation name="toWorld"><transform time="0"><translate x="1"/></transform></animation></sensor>
+      <shape type="sphere"><subsurface type="dipole"/><bsdf type="diffuse" id="A"/>
+        <emitter type="area"><blackbody name="radiance" temperature="5000K"/></emitter></shape></scene>""")
+    assert convert(Path("old.xml").absolute(), steps=5) == {"A": "fitted"}

@@ -176,7 +176,7 @@ MATERIALS = {
         "type": "twosided",
         "a": {
             "type": "normalmap",
-            "normalmap": bitmap(noise(4, 4, 3, 0.4, 0.6) + [0, 0, 0.4]),
+            "normalmap": bitmap(noise(4, 4, 3, 0.4, 0.6) + np.array([0, 0, 0.4])),
             "a": {"type": "principled"},
         },
     },

@@ -93,7 +93,8 @@ class Network(nn.Module):
     def encode(self, wi: Tensor, wo: Tensor, point: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The arguments of `predict`, for directions [N, 3] and, if the material varies, its points [N, P]."""
         latents = [] if point is None else latents_at(self.encoding.latents, point.to(self.weights))
-        inputs, scale = self.encoding.encode(TORCH, *(w.to(self.weights).T.contiguous() for w in (wi, wo)), latents)
+        wi, wo = (w.to(self.weights).T.contiguous() for w in (wi, wo))
+        inputs, scale = self.encoding.encode(TORCH, wi, wo, latents)
         return torch.stack(inputs).to(self.weights), scale
 
     def forward(self, wi: Tensor, wo: Tensor, **where: Any) -> Tensor:

@@ -84,11 +84,11 @@ for _op in ("lt", "le", "gt", "ge"):
     setattr(Term, f"__{_op}__", _recording(_op))
 
 
-def _erf(x: Term) -> Term:
+def _erf(x: Any) -> Term:
     """No shading language has it. This is within 1.5e-7 (Abramowitz and Stegun, 7.1.26)."""
-    t = 1 / (1 + 0.3275911 * abs(lift(x)))  # type: ignore[operator]
+    t = 1 / (1 + 0.3275911 * abs(x))
     series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
-    size = 1 - series * apply("exp", -apply("mul", x, x))
+    size = 1 - series * SYMBOLIC.exp(-x * x)
     return apply("select", apply("lt", x, 0), -size, size)
 
 
@@ -121,7 +121,7 @@ class _Backend:
         return [joined[channel] for channel in channels]
 
     def sum(self, x: list[Any], group: int) -> list[Term]:
-        return [sum(x[first : first + group]) for first in range(0, len(x), group)]
+        return [sum(x[first + 1 : first + group], x[first]) for first in range(0, len(x), group)]
 
     def number(self, number: float) -> list[Term]:
         return [lift(number)]

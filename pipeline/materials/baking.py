@@ -61,7 +61,7 @@ def _over(function: Texels, texels: np.ndarray | int) -> np.ndarray:
 
 
 def _by_peaks(normals: Sequence[Values], peaks: Values) -> Values:
-    """Their mean, weighted by the heights of their lobes: so it follows a flat tile, and not the tile with its bevel."""
+    """Their mean, weighted by the heights of their lobes: so it follows a flat tile, and not its bevel."""
     weights = [peak + 1e-3 for peak in peaks]
     return [sum(n[axis] * w for n, w in zip(normals, weights, strict=True)) / sum(weights) for axis in (0, 1)]
 

@@ -59,8 +59,8 @@ def _with(description: Mapping[str, Any], values: Mapping[Path, Any]) -> dict[st
 
 
 def _range(key: str, limits: Any, path: Path, description: Mapping[str, Any]) -> Range:
-    now: Any = functools.reduce(lambda entries, name: entries.get(name), path, description)
-    is_colour = path[-1].endswith(COLOURS) or (isinstance(now, Mapping) and np.size(now.get("value")) == 3)
+    now: Any = _bsdfs(description)[path[:-1]].get(path[-1])
+    is_colour = path[-1].endswith(COLOURS) or (isinstance(now, Mapping) and np.size(now.get("value", 0)) == 3)
     try:
         ends = [np.array(end, float) for end in limits]
         low, high = (np.broadcast_to(end, 3 if is_colour or max(x.size for x in ends) > 1 else 1) for end in ends)

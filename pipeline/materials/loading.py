@@ -39,8 +39,8 @@ def _family(given: Any, config: TrainConfig) -> Material:
         )
     if material.traits.textured:
         raise PipelineError(
-            f"vary needs a uniform material, and {material.name} is textured. Give it numbers in place of its textures, "
-            "vary those, and hand the textures to the plugin."
+            f"vary needs a uniform material, and {material.name} is textured. Give it numbers in place of its "
+            "textures, vary those, and hand the textures to the plugin."
         )
     family = Ranging(material.description, config.vary, config.sampling.uv)
     return _as_one(material, family, [material.fingerprint, family.latents.ranges])
@@ -64,7 +64,7 @@ def _collection(path: Path, files: list[Path], config: TrainConfig) -> Material:
     if textured := [name for name, member in members.items() if member.traits.textured]:
         raise PipelineError(f"{path}: {textured[0]} is textured, and a collection's members must be uniform.")
     library = Library({name: member.surface for name, member in members.items()}, config.code_length)
-    source = {"type": "file", "path": str(path), "id": None, "parameters": {}}
+    source: dict[str, Any] = {"type": "file", "path": str(path), "id": None, "parameters": {}}
     identity = [(name, member.fingerprint) for name, member in members.items()]
     is_native = all(member.is_native for member in members.values())
     return _as_one(members[files[0].stem], library, identity, name=path.name, source=source, is_native=is_native)

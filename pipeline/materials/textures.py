@@ -156,8 +156,8 @@ class Textures:
         require_size(width, height, "The latent texture")
         grid, rng = Grid(width, height, to_uv), np.random.default_rng(1)
         texels = rng.integers(0, (width, height), (2048, 2))
-        corners = ((texels + rng.uniform(0.05, 0.95, texels.shape)) / (width, height) for _ in range(2))
-        is_nearest = self._is_the_same(*corners, grid) and self._has_steps(grid, texels)
+        here, there = (texels + rng.uniform(0.05, 0.95, (2, *texels.shape))) / (width, height)
+        is_nearest = self._is_the_same(here, there, grid) and self._has_steps(grid, texels)
         return Grid(width, height, to_uv, wrap or "repeat", is_nearest)
 
     def _has_steps(self, grid: Grid, texels: np.ndarray) -> bool:

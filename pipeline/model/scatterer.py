@@ -154,7 +154,7 @@ class Scatterer:
         for index, kind in enumerate(delta.kinds):
             weight, eta = shares[3 * index : 3 * index + 3], 1.0
             if kind == "null":
-                wo = [-x for x in self.wi]
+                wo: Vector = [-x for x in self.wi]
             else:
                 wo, is_valid = (-g.wi[0], -g.wi[1], g.wi[2]), g.wi[2] > 0
                 if kind == "refraction":
@@ -225,7 +225,7 @@ class Scatterer:
 
     def sample(self, choice: Array, square: Sequence[Array]) -> Sample:
         ops, zero, (deltas, chances) = self.ops, 0 * choice, self._deltas
-        start = sum(chances[:-1])
+        start: Array = sum(chances[:-1])
         drawn = [zero, zero, zero + 1, zero, zero, zero, zero, zero + 1, zero]
         if self.is_smooth:
             wo, is_valid = self._smooth_direction(ops.relu(choice - start) / (chances[-1] + 1e-20), square)

@@ -130,14 +130,14 @@ def _at_level(pair: Pair, source: Textured, level: int) -> dict[str, float]:
     rows = source.at_level(level, 4 * DIRECTIONS >> min(level, 5), seed=2)
     fit = on_arrays(pair.net, rows.wi, rows.wo, rows.point)
     figures = errors(rows.value, fit) | {"psnr": images.psnr(np.pi * rows.value, np.pi * fit)}
-    if level:
+    if level and rows.point is not None:
         with Textures(source.material.surface).averaged(level):
             averaged = on_host(
                 lambda wi, wo, at: source.material.surface.at(at.x, at.y).target(wi, wo)[0],
                 rows.wi,
                 rows.wo,
                 rows.point,
-            )  # type: ignore[arg-type]
+            )
         figures["psnr_of_averaged_maps"] = images.psnr(np.pi * rows.value, np.pi * averaged)
     return figures
 

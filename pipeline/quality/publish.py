@@ -53,7 +53,7 @@ def _hint(config: TrainConfig, figures: dict[str, Any]) -> str:
     if "held_out_rows" in figures:
         return "A table may be too sparse or too noisy for this network: try a smaller one, or measure more rows."
     if "levels" in figures:
-        return f"Try texture.channels={min(config.texture.channels + 4, 16)} model.width=64, or a higher texture.resolution."
+        return "Try texture.channels=16 model.width=64, or a higher texture.resolution."
     if config.loss != default.loss:
         return f"Try loss={default.loss}, which weighs dark and bright directions alike."
     if (config.optimizer.name, config.optimizer.lr) != (default.optimizer.name, default.optimizer.lr):

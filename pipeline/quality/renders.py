@@ -186,8 +186,8 @@ def _render_textured(source: "mi.BSDF", network: "mi.BSDF", job: RenderJob, out:
             images.labelled_row({x: images.display(y) for x, y in panels.items()}), "receding", out, board, step
         )
     log.info(
-        f"On a receding plane at {FEW_SAMPLES} samples a pixel, the network is within {more['receding_psnr']:.1f} dB of "
-        f"a converged image, and the source within {more['receding_psnr_of_source']:.1f} dB."
+        f"On a receding plane at {FEW_SAMPLES} samples a pixel, against a converged image: the network "
+        f"{more['receding_psnr']:.1f} dB, the source {more['receding_psnr_of_source']:.1f} dB."
     )
     reference, fitted = (mi.load_dict(plane_scene(bsdf, job.height)) for bsdf in (source, network))
     return _render(reference, fitted, job.spp, out, step, more)

@@ -119,7 +119,7 @@ def grouped(rows: list[Row], keys: list[str]) -> list[Group]:
 
     needed = [key for key in keys if key != "seed"]
     worth = {"variant": -1, "threads": -1, "bsdf.path": 1, "bsdf.id": 1}
-    for key in sorted(needed[::-1], key=lambda key: worth.get(key, 0)):
+    for key in sorted(needed, key=lambda key: (worth.get(key, 0), -keys.index(key))):
         if len(by(rest := [other for other in needed if other != key])) == len(by(needed)):
             needed = rest
     return [Group({key: rows[0].settings.get(key) for key in needed}, rows) for rows in by(needed)]

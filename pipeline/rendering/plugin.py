@@ -264,7 +264,7 @@ def register() -> None:
     variant = mi.variant()
     if not variant or mi.is_polarized:
         raise PipelineError(
-            f"The neural BSDF cannot run in the variant {variant}{', since a model knows no polarization' * bool(variant)}. "
+            f"The neural BSDF cannot run in the variant {variant}: a model is RGB, and knows no polarization. "
             "Call mi.set_variant with an rgb, mono or spectral one, such as llvm_ad_rgb, before pipeline.register()."
         )
     if variant.startswith("llvm") and (problem := llvm_problem()):

@@ -20,6 +20,7 @@ def is_scalar() -> bool:
 
 class Uniform:
     is_spatially_varying = False
+    memory: Any
 
     def __init__(self, latents: Any, props: "mi.Properties", trainable: bool) -> None:
         self.latents, self.memory = latents, None
@@ -114,7 +115,7 @@ class InFamily(Uniform):
         return key.replace(".", "_")
 
     def point(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool") -> list["mi.Float"]:
-        point = []
+        point: list[Any] = []
         for entry, value in zip(self.latents.ranges, self.values.values(), strict=True):
             if isinstance(value, mi.Texture):
                 value = value.eval_1(si, active) if len(entry.low) == 1 else value.eval_3(si, active)

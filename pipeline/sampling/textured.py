@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import time
-from functools import cached_property
+from functools import cached_property, partial
 
 import drjit as dr
 import mitsuba as mi
@@ -50,7 +50,7 @@ class Textured(Varying):
     def encoding(self, inputs: str = "features") -> Encoding:
         grid, started = self.grid, time.perf_counter()
         log.info(
-            f"Baking {grid.width} × {grid.height} texels of {self.settings.channels} bytes, in {len(grid.sizes)} levels."
+            f"Baking {grid.width} × {grid.height} texels of {self.settings.channels} bytes, with their MIP levels."
         )
         latents = bake(self.material, grid, self.settings.channels)
         log.info(f"Baked {latents.texels.nbytes / 1e6:.1f} MB in {time.perf_counter() - started:.1f} s.")
@@ -58,7 +58,7 @@ class Textured(Varying):
         return choose_encoding(self.material.traits, inputs, latents, is_anisotropic)
 
     def within(self, point: "mi.Vector3f", place: "mi.Point2f") -> Surface:
-        """At the texel that lies at `place`, from 0 to 1, in the point's block. Under level 1, the block shrinks away."""
+        """At the texel at `place`, from 0 to 1, in the point's block. Under level 1, the block shrinks away."""
         grid, level, square = self.grid, point.z, []
         for x, share, size in zip(grid.to_square(point.x, point.y), place, (grid.width, grid.height), strict=True):
             texel = x * size + (share - 0.5) * dr.select(level < 1, 2 * level, dr.minimum(dr.exp2(level), size))
@@ -109,7 +109,9 @@ class Textured(Varying):
         point = on_host(lambda square: self.point(square, depth, depth > 0), rng.random((count, 2)))
         here = self.material.surface.at(*map(mi.Float, np.ascontiguousarray(point.T[:2])))
         wi, wo, is_valid = Whole(dataclasses.replace(self.material, surface=here)).pairs(rng, count)
-        value, is_known = on_host(lambda *x: self.block_mean(*x, SCORING_TAPS), wi, wo, point, rng.random((count, 2)))
+        value, is_known = on_host(
+            partial(self.block_mean, most_taps=SCORING_TAPS), wi, wo, point, rng.random((count, 2))
+        )
         return Rows(wi, wo, value, point).at(is_valid & is_known)
 
     def held_out(self, count: int, seed: int) -> Rows:

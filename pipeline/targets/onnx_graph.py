@@ -11,12 +11,9 @@ from pipeline.model.model_file import Model
 from pipeline.targets.functions import INDEX, Recorder
 
 OPSET, IR_VERSION = 17, 8
-OPERATORS = {
-    **{name: name.capitalize() for name in ("add", "sub", "mul", "neg", "abs", "relu", "sqrt", "log", "exp")},
-    **{name: name.capitalize() for name in ("sin", "cos", "tanh", "floor")},
-    **{"truediv": "Div", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
-    **{"and_": "And", "or_": "Or", "not_": "Not", "select": "Where"},
-}
+# The others are their own names, capitalised.
+OPERATORS = {"truediv": "Div", "and_": "And", "or_": "Or", "not_": "Not", "select": "Where"}
+OPERATORS |= {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
 
 
 class _Builder:
@@ -86,7 +83,7 @@ class _Builder:
                 "Gemm", self.joined(term.operands, operands), self.constant(matrix[:-1]), self.constant(matrix[-1])
             )
             return self.evaluate([symbolic.activation(activation, Term("argument"))], y)[0] if activation else y
-        return self.node(OPERATORS[term.op], *operands)
+        return self.node(OPERATORS.get(term.op, term.op.capitalize()), *operands)
 
     def evaluate(self, results: list[Term], given: str = "") -> list[str]:
         (steps, places), names = symbolic.schedule(results), []  # type: ignore[var-annotated]

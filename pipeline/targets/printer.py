@@ -12,12 +12,10 @@ from pipeline.model.latents import Codes
 from pipeline.model.model_file import Model
 from pipeline.targets.functions import SAMPLE, Function, Recorder
 
-SPELLING = {
-    **{"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "truediv": "{} / {}", "neg": "-{}"},
-    **{"lt": "{} < {}", "le": "{} <= {}", "gt": "{} > {}", "ge": "{} >= {}"},
-    **{"and_": "{} && {}", "or_": "{} || {}", "not_": "!{}", "select": "{} ? {} : {}", "relu": "max({}, 0.0)"},
-    **{name: name + "({})" for name in ("abs", "sqrt", "log", "exp", "sin", "cos", "tanh", "floor")},
-}
+SPELLING = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "truediv": "{} / {}", "neg": "-{}"}
+SPELLING |= {"lt": "{} < {}", "le": "{} <= {}", "gt": "{} > {}", "ge": "{} >= {}"}
+SPELLING |= {"and_": "{} && {}", "or_": "{} || {}", "not_": "!{}", "select": "{} ? {} : {}", "relu": "max({}, 0.0)"}
+SPELLING |= {name: name + "({})" for name in ("abs", "sqrt", "log", "exp", "sin", "cos", "tanh", "floor")}
 CONVENTIONS = """\
 Directions are unit vectors in the shading frame, whose z is the normal and whose x follows u. Both point away from
 the surface: wi to the viewer, and wo to the light. Colours are linear RGB.
@@ -25,7 +23,7 @@ the surface: wi to the viewer, and wo to the light. Colours are linear RGB.
   {name}_eval    the BSDF times |cos| of wo, without delta lobes
   {name}_pdf     the density, over solid angle, with which {name}_sample draws that wo
   {name}_sample  draws wo from three numbers in [0, 1). Its weight is eval / pdf, and its pdf is 0 if it failed. eta is
-      the relative index of refraction along wo. is_delta is 1 for a delta lobe, whose pdf is the chance of choosing it"""
+      the relative index of refraction along wo. is_delta is 1 for a delta lobe, whose pdf is its chance"""
 
 
 def quoted(text: str) -> str:
@@ -128,8 +126,8 @@ class Printer(ABC):
             lines += [f"    {index} {quoted(member)}" for index, member in enumerate(latents.names)]
         if self.texture and self.has_samplers:
             lines += [
-                f"  latentsK: RGBA8, linear and not premultiplied, with {name}_latentsK_levelL.png as its MIP level L. Do",
-                f"      not flip or regenerate them. Filter them trilinearly, with the wrap mode `{self.texture.grid.wrap}`",
+                f"  latentsK: RGBA8, linear, not premultiplied; its MIP level L is {name}_latentsK_levelL.png.",
+                f"      Do not flip or regenerate them. Filter trilinearly, and wrap by `{self.texture.grid.wrap}`",
             ]
         elif self.texture:
             lines += [f"  texels: the bytes of {name}_latents.bin"]

@@ -1,4 +1,4 @@
-"""Fitting the heads of a varying material: its sampling lobes by maximum likelihood, its delta lobes by least squares."""
+"""The heads of a varying material: its sampling lobes by maximum likelihood, its delta lobes by least squares."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -82,7 +82,7 @@ def fit_mixture(source: Varying, encoding: Encoding) -> Mixture:
     def loss(outputs: Tensor, rows: slice) -> Tensor:
         g = Geometry(TORCH, wi[:, rows], wo[:, rows], support.eta, latents[:, rows])  # type: ignore[arg-type]
         weighted = lobes.lobes_from_head(TORCH, kinds, outputs.unbind(), encoding.is_isotropic)
-        density = sum(w * lobe.density(g.tilted if tilts and lobe.kind == "ggx" else g) for lobe, w in weighted)
+        density: Any = sum(w * lobe.density(g.tilted if tilts and lobe.kind == "ggx" else g) for lobe, w in weighted)
         return (outputs[-3:] - albedo[:, rows]).square().mean() - (weight[rows] * torch.log(density + 1e-6)).mean()
 
     inputs = torch.stack(lobes.head_inputs(Geometry(TORCH, wi, wi, support.eta, list(latents))))
@@ -107,7 +107,7 @@ def fit_delta(source: Varying, encoding: Encoding) -> delta.Delta | None:
     if not outline:
         return None
     goal = torch.cat([*(torch.from_numpy(energy[:, delta.KINDS.index(kind)].T) for kind in outline.kinds), found[-1:]])
-    counts = torch.where(wi[2] > 0, *map(float, outline.faces))
+    counts = torch.where(wi[2] > 0, float(outline.faces[0]), float(outline.faces[1]))
     g = Geometry(TORCH, wi, wi, outline.eta, list(latents))
     inputs = torch.stack(
         delta.head_inputs(g.tilted if encoding.latents and encoding.latents.tilts else g, list(latents))

@@ -50,7 +50,7 @@ def _announce(source: Source) -> None:
     kind = f"{material.variety.describe()}; {kind}" if material.variety else kind
     share = max(material.traits.delta_by_face)
     deltas = f"Up to {share:.0%} of its energy is in delta lobes, which stay beside the network."
-    notes = (source.caveat(), material.traits.has_delta and material.traits.is_smooth and deltas)
+    notes = (source.caveat(), deltas if material.traits.has_delta and material.traits.is_smooth else None)
     log.info(" ".join([f"Material {material.name}: {kind}.", *filter(None, notes)]))
 
 

@@ -55,7 +55,8 @@ def starting_network(
         )
         if theirs != ours:
             raise PipelineError(
-                f"init={config.init} reads the latents of a {initial.encoding.latents.kind}, and this material has none like them."
+                f"init={config.init} reads the latents of a {initial.encoding.latents.kind}, and this material has "
+                "none like them."
             )
 
     if own.network:

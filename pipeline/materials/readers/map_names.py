@@ -16,9 +16,9 @@ _NAMES = {
     "directx": "normaldx nordx nrmdx normaldirectx",
     "packed": "arm orm occlusionroughnessmetallic metallicroughness roughnessmetallic",
     "opacity": "opacity alpha",
-    "unused": "ao ambientocclusion occlusion mixedao disp displacement height bump cavity emission emissive spec specular "
-    "specularlevel specior refl reflection roughao translucent translucency transmission scattering curvature mask "
-    "anisostrength anisorotation anisotropyangle anisotropylevel idmask",
+    "unused": "ao ambientocclusion occlusion mixedao disp displacement height bump cavity emission emissive spec "
+    "specular specularlevel specior refl reflection roughao translucent translucency transmission scattering curvature "
+    "mask anisostrength anisorotation anisotropyangle anisotropylevel idmask",
     "preview": "preview prev thumb thumbnail sphere cube render flat",
 }
 KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}

@@ -102,7 +102,9 @@ def _pixels(content: bytes, where: str) -> np.ndarray:
             require_size(*image.size, where)
             if not (image.format == "PNG" and content[24] == 16):  # Pillow keeps 8 of a colour PNG's 16 bits
                 is_deep = image.mode.startswith(("I", "F"))
-                pixels = np.atleast_3d(image if is_deep or image.mode in ("L", "RGB") else image.convert("RGBA"))
+                pixels = np.atleast_3d(
+                    np.array(image if is_deep or image.mode in ("L", "RGB") else image.convert("RGBA"))
+                )
                 return pixels.astype(np.uint16) if image.mode.startswith("I") else pixels
         stream = mi.MemoryStream(len(content))
         stream.write(content)
@@ -119,7 +121,7 @@ def _pixels(content: bytes, where: str) -> np.ndarray:
 
 
 def _curl(normals: np.ndarray) -> float:
-    """In standard errors. A height field has none, so it is negative for OpenGL's convention and positive for DirectX's."""
+    """In standard errors. A height field has none, so it is negative for an OpenGL map and positive for DirectX."""
     top, left = (max((size - 1024) // 2, 0) for size in normals.shape[:2])
     n, scores = 2 * normals[top : top + 1024, left : left + 1024] - 1, [0.0]
     slopes = n[..., :2] / np.maximum(n[..., 2:], 0.1)

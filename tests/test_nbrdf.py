@@ -1,0 +1,55 @@
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from conftest import ROOT
+from helpers import values_of
+from test_materials import write_rgl
+
+import pipeline
+from pipeline.materials import spherical
+from pipeline.materials.material import load_material
+
+
+def write_keras(path, sizes=(6, 21, 21, 3)):
+    """As Keras's `save_weights` does."""
+    rng, layers = np.random.default_rng(0), []
+    with h5py.File(path, "w") as file:
+        names = ["input_1", *(f"dense_{i}" for i in range(9, 8 + len(sizes)))]  # not in the order of their names
+        file.attrs["layer_names"] = np.array(names, "S")
+        file.create_group(names[0]).attrs["weight_names"] = np.array([], "S")
+        for name, inputs, outputs in zip(names[1:], sizes, sizes[1:], strict=False):
+            layers.append((rng.normal(0, 0.3 / inputs**0.5, (inputs, outputs)), np.full(outputs, 0.2)))
+            group = file.create_group(name)
+            group.attrs["weight_names"] = np.array([f"{name}/kernel:0", f"{name}/bias:0"], "S")
+            group[f"{name}/kernel:0"], group[f"{name}/bias:0"] = layers[-1]
+    return layers
+
+
+def test_a_file_is_its_network_of_the_half_and_difference_vectors():
+    layers, (theta_h, theta_d, phi_d, phi_h) = write_keras("paint.H5"), (0.3, 0.5, 1.1, 2.0)
+    d = spherical.from_angles(np.cos([theta_d]), np.array(phi_d))
+    tilt = np.array([[np.cos(theta_h), 0, -np.sin(theta_h)], [0, 1, 0], [np.sin(theta_h), 0, np.cos(theta_h)]])
+    wi, wo = (spherical.turned(w @ tilt, np.array(phi_h)) for w in (d * [-1, -1, 1], d))
+    x = np.array([np.sin(theta_h), 0, np.cos(theta_h), *d[0]])
+    for index, (kernel, bias) in enumerate(layers):
+        x = (np.maximum(x, 0) if index else x) @ kernel + bias
+    np.testing.assert_allclose(
+        values_of(load_material("paint.H5").surface.bsdf, wi, wo)[0], np.expm1(x) * wo[0, 2], rtol=1e-4
+    )
+
+
+def test_what_is_no_such_network_is_named():
+    write_keras("other.h5", (5, 8, 3))
+    Path("cut.h5").write_bytes(Path("other.h5").read_bytes()[:500])
+    for name in ("other.h5", "cut.h5"):
+        with pytest.raises(pipeline.PipelineError, match=f"{name} is not one of NBRDF's"):
+            load_material(name)
+
+
+def test_the_comparison_script_scores_both(python):
+    write_keras("flat.h5")
+    write_rgl(Path("flat_rgb.bsdf"))
+    output = python(ROOT / "scripts/compare-nbrdf", ".", ".", "steps=400")
+    assert float(output.split("log error is ")[1].split("×")[0]) > 3
