@@ -31,6 +31,7 @@ seed: 0
 sampling:
   steps_per_launch: auto # steps that one Dr.Jit launch serves; 1 reseeds on every step
   uv: null # [u,v] fits one point of a textured material
+  reuse: 1 # passes over each launch's samples; a measured material, which is slow to sample, takes more
   held_out: 0.1 # of a table's rows, for the figures
 texture: # the latent texture of a textured material
   channels: 8 # bytes a texel: 4, 8, 12 or 16

@@ -1,7 +1,7 @@
 """The trainer's sampler, for a loop that the user owns."""
 
 from collections.abc import Iterator
-from itertools import repeat
+from itertools import cycle, islice, repeat
 from typing import Any
 
 import torch
@@ -62,9 +62,10 @@ def batches(material: Any, **settings: Any) -> Iterator[Batch]:
         stream = Stream(source, encoding, config.batch_size, per_launch, config.seed, with_directions=True)
 
     def each() -> Iterator[Batch]:  # apart, so that a mistake is raised by the call and not by the first `next`
-        for chunk, first in enumerate(range(0, config.steps, per_launch)):
+        served = per_launch * config.sampling.reuse
+        for chunk, first in enumerate(range(0, config.steps, served)):
             with using_variant(variant):
-                rows = stream.hand_off(stream.launch(chunk))[: config.steps - first]
-            yield from map(Batch, repeat(_Columns(rows, stream.layout)), range(len(rows)))
+                columns = _Columns(stream.hand_off(stream.launch(chunk)), stream.layout)
+            yield from map(Batch, repeat(columns), islice(cycle(range(per_launch)), min(served, config.steps - first)))
 
     return each()

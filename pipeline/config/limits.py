@@ -30,6 +30,7 @@ RANGES = {
     "batch_size": (1, 2**22),
     "seed": (0, 2**63 - 1),
     "sampling.steps_per_launch": (1, 2**16),
+    "sampling.reuse": (1, 1024),
     "code_length": (1, 64),
     "log_interval": (1, 10**9),
     "checkpoint_interval": (0, 10**9),

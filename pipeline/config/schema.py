@@ -38,6 +38,7 @@ class SamplingConfig:
     steps_per_launch: int | str = MISSING
     uv: list[float] | None = None
     held_out: float = 0.1
+    reuse: int = 1
 
 
 @dataclass

@@ -34,11 +34,11 @@ SCORING_TAPS = 32
 
 
 class Textured(Varying):
-    recipe, steps_per_launch = "texture", 100
+    steps_per_launch = 100
 
     def __init__(self, material: Material, settings: TextureConfig) -> None:
         super().__init__(material)
-        self.settings = settings
+        self.settings, self.recipe = settings, "texture"
 
     @cached_property
     def grid(self) -> Grid:

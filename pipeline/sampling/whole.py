@@ -3,7 +3,7 @@
 import mitsuba as mi
 import numpy as np
 
-from pipeline.materials import spherical
+from pipeline.materials import dictionary, spherical
 from pipeline.materials.lobe_fit import Values, fit_lobes
 from pipeline.materials.readers.table import Rows
 from pipeline.materials.surface import on_host
@@ -14,6 +14,11 @@ from pipeline.sampling.source import Samples, Source
 
 class Whole(Source):
     """A material that can be asked at any pair of directions."""
+
+    def __init__(self, material: Material) -> None:
+        super().__init__(material)
+        if any(plugin["type"] == "measured" for plugin in dictionary.plugins(material.description or {"type": None})):
+            self.recipe = "measured"
 
     def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
         wi, wo = directions.training_pair(sampler, self.material, seed)

@@ -36,12 +36,12 @@ def spans(
         end = min(last, *((step // period + 1) * period for period in periods))
         if config.stop.seconds:  # look at the clock often, and soonest while the speed is unknown
             end = min(end, step + min(max((step - start) // 4, 5), TIMED_SPAN))
-        chunk, first = divmod(step, steps_per_launch)
+        first, served = step % steps_per_launch, steps_per_launch * config.sampling.reuse
         yield Span(
-            chunk=chunk,
+            chunk=step // served,
             batches=slice(first, first + end - step),
-            starts_chunk=first == 0 or step == start,
-            unused_share=(-end % steps_per_launch) / steps_per_launch,
+            starts_chunk=step % served == 0 or step == start,
+            unused_share=(-end % served) / served,
             ends_interval=end % periods[1] == 0 or end == last,
             ends_checkpoint=end % periods[2] == 0 or end == last,
         )

@@ -1,4 +1,4 @@
-"""The fused CPU engine: whole runs of steps in one native call, compiled by Numba.
+"""The fused CPU engine: whole runs of steps in one native call, written as LLVM IR for the network's own shape.
 
 | here          | its plain PyTorch twin   |
 |---------------|--------------------------|
@@ -6,4 +6,6 @@
 | losses.py     | engines/losses.py        |
 | optimizers.py | engines/optimizers.py    |
 | steps.py      | engines/eager.py         |
+
+Their Python runs once, and writes the kernel: ir.py has the numbers, loops and matrices that they write it with.
 """

@@ -1,110 +1,70 @@
-"""The output activation, the losses and their derivatives, as loops that LLVM vectorises."""
+"""The output activation, the losses and their derivatives, for a vector of samples."""
 
 import math
 
 import numpy as np
-from numpy import float32 as f32
 
-from pipeline.engines import losses
-from pipeline.engines.cpu.intrinsics import native
-from pipeline.model import encoding
-from pipeline.model.layout import CHANNELS
+from pipeline.engines.cpu.ir import FLOAT, Value
+from pipeline.engines.losses import FLOOR, GUARD_LEVEL, GUARD_SLOPE, TINY
+from pipeline.model.encoding import EXP_MAX, EXP_SHIFT
 
-LOSSES = ("log_l1", "relative_l2", "mse", "l1", "smooth_l1", "guarded_relative_l2")
-LOG_L1, RELATIVE_L2, MSE, L1, SMOOTH_L1, GUARDED_RELATIVE_L2 = range(len(LOSSES))
-SCALE_ROW, ERROR_ROW = CHANNELS, CHANNELS + 1
-
-FLOOR, EXP_SHIFT, EXP_MAX = f32(losses.FLOOR), f32(encoding.EXP_SHIFT), f32(encoding.EXP_MAX)
-GUARD_LEVEL, GUARD_SLOPE, TINY = f32(losses.GUARD_LEVEL), f32(losses.GUARD_SLOPE), f32(losses.TINY)
-ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
-LN2_HIGH, LN2_LOW = f32(0.693359375), f32(math.log(2) - 0.693359375)  # the first times an exponent is exact
-SQRT_HALF_BITS = f32(math.sqrt(0.5)).view(np.int32)
+LN2_HIGH = 0.693359375  # times an exponent, it is exact
+SQRT_HALF_BITS = int(np.float32(math.sqrt(0.5)).view(np.int32))
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in the low bits
 
 
-@native(forceinline=True)
-def exp(x: f32) -> f32:
-    """libm's would be called one value at a time. x = n·ln 2 + r, and eʳ is a Taylor series."""
-    x = f32(-87) if x < f32(-87) else x
-    n = np.floor(x * f32(1 / math.log(2)) + HALF)
-    r = x - n * LN2_HIGH - n * LN2_LOW
-    tail = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
-    return (ONE + r * (ONE + r * (HALF + r * (f32(1 / 6) + r * tail)))) * np.int32((np.int32(n) + 127) << 23).view(f32)
+def exp(x: Value) -> Value:
+    """x = n·ln 2 + r, and eʳ is a Taylor series."""
+    x = x.at_least(-87)
+    rounded = x * (1 / math.log(2)) + ROUNDER
+    n = rounded - ROUNDER
+    r, series = x - n * LN2_HIGH - n * (math.log(2) - LN2_HIGH), x.like(1 / 5040)
+    for power in range(6, -1, -1):
+        series = series * r + 1 / math.factorial(power)
+    return series * (rounded.cast("bitcast", "i32") + 127).binary("", "shl", 23).cast("bitcast", FLOAT)
 
 
-@native(forceinline=True)
-def log(x: f32) -> f32:
+def log(x: Value) -> Value:
     """For x > 0. x = 2ⁿ·m with m near 1, and ln m = 2 artanh s is a series in s = (m - 1) / (m + 1)."""
-    bits = f32(x).view(np.int32)
-    n = np.int32(np.int32(bits - SQRT_HALF_BITS) >> 23)
-    m = np.int32(bits - (n << 23)).view(f32)
-    s = (m - ONE) / (m + ONE)
+    bits = x.cast("bitcast", "i32")
+    n = (bits - SQRT_HALF_BITS).binary("", "ashr", 23)
+    m = (bits - n.binary("", "shl", 23)).cast("bitcast", FLOAT)
+    s = (m - 1) / (m + 1)
     s2 = s * s
-    series = TWO + s2 * (f32(2 / 3) + s2 * (f32(2 / 5) + s2 * (f32(2 / 7) + s2 * f32(2 / 9))))
-    return f32(n) * f32(math.log(2)) + s * series + (x - x)  # the last term hands on infinity and NaN
+    series = 2 + s2 * (2 / 3 + s2 * (2 / 5 + s2 * (2 / 7 + s2 * (2 / 9))))
+    return n.cast("sitofp", FLOAT) * math.log(2) + s * series + (x - x)  # the last term hands on infinity and NaN
 
 
-@native(forceinline=True)
-def sign(x: f32) -> f32:
-    return ONE if x > 0 else -ONE if x < 0 else ZERO
+def sign(x: Value) -> Value:
+    return (x > 0).select(1, (x < 0).select(-1, 0))
 
 
-@native(forceinline=True)
-def error_and_slope(loss: int, p: f32, t: f32) -> tuple[f32, f32]:
+def error_and_slope(loss: str, p: Value, t: Value) -> tuple[Value, Value]:
     """The error of the prediction p of the target t, and its derivative by p."""
     difference = p - t
-    if loss == LOG_L1:
-        positive = ZERO if p < 0 else p
-        ratio = log((positive + FLOOR) / (t + FLOOR)) + (p - positive) * (ONE / FLOOR)
+    if loss == "log_l1":
+        positive = p.at_least(0)
+        ratio = log((positive + FLOOR) / (t + FLOOR)) + (p - positive) * (1 / FLOOR)
         return abs(ratio), sign(ratio) / (positive + FLOOR)
-    if loss == RELATIVE_L2:
+    if loss.endswith("relative_l2"):
         relative = difference / (p * p + FLOOR)
-        return difference * relative, TWO * relative
-    if loss == MSE:
-        return difference * difference, TWO * difference
-    if loss == SMOOTH_L1 and abs(difference) < 1:
-        return HALF * difference * difference, difference
-    return abs(difference) - (HALF if loss == SMOOTH_L1 else ZERO), sign(difference)
+        if loss == "relative_l2":
+            return difference * relative, 2 * relative
+        return difference * relative, (2 * relative * p.at_least(t.at_most(GUARD_LEVEL))).at_least(-GUARD_SLOPE) / (
+            p + TINY
+        )
+    if loss == "mse":
+        return difference * difference, 2 * difference
+    if loss == "l1":
+        return abs(difference), sign(difference)
+    is_small = abs(difference) < 1
+    return is_small.select(0.5 * difference * difference, abs(difference) - 0.5), is_small.select(
+        difference, sign(difference)
+    )
 
 
-@native(forceinline=True)
-def guarded_error_and_slope(p: f32, t: f32) -> tuple[f32, f32]:
-    relative = (p - t) / (p * p + FLOOR)
-    by_log = max(TWO * relative * max(p, min(t, GUARD_LEVEL)), -GUARD_SLOPE)
-    return (p - t) * relative, by_log / (p + TINY)
-
-
-@native(fastmath={"reassoc"})
-def _total(values: np.ndarray) -> f32:
-    total = ZERO
-    for index in range(len(values)):
-        total += values[index]
-    return total
-
-
-@native()
-def compare(
-    loss: int, exp_output: bool, outputs: np.ndarray, labels: np.ndarray, deltas: np.ndarray, count: int, weight: f32
-) -> float:
-    """The summed error of a tile. `deltas` gets its derivative by the outputs, times `weight`. Spoils `outputs`."""
-    total, scale, errors = 0.0, labels[SCALE_ROW], labels[ERROR_ROW]
-    for channel in range(CHANNELS):
-        p, target, delta = outputs[channel], labels[channel], deltas[channel]
-        if exp_output:
-            for i in range(count):
-                exponent = p[i] + EXP_SHIFT
-                p[i] = exp(EXP_MAX if exponent > EXP_MAX else exponent) * scale[i]
-                delta[i] = ZERO if exponent > EXP_MAX else p[i]
-        else:
-            for i in range(count):
-                p[i] *= scale[i]
-                delta[i] = scale[i]
-        if loss == GUARDED_RELATIVE_L2:  # apart, since the other loop may work out every loss and then choose
-            for i in range(count):
-                errors[i], slope = guarded_error_and_slope(p[i], target[i])
-                delta[i] *= slope * weight
-        else:
-            for i in range(count):
-                errors[i], slope = error_and_slope(loss, p[i], target[i])
-                delta[i] *= slope * weight
-        total += _total(errors[:count])
-    return total
+def compare(loss: str, exp_output: bool, y: Value, target: Value, scale: Value) -> tuple[Value, Value]:
+    """The error of the network's output y, and its derivative by y."""
+    p = exp((y + EXP_SHIFT).at_most(EXP_MAX)) * scale if exp_output else y * scale
+    error, slope = error_and_slope(loss, p, target)
+    return error, slope * ((y + EXP_SHIFT > EXP_MAX).select(0, p) if exp_output else scale)

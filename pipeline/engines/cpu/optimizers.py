@@ -1,159 +1,146 @@
-"""Adam and SOAP for one layer. A sheet is a scratch matrix whose rows have room for whole strips."""
+"""Adam and SOAP for one layer."""
 
 from typing import Any
 
-import numpy as np
-from numpy import float32 as f32
-
-from pipeline.engines import optimizers
-from pipeline.engines.cpu.intrinsics import matrix_at, native
-from pipeline.engines.cpu.matmul import PLAIN, multiply
-from pipeline.engines.cpu.plan import Recipe, Scratch, Shared
-
-EPSILON, RIDGE = f32(optimizers.EPSILON), optimizers.RIDGE
-Layer = Any  # a record of plan.LAYER
+from pipeline.engines.cpu.ir import DOUBLE, Matrix, Value
+from pipeline.engines.cpu.matmul import Cell, copy, product, transpose, vectors
+from pipeline.engines.cpu.plan import Plan, Sheet, Side
+from pipeline.engines.optimizers import EPSILON, RIDGE
 
 
-@native(forceinline=True)
-def _sheet(scratch: Scratch, index: int, rows: int) -> np.ndarray:
-    return matrix_at(scratch.sheets, index * scratch.side**2, rows, scratch.side)
+def _blend(state: Matrix, x: Value, take: Value) -> Value:
+    old = state.vector()
+    state.store(new := old + (x - old) * take)
+    return new
 
 
-@native()
-def _copy(out: np.ndarray, source: np.ndarray, rows: int, columns: int) -> None:
-    for i in range(rows):
-        for j in range(columns):
-            out[i, j] = source[i, j]
+def _each_cell(like: Matrix, rows: int, columns: int, body: Any) -> None:
+    def cell(row: Any, part: Any) -> None:
+        body(lambda matrix: matrix.at(row, part * like.lanes))
 
-
-@native()
-def _blend(state: np.ndarray, sheet: np.ndarray, keep: f32, take: f32) -> None:
-    """state = keep·state + take·sheet."""
-    for i in range(state.shape[0]):
-        for j in range(state.shape[1]):
-            state[i, j] = keep * state[i, j] + take * sheet[i, j]
-
-
-@native()
-def _product(out: np.ndarray, a: np.ndarray, b: np.ndarray, columns: int) -> None:
-    multiply(out, a, b, columns, np.int64(PLAIN), out)
-
-
-@native()
-def _sum_shards(out: np.ndarray, layer: Layer, shared: Shared) -> None:
-    """In a fixed order, so that a run repeats bit for bit."""
-    shards, size = len(shared.shard_losses), layer.gradient_rows * layer.gradient_columns
-    total = matrix_at(shared.gradients, layer.gradient, 1, size)
-    for shard in range(1, shards):
-        part = matrix_at(shared.gradients, shard * (len(shared.gradients) // shards) + layer.gradient, 1, size)
-        _blend(total, part, f32(1), f32(1))
-    _copy(
-        out, matrix_at(shared.gradients, layer.gradient, layer.rows, layer.gradient_columns), layer.rows, layer.columns
+    like.base.code.loop(
+        rows, lambda row: like.base.code.loop(vectors(columns, like.lanes), lambda part: cell(row, part)) and None
     )
 
 
-@native()
-def _adam_direction(recipe: Recipe, mean: np.ndarray, variance: np.ndarray, sheet: np.ndarray) -> None:
-    """Fold the gradient in `sheet` into the moments, and replace it by the direction."""
-    take1, take2 = f32(1 - recipe.beta1), f32(1 - recipe.beta2)
-    for i in range(mean.shape[0]):
-        for j in range(mean.shape[1]):
-            gradient = sheet[i, j]
-            m = mean[i, j] + take1 * (gradient - mean[i, j])
-            v = variance[i, j] + take2 * (gradient * gradient - variance[i, j])
-            mean[i, j], variance[i, j], sheet[i, j] = m, v, m / (np.sqrt(v) + EPSILON)
+def share_weights(sheet: Sheet, state: Value) -> None:
+    """With the backward pass, which reads them transposed. The bias lands in padding, and must not count there."""
+    if not sheet.is_last:
+        transpose(sheet.transposed_weights.within(state), sheet.weights.within(state), sheet.rows - 1, sheet.columns)
 
 
-@native(forceinline=True)
-def _squares(flat: np.ndarray, layer: Layer) -> tuple[np.ndarray, np.ndarray]:
-    rows, columns = layer.rows, layer.columns
-    return matrix_at(flat, layer.squares, rows, rows), matrix_at(flat, layer.squares + rows * rows, columns, columns)
+def descend(plan: Plan, sheet: Sheet, state: Value, first: Value, shards: Value, own: Value, *numbers: Value) -> None:
+    """`first` is the layer's gradient in the first shard. The numbers are the rate, 1 - beta1 and 1 - beta2."""
+    (rate, take1, take2), code, rows, columns = numbers, state.code, sheet.rows, sheet.columns
+    weights, mean, variance = (place.within(state) for place in (sheet.weights, sheet.mean, sheet.variance))
+    gradient, *squares = (place.within(own) for place in plan.squares)
 
+    def summed(cell: Cell) -> Value:
+        """In a fixed order, so that a run repeats bit for bit."""
+        parts = cell(Matrix(first, sheet.weights.pitch))._replace(pitch=plan.shard_size)
+        zero = code.constant(parts.element, parts.lanes, 0)
+        return code.loop(shards, lambda shard, total: [total + parts.at(shard).vector()], [zero])[0]
 
-@native()
-def descend(recipe: Recipe, layer: Layer, shared: Shared, rate: f32, scratch: Scratch) -> None:
-    rows, columns = layer.rows, layer.columns
-    mean = matrix_at(shared.mean, layer.weights, rows, columns)
-    variance = matrix_at(shared.variance, layer.weights, rows, columns)
-    g, work, operand = _sheet(scratch, 0, rows), _sheet(scratch, 1, rows), _sheet(scratch, 2, rows)
-    _sum_shards(g, layer, shared)
+    def adam(cell: Cell, g: Value) -> Value:
+        return _blend(cell(mean), g, take1) / (_blend(cell(variance), g * g, take2).intrinsic("sqrt") + EPSILON)
 
-    if recipe.soap:
-        left, right = _squares(shared.basis, layer)
-        row_covariance, column_covariance = _squares(shared.covariance, layer)
-        tight = matrix_at(scratch.sheets, 3 * scratch.side**2, rows, columns)  # a left factor has no padding
+    def move(cell: Cell, direction: Value) -> None:
+        cell(weights).store(cell(weights).vector() - direction * rate)
 
-        _copy(tight, g, rows, columns)
-        _copy(operand, tight.T, columns, rows)
-        _product(work, tight, operand, rows)
-        _blend(row_covariance, work, f32(recipe.beta2), f32(1 - recipe.beta2))
-        _product(work, tight.T, g, columns)
-        _blend(column_covariance, work, f32(recipe.beta2), f32(1 - recipe.beta2))
+    if plan.is_soap:
+        (left, right), (a, b, _) = sheet.sides, squares
+        _each_cell(gradient, rows, columns, lambda cell: cell(gradient).store(summed(cell)))
+        transpose(a, gradient, rows, columns)
+        of_rows, of_columns = left.covariance.within(state), right.covariance.within(state)
+        product(gradient, a, (rows, columns, rows), lambda cell, x: _blend(cell(of_rows), x, take2))
+        product(gradient.T, gradient, (columns, rows, columns), lambda cell, x: _blend(cell(of_columns), x, take2))
 
         # Into the eigenbasis, through Adam, and back.
-        _copy(operand, right, columns, columns)
-        _product(work, tight, operand, columns)
-        _product(g, left.T, work, columns)
-        _adam_direction(recipe, mean, variance, g)
-        _copy(tight, g, rows, columns)
-        _copy(operand, right.T, columns, columns)
-        _product(work, tight, operand, columns)
-        _product(g, left, work, columns)
+        product(left.basis.within(state).T, gradient, (rows, rows, columns), a)
+        product(a, right.basis.within(state), (rows, columns, columns), lambda cell, x: cell(b).store(adam(cell, x)))
+        product(left.basis.within(state), b, (rows, rows, columns), a)
+        product(a, right.transposed_basis.within(state), (rows, columns, columns), move)
     else:
-        _adam_direction(recipe, mean, variance, g)
-    _blend(matrix_at(shared.weights, layer.weights, rows, columns), g, f32(1), -rate)
+        _each_cell(gradient, rows, columns, lambda cell: move(cell, adam(cell, summed(cell))))
+    share_weights(sheet, state)
 
 
-@native(fastmath={"contract", "reassoc"})
-def _dot(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
-    total = 0.0
-    for k in range(a.shape[1]):
-        total += a[np.uintp(i), k] * b[np.uintp(j), k]
-    return total
+def _orthonormalise(y: Matrix, size: int, overlaps: Matrix) -> None:
+    """Its columns, by modified Gram-Schmidt. Each in turn is taken out of all later ones, a vector of them at a time."""
+    code, lanes = y.base.code, y.lanes
+    zero, numbers = code.constant(DOUBLE, lanes, 0), code.constant("i64", lanes, list(range(lanes)))
+
+    def column(j: Any) -> None:
+        j, pivots = code.whole(j), y.at(0, j)
+        first = j // lanes * lanes
+        count = vectors(size, lanes) - j // lanes
+
+        def overlap(part: Value) -> None:
+            others = y.at(0, first + part * lanes)
+            (total,) = code.loop(size, lambda k, total: [total + others.at(k).vector() * pivots.at(k).load()], [zero])
+            overlaps.at(0, first + part * lanes).store(total)
+
+        code.loop(count, overlap)
+        inverse = zero.like(1) / overlaps.at(0, j).load()
+
+        def subtract(back: Value) -> None:  # from the right, since the leftmost vector holds the column itself
+            start = first + (count - 1 - back) * lanes
+            others, index = y.at(0, start), numbers + start
+            share = (index > j).select(overlaps.at(0, start).vector() * inverse, 0)
+            scale = index.equals(j).select(inverse.intrinsic("sqrt"), 1)
+            code.loop(size, lambda k: others.at(k).store(others.at(k).vector() * scale - share * pivots.at(k).load()))
+
+        code.loop(count, subtract)
+
+    code.loop(size, column)
 
 
-@native()
-def _turn_basis(basis: np.ndarray, covariance: np.ndarray, turn: np.ndarray, scratch: Scratch) -> None:
-    """One orthogonal iteration, by Gram-Schmidt in float64. The sheet `turn` gets oldᵀ @ new."""
-    size = len(basis)
-    old, new = matrix_at(scratch.precise, 0, size, size), matrix_at(scratch.precise, size * size, size, size)
-    _copy(old, basis.T, size, size)
-    trace = 1e-30
-    for i in range(size):
-        trace += covariance[i, i]
+def _turn_basis(plan: Plan, side: Side, state: Value, own: Value, turn: Matrix) -> None:
+    """One orthogonal iteration, in float64. `turn` gets oldᵀ @ new."""
+    size, code = side.size, state.code
 
-    for i in range(size):
-        for k in range(size):
-            new[i, k] = _dot(covariance, k, old, i) / trace + RIDGE * old[i, k]
-        for j in range(i):
-            overlap = _dot(new, i, new, j)
-            for k in range(size):
-                new[i, k] -= overlap * new[j, k]
-        scale = 1 / np.sqrt(_dot(new, i, new, i))
-        for k in range(size):
-            new[i, k] *= scale
-            basis[k, i] = new[i, k]
-        for j in range(size):
-            turn[j, i] = _dot(old, j, new, i)
+    def body(basis_at: Value, covariance_at: Value, turn_at: Value, own: Value) -> None:
+        basis, covariance = (Matrix(address, side.basis.pitch) for address in (basis_at, covariance_at))
+        (old, precise, new), rounded = (place.within(own) for place in plan.precise), plan.squares[0].within(own)
+        copy(old, basis, size, size)
+        copy(precise, covariance, size, size)
+        (trace,) = code.loop(
+            size, lambda i, total: [total + precise.at(i, i).load()], [code.constant(DOUBLE, 0, 1e-30)]
+        )
+        scale = trace.like(1) / trace
+        product(precise, old, (size,) * 3, lambda cell, x: cell(new).store(x * scale + cell(old).vector() * RIDGE))
+        _orthonormalise(new, size, precise)
+        copy(rounded, new, size, size)
+        product(basis.T, rounded, (size,) * 3, Matrix(turn_at, turn.pitch))
+        copy(basis, rounded, size, size)
+
+    code.call(f"turn {size}", body, side.basis.within(state), side.covariance.within(state), turn, own)
+    copy(side.transposed_basis.within(state).T, side.basis.within(state), size, size)
 
 
-@native()
-def refresh_basis(layer: Layer, shared: Shared, scratch: Scratch) -> None:
-    rows, columns = layer.rows, layer.columns
-    left, right = _squares(shared.basis, layer)
-    row_covariance, column_covariance = _squares(shared.covariance, layer)
-    left_turn, right_turn = matrix_at(scratch.sheets, 0, rows, rows), _sheet(scratch, 1, columns)
-    _turn_basis(left, row_covariance, left_turn, scratch)
-    _turn_basis(right, column_covariance, right_turn, scratch)
+def refresh_basis(plan: Plan, sheet: Sheet, state: Value, own: Value) -> None:
+    (work, left, right, turned), rows, columns = (
+        (place.within(own) for place in plan.squares),
+        sheet.rows,
+        sheet.columns,
+    )
+    for side, turn in zip(sheet.sides, (left, right), strict=True):
+        _turn_basis(plan, side, state, own, turn)
 
-    # The mean turns like the gradient, and the variance with the squares of the turns.
-    work, turned = _sheet(scratch, 2, rows), _sheet(scratch, 3, rows)
-    for flat in (shared.mean, shared.variance):
-        moment = matrix_at(flat, layer.weights, rows, columns)
-        _product(work, moment, right_turn, columns)
-        _product(turned, left_turn.T, work, columns)
-        _copy(moment, turned, rows, columns)
-        for turn in (left_turn, right_turn):
-            for i in range(len(turn)):
-                for j in range(len(turn)):
-                    turn[i, j] *= turn[i, j]
+    def carry(index: Any) -> None:
+        """The mean turns like the gradient, and the variance with the squares of the turns."""
+        moment = (
+            sheet.mean.within(state)
+            ._replace(step=sheet.variance.start - sheet.mean.start)
+            .at(0, index)
+            ._replace(step=1)
+        )
+        product(moment, right, (rows, columns, columns), work)
+        product(left.T, work, (rows, rows, columns), turned)
+        copy(moment, turned, rows, columns)
+        for turn, size in ((left, rows), (right, columns)):
+            _each_cell(
+                turn, size, size, lambda cell, turn=turn: cell(turn).store(cell(turn).vector() * cell(turn).vector())
+            )
+
+    state.code.loop(2, carry)
