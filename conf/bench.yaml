@@ -4,7 +4,8 @@ defaults:
   - _self_
 
 form: full # or quick (a smoke test), or ladder (what `make gpu-check` runs)
-parts: [ladder, scaling, losses]
+parts: [ladder, scaling, losses, commands]
+material: null # a measured file, for `commands` to time its sampling and its way to quality
 variant: auto
 threads: auto # the most that `scaling` tries; the ladder is always on one
 

@@ -16,6 +16,7 @@ class BenchConfig:
     parts: list[str]
     variant: str
     threads: int | str = "auto"
+    material: str | None = None
 
 
 @command("bench", BenchConfig)
@@ -26,7 +27,7 @@ def main(config: BenchConfig) -> None:
     for part in config.parts:
         require_choice("parts", part, tuple(suite.PARTS))
     folder = Path(HydraConfig.get().runtime.output_dir)
-    results = suite.run_suite(config.form, config.parts, config.variant, thread_count(config.threads))
+    results = suite.run_suite(config.form, config.parts, config.variant, thread_count(config.threads), config.material)
     write_json(folder / "bench.json", results)
     print(present.tables(results))
     write_atomically(folder / "bench.png", present.plot(results))

@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import events, random_pairs, same_weights
+from test_own_parts import interrupted
 
 import pipeline
+from pipeline import config
 from pipeline.quality.sweep_report import write_report
 
 
@@ -86,3 +88,19 @@ def test_a_report_groups_seeds_and_writes_latex():
     latex = Path("report/report.tex").read_text()
     assert r"a\_\&\%.yaml" in latex
     assert f"{1e3 * statistics.mean(errors):.3g}" in latex
+
+
+def test_reused_samples_are_drawn_once_and_resume_exactly(monkeypatch):
+    settings = {"steps": 90, "log_interval": 25, "sampling": {"steps_per_launch": 10, "reuse": 3}}
+    whole = pipeline.fit("gold", **settings)
+    assert whole.summary["kernels_per_step"] == pytest.approx(1 / 30)
+    interrupted(monkeypatch, "gold", out="cut", **settings)
+    assert same_weights(whole.directory, pipeline.fit(resume="cut").directory)
+    values = [batch.value[0, 0].item() for batch in pipeline.batches("gold", **settings)]
+    assert (len(values), len(set(values)), values[:10]) == (90, 30, values[20:30])
+
+
+def test_a_recipe_fills_in_only_what_was_left_alone():
+    asked = config.compose({"batch_size": 1024, "experiment": "tiny"})
+    made = config.with_recipe(asked, "texture", explicit=["batch_size"])
+    assert (made.batch_size, made.model.width, made.model.activation, made.optimizer.lr) == (1024, 18, "smelu", 0.01)

@@ -119,7 +119,7 @@ def test_fused_updates_the_modules_own_memory():
     assert np.float32(1e-37) * np.float32(1e-3) > 0, "denormals must be back on"
 
 
-@pytest.mark.parametrize("lanes", [4, 16])
+@pytest.mark.parametrize("lanes", [4, 8, 16])
 def test_fused_conforms_at_other_vector_widths(python, lanes):
     script = (
         "from conformance import *; from test_engines import fused, intrinsics\n"
@@ -177,3 +177,14 @@ def test_divergence_names_the_step_and_writes_no_model(engine, tmp_path):
     with pytest.raises(pipeline.PipelineError, match=r"stopped being finite at step 2\b.*optimizer.lr"):
         pipeline.fit("gold", experiment="slice", engine=engine, out="run", **{"optimizer.lr": 1e30})
     assert not list((tmp_path / "run").glob("*.safetensors"))
+
+
+def test_a_damaged_or_unwritable_kernel_cache_only_costs_time(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    check_engine(fused, model={"width": 4, "depth": 1})
+    (stored,) = (tmp_path / "cache/neural-bsdf").iterdir()
+    stored.write_bytes(stored.read_bytes()[:200])
+    check_engine(fused, model={"width": 4, "depth": 1})
+    assert stored.stat().st_size > 200
+    monkeypatch.setenv("XDG_CACHE_HOME", str(stored))
+    check_engine(fused, model={"width": 4, "depth": 1})

@@ -45,6 +45,18 @@ print("tiles:", check_engine(FusedCudaEngine, batch_size=150).launches[0].consta
     assert "tiles: 3" in interpreted(script)
 
 
+def test_a_default_step_is_four_launches_and_no_pytorch(interpreted):
+    script = """
+FusedCudaEngine.descend = None
+engine = check_engine(FusedCudaEngine, tolerance=4, inputs=11, batch_size=256, **SOAP_CASE)
+print("launches:", len(engine.launches), engine.state.net.sizes)
+del FusedCudaEngine.descend
+wide = check_engine(FusedCudaEngine, tolerance=4, batch_size=32, model={"width": 64, "depth": 1}, **SOAP_CASE)
+print("wide:", len(wide.launches))
+"""
+    assert "launches: 4 (11, 32, 32, 32, 3)\nwide: 2" in interpreted(script)
+
+
 def test_the_self_check_passes_a_right_kernel_and_stops_a_wrong_one(interpreted):
     script = """
 made, state, batches = setup(batch_size=40, model={"width": 8, "depth": 1})

@@ -103,7 +103,7 @@ class Network(nn.Module):
         if wi.shape[-1:] != (3,) or wo.shape[-1:] != (3,):
             raise ValueError(f"wi and wo must have the shape [..., 3], not {list(wi.shape)} and {list(wo.shape)}")
         given = [wi, wo] if point is None else [wi, wo, point]
-        shape = torch.broadcast_shapes(*(x.shape[:-1] for x in given))
+        shape = np.broadcast_shapes(*(x.shape[:-1] for x in given))  # PyTorch's own imports SymPy
         rows = (x.expand(*shape, -1).reshape(-1, x.shape[-1]) for x in given)
         return self.predict(*self.encode(*rows)).T.contiguous().view(*shape, CHANNELS)
 

@@ -55,5 +55,16 @@ class Way(ABC):
             self.run(self.granule)
             return monitor.drain().launches / self.granule
 
+    def device_launches_per_step(self) -> float:
+        """PyTorch's and Triton's kernels on a GPU, those inside a graph too. Dr.Jit names its own."""
+        if not self.case.variant.startswith("cuda"):
+            return 0.0
+        from torch import profiler
+
+        with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as trace:
+            self.run(self.granule)
+        on_device = (event.name for event in trace.events() if event.device_type.name == "CUDA")
+        return sum(not name.startswith(("drjit", "Memcpy", "Memset")) for name in on_device) / self.granule
+
     def close(self) -> None:  # noqa: B027 - most hold nothing
         pass

@@ -32,14 +32,14 @@ def _ladder(rows: list[Row]) -> str:
     columns = {
         "speed-up": ("speedup", "{:.2f}×"),
         "first step (s)": ("first_step_s", "{:.2f}"),
-        "kernels/step": ("kernels_per_step", "{:.3g}"),
+        "launches/step": ("launches_per_step", "{:.3g}"),
         "beats eager after (steps)": ("break_even_steps", "{:,}"),
-        "of SGEMM": ("sgemm_share", "{:.0%}"),
+        "of peak": ("peak_share", "{:.0%}"),
         "telemetry": ("telemetry_share", "{:.1%}"),
     }
     cells = [[row["way"], _time(row), *(_optional(row, *column) for column in columns.values())] for row in rows]
     table = markdown_table(["way", "µs/step", *columns], cells)
-    return f"{table}\n\nSGEMM: {rows[0]['sgemm_gflops']:,.0f} GFLOP/s."
+    return f"{table}\n\nPeak: {rows[0]['peak_gflops']:,.0f} GFLOP/s. SGEMM: {rows[0]['sgemm_gflops']:,.0f}."
 
 
 def _scaling(rows: list[Row]) -> str:
@@ -48,10 +48,8 @@ def _scaling(rows: list[Row]) -> str:
         group = list(members)
         automatic = " / ".join({row["way"]: str(row["auto_threads"]) for row in group}.values())
         ns = f"{1e9 / group[0]['samples_per_s']:,.1f}" if group[0]["samples_per_s"] else ""
-        cells.append(
-            [*map(str, shape), *map(_time, group), ns, _optional(group[0], "sgemm_share", "{:.0%}"), automatic]
-        )
-    headings = ["workload", "batch", "width", *map(_form, group), "ns/sample", "of SGEMM", "auto threads"]
+        cells.append([*map(str, shape), *map(_time, group), ns, _optional(group[0], "peak_share", "{:.0%}"), automatic])
+    headings = ["workload", "batch", "width", *map(_form, group), "ns/sample", "of peak", "auto threads"]
     return f"{markdown_table(headings, cells)}\n\nIn µs per step. ns/sample and the share are for {_form(group[0])}."
 
 
@@ -63,8 +61,19 @@ def _losses(rows: list[Row]) -> str:
     return markdown_table(["loss", "elements", "unfused (µs)", "fused (µs)"], cells)
 
 
+def _commands(rows: list[Row]) -> str:
+    return markdown_table(
+        ["what", "result", ""], [[x["what"], f"{x['value']:.3g} {x['unit']}", x["note"]] for x in rows]
+    )
+
+
 def tables(results: dict[str, Any]) -> str:
-    makers: dict[str, Callable[[list[Row]], str]] = {"ladder": _ladder, "scaling": _scaling, "losses": _losses}
+    makers: dict[str, Callable[[list[Row]], str]] = {
+        "ladder": _ladder,
+        "scaling": _scaling,
+        "losses": _losses,
+        "commands": _commands,
+    }
     machine = ", ".join(f"{key} {value}" for key, value in results["machine"].items() if value)
     heading = (
         f"{machine}; {'cold' if results['cold_caches'] else 'warm'} caches. Medians, ± half the interquartile range."

@@ -18,7 +18,12 @@ from pipeline.errors import cause_of
 log = logging.getLogger(__name__)
 
 Row = dict[str, Any]
-CACHES = ("DRJIT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "NUMBA_CACHE_DIR", "CUDA_CACHE_PATH")
+CACHES = ("DRJIT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH")
+
+
+def cold_caches(folder: str) -> dict[str, str]:
+    """Dr.Jit 1.4 keeps its cache in HOME, and Inductor its headers in TMPDIR."""
+    return {name: f"{folder}/{name}" for name in CACHES} | {"HOME": folder, "TMPDIR": folder}
 
 
 @contextmanager
@@ -26,8 +31,7 @@ def process(cold: bool = False, cores: int | None = None) -> Iterator[ProcessPoo
     """A worker. A cold one has empty caches for every compiler."""
     with tempfile.TemporaryDirectory() as folder:
         environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_DEFAULT_MATMUL_PRECISION": "highest"}
-        if cold:  # Dr.Jit 1.4 keeps its cache in HOME, and Inductor its headers in TMPDIR
-            environment |= {name: f"{folder}/{name}" for name in CACHES} | {"HOME": folder, "TMPDIR": folder}
+        environment |= cold_caches(folder) if cold else {}
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), worker.prepare, (environment, cores)) as pool:
             yield pool
 

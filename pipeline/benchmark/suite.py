@@ -1,6 +1,7 @@
-"""The benchmark's three parts: the ladder, the scaling of our engines, and the losses."""
+"""The benchmark's parts: the ladder, the scaling of our engines, the losses, and whole commands."""
 
 import dataclasses
+import itertools
 import logging
 import math
 import platform
@@ -11,9 +12,11 @@ from typing import Any, NamedTuple
 import torch
 
 from pipeline.benchmark.case import WORKLOADS, Case
+from pipeline.benchmark.commands import whole_commands
 from pipeline.benchmark.race import Row, process, race
 from pipeline.config import CHOICES
 from pipeline.engines.choice import auto_threads
+from pipeline.engines.cpu.intrinsics import LANES
 from pipeline.runtime import available_cores, choose_variant
 from pipeline.training.resources import device_of
 from pipeline.training.trainer import versions
@@ -32,13 +35,15 @@ class Plan(NamedTuple):
     rounds: int
     seconds: float  # of one turn
     threads: int | None = None  # the most that are tried; by default the cores
+    repeats: int = 0  # of each whole command
+    material: str | None = None  # a file to time beside `gold`
 
 
 _COMPILED = tuple(f"compiled {mode}" for mode in CHOICES["compile_mode"])
 _LADDER = ("baked seed", "hand-written", "compiled model", "eager", *_COMPILED, "JAX", "drjit.nn", "fused")
 _SHAPES = (*((2**power, 32) for power in range(8, 19, 2)), (1024, 16), (1024, 64), (1024, 128), (2**14, 128))
 PLANS = {
-    "full": Plan(_LADDER, True, _SHAPES, CHOICES["loss"], (100, 10_000), 11, 0.2),
+    "full": Plan(_LADDER, True, _SHAPES, CHOICES["loss"], (100, 10_000), 11, 0.2, repeats=5),
     # Leaves out what takes minutes to compile and adds little on a GPU, where every mode replays a graph.
     "ladder": Plan(
         ("hand-written", "eager", _COMPILED[0], "JAX", "drjit.nn", "fused"), False, ((2**18, 32),), (), (), 5, 0.2
@@ -47,15 +52,21 @@ PLANS = {
 }
 
 
+def _limits(variant: str) -> tuple[str, ...]:
+    """The last is the one that `peak_share` is of."""
+    return ("SGEMM", "peak") if device_of(variant) == "cpu" else ("SGEMM",)
+
+
 def _with_peak_share(rows: list[Row]) -> list[Row]:
-    """Each row's arithmetic, as a share of the SGEMM rate with the same threads and precision."""
+    """Each row's arithmetic, as a share of the machine's limit with the same threads and precision."""
+    limits = _limits(rows[0]["variant"])
     for row in rows:
         row["gflops"] = row["flops"] / row["step_us"] / 1e3 if "step_us" in row else None
-    peaks = {(row["threads"], row["precision"]): row["gflops"] for row in rows if row["way"] == "SGEMM"}
-    for row in rows:
-        row["sgemm_gflops"] = peak = peaks[row["threads"], row["precision"]]
-        row["sgemm_share"] = row["gflops"] and row["gflops"] / peak
-    return [row for row in rows if row["way"] != "SGEMM"]
+    rates = {(row["way"], row["threads"], row["precision"]): row["gflops"] for row in rows if row["way"] in limits}
+    for row, (name, way) in itertools.product(rows, (("sgemm", limits[0]), ("peak", limits[-1]))):
+        row[f"{name}_gflops"] = rate = rates[way, row["threads"], row["precision"]]
+        row[f"{name}_share"] = row["gflops"] and row["gflops"] / rate
+    return [row for row in rows if row["way"] not in limits]
 
 
 def ladder(plan: Plan, variant: str) -> list[Row]:
@@ -63,7 +74,8 @@ def ladder(plan: Plan, variant: str) -> list[Row]:
     cores = 1 if device_of(variant) == "cpu" else None
     with ExitStack() as stack:
         entrants = {
-            Case(way, variant): stack.enter_context(process(plan.cold, cores)) for way in (*plan.ladder, "SGEMM")
+            Case(way, variant): stack.enter_context(process(plan.cold, cores))
+            for way in (*plan.ladder, *_limits(variant))
         }
         rows = _with_peak_share(race(entrants, 2 * plan.rounds - 1, plan.seconds))
     by_hand, eager = (next(row for row in rows if row["way"] == way) for way in ("hand-written", "eager"))
@@ -81,7 +93,7 @@ def scaling(plan: Plan, variant: str) -> list[Row]:
         forms = [Case("fused", variant, threads) for threads in sorted({1, cores})]
     else:
         forms = [Case("fused", variant, precision=precision) for precision in CHOICES["precision"]]
-    peaks = [dataclasses.replace(form, way="SGEMM") for form in forms]
+    peaks = [dataclasses.replace(form, way=way) for form in forms for way in _limits(variant)]
     forms += [dataclasses.replace(form, way="eager") for form in forms]
 
     rows = []
@@ -119,15 +131,30 @@ def _processor() -> str:
     return names[0].partition(":")[2].strip() if names else platform.processor() or platform.machine()
 
 
-PARTS = {"ladder": ladder, "scaling": scaling, "losses": losses}
+def commands(plan: Plan, variant: str) -> list[Row]:
+    return whole_commands(plan.repeats, variant, plan.material)
 
 
-def run_suite(form: str, parts: list[str], requested_variant: str, threads: int | None = None) -> dict[str, Any]:
+PARTS = {"ladder": ladder, "scaling": scaling, "losses": losses, "commands": commands}
+
+
+def run_suite(
+    form: str, parts: list[str], requested_variant: str, threads: int | None = None, material: str | None = None
+) -> dict[str, Any]:
     variant = choose_variant(requested_variant, torch.cuda.is_available())
     gpu = torch.cuda.get_device_name(0) if device_of(variant) == "cuda" else None
-    machine = {"processor": _processor(), "cores": available_cores(), "gpu": gpu, "variant": variant}
+    machine = {
+        "processor": _processor(),
+        "cores": available_cores(),
+        "vector_width": f"{LANES} floats",
+        "gpu": gpu,
+        "variant": variant,
+    }
     results: dict[str, Any] = {"machine": machine, "versions": versions(), "cold_caches": PLANS[form].cold}
+    plan = PLANS[form]._replace(threads=threads, material=material)
+    is_planned = {"ladder": plan.ladder, "scaling": plan.shapes, "losses": plan.losses, "commands": plan.repeats}
     for part in parts:
-        log.info(f"Measuring the {part}.")
-        results[part] = PARTS[part](PLANS[form]._replace(threads=threads), variant)
+        if is_planned[part]:
+            log.info(f"Measuring the {part}.")
+        results[part] = PARTS[part](plan, variant) if is_planned[part] else []
     return results

@@ -23,6 +23,7 @@ HOMES = {
     "compiled": "ours.Ours",
     "fused": "ours.Ours",
     "JAX": "in_jax.InJax",
+    "peak": "pieces.Peak",
     "SGEMM": "pieces.Sgemm",
     "loss": "pieces.Loss",
 }
@@ -66,5 +67,6 @@ def finish(case: Case) -> dict[str, Any]:
     way = _WAYS.pop(case)
     with _resources(case):
         counts = {"kernels_per_step": way.kernels_per_step(), "telemetry_share": way.telemetry_share}
+        counts["launches_per_step"] = (counts["kernels_per_step"] or 0) + way.device_launches_per_step()
         way.close()
     return counts

@@ -5,6 +5,7 @@ from pipeline.config.composition import (
     MATERIAL_SUFFIXES,
     TABLE_SUFFIXES,
     compose,
+    defaults,
     load_preset,
     material_setting,
     presets,

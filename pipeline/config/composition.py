@@ -1,6 +1,7 @@
 """From presets and settings to a config, for the command line and for Python alike."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -143,8 +144,10 @@ def compose(settings: Mapping[str, Any]) -> TrainConfig:
 
 def with_recipe(config: TrainConfig, kind: str, explicit: Collection[str]) -> TrainConfig:
     """With the defaults of a kind of material, in conf/recipe/, for whatever the user has left alone."""
-    default, now = (flatten(dataclasses.asdict(x)) for x in (compose({}), dataclasses.replace(config, bsdf={})))
+    default, now = (flatten(dataclasses.asdict(x)) for x in (defaults(), dataclasses.replace(config, bsdf={})))
     taken = set(explicit)
+    if config.optimizer.name != default["optimizer.name"]:
+        taken.add("optimizer.lr")
     if config.init or config.model._target_:
         taken |= {"model.width", "model.depth", "model.activation"}
     if config.model._target_ or config.optimizer._target_:
@@ -162,3 +165,9 @@ def replaced(config: TrainConfig, settings: Mapping[str, Any]) -> TrainConfig:
         changed = {group: dataclasses.replace(getattr(config, group), **{name: value})} if group else {name: value}
         config = dataclasses.replace(config, **changed)
     return config
+
+
+@functools.cache
+def defaults() -> TrainConfig:
+    """To read, and never to change."""
+    return compose({})

@@ -4,7 +4,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from pipeline.config import TrainConfig, compose
+import yaml
+
+from pipeline.config import CONF_DIR, TrainConfig, defaults
 from pipeline.files import write_atomically
 from pipeline.materials.probe import NOTABLE_DELTA_SHARE
 from pipeline.quality import images
@@ -43,18 +45,18 @@ def _table(heading: str, rows: dict[str, dict[str, float]]) -> str:
 
 def _hint(config: TrainConfig, figures: dict[str, Any]) -> str:
     """The first way in which the run falls short of the default recipe, or else more of everything."""
-    default = compose({})
+    usual = yaml.safe_load((CONF_DIR / "train.yaml").read_bytes())  # composing it would take ten times as long
     if figures["left_out"] > NOTABLE_DELTA_SHARE:
         return "It was stored without its delta lobes. Fit it again, and it keeps them."
-    if config.steps * config.batch_size < default.steps * default.batch_size / 4:
-        return f"Train for longer: the default is steps={default.steps} batch_size={default.batch_size}."
+    if config.steps * config.batch_size < usual["steps"] * usual["batch_size"] / 4:
+        return f"Train for longer: the default is steps={usual['steps']} batch_size={usual['batch_size']}."
     if config.model._target_:
         return "For a network of your own, sweep the rate first: -m optimizer.lr=0.0003,0.001,0.003,0.01."
     if "held_out_rows" in figures:
         return "A table may be too sparse or too noisy for this network: try a smaller one, or measure more rows."
     if "levels" in figures:
         return "Try texture.channels=16 model.width=64, or a higher texture.resolution."
-    if config.loss != default.loss:
+    if config.loss != (default := defaults()).loss:
         return f"Try loss={default.loss}, which weighs dark and bright directions alike."
     if (config.optimizer.name, config.optimizer.lr) != (default.optimizer.name, default.optimizer.lr):
         return f"Try optimizer={default.optimizer.name} at its default optimizer.lr={default.optimizer.lr}."

@@ -5,6 +5,7 @@ import numpy as np
 
 from pipeline.materials import dictionary, spherical
 from pipeline.materials.lobe_fit import Values, fit_lobes
+from pipeline.materials.material import Material
 from pipeline.materials.readers.table import Rows
 from pipeline.materials.surface import on_host
 from pipeline.model.lobes import Mixture

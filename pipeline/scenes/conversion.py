@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from pipeline.config import TrainConfig, compose, validate
+from pipeline.config import TrainConfig, defaults, validate
 from pipeline.errors import PipelineError
 from pipeline.files import write_json
 from pipeline.materials.readers.scene_file import SceneFile
@@ -90,7 +90,7 @@ def _record(entries: list[Entry], fitted: Fitted, out: Path, keeps_poor: bool) -
 def _fit_all(survey: Survey, config: TrainConfig, out: Path, choices: Choices) -> None:
     groups, started = list(survey.groups.values()), time.perf_counter()
     # Whoever sets `steps` has asked for a quick fit, and gets it whatever it is like.
-    keeps_poor, total, spent = not choices.all and config.steps == compose({}).steps, sum(map(_cost, groups)), 0
+    keeps_poor, total, spent = not choices.all and config.steps == defaults().steps, sum(map(_cost, groups)), 0
     with console.progress(len(groups)) as show:
         for done, (group, fitted) in enumerate(_side_by_side(groups, config, out, choices.workers), start=1):
             _record(entries := [survey.entries[index] for index in group.members], fitted, out, keeps_poor)

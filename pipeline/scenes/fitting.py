@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeline.config import TrainConfig, compose, flatten, replaced
+from pipeline.config import TrainConfig, defaults, flatten, replaced
 from pipeline.errors import Diverged, PipelineError
 from pipeline.files import safe_name, writing
 from pipeline.rendering import plugin
@@ -110,7 +110,7 @@ def _small_fit(group: Group, config: TrainConfig, folder: Path, cores: int) -> b
 
 def fit_group(group: Group, config: TrainConfig, folder: Path, cores: int) -> Fitted:
     """The size is ours to choose unless the user has changed the recipe."""
-    may_size = group.is_smooth and _recipe(config) == _recipe(compose({})) and not folder.exists()
+    may_size = group.is_smooth and _recipe(config) == _recipe(defaults()) and not folder.exists()
     config = dataclasses.replace(config, allow_black=True)
     try:
         is_small = may_size and _small_fit(group, config, folder, cores)

@@ -19,7 +19,7 @@ from pipeline.materials.loading import material_for
 from pipeline.materials.measurements import describe_table
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import available_cores, choose_variant, llvm_problem
-from pipeline.sampling.sources import Source, source_of
+from pipeline.sampling.sources import Source, Whole, source_of
 from pipeline.sampling.stream import auto_steps_per_launch
 from pipeline.telemetry import console
 from pipeline.training.checkpoint import Checkpoint, continued_config
@@ -34,7 +34,8 @@ log = logging.getLogger(__name__)
 
 def resolved(config: TrainConfig, source: Source, variant: str, explicit: Collection[str] | None = None) -> TrainConfig:
     """The config that repeats this run from any folder, on any device. A new run says which keys the user set."""
-    recipe = source.recipe if source.material.traits.is_smooth else "delta"
+    recipe = "cuda" if device_of(variant) == "cuda" and type(source) is Whole else source.recipe
+    recipe = recipe if source.material.traits.is_smooth else "delta"
     if recipe and explicit is not None:
         validate(config := with_recipe(config, recipe, explicit))
     sampling = config.sampling

@@ -71,6 +71,8 @@ def own_parts_of(config: TrainConfig, given: Own | None = None) -> Own:
 
 def with_shared_keys(config: TrainConfig, explicit: Collection[str], given: Own | None) -> TrainConfig:
     """`model.width` and `optimizer.lr` reach a user's class if the user set them. Our defaults never do."""
+    if not (config.model._target_ or config.optimizer._target_):
+        return config
     default, makers = compose({"optimizer": config.optimizer.name}), vars(given or Own())
 
     def is_set(group: str, key: str) -> bool:

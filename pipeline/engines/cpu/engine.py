@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pipeline.config import TrainConfig
 from pipeline.engines.base import Engine, State, fused_stages
-from pipeline.engines.cpu import intrinsics, steps
+from pipeline.engines.cpu import steps
 from pipeline.engines.cpu.plan import Plan, aligned_zeros, count_shards
 from pipeline.engines.losses import loss_name
 from pipeline.model.layout import CHANNELS
@@ -33,7 +33,7 @@ class FusedCpuEngine(Engine):
         optimizer, self.shard_count = config.optimizer, count_shards(config.batch_size)
         loss = loss_name(config, self.output)
         plan = Plan(fused_stages(state), self.layout.length, loss, self.output == "exp", optimizer.name == "soap")
-        self.library = intrinsics.compiled(steps.source(plan))
+        self.library = steps.kernel_for(plan)
         self.load, self.store = (self.library.function(name, 1 + len(steps.STATE)) for name in ("load", "store"))
         self.take_steps = self.library.function("take_steps", len(steps.ADDRESSES) + len(steps.COUNTS))
         self.shared, self.shards = aligned_zeros(plan.shared_size), aligned_zeros(self.shard_count * plan.shard_size)

@@ -1,7 +1,6 @@
 """The host's vectors, and machine code for it from LLVM IR."""
 
 import ctypes
-import functools
 import hashlib
 import logging
 import os
@@ -34,18 +33,19 @@ REGISTERS = 32 if LANES == 16 or "+sse2" not in FEATURES else 16  # AVX-512 and 
 class Library:
     """Compiled once for each source and processor, and kept in the user's cache folder."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, identity: str, write: Callable[[], str]) -> None:
+        """`identity` stands for the source, which takes a tenth of a second to write."""
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         cpu = llvm.get_host_cpu_name()
         machine = llvm.Target.from_default_triple().create_target_machine(cpu, FEATURES, opt=2, jit=True)
-        key = hashlib.sha256(f"{llvmlite.__version__} {cpu} {FEATURES} {source}".encode()).hexdigest()
+        key = hashlib.sha256(f"{llvmlite.__version__} {cpu} {FEATURES} {LANES} {identity}".encode()).hexdigest()
         path, code = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "neural-bsdf", key), b""  # noqa: PTH111
         with suppress(OSError):
             stored = path.read_bytes()
             code = stored[32:] if hashlib.sha256(stored[32:]).digest() == stored[:32] else b""
         if not code:
-            if len(source) > LONG_SOURCE:
+            if len(source := write()) > LONG_SOURCE:
                 log.info("Compiling the fused CPU kernel for this shape of network. It takes about a second, once.")
             module = llvm.parse_assembly(source)
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -61,6 +61,3 @@ class Library:
     def function(self, name: str, arguments: int) -> Callable[..., None]:
         """Its arguments are addresses and whole numbers. It runs without the GIL, for as long as this library lives."""
         return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(self.engine.get_function_address(name))
-
-
-compiled = functools.lru_cache(maxsize=16)(Library)

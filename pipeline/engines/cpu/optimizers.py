@@ -66,7 +66,7 @@ def descend(plan: Plan, sheet: Sheet, state: Value, first: Value, shards: Value,
 
 
 def _orthonormalise(y: Matrix, size: int, overlaps: Matrix) -> None:
-    """Its columns, by modified Gram-Schmidt. Each in turn is taken out of all later ones, a vector of them at a time."""
+    """Its columns, by modified Gram-Schmidt: each is taken out of the later ones, a vector of them at a time."""
     code, lanes = y.base.code, y.lanes
     zero, numbers = code.constant(DOUBLE, lanes, 0), code.constant("i64", lanes, list(range(lanes)))
 

@@ -5,9 +5,11 @@ tasks, and a task starts once all tasks of earlier phases are done. Who does wha
 """
 
 import functools
+import hashlib
+from pathlib import Path
 from typing import Any
 
-from pipeline.engines.cpu.intrinsics import LANES
+from pipeline.engines.cpu.intrinsics import LANES, Library
 from pipeline.engines.cpu.ir import FLOAT, INT, POINTER, Code, Matrix, Value
 from pipeline.engines.cpu.layers import add_tile_gradient
 from pipeline.engines.cpu.matmul import copy
@@ -16,6 +18,7 @@ from pipeline.engines.cpu.plan import TILE, Layer, Plan
 
 DRAWN, DONE, COUNTERS = 0, 16, 32  # a cache line apart
 SPINS_BEFORE_YIELD = 5_000
+SOURCES = ("engines/losses.py", "engines/optimizers.py", "model/encoding.py", "model/graph.py", "model/layout.py")
 STATE = ("weights", "mean", "variance", "basis", "covariance")
 # Of `take_steps`. The numbers are 1 - beta1, 1 - beta2, and the weight of one error.
 ADDRESSES = ("own", "shared", "shards", "batches", "rates", "losses", "counters", "numbers", "yield_core")
@@ -163,3 +166,10 @@ def source(plan: Plan) -> str:
     for name, is_inward in (("load", True), ("store", False)):
         code.define(name, [POINTER] * (1 + len(STATE)), functools.partial(_exchange, plan, is_inward))
     return code.source()
+
+
+def kernel_for(plan: Plan) -> Library:
+    package = Path(__file__).parents[2]  # these files hold all the code and constants that go into it
+    files = [*sorted(package.glob("engines/cpu/*.py")), *(package / name for name in SOURCES)]
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
+    return Library(f"{digest} {plan}", functools.partial(source, plan))

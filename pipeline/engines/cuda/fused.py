@@ -1,8 +1,9 @@
-"""`engine=fused` on CUDA: two Triton kernels for each step, which read Dr.Jit's buffer in place."""
+"""`engine=fused` on CUDA: two Triton kernels a step, and two more for SOAP. They read Dr.Jit's buffer in place."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
@@ -12,10 +13,11 @@ from triton.runtime.errors import OutOfResources
 
 from pipeline.config import TrainConfig
 from pipeline.engines.base import State, fused_stages
-from pipeline.engines.cuda import kernels
+from pipeline.engines.cuda import kernels, soap
 from pipeline.engines.cuda.replay import ReplayedEngine
 from pipeline.engines.losses import loss_name
 from pipeline.errors import PipelineError
+from pipeline.model.graph import Block
 
 MAX_PROGRAMS = 512  # a few for each multiprocessor; fixed, so that the order of summation is too
 REDUCTION_BLOCK = 32
@@ -99,12 +101,40 @@ class FusedCudaEngine(ReplayedEngine):
         }
         options = {"num_warps": 4 if tile * width <= 32 * 32 else 8, "num_stages": 1}
         blocks = triton.cdiv(parameters + 1, REDUCTION_BLOCK)
-        self.launches = (
+        self.launches: tuple[Launch, ...] = (
             Launch(
                 kernels.partial_gradients, programs, shared | {"address": self.address}, gradient_constants, options
             ),
             Launch(kernels.reduce_and_descend, blocks, shared | descent_tensors, descent_constants, {"num_warps": 4}),
         )
+        self.steps_done, side = torch.zeros_like(self.cursor), _padded(max(map(max, state.net.shapes)))
+        self.is_all_fused = optimizer.name == "adam" or side <= soap.MAX_SIDE  # or SOAP is left to PyTorch
+        if optimizer.name == "soap" and self.is_all_fused:
+            self.launches += self._soap_launches([stage.block for stage in stages], side)
+
+    def _soap_launches(self, blocks: list[Block], side: int) -> tuple[Launch, Launch]:
+        optimizer, options = self.config.optimizer, {"num_warps": 8, "num_stages": 1}
+        squares = accumulate((rows**2 + columns**2 for rows, columns in (block.shape for block in blocks)), initial=0)
+        layers = self.cursor.new_tensor(
+            [(block.start, *block.shape, at) for block, at in zip(blocks, squares, strict=False)]
+        )
+        shared = {"layers": layers, "current": self.current} | self.state.moments
+        moving = {"rates": self.rates, "gradient": self.gradient, "weights": self.weights}
+        betas, interval = {"BETA1": optimizer.beta1, "BETA2": optimizer.beta2}, {"INTERVAL": optimizer.refresh_interval}
+        return (
+            Launch(soap.descend, len(blocks), shared | moving, {"SIDE": side} | betas, options),
+            Launch(
+                soap.refresh_if_due,
+                len(blocks),
+                shared | {"steps_done": self.steps_done},
+                {"SIDE": side} | interval,
+                options,
+            ),
+        )
+
+    def refresh_if_due(self, steps_done: int) -> None:
+        if not self.is_all_fused:
+            super().refresh_if_due(steps_done)
 
     def warm_up(self, batches: Tensor) -> None:
         try:
@@ -118,9 +148,10 @@ class FusedCudaEngine(ReplayedEngine):
     def point_at(self, batches: Tensor) -> None:
         self.batches = batches  # the kernel has only their address, so keep them alive
         self.address.fill_(batches.data_ptr())
+        self.steps_done.fill_(self.state.step)
 
     def step_at_cursor(self) -> None:
         for kernel, programs, tensors, constants, options in self.launches:
             kernel[(programs,)](**tensors, **constants, **options)
-        if self.config.optimizer.name != "adam":
+        if not self.is_all_fused:
             self.descend(self.gradient, self.rates.index_select(0, self.current))
