@@ -10,6 +10,7 @@ import pipeline
 from pipeline.materials import spherical
 from pipeline.materials.surface import Surface, on_host
 from pipeline.quality.renders import compare_halves
+from pipeline.rendering.colour import lifted
 from pipeline.rendering.energy import _lattice
 from pipeline.rendering.preview import preview_scene
 from pipeline.rendering.scenes import render
@@ -114,7 +115,7 @@ def test_a_textured_opacity_cuts_holes():
 def test_a_mirror_follows_its_normal_map():
     material = {
         "type": "normalmap",
-        "normalmap": bitmap(noise(4, 4, 3, 0.4, 0.6) + np.array([0, 0, 0.4])),
+        "normalmap": bitmap(np.dstack([noise(4, 4, 2, 0.4, 0.6), np.ones((4, 4))])),
         "a": MATERIALS["conductor"],
     }
     wi = spherical.on_side(random_pairs()[0] * [0.5, 0.5, 0] + [0, 0, 0.8], 1)
@@ -148,8 +149,6 @@ def test_a_scalar_variant_draws_the_same_samples(name, fit):
 
 
 def test_spectra_keep_white_white_and_gain_nothing():
-    from pipeline.rendering.colour import lifted
-
     mi.set_variant("llvm_ad_spectral")
     si, colours = dr.zeros(mi.SurfaceInteraction3f, 4096), np.random.default_rng(0).random((3, 4096)).round(1)
     si.wavelengths = mi.UnpolarizedSpectrum(np.random.default_rng(1).uniform(360, 830, (4, 4096)).astype(np.float32))

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import drjit as dr
@@ -8,12 +9,14 @@ import torch
 import yaml
 from helpers import events, random_pairs, same_weights, values_of
 from test_own_parts import interrupted
-from test_plugin import passes_chi2
+from test_plugin import passes_chi2, samples_of
 from test_textures import at_uv, bitmap, neural, queries
 
 import pipeline
 from pipeline.materials.material import load_material
+from pipeline.quality.evaluation import evaluate_run
 from pipeline.rendering.preview import preview_scene
+from pipeline.run_folder import RunFolder
 
 MEMBERS = {
     "red paint": {"type": "roughplastic", "diffuse_reflectance": [0.6, 0.1, 0.1]},
@@ -50,6 +53,13 @@ def test_a_family_fits_its_range_in_one_stable_kernel(family):
     assert "ranges" in events(family.directory).Tags()["images"]
 
 
+def test_a_familys_model_file_evaluates_away_from_its_run(family):
+    shutil.copy(family.model_path, "alone.safetensors")
+    assert evaluate_run(RunFolder.finished("alone.safetensors"))["smape"] == pytest.approx(
+        family.summary["quality"]["smape"]
+    )
+
+
 def test_a_bank_is_right_between_its_instances_and_beside_a_colour():
     material = {"type": "twosided", "inner": {"type": "roughplastic"}}
     run = pipeline.fit(material, vary={"alpha": [0.1, 0.5], "inner": {"diffuse_reflectance": [0.1, 0.9]}}, steps=2000)
@@ -83,8 +93,6 @@ def test_a_wrong_key_or_range_is_named(vary, words):
 
 @pytest.mark.parametrize("alpha", [0.05, 0.17, 0.6])
 def test_sampling_passes_chi2_and_follows_the_parameter(alpha, family):
-    from test_plugin import samples_of
-
     bsdf = neural(family, alpha=alpha)
     assert passes_chi2(bsdf, 50, cell_samples=48)
     assert samples_of(bsdf, np.tile(np.float32([0.6, 0, 0.8]), (4096, 1)))[1][:, 0].std() < 0.45

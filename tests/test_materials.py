@@ -82,7 +82,7 @@ def test_values_as_people_type_them(typed, exact):
         ({"type": "twosided", "a": {"type": "ward"}}, "no plugin named 'ward'"),
         ({"type": "measured", "filename": "absent.bsdf"}, "absent.bsdf does not exist"),
         ({"type": "file", "path": None}, "bsdf.path is not set"),
-        ({"type": "file", "path": "."}, "not a regular file"),
+        ({"type": "file", "path": "."}, "holds no texture maps and no material files"),
         ({"type": "file", "path": "a.xml", "alpha": 0.1}, "bsdf.alpha does not apply"),
         (42, "Give a dictionary"),
     ],

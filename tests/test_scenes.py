@@ -260,7 +260,7 @@ def test_each_network_is_sized_to_its_material_and_keys_choose_what_stays(python
 
 def test_a_poor_fit_stays_analytic():
     Path("a.xml").write_text('<scene version="3.0.0"><bsdf type="roughconductor" id="A"/></scene>')
-    settings = config.compose({"model": {"width": 1, "depth": 1}, "batch_size": 32})
+    settings = config.compose({"model": {"width": 1, "depth": 1, "inputs": "none"}, "batch_size": 32})
     (entry,) = convert_scene(Path("a.xml").absolute(), Path("out").absolute(), {}, settings)
     assert (entry.outcome, entry.model) == ("kept: its fit is poor", None)
 

@@ -1,5 +1,5 @@
 # In place of the defaults in train.yaml, for a material from the RGL database.
 model: {activation: smelu}
 optimizer: {lr: 0.02, refresh_interval: 10}
-sampling: {reuse: 6}
-steps: 27000
+sampling: {reuse: 8}
+steps: 32000

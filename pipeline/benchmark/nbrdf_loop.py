@@ -37,7 +37,7 @@ def main(name: str, goal: float, seconds: float) -> None:
     )
     net = nn.Sequential(nn.Linear(6, 21), nn.ReLU(), nn.Linear(21, 21), nn.ReLU(), nn.Linear(21, 3))
     adam, error = torch.optim.Adam(net.parameters(), RATE, fused=True), np.inf
-    while error > goal and time.perf_counter() - started < seconds:
+    while error > goal and not (looking and time.perf_counter() - started > seconds):
         for rows in torch.randperm(len(x)).split(BATCH):
             adam.zero_grad()
             ((net(x[rows]).expm1() * cosines[rows]).log1p() - values[rows].log1p()).abs().mean().backward()

@@ -54,7 +54,7 @@ class Material:
     def record(self) -> dict[str, Any]:
         """What a model file says of it. Paths mean nothing on another machine, so a source with any stays out."""
         names_files = any({"filename", "path"} & plugin.keys() for plugin in dictionary.plugins(self.source))
-        travels = self.is_native and isinstance(self.fingerprint, str) and not (names_files or self.variety)
+        travels = self.is_native and isinstance(self.fingerprint, str) and not names_files
         return {"name": self.name, "fingerprint": self.fingerprint} | ({"source": self.source} if travels else {})
 
     def matches(self, stored: Fingerprint | None) -> bool:

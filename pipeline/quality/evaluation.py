@@ -17,6 +17,7 @@ from pipeline.errors import PipelineError
 from pipeline.files import write_json
 from pipeline.materials.family import Ranging
 from pipeline.materials.loading import material_for
+from pipeline.model.latents import Codes, Family
 from pipeline.model.model_file import read_model
 from pipeline.quality import figures, varying_figures
 from pipeline.quality.metrics import THOROUGH, assess
@@ -35,6 +36,10 @@ def stored_run(folder: RunFolder) -> TrainConfig:
     model = read_model(folder.model, may_be_uncaptured=True)
     record, workload = model.material, "slice" if model.encoding.output == "linear" else "full"
     alone = dataclasses.replace(compose({}), bsdf=record.get("source", {}), workload=workload)
+    if isinstance(latents := model.encoding.latents, Family):
+        alone.vary = {entry.key: [entry.low, entry.high] for entry in latents.ranges}
+    elif isinstance(latents, Codes):
+        alone.code_length = latents.count
     if not folder.config.exists():
         return alone
     is_the_runs_own = folder.results == folder.path

@@ -17,7 +17,7 @@ from pipeline.engines.losses import loss_name
 from pipeline.model.layout import CHANNELS
 
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
-_YIELD = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+_YIELD = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
 
 
 def _other_cores() -> set[int]:

@@ -83,7 +83,7 @@ def each_vector(like: Matrix, count: int, body: Callable[[Any], Any]) -> None:
     like.base.code.loop(vectors(count, like.lanes), lambda index: body(index * like.lanes))
 
 
-def copy(out: Matrix, source: Matrix, rows: int, columns: int) -> None:
+def copy(out: Matrix, source: Matrix, rows: Any, columns: int) -> None:
     """Number by number, between any strides and either precision."""
     code, kinds = out.base.code, (out.element, source.element)
 

@@ -140,7 +140,7 @@ def _exchange(plan: Plan, is_inward: bool, shared: Value, *tensors: Value) -> No
     flat, squares = dict(zip(STATE, tensors, strict=True)), 0
 
     def move(ours: Matrix, theirs: Matrix, *shape: int) -> None:
-        copy(*((ours, theirs) if is_inward else (theirs, ours)), *shape)  # type: ignore[call-arg]
+        copy(*((ours, theirs) if is_inward else (theirs, ours)), *shape)
 
     for layer in plan.layers:
         block, sheet, state = layer.stage.block, layer.sheet, Matrix(shared, offset=layer.start).address()

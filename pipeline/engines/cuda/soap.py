@@ -81,7 +81,7 @@ def _turn_basis(basis: tl.tensor, covariance: tl.tensor, size: tl.tensor, SIDE: 
     trace = tl.sum(tl.load(covariance + index * (size + 1), index < size, other=0.0).to(tl.float64)) + 1e-30
     y = tl.zeros((SIDE, SIDE), tl.float64)
     for k in range(SIDE):
-        inside = (index < size) & (k < size)
+        inside = index < tl.where(size > k, size, 0)
         column, row = (
             tl.load(covariance + index * size + k, inside, 0.0),
             tl.load(basis + k * size + index, inside, 0.0),
