@@ -32,8 +32,10 @@ $(VENV)/bin/pip:
 
 $(VENV)/.train: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	$(RUN) -m pip install --quiet -c constraints.txt -e .
+	@$(RUN) -m compileall -q pipeline  # as pip does for a package that is not editable
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	$(RUN) -m pip install --quiet -c constraints.txt -e ".[dev]"
+	@$(RUN) -m compileall -q pipeline
 	@touch $@ $(VENV)/.train

@@ -18,6 +18,7 @@ model:
   depth: 3 # hidden layers
   activation: relu # or smelu, a ReLU with a smooth corner
   inputs: features # or directions: the six numbers of wi and wo
+  horizon: 0.0 # the output is scaled by cos θo, lifted to this at the horizon; for data that does not vanish there
 loss: log_l1 # or relative_l2, mse, l1, smooth_l1, or your own: my_losses.huber
 loss_guard: true # keeps relative_l2 from losing a colour channel
 init: null # a run or a model file whose weights to start from

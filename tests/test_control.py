@@ -2,13 +2,19 @@ import csv
 import statistics
 from pathlib import Path
 
+import mitsuba as mi
 import numpy as np
 import pytest
 from helpers import events, random_pairs, same_weights
+from safetensors import safe_open
+from test_materials import write_rgl
 from test_own_parts import interrupted
 
 import pipeline
 from pipeline import config
+from pipeline.materials.material import load_material
+from pipeline.materials.surface import on_host
+from pipeline.quality.pair import on_arrays
 from pipeline.quality.sweep_report import write_report
 
 
@@ -102,5 +108,23 @@ def test_reused_samples_are_drawn_once_and_resume_exactly(monkeypatch):
 
 def test_a_recipe_fills_in_only_what_was_left_alone():
     asked = config.compose({"batch_size": 1024, "experiment": "tiny"})
-    made = config.with_recipe(asked, "texture", explicit=["batch_size"])
+    made = config.with_recipe(asked, ["texture"], explicit=["batch_size"])
     assert (made.batch_size, made.model.width, made.model.activation, made.optimizer.lr) == (1024, 18, "smelu", 0.01)
+    stacked = config.with_recipe(config.compose({}), ["measured", "cuda"], explicit=[])
+    assert (stacked.model.horizon, stacked.steps, stacked.sampling.reuse) == (0.25, 3000, 1)
+
+
+def test_a_lifted_horizon_is_stored_rendered_and_inherited():
+    # Its f·cos is the same in every direction, so it does not vanish at the horizon.
+    flat = write_rgl(Path("flat.bsdf"))
+    run = pipeline.fit(flat, steps=300, model={"activation": "relu"})
+    with safe_open(run.model_path, "np") as stored:
+        assert stored.metadata()["format_version"] == "2"  # a reader of version 1 would ignore the horizon
+    wi, wo = np.float32([[0.6, 0, 0.8]]), np.float32([[0, 1, 1e-5]])
+    pipeline.register()
+    plugin = load_material(mi.load_dict({"type": "neural", "filename": str(run.model_path)}))
+    assert on_host(plugin.surface.target, wi, wo)[0] == pytest.approx(np.full((1, 3), 0.1), rel=0.05)
+    assert on_arrays(run.net, wi, wo) == pytest.approx(np.full((1, 3), 0.1), rel=0.05)
+    assert pipeline.fit("diffuse", init=run, steps=1).net.encoding.horizon == 0.25
+    with pytest.raises(pipeline.PipelineError, match=r"model.horizon=2.0 is out of range"):
+        pipeline.fit(flat, model={"horizon": 2})

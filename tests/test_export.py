@@ -24,6 +24,7 @@ COLOUR = [0.7, 0.2, 0.4]
 KINDS = {
     "1-every-feature": ([], {}, {}),
     "2-captured": ([], {}, {}),
+    "2-horizon": ([], {}, {}),
     "2-delta": ([], {}, {}),
     "2-textured": ([0, 0, 1.3], {"level": 1.3}, {"level": 1.3}),
     "2-cut-out": ([0, 0, 0], {"level": 0}, {"level": 0}),

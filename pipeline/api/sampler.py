@@ -39,7 +39,7 @@ class Batch:
     wi, wo, value = _column("wi", "[N, 3]"), _column("wo", "[N, 3]"), _column("value", "[N, 3]: f·cos")
     features = _column("features", "[N, F]: the default network's inputs")
     point = _column("point", "[N, P]: where on a varying material; for a textured one u, v and the level")
-    scale = _column("scale", "[N]: |cos θo|, which multiplies a network's output. 0 for a masked sample")
+    scale = _column("scale", "[N]: |cos θo|, lifted by model.horizon, for a network's output. 0 for a masked sample")
 
     def __init__(self, columns: _Columns, index: int) -> None:
         self._columns, self._index = columns, index
@@ -58,7 +58,7 @@ def batches(material: Any, **settings: Any) -> Iterator[Batch]:
         source = source_of(material_for(config, material), config)
         config = resolved(config, source, variant, explicit)
         per_launch = int(config.sampling.steps_per_launch)
-        encoding = source.encoding(config.model.inputs)
+        encoding = source.encoding_for(config.model)
         stream = Stream(source, encoding, config.batch_size, per_launch, config.seed, with_directions=True)
 
     def each() -> Iterator[Batch]:  # apart, so that a mistake is raised by the call and not by the first `next`

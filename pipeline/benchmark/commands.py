@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.benchmark.measures import log_error
 from pipeline.benchmark.race import Row, cold_caches
 from pipeline.config import load_preset, material_setting
+from pipeline.errors import PipelineError
 from pipeline.materials.dictionary import clean
 from pipeline.materials.material import load_material
 from pipeline.model.model_file import read_model
@@ -46,11 +48,15 @@ def _seconds(*arguments: object, until: str = "", **environment: str) -> tuple[f
     """Until the process ends, or prints that word; and its last line."""
     started, found, line = time.perf_counter(), 0.0, ""
     command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment) as process:
-        for line in process.stdout or ():
-            found = found or (time.perf_counter() if until and until in line else 0.0)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
+    with tempfile.TemporaryFile("w+") as errors:  # short runs warn that their fit is poor
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=errors, text=True, env=os.environ | environment
+        ) as process:
+            for line in process.stdout or ():
+                found = found or (time.perf_counter() if until and until in line else 0.0)
+        if process.returncode:
+            errors.seek(0)
+            raise PipelineError(f"{shlex.join(command)} failed:\n{errors.read()}")
     return (found or time.perf_counter()) - started, line
 
 
@@ -95,9 +101,10 @@ class _Commands:
                     break
         whole, line = _seconds("-m", "pipeline.benchmark.nbrdf_loop", material, GOAL, PATIENCE)
         reached, looking = map(float, line.split())
+        outcome = "reached" if reached <= GOAL else "gave up at"
         return [
             _row(f"{name} to a log error of {GOAL}", seconds, note=f"{steps} steps reached {error:.2g}"),
-            _row("the same by hand, with NBRDF's recipe", whole - looking, note=f"reached {reached:.2g}"),
+            _row("the same by hand, with NBRDF's recipe", whole - looking, note=f"{outcome} {reached:.2g}"),
         ]
 
     def sampling(self, material: str) -> Row:

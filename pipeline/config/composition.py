@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -142,17 +142,17 @@ def compose(settings: Mapping[str, Any]) -> TrainConfig:
     return with_settings(base, {"optimizer": load_preset("optimizer", optimizers[-1])}, overlay, settings)
 
 
-def with_recipe(config: TrainConfig, kind: str, explicit: Collection[str]) -> TrainConfig:
-    """With the defaults of a kind of material, in conf/recipe/, for whatever the user has left alone."""
+def with_recipe(config: TrainConfig, kinds: Iterable[str], explicit: Collection[str]) -> TrainConfig:
+    """With the defaults of these files in conf/recipe/, the last on top, for whatever the user has left alone."""
     default, now = (flatten(dataclasses.asdict(x)) for x in (defaults(), dataclasses.replace(config, bsdf={})))
     taken = set(explicit)
     if config.optimizer.name != default["optimizer.name"]:
         taken.add("optimizer.lr")
     if config.init or config.model._target_:
-        taken |= {"model.width", "model.depth", "model.activation"}
+        taken |= {"model.width", "model.depth", "model.activation", "model.horizon"}
     if config.model._target_ or config.optimizer._target_:
         taken.add("optimizer.lr")
-    recipe = flatten(load_preset("recipe", kind))
+    recipe = {key: value for kind in kinds for key, value in flatten(load_preset("recipe", kind)).items()}
     return replaced(
         config, {key: value for key, value in recipe.items() if key not in taken and now[key] == default[key]}
     )

@@ -87,6 +87,8 @@ def validate(config: TrainConfig) -> None:
     for key in ("stop.smape", "stop.seconds"):
         if value_of(key) is not None and not 0 < value_of(key) < math.inf:
             raise PipelineError(f"{key}={value_of(key)} is out of range. Use a finite number above 0.")
+    if not 0 <= config.model.horizon <= 1:
+        raise PipelineError(f"model.horizon={config.model.horizon} is out of range. Use a number from 0 to 1.")
     if not 0 < config.sampling.held_out < 1:
         raise PipelineError(f"sampling.held_out={config.sampling.held_out} is out of range. Use a share, such as 0.1.")
     if config.texture.channels not in (4, 8, 12, 16):

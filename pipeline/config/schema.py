@@ -16,6 +16,7 @@ class ModelConfig:
     depth: int = MISSING
     activation: str = "relu"
     inputs: str = "features"
+    horizon: float = 0.0
     _target_: str | None = None  # the user's own, by its dotted name
     arguments: dict[str, Any] = field(default_factory=dict)  # for it: the keys that are none of ours
 

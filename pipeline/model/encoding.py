@@ -60,6 +60,7 @@ class Encoding:
     output: str = "exp"  # or "linear", which only the slice uses
     support: Support = field(default_factory=Support)
     latents: Latents | None = None  # of a material that varies
+    horizon: float = 0.0  # the output's scale at a grazing wo, where a measured f·cos does not vanish
 
     @property
     def is_isotropic(self) -> bool:
@@ -67,12 +68,13 @@ class Encoding:
         return not any("_x" in name for name in self.features)
 
     def encode(self, ops: Ops, wi: Vector, wo: Vector, latents: Sequence[Array] = ()) -> tuple[list[Array], Array]:
-        """The MLP's inputs, and the scale of its output: |cos θo| inside the support and 0 outside."""
+        """The MLP's inputs, and the scale of its output: from `horizon` to 1 with |cos θo|, and 0 off the support."""
         g = Geometry(ops, wi, wo, self.support.eta, latents)
         inputs = [feature(name)(g) for name in self.features]
         if self.output == "linear":
             return inputs, abs(g.side)
-        return inputs, ops.select(self.support.contains(g), abs(g.wo[2]), 0.0)
+        scale = abs(g.wo[2]) * (1 - self.horizon) + self.horizon if self.horizon else abs(g.wo[2])
+        return inputs, ops.select(self.support.contains(g), scale, 0.0)
 
 
 DIRECTIONS = ("wi_x", "wi_y", "wi_z", "wo_x", "wo_y", "wo_z")

@@ -98,10 +98,11 @@ def _write(
     own_state: dict[str, np.ndarray],
 ) -> None:
     fits_version_1 = entries.keys() <= {"mixture"} and set(encoding.features) <= FEATURES_OF_VERSION_1
+    fits_version_1 &= not (own_state or encoding.horizon)
     of_encoding, latents = stored_encoding(encoding)
     tensors = tensors | latents | {OWN + name: array for name, array in own_state.items()}
     entries = {"encoding": of_encoding, "material": material} | entries
-    FORMAT.write(absolute(path), tensors, entries, version=1 if fits_version_1 and not own_state else 2)
+    FORMAT.write(absolute(path), tensors, entries, version=1 if fits_version_1 else 2)
 
 
 def save_uncaptured(path: PathLike, model: Model, reason: str) -> None:
@@ -110,7 +111,13 @@ def save_uncaptured(path: PathLike, model: Model, reason: str) -> None:
 
 
 def stored_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    entry = {"features": encoding.features, "output": encoding.output, "support": dataclasses.asdict(encoding.support)}
+    entry: dict[str, Any] = {
+        "features": encoding.features,
+        "output": encoding.output,
+        "support": dataclasses.asdict(encoding.support),
+    }
+    if encoding.horizon:
+        entry["horizon"] = encoding.horizon
     if not encoding.latents:
         return entry, {}
     of_latents, tensors = encoding.latents.stored()
@@ -121,13 +128,14 @@ def parse_encoding(entry: dict[str, Any], tensors: Mapping[str, np.ndarray] | No
     latents = None
     if "latents" in entry:
         latents = KINDS_OF_LATENTS[entry["latents"]["kind"]](entry["latents"], tensors or {})
-    encoding = Encoding(tuple(entry["features"]), entry["output"], Support(**entry["support"]), latents)
+    support, horizon = Support(**entry["support"]), float(entry.get("horizon", 0))
+    encoding = Encoding(tuple(entry["features"]), entry["output"], support, latents, horizon)
     known = {*FEATURES, *(f"latent.{index}" for index in range(latents.count if latents else 0))}
     known |= {f"tilted.{name}" for name in FEATURES if latents and latents.tilts}
     if unknown := [name for name in encoding.features if name not in known]:
         raise ValueError(f"the inputs {unknown} are not known; a newer release may have written them")
-    if encoding.output not in ("exp", "linear") or not 0 < encoding.support.eta < math.inf:
-        raise ValueError("its output or index of refraction is not valid")
+    if encoding.output not in ("exp", "linear") or not (0 < support.eta < math.inf and 0 <= horizon <= 1):
+        raise ValueError("its output, horizon or index of refraction is not valid")
     return encoding
 
 

@@ -1,5 +1,6 @@
 """What gives samples. Nothing after a source knows which kind it was."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import mitsuba as mi
 import numpy as np
 
+from pipeline.config import ModelConfig
 from pipeline.materials.inputs import choose_encoding
 from pipeline.materials.lobe_fit import Values
 from pipeline.materials.material import Material
@@ -33,6 +35,9 @@ class Source(ABC):
 
     def encoding(self, inputs: str = "features") -> Encoding:
         return choose_encoding(self.material.traits, inputs)
+
+    def encoding_for(self, model: ModelConfig) -> Encoding:
+        return dataclasses.replace(self.encoding(model.inputs), horizon=model.horizon)
 
     def adopt(self, encoding: Encoding) -> None:  # noqa: B027 - most sources need nothing of it
         """Draw for a stored encoding, in place of the one that `encoding` would make."""

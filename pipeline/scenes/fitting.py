@@ -22,7 +22,7 @@ from pipeline.training.job import run_job
 LATER_KEYS = (
     *("model.activation", "model.inputs", "model._target_", "model.arguments", "optimizer._target_"),
     *("optimizer.arguments", "sampling.held_out", "loss_guard", "init", "stop", "texture"),
-    *("sampling.reuse", "vary", "code_length", "allow_black"),
+    *("sampling.reuse", "vary", "code_length", "allow_black", "model.horizon"),
 )
 # A stored run must agree with the command line on these, or it could name a module for us to import.
 IMPORTING_KEYS = ("model._target_", "optimizer._target_", "loss")

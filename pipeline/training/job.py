@@ -34,10 +34,13 @@ log = logging.getLogger(__name__)
 
 def resolved(config: TrainConfig, source: Source, variant: str, explicit: Collection[str] | None = None) -> TrainConfig:
     """The config that repeats this run from any folder, on any device. A new run says which keys the user set."""
-    recipe = "cuda" if device_of(variant) == "cuda" and type(source) is Whole else source.recipe
-    recipe = recipe if source.material.traits.is_smooth else "delta"
-    if recipe and explicit is not None:
-        validate(config := with_recipe(config, recipe, explicit))
+    recipes = [source.recipe] if source.recipe else []
+    if device_of(variant) == "cuda" and type(source) is Whole:
+        recipes.append("cuda")
+    if not source.material.traits.is_smooth:
+        recipes = ["delta"]
+    if recipes and explicit is not None:
+        validate(config := with_recipe(config, recipes, explicit))
     sampling = config.sampling
     if sampling.steps_per_launch == "auto":
         count = min(auto_steps_per_launch(config.batch_size, device_of(variant), source), config.steps)

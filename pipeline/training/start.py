@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,17 +20,18 @@ from pipeline.training.checkpoint import Checkpoint
 
 
 def with_initial_shape(config: TrainConfig, explicit: Collection[str]) -> TrainConfig:
-    """`init` brings its own width, depth and activation."""
+    """`init` brings its own width, depth, activation and horizon."""
     if not config.init:
         return config
     config = dataclasses.replace(config, init=str(absolute(config.init)))
-    if config.model._target_ or not (stages := read_model(str(config.init)).graph.stages):
-        return config
-    shape = {"width": stages[0].block.outputs, "depth": len(stages) - 1, "activation": stages[0].activation}
+    model = read_model(str(config.init), bool(config.model._target_))
+    shape: dict[str, Any] = {"horizon": model.encoding.horizon}
+    if not config.model._target_ and (stages := model.graph.stages):
+        shape |= {"width": stages[0].block.outputs, "depth": len(stages) - 1, "activation": stages[0].activation}
     for key, value in shape.items():
         if f"model.{key}" in explicit and getattr(config.model, key) != value:
             raise PipelineError(f"init={config.init} has model.{key}={value}. Leave out the other value, or init.")
-    return dataclasses.replace(config, model=dataclasses.replace(config.model, **shape))  # type: ignore[arg-type]
+    return dataclasses.replace(config, model=dataclasses.replace(config.model, **shape))
 
 
 def _widened(model: Model, encoding: Encoding) -> Model:

@@ -67,7 +67,7 @@ class Trainer:
         source = material if isinstance(material, Source) else source_of(material, config)
         self.config, self.source, self.material, own = config, source, source.material, own or Own()
         self.started = datetime.now(UTC).isoformat()
-        encoding = checkpoint.encoding if checkpoint else source.encoding(config.model.inputs)
+        encoding = checkpoint.encoding if checkpoint else source.encoding_for(config.model)
         source.adopt(encoding)
         net = starting_network(config, encoding, own, checkpoint, device_of(mi.variant()))
         self.state = State.start(net, config, own)
