@@ -2,4 +2,4 @@
 model: {activation: smelu, horizon: 0.25}
 optimizer: {lr: 0.02, refresh_interval: 10}
 sampling: {reuse: 8}
-steps: 32000
+steps: 28000
