@@ -7,11 +7,15 @@ import sys
 
 import pytest
 from conftest import ROOT
-from helpers import events
+from helpers import events, same_weights
 from tensorboard.plugins.custom_scalar import layout_pb2
 
 import pipeline
-from pipeline.telemetry.clock import Clock
+from pipeline.sampling.stream import Stream
+from pipeline.telemetry.clock import PHASES, Clock
+from pipeline.telemetry.reporter import Reporter
+from pipeline.training import job
+from pipeline.training.supply import spare_threads
 
 TAGS = (
     "quality/validation_smape",
@@ -44,6 +48,33 @@ def test_every_interval_has_every_panel(capsys):
     layout = layout_pb2.Layout.FromString(board.Tensors("custom_scalars__config__")[0].tensor_proto.string_val[0])
     patterns = [tag for category in layout.category for chart in category.chart for tag in chart.multiline.tag]
     assert {tag for pattern in patterns for tag in board.Tags()["scalars"] if re.search(pattern, tag)} == set(TAGS)
+
+
+@pytest.mark.parametrize("reuse", [1, 2])
+def test_sampling_ahead_changes_neither_the_fit_nor_the_counts(monkeypatch, reuse):
+    settings = {"steps": 180, "log_interval": 40, "sampling": {"steps_per_launch": 20, "reuse": reuse}}
+    plain, order = pipeline.fit("gold", threads=1, **settings), []
+    start, hand_off = Stream.start, Stream.hand_off
+    monkeypatch.setattr(Stream, "start", lambda self, chunk: order.append(chunk) or start(self, chunk))
+    monkeypatch.setattr(Stream, "hand_off", lambda self, buffer: order.append("taken") or hand_off(self, buffer))
+    monkeypatch.setattr(Reporter, "add", lambda self, x, add=Reporter.add: order.append("trained") or add(self, x))
+    monkeypatch.setattr(job, "spare_threads", lambda threads, cores: 1)
+    ahead = pipeline.fit("gold", **settings)
+
+    assert order[2:6] == [0, "taken", 1, "trained"]
+    assert [x for x in order[2:] if isinstance(x, int)] == list(range(-(-9 // reuse))), "none is drawn in vain"
+    assert same_weights(plain.directory, ahead.directory)
+    before, after = (events(run.directory) for run in (plain, ahead))
+    for tag in ("kernels/per_step", "kernels/recompiles", "loss/train"):
+        assert [point.value for point in after.Scalars(tag)] == [point.value for point in before.Scalars(tag)]
+    for whole, *phases in zip(*(after.Scalars(f"time/{name}_ms") for name in ("step", *PHASES)), strict=True):
+        assert min(phase.value for phase in phases) > 0
+        assert sum(phase.value for phase in phases) <= whole.value
+
+
+def test_only_idle_cores_sample_ahead():
+    cases = {(1, 1): 0, (1, 2): 1, (2, 2): 0, (3, 4): 0, (3, 8): 2, (8, 12): 4}
+    assert {case: spare_threads(*case) for case in cases} == cases
 
 
 def test_a_leaking_seed_is_caught_with_a_cold_and_a_warm_disk_cache(python, tmp_path):

@@ -25,6 +25,7 @@ from pipeline.quality.pair import on_arrays
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import using_variant
 from pipeline.targets.writing import export
+from pipeline.telemetry import console
 
 GOAL, PATIENCE = 0.02, 120  # a log error, and the seconds that the hand-written loop gets to reach it
 CALLS = 10**6
@@ -113,7 +114,8 @@ class _Commands:
         return _row(f"sampling {Path(material).stem}, on one thread", 1e3 * summary["sample_ms"], "µs/step", note)
 
     def c_header(self) -> list[Row]:
-        folder = export(self.train("bsdf=gold", "steps=100")[1], "c").parent
+        with console.quietly():
+            folder = export(self.train("bsdf=gold", "steps=100")[1], "c").parent
         (folder / "main.c").write_text(C_LOOP)
         subprocess.run(
             ["cc", "-std=c99", "-O2", "-march=native", f"-DCALLS={CALLS}", "main.c", "-lm"], cwd=folder, check=True

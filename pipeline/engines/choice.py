@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 # Multiply-adds of a forward pass that make a thread worth its hand-overs.
 WORK_PER_THREAD = {"fused": 2**20, "pytorch": 2**25}
+WORK_FOR_TWO = 2**19  # from here, the fused engine's second thread pays
 MAX_AUTO_THREADS = 32
 # Past this, a layer no longer fits the caches that the fused CPU kernel counts on.
 MAX_AUTO_FUSED_WIDTH = 256
@@ -36,7 +37,8 @@ def _auto_is_fused(config: TrainConfig) -> bool:
 def auto_threads(config: TrainConfig, cores: int) -> int:
     is_fused = config.engine == "fused" or _auto_is_fused(config)
     work = config.batch_size * config.model.depth * config.model.width**2
-    return max(1, min(cores, MAX_AUTO_THREADS, work // WORK_PER_THREAD["fused" if is_fused else "pytorch"]))
+    least = 2 if is_fused and work >= WORK_FOR_TWO else 1
+    return min(cores, MAX_AUTO_THREADS, max(least, work // WORK_PER_THREAD["fused" if is_fused else "pytorch"]))
 
 
 def triton_problem(config: TrainConfig) -> str | None:

@@ -45,7 +45,8 @@ class Stream:
         self.shape = (steps_per_launch, batch_size, self.layout.length)
         self.on_cpu = dr.backend_v(mi.Float) == dr.JitBackend.LLVM
         # Resizing Dr.Jit's pool waits for the device, so a GPU keeps the training loop's one thread.
-        self.threads = dr.thread_count() if self.on_cpu and steps_per_launch * batch_size > DRJIT_BLOCK else 1
+        self.uses_workers = self.on_cpu and steps_per_launch * batch_size > DRJIT_BLOCK
+        self.threads = dr.thread_count() if self.uses_workers else 1
         self.sampler = mi.load_dict({"type": "independent"})
         # Without the hash, the run with the next seed would see the same chunks, shifted by one.
         self.first_seed = int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:4])
@@ -53,9 +54,13 @@ class Stream:
     def launch(self, chunk: int) -> "mi.Float":
         """Evaluate a chunk's directions, inputs and targets, in one kernel whose source is always the same."""
         with drjit_threads(self.threads):
-            return self._launch(chunk)
+            buffer = self.start(chunk)
+            if self.on_cpu:
+                dr.sync_thread()  # the hand-off would wait anyway, and be charged for the sampling
+            return buffer
 
-    def _launch(self, chunk: int) -> "mi.Float":
+    def start(self, chunk: int) -> "mi.Float":
+        """`launch`, on whatever threads Dr.Jit has, without waiting for it."""
         count = self.shape[0] * self.shape[1]
         seed = (self.first_seed + chunk) % 2**32
         self.sampler.seed(seed, count)  # this keeps the seed in memory; a literal would be compiled in
@@ -68,8 +73,6 @@ class Stream:
         row = self.layout.row(inputs, dr.select(scale > 0, value, 0), dr.select(is_known, scale, 0), wi, wo, point)
         buffer = handoff.pack_rows(list(map(mi.Float, row)), count)
         dr.eval()
-        if self.on_cpu:
-            dr.sync_thread()  # the hand-off would wait anyway, and be charged for the sampling
         return buffer
 
     def hand_off(self, buffer: "mi.Float") -> Tensor:

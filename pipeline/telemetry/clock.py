@@ -26,7 +26,8 @@ class Clock:
         self.started = time.perf_counter()
 
     @contextmanager
-    def phase(self, name: str) -> Iterator[None]:
+    def phase(self, name: str, continues: bool = False) -> Iterator[None]:
+        """With `continues`, it is more of the latest phase of that name."""
         if self.on_gpu:
             # Events on the default stream bracket Dr.Jit's work too, since its stream is a blocking one.
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
@@ -37,11 +38,11 @@ class Clock:
         else:
             started = time.perf_counter()
             yield
-            self._add(name, time.perf_counter() - started)
+            self._add(name, time.perf_counter() - started, continues)
 
-    def _add(self, name: str, seconds: float) -> None:
+    def _add(self, name: str, seconds: float, continues: bool = False) -> None:
         self.totals[name] += seconds
-        self.latest[name] = seconds
+        self.latest[name] = seconds + continues * self.latest[name]
 
     def settle(self) -> None:
         """Wait for the GPU, and read the events."""

@@ -15,6 +15,7 @@ class KernelMonitor:
 
     def __init__(self) -> None:
         self.seen: set[str] = set()
+        self.ahead = self.held_back = 0  # launches for later steps, which are counted with those
         dr.kernel_history_clear()
 
     def drain(self) -> KernelCount:
@@ -22,4 +23,5 @@ class KernelMonitor:
         hashes = [kernel["hash"] for kernel in dr.kernel_history([dr.KernelType.JIT])]
         new = set(hashes) - self.seen
         self.seen |= new
-        return KernelCount(len(hashes), len(new))
+        launches, self.held_back = len(hashes) + self.held_back - self.ahead, self.ahead
+        return KernelCount(launches, len(new))

@@ -27,6 +27,7 @@ from pipeline.training.damage import damaged_files, finished_summary, set_aside
 from pipeline.training.own_parts import own_parts_of, with_shared_keys
 from pipeline.training.resources import device_of, resources, using_threads
 from pipeline.training.start import with_initial_shape
+from pipeline.training.supply import spare_threads
 from pipeline.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -95,10 +96,12 @@ def _train(
 
         _announce(source := source_of(material, config))
         config = resolved(config, source, variant, explicit)
+        spare = 0
         if config.threads == "auto":  # the recipe may have changed the work, and a texture's sampling takes any number
             threads = min(cores, MAX_AUTO_THREADS) if material.traits.textured else auto_threads(config, cores)
+            spare = 0 if material.traits.textured else spare_threads(threads, cores)
         with using_threads(threads):
-            trainer = Trainer(config, source, checkpoint, own_parts_of(config, own))
+            trainer = Trainer(config, source, checkpoint, own_parts_of(config, own), spare)
             folder.write_config(config)
             folder.error.unlink(missing_ok=True)
             summary = trainer.run(folder)

@@ -10,6 +10,7 @@ from pipeline.sampling.stream import Stream
 from pipeline.telemetry.reporter import Reporter
 from pipeline.training.signals import DeferredSignals
 from pipeline.training.stopping import Stopper
+from pipeline.training.supply import Supply
 
 TIMED_SPAN = 50
 
@@ -24,6 +25,7 @@ class Span:
     unused_share: float  # of the chunk, after this span
     ends_interval: bool
     ends_checkpoint: bool
+    in_last_chunk: bool = False
 
 
 def spans(
@@ -41,6 +43,7 @@ def spans(
             chunk=step // served,
             batches=slice(first, first + end - step),
             starts_chunk=step % served == 0 or step == start,
+            in_last_chunk=step // served == (last - 1) // served,
             unused_share=(-end % served) / served,
             ends_interval=end % periods[1] == 0 or end == last,
             ends_checkpoint=end % periods[2] == 0 or end == last,
@@ -49,22 +52,27 @@ def spans(
 
 
 def train(
-    stream: Stream, engine: Engine, reporter: Reporter, save: Callable[[], None], stopper: Stopper | None = None
+    stream: Stream,
+    engine: Engine,
+    reporter: Reporter,
+    save: Callable[[], None],
+    stopper: Stopper | None = None,
+    spare: int = 0,
 ) -> None:
     clock, state, config = reporter.clock, engine.state, engine.config
-    # Dr.Jit's idle workers spin on the cores that the engine needs, so they exist only during a launch.
-    with DeferredSignals() as signals, drjit_threads(1):
+    supply = Supply(stream, reporter, spare)
+    # Dr.Jit's idle workers spin on their cores, so beyond the spare ones they exist only during a launch.
+    with DeferredSignals() as signals, drjit_threads(1 + supply.workers):
         for span in spans(config, stream.steps_per_launch, state.step, lambda: state.last_step(config)):
             if span.starts_chunk:
-                with clock.phase("sample"):
-                    buffer = stream.launch(span.chunk)
-                with clock.phase("handoff"):
-                    chunk = stream.hand_off(buffer)
+                chunk = supply.take(span.chunk, span.in_last_chunk)
             with clock.phase("train"):
                 losses = engine.advance(chunk[span.batches])
             reporter.add(losses)
 
             # The host waits for the device only here.
+            if span.ends_interval or span.ends_checkpoint or config.stop.seconds:
+                supply.wait()
             if span.ends_interval:
                 reporter.report(span.unused_share)
             if stopper and span.ends_interval:

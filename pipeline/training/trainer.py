@@ -63,9 +63,11 @@ class Trainer:
         material: Source | Material,
         checkpoint: Checkpoint | None = None,
         own: Own | None = None,
+        spare_threads: int = 0,
     ) -> None:
         source = material if isinstance(material, Source) else source_of(material, config)
         self.config, self.source, self.material, own = config, source, source.material, own or Own()
+        self.spare_threads = spare_threads
         self.started = datetime.now(UTC).isoformat()
         encoding = checkpoint.encoding if checkpoint else source.encoding_for(config.model)
         source.adopt(encoding)
@@ -118,7 +120,8 @@ class Trainer:
 
                 with console.progress(config.steps, self.state.step) as show:
                     started, reporter = time.perf_counter(), Reporter(engine, kernels, board, show, self.validation)
-                    loop.train(self.stream, engine, reporter, save, Stopper(engine, self.validation, seconds_before))
+                    stopper = Stopper(engine, self.validation, seconds_before)
+                    loop.train(self.stream, engine, reporter, save, stopper, self.spare_threads)
 
     def save_model(self, path: Path) -> None:
         net, record = self.state.net, self.material.record | {"steps": self.state.step}
