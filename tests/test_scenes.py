@@ -233,7 +233,9 @@ SHOWROOM = """<scene version="3.0.0"><emitter type="constant"/><sensor type="per
   <bsdf type="twosided" id="Wall"><bsdf type="diffuse"/></bsdf><bsdf type="conductor" id="Mirror"/>
   <bsdf type="roughconductor" id="Steel"/><bsdf type="roughplastic" id="Paint"/>
   <bsdf type="diffuse" id="Soot"><rgb name="reflectance" value="0"/></bsdf>
-  <shape type="sphere"><ref id="Soot"/></shape><shape type="cube"><ref id="Mirror"/></shape></scene>"""
+  <shape type="sphere"><ref id="Soot"/></shape><shape type="cube"><ref id="Mirror"/></shape>
+  <shape type="disk"><bsdf type="diffuse"><rgb name="reflectance" value="0"/></bsdf><emitter type="area"/></shape>
+</scene>"""
 
 
 def test_each_network_is_sized_to_its_material_and_keys_choose_what_stays(python):

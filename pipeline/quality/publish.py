@@ -21,7 +21,8 @@ HEADLINE = ("smape", "log_error", "albedo_error_worst", "psnr")
 FIGURES = (
     "Held out (cosine-distributed / the material's own samples): SMAPE {smape_cosine:.2%} / {smape_own:.2%}, "
     "log error {log_error_cosine:.2e} / {log_error_own:.2e}\n"
-    "Albedo error {albedo_error:.2%} (worst angle {albedo_error_worst:.2%}), energy gain {energy_gain:.2%}, "
+    "Albedo error {albedo_error:.2%} (worst angle {albedo_error_worst:.2%}), "
+    "energy gain {energy_gain:.2%} (the material's: {reference_energy_gain:.2%}), "
     "reciprocity error {reciprocity_error:.2%} (the material's: {reference_reciprocity_error:.2%}), "
     "sphere PSNR {psnr:.1f} dB"
 )

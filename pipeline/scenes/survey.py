@@ -81,7 +81,7 @@ class Survey:
         properties = self.scene.nodes[index].props
         entry = Entry(properties.id() or name, properties.plugin_name())
         if entry.kind not in WRAPPERS:
-            entry.outcome = self.examine(index, entry)
+            entry.outcome = self.examine(index, entry, on_emitter)
         # A blend that cannot be fitted whole may be in parts. Inside a plugin that Mitsuba lacks, that is of no use.
         inner, is_unknown = self.inner(index), entry.kind not in BSDF_PLUGINS and entry.outcome.startswith("failed")
         if inner and (entry.kind in WRAPPERS or entry.outcome) and not is_unknown:
@@ -90,14 +90,14 @@ class Survey:
         elif not (on_emitter and entry.outcome == "kept: black"):
             self.entries[index] = entry
 
-    def examine(self, index: int, entry: Entry) -> str:
+    def examine(self, index: int, entry: Entry, on_emitter: bool) -> str:
         """Why the BSDF stays as it is, or nothing once it has joined a group."""
         if entry.kind == "neural":
             return "kept: already neural"
         if self.kept & self.parts(index):
             return KEPT_BY_USER
         try:
-            material = load_material(self.scene.describe(index, "bsdf"), may_be_black=self.takes_all)
+            material = load_material(self.scene.describe(index, "bsdf"), may_be_black=self.takes_all and not on_emitter)
         except Unfittable as refusal:
             return f"kept: {refusal.reason}"
         except PipelineError as error:
