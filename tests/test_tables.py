@@ -69,12 +69,25 @@ def test_every_way_to_save_a_table_gives_the_same_rows():
         ("0,0,2,0,0,1,1,1,1", "line 22: wi = .* has the length 2"),
         ("0,0,1,0,0,1,,1,1", "line 22: value_r is '', and not a number"),
         ("0,0,1,0,0,1", "line 22: 6 cells under 9"),
+        ("#DIV/0!,0,1,0,0,1,1,1,1", "line 22: wi_x is '#DIV/0!'"),
+        ("#N/A,0,1,0,0,1,1,1,1", "line 22: wi_x is '#N/A'"),
     ],
 )
 def test_a_bad_row_is_named(row, words):
     Path("bad.csv").write_text(csv_of(samples_of_gold(20)) + row)
     with pytest.raises(pipeline.PipelineError, match=words):
         pipeline.fit("bad.csv")
+
+
+@pytest.mark.parametrize("top", ["sep=,\n", "Sample 7;;\n;;\n", f"# The columns are, {HEADER}, and no more\n\n"])
+def test_lines_above_the_header_are_passed_over(top):
+    text = csv_of(samples_of_gold(300))
+    Path("clean.csv").write_text(text)
+    Path("titled.csv").write_text(top + text)
+    np.testing.assert_array_equal(*(read_table(Path(name))[:3] for name in ("clean.csv", "titled.csv")))
+    Path("titled.csv").write_text(top + text + "0,0,1,0,0,1,nan,1,1")
+    with pytest.raises(pipeline.PipelineError, match=f"line {302 + top.count(chr(10))}:"):
+        read_table(Path("titled.csv"))
 
 
 def test_a_missing_column_is_named():

@@ -1,6 +1,7 @@
 """Tables of measurements: pairs of directions with their values, in `.npz` or `.csv`."""
 
 import csv
+import itertools
 import re
 import zipfile
 from array import array
@@ -16,6 +17,9 @@ from pipeline.materials import spherical
 MIN_ROWS, MAX_ROWS = 10, 2**24
 UNIT_TOLERANCE = 0.02  # vectors that were written with two decimals are still directions
 VALUES = "value (f·cos) or brdf (f)"
+LINES_BEFORE_HEADER = 200  # of titles and instrument settings, at most
+KNOWN_HEADING = re.compile("w[io][xyz]|(theta|phi)[io]|(value|brdf)[rgb]?")
+SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 
 
 class Rows(NamedTuple):
@@ -108,7 +112,7 @@ def _chosen_columns(path: Path, header: Sequence[str]) -> dict[str, int]:
     for name in wanted:
         if (count := names.count(name.replace("_", ""))) != 1:
             raise PipelineError(
-                f"{path} has {count or 'no'} column{'s' * (count > 1)} {name}. Its first line has: "
+                f"{path} has {count or 'no'} column{'s' * (count > 1)} {name}. Its header has: "
                 f"{', '.join(header)[:200]!r}. Save it as UTF-8, with wi_x, wi_y, wi_z, wo_x, wo_y, wo_z or theta_i, "
                 "phi_i, theta_o, phi_o; and value_r, value_g, value_b for f·cos, or brdf_r, brdf_g, brdf_b for f."
             )
@@ -127,18 +131,28 @@ def _directions(columns: dict[str, np.ndarray], units: set[str], where: Callable
     return vectors
 
 
+def _split(line: str) -> tuple[list[str], str]:
+    """The cells of what may be the header, and their separator."""
+    separator = max(",;\t", key=line.count) if re.search("[,;\t]", line) else " "
+    return next(csv.reader([line.lstrip("# ")], delimiter=separator, skipinitialspace=True), []), separator
+
+
+def _known(cells: Sequence[str]) -> float:
+    """How many are our headings. Of two lines with as many, the shorter wins: the other is a comment on them."""
+    count = sum(bool(KNOWN_HEADING.fullmatch(_heading(cell)[0])) for cell in cells)
+    return count + count / (len(cells) + 1)
+
+
 def _read_csv(path: Path) -> Rows:
     numbers, lines = array("d"), array("q")
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        first, skipped = file.readline(2**16), 1
-        while first and (not first.strip() or (first.startswith("#") and "brdf" not in first and "value" not in first)):
-            first, skipped = file.readline(2**16), skipped + 1
-        separator = max(",;\t", key=first.count) if re.search("[,;\t]", first) else " "
+        top = [file.readline(2**16) for _ in range(LINES_BEFORE_HEADER)]
         try:
-            header = next(csv.reader([first.lstrip("# ")], delimiter=separator, skipinitialspace=True), [])
+            skipped, (header, separator) = max(enumerate(map(_split, top), 1), key=lambda line: _known(line[1][0]))
             chosen = _chosen_columns(path, header)
-            for cells in (reader := csv.reader(file, delimiter=separator, skipinitialspace=True)):
-                if not any(cells) or cells[0].startswith("#"):
+            body = itertools.chain(top[skipped:], file)
+            for cells in (reader := csv.reader(body, delimiter=separator, skipinitialspace=True)):
+                if not any(cells) or (cells[0].startswith("#") and not SPREADSHEET_ERROR.fullmatch(cells[0])):
                     continue
                 lines.append(skipped + reader.line_num)
                 if len(lines) > MAX_ROWS:
