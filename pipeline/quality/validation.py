@@ -7,7 +7,7 @@ from pipeline.backends.pytorch import Network
 from pipeline.materials import spherical
 from pipeline.sampling.sources import Source
 
-SAMPLES_PER_STEP, MIN_SAMPLES, MAX_SAMPLES = 4, 256, 2048  # a report every 100 steps then costs 1% more
+SAMPLES_PER_STEP, MIN_SAMPLES, MAX_SAMPLES = 4, 256, 2048  # so that the cost follows the interval
 SEED = 5  # not that of the final figures
 
 

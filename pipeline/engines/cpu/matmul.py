@@ -7,7 +7,7 @@ from pipeline.engines.cpu.intrinsics import REGISTERS
 from pipeline.engines.cpu.ir import Matrix, Value
 
 SUMS = REGISTERS * 3 // 4  # in a block; the other registers hold a row of b and a number of a
-MAX_ROWS = 12
+MAX_ROWS = 8
 
 Cell = Callable[[Matrix], Matrix]  # from any matrix of the result's shape, the place of one of its vectors
 
