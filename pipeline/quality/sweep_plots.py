@@ -5,9 +5,9 @@ from collections import defaultdict
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator
 
 from pipeline.quality.sweep_rows import Group, short_name, short_value
+from pipeline.quality.ticks import plain_log_ticks
 
 MAX_LABELLED_POINTS = 24
 MAX_LEGEND_ENTRIES = 20
@@ -36,14 +36,7 @@ def _draw(axes: Axes, series: dict[str, list[Group]], cost: str, error: str) -> 
             axes.annotate(job, (point[0], point[1]), (4, 4), textcoords="offset points", size="small", parse_math=False)
     if count:
         axes.set(yscale="log", xlim=(0, 1.1 * axes.get_xlim()[1]))
-        low, high = axes.get_ylim()
-        axes.yaxis.set_major_locator(
-            LogLocator(subs=(1,) if high > 50 * low else (1, 2, 5) if high > 5 * low else "all")
-        )
-        axes.yaxis.set_major_formatter(
-            FuncFormatter(lambda y, _: f"{100 * y:.3g}%" if error == "smape" else f"{y:.3g}")
-        )
-        axes.yaxis.set_minor_formatter(FuncFormatter(lambda *_: ""))
+        plain_log_ticks(axes.yaxis, as_percent=error == "smape")
     axes.grid(alpha=0.2)
 
 

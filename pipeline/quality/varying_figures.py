@@ -10,6 +10,7 @@ from pipeline.quality import metrics
 from pipeline.quality.images import to_png
 from pipeline.quality.pair import Pair
 from pipeline.quality.swatch import error_over_uv
+from pipeline.quality.ticks import plain_log_ticks
 from pipeline.sampling.textured import Textured
 
 STEPS_OF_A_RANGE = 16  # few of them are a bank's own values
@@ -49,6 +50,8 @@ def over_ranges(pair: Pair, family: Ranging) -> tuple[bytes, dict[str, Any]]:
             curve[key] = [figures[key] for figures in each]
             axes.plot(curve["values"], 100 * np.array(curve[key]), ".-", label=label)
         axes.set(ylabel="SMAPE (%)", ylim=(0, None), xscale="log" if entry.is_logarithmic else "linear")
+        if entry.is_logarithmic:
+            plain_log_ticks(axes.xaxis)
         axes.set_xlabel(entry.key, parse_math=False)
         axes.grid(alpha=0.2)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
