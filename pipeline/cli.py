@@ -145,6 +145,11 @@ def explicit_keys() -> list[str]:
     return [str(override).partition("=")[0].lstrip("+~") for override in overrides or []]
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # it would report what is left as leaks
+        gc.freeze()
+
+
 def command(name: str, schema: type) -> Callable[[Callable[[Any], Any]], Callable[..., Any]]:
     """Make a function of a `schema` dataclass into the Hydra application that conf/`name`.yaml configures."""
     ConfigStore.instance().store(name=f"{name}_schema", node=schema)
@@ -172,7 +177,7 @@ def command(name: str, schema: type) -> Callable[[Callable[[Any], Any]], Callabl
                 return application(composed)
             # Searching the libraries' million objects for cycles, on import and at exit, costs most of a second.
             gc.set_threshold(20_000, 50)
-            atexit.register(gc.freeze)
+            atexit.register(_skip_last_collection)
             if isinstance(sys.stdout, io.TextIOWrapper):
                 sys.stdout.reconfigure(errors="backslashreplace")
             sys.argv[1:] = as_meant(sys.argv[1:])

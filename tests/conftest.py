@@ -80,6 +80,7 @@ def python():
         )
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
+        assert "nanobind: leaked" not in done.stderr
         return done.stdout + done.stderr
 
     return run

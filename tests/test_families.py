@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import events, random_pairs, same_weights, values_of
+from helpers import events, interaction, random_pairs, same_weights, values_of
 from test_own_parts import interrupted
 from test_plugin import passes_chi2, samples_of
 from test_textures import at_uv, bitmap, neural, queries
@@ -164,6 +164,49 @@ def test_a_blend_of_codes_is_the_blend_of_their_members(collection):
     )
     plugin = neural(collection, member="gold: 0.25, chalk: 0.75")
     np.testing.assert_allclose(values_of(plugin, wi, wo), blend.detach(), rtol=1e-3, atol=1e-6)
+
+
+def test_init_keeps_the_function_over_other_ranges_and_members(family, collection):
+    still, (wi, wo) = {"steps": 1, "optimizer": {"lr": 1e-9}}, random_pairs()
+    narrow = pipeline.fit("gold", vary={"alpha": [0.1, 0.2]}, init=family.directory, **still)
+    for at in ({"alpha": 0.1}, {"alpha": 0.17}):
+        torch.testing.assert_close(*(x.net(wi, wo, parameters=at) for x in (narrow, family)), rtol=1e-3, atol=1e-5)
+
+    Path("other").mkdir()
+    for name, entries in (MEMBERS | {"chalk": {"type": "diffuse", "reflectance": 0.05}}).items():
+        Path(f"other/{name.replace('chalk', 'soot')}.yaml").write_text(yaml.safe_dump(entries))
+    other = pipeline.fit("other", init=collection.directory, **still)
+    torch.testing.assert_close(*(x.net(wi, wo, member="gold") for x in (other, collection)), rtol=1e-3, atol=1e-5)
+
+
+def test_smooth_glass_of_several_indices_is_refused():
+    with pytest.raises(pipeline.PipelineError, match=r"one index .* 1\.2 for int_ior=1\.2 and 1\.999 for int_ior=2"):
+        pipeline.fit({"type": "dielectric"}, vary={"int_ior": [1.2, 2]})
+    Path("gems").mkdir()
+    for name in ("water", "diamond"):
+        Path(f"gems/{name}.yaml").write_text(yaml.safe_dump({"type": "dielectric", "int_ior": name}))
+    with pytest.raises(pipeline.PipelineError, match=r"for water and 2\.4\d* for diamond"):
+        pipeline.fit("gems")
+    assert pipeline.fit({"type": "plastic"}, vary={"int_ior": [1.2, 2]}, steps=10).model_path.exists()
+
+
+def test_mirrors_in_a_collection_keep_their_own_colours():
+    metals = {name: {"type": "conductor", "material": name} for name in ("Au", "Ag")}
+    Path("metals").mkdir()
+    for name, entries in metals.items():
+        Path(f"metals/{name}.yaml").write_text(yaml.safe_dump(entries))
+    run, si = pipeline.fit("metals"), interaction(mi.Vector3f(0.6, 0, 0.8))
+    for name, entries in metals.items():
+        both = (neural(run, member=name), mi.load_dict(entries))
+        weights = (np.ravel(bsdf.sample(mi.BSDFContext(), si, 0.5, [0.5, 0.5])[1]) for bsdf in both)
+        np.testing.assert_allclose(*weights, atol=0.01)
+
+
+def test_a_stranger_joins_with_a_warning(collection, capsys):
+    with pytest.raises(pipeline.PipelineError, match="cannot fit delta lobes"):
+        pipeline.load(collection).join({"type": "dielectric"})
+    assert pipeline.load(collection).join({"type": "roughdielectric"}) > 0.2
+    assert "unlike this collection's members" in capsys.readouterr().err
 
 
 def test_a_material_joins_from_a_sparse_table(collection):

@@ -75,6 +75,17 @@ def test_a_zip_from_a_mac_is_the_folder(clean):
     assert load_material("Set.ZIP").fingerprint == load_material("set").fingerprint
 
 
+def test_a_zip_that_is_damaged_or_holds_no_maps_says_so(clean):
+    with zipfile.ZipFile("set.zip", "w") as archive, zipfile.ZipFile("nets.zip", "w") as nets:
+        archive.write("set/Patch_1K_Color.png")
+        nets.writestr("chrome.h5", "")
+    content = Path("set.zip").read_bytes()
+    Path("set.zip").write_bytes(content[:100] + bytes(20) + content[120:])
+    for name, words in {"set.zip": r"CRC.*download it again\.$", "nets.zip": "no texture maps. Unzip"}.items():
+        with pytest.raises(PipelineError, match=words):
+            load_material(name)
+
+
 def test_other_ways_to_store_the_same_maps(clean, capsys):
     Path("other").mkdir()
     Image.fromarray(pixels("Color")).convert("RGBA").save("other/a_diff.tif")

@@ -8,22 +8,32 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.materials import peak, spherical
+from pipeline.materials.delta_probe import measure
+from pipeline.materials.material import Material
 from pipeline.materials.projection import Projection
 from pipeline.materials.surface import Surface, on_host
 from pipeline.materials.variety import Bank, Random, Variety
+from pipeline.model.delta import KINDS
 from pipeline.model.latents import Codes
 
-PROBES, PROBE_FLOOR = 1024, 0.01
+PROBES, DELTA_PROBES, PROBE_FLOOR = 1024, 64, 0.01
 CODE_SPREAD = 0.5
 BLENDED_SHARE = 0.04  # of the samples. Without them, a code between two members' would mean anything
 
 
-def _codes(surfaces: list[Surface], length: int) -> np.ndarray:
+def _delta_energies(member: Material) -> np.ndarray:
+    """`eval` does not show them, and two mirrors differ in nothing else."""
+    wi = spherical.from_angles(np.linspace(-0.98, 0.98, DELTA_PROBES), np.array(0.7))
+    return measure(member, wi)[1].ravel() if member.traits.has_delta else np.zeros(DELTA_PROBES * len(KINDS) * 3)
+
+
+def _codes(members: list[Material], length: int) -> np.ndarray:
     rng = np.random.default_rng(0)
     wi, wo = spherical.uniform_sphere(rng, 2 * PROBES).reshape(2, PROBES, 3)
     h = on_host(peak.sample_normal, rng.random((PROBES, 2)))
     wo[::2] = (2 * (wi * h).sum(axis=1, keepdims=True) * h - wi)[::2]
-    rows = np.log([on_host(surface.target, wi, wo)[0].ravel().astype(float) + PROBE_FLOOR for surface in surfaces])
+    values = [np.r_[on_host(x.surface.target, wi, wo)[0].ravel(), _delta_energies(x)] for x in members]
+    rows = np.log(np.array(values, float) + PROBE_FLOOR)
     return (CODE_SPREAD * Projection.principal(rows, length)(rows)).astype(np.float32)
 
 
@@ -51,9 +61,9 @@ class _Blend:
 class Library(Variety):
     latents: Codes
 
-    def __init__(self, surfaces: Mapping[str, Surface], code_length: int) -> None:
-        self.surfaces = list(surfaces.values())
-        self.use(Codes(tuple(surfaces), _codes(self.surfaces, max(min(code_length, len(surfaces) - 1), 1))))
+    def __init__(self, members: Mapping[str, Material], code_length: int) -> None:
+        self.surfaces = [member.surface for member in members.values()]
+        self.use(Codes(tuple(members), _codes(list(members.values()), max(min(code_length, len(members) - 1), 1))))
 
     def use(self, latents: Codes) -> None:
         """A stored model's own codes, which may have been joined by more."""

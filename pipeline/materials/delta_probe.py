@@ -1,10 +1,14 @@
 """A material's delta lobes, found by drawing from it: `eval` does not show them."""
 
+import dataclasses
+from collections.abc import Mapping
+
 import drjit as dr
 import mitsuba as mi
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from pipeline.errors import Unfittable
 from pipeline.materials import spherical, taps
 from pipeline.materials.material import Material
 from pipeline.materials.surface import Surface, on_host
@@ -13,7 +17,7 @@ from pipeline.model.delta import BACK, FRONT, KINDS, PIECES, Delta, Polynomial
 STRATA = taps.UNROLLED  # of the choice of a lobe, in one lane
 NODES, MAX_DEGREE = 48, 14
 TOLERANCE, SMOOTH_TOLERANCE = 6e-4, 0.03  # the smooth part's share only decides how often it is sampled
-NOTABLE_SHARE = 1e-4
+NOTABLE_SHARE, ETA_SPREAD = 1e-4, 1.01
 COLUMNS = 7  # for each kind: its energy in RGB; then wo and η, times the mean of that
 
 
@@ -67,6 +71,22 @@ def outline(wi: np.ndarray, energy: np.ndarray, eta: np.ndarray) -> Delta | None
     )
 
 
+def outline_of(material: Material) -> Delta | None:
+    wi = spherical.from_angles(np.linspace(-0.99, 0.99, 64), np.array(0.7))
+    return outline(wi, *measure(material, wi)[1:3])
+
+
+def require_one_refraction(material: Material, surfaces: Mapping[str, Surface]) -> None:
+    """A model's delta lobe bends light by one index, wherever in a family or a collection it is."""
+    outlines = {name: outline_of(dataclasses.replace(material, surface=x)) for name, x in surfaces.items()}
+    etas = sorted((x.eta, name) for name, x in outlines.items() if x and "refraction" in x.kinds)
+    if etas and etas[-1][0] > ETA_SPREAD * etas[0][0]:
+        ends = " and ".join(f"{eta:.4g} for {name}" for eta, name in (etas[0], etas[-1]))
+        raise Unfittable(
+            f"A model keeps one index for its smooth refraction, and {material.name} has {ends}. Fit each on its own."
+        )
+
+
 def _polynomial(t: np.ndarray, values: np.ndarray, tolerance: float) -> Polynomial:
     """Of the lowest degree that will do."""
     for degree in range(MAX_DEGREE + 1):
@@ -91,8 +111,7 @@ def fit_delta(material: Material) -> Delta | None:
     """Of a uniform material."""
     if not material.traits.has_delta:
         return None
-    wi = spherical.from_angles(np.linspace(-0.99, 0.99, 64), np.array(0.7))
-    if not (found := outline(wi, *measure(material, wi)[1:3])):
+    if not (found := outline_of(material)):
         return None
     # The last degree before grazing, or before the critical angle, is too narrow to resolve in float32.
     t = 0.04 + 0.96 * chebyshev.chebpts1(NODES)

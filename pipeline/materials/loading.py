@@ -63,7 +63,7 @@ def _collection(path: Path, files: list[Path], config: TrainConfig) -> Material:
     members = {file.stem: load_material(file) for file in files}
     if textured := [name for name, member in members.items() if member.traits.textured]:
         raise PipelineError(f"{path}: {textured[0]} is textured, and a collection's members must be uniform.")
-    library = Library({name: member.surface for name, member in members.items()}, config.code_length)
+    library = Library(members, config.code_length)
     source: dict[str, Any] = {"type": "file", "path": str(path), "id": None, "parameters": {}}
     identity = [(name, member.fingerprint) for name, member in members.items()]
     is_native = all(member.is_native for member in members.values())

@@ -9,6 +9,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline.materials.delta_probe import require_one_refraction
 from pipeline.materials.inputs import choose_encoding
 from pipeline.materials.material import Material
 from pipeline.materials.readers.table import Rows
@@ -58,6 +59,8 @@ class Varied(Varying):
     def __init__(self, material: Material, variety: Variety) -> None:
         super().__init__(material)
         self.variety, self.recipe = variety, variety.latents.kind
+        if material.traits.has_delta:
+            require_one_refraction(material, {name: x for name, (_, x) in self.examples(8).items()})
 
     def encoding(self, inputs: str = "features") -> Encoding:
         return choose_encoding(self.material.traits, inputs, self.variety.latents)

@@ -1,6 +1,7 @@
 """A new material joins a collection by its code alone: the decoder, and so every other member, stays as it is."""
 
 import dataclasses
+import logging
 
 import numpy as np
 import torch
@@ -12,7 +13,10 @@ from pipeline.materials import spherical
 from pipeline.materials.material import Material
 from pipeline.model.latents import Codes
 from pipeline.model.model_file import Model
+from pipeline.quality.metrics import POOR_SMAPE
 from pipeline.sampling.whole import Whole
+
+log = logging.getLogger(__name__)
 
 ROWS, STARTS, STEPS, RATE = 4096, 3, 200, 0.05
 PRIOR = 0.05  # draws a code to the members' own, by as much as so many rows of unit error
@@ -26,6 +30,8 @@ def joined(model: Model, name: str, material: Material) -> tuple[Model, float]:
         raise PipelineError(
             f"{name} cannot join: {'it is textured' if material.traits.textured else 'that name is taken'}."
         )
+    if material.traits.has_delta:
+        raise PipelineError(f"{name} cannot join: a code alone cannot fit delta lobes. Refit the collection with it.")
     rows = material.table or Whole(material).held_out(ROWS, seed=1)
     rows = rows.at(np.random.default_rng(0).permutation(len(rows.wi))[:ROWS])
     net, (wi, wo, value) = NeuralBSDF(model).requires_grad_(False), map(torch.tensor, rows[:3])
@@ -47,4 +53,7 @@ def joined(model: Model, name: str, material: Material) -> tuple[Model, float]:
         code = min(map(descended, nearest), key=lambda code: float(error(code)))
     latents = Codes((*codes.names, name), np.vstack([codes.codes, code.numpy()]))
     grown = model.replace(encoding=dataclasses.replace(model.encoding, latents=latents))
-    return grown, spherical.smape(net(wi, wo, code=code).numpy(), rows.value)
+    smape = spherical.smape(net(wi, wo, code=code).numpy(), rows.value)
+    if smape > POOR_SMAPE:
+        log.warning(f"{name} is unlike this collection's members, and joins at {smape:.0%} SMAPE. Refit with it.")
+    return grown, smape

@@ -82,9 +82,8 @@ class Shelf:
                 with zipfile.ZipFile(self.path) as archive, archive.open(name) as member:
                     content = member.read(MAX_IMAGE_BYTES + 1)
         except (OSError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise PipelineError(
-                f"{self.path}: {name} cannot be read ({cause_of(error)}).{did_you_mean(name, self.images)}"
-            ) from None
+            remedy = " Save or download it again." if name in self.images else did_you_mean(name, self.images)
+            raise PipelineError(f"{self.path}: {name} cannot be read ({cause_of(error)}).{remedy}") from None
         if len(content) > MAX_IMAGE_BYTES:
             raise PipelineError(f"{self.path}: {name} is past the limit of {MAX_IMAGE_BYTES:,} bytes for an image.")
         return content
@@ -235,7 +234,8 @@ def read_maps(shelf: Shelf, name: str | None, overrides: Mapping[str, Any]) -> t
             raise PipelineError(f"{shelf.path} has no colour map. {message}")
         log.warning(message)
     if not used:
-        raise PipelineError(f"{shelf.path} holds no texture maps and no material files. Check the path.")
+        remedy = " and no material files. Check the path." if shelf.path.is_dir() else ". Unzip any other materials."
+        raise PipelineError(f"{shelf.path} holds no texture maps{remedy}")
 
     bitmaps, digest, lines = {}, hashlib.sha256(), []
     for role, entry in maps.items():
