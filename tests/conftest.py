@@ -15,7 +15,7 @@ from pipeline.runtime import choose_variant, cuda_problem
 ROOT = Path(__file__).resolve().parents[1]
 SLOW = (
     "compiled|triton|notebook|bench|test_scenes|test_sweeps|kills|sigterm|terminal|chi2|furnace|prb|every_plugin|"
-    "presets_fit|test_textures|test_families|test_delta"
+    "presets_fit|test_textures|test_families|test_delta|writes_latex|keeps_its_highlight|across_its_gaps"
 )
 
 torch.set_num_threads(1)

@@ -40,7 +40,7 @@ def collection(tmp_path_factory):
 
 def error(fit, entries, wi, wo):
     expected = values_of(load_material(entries).surface.bsdf, wi, wo)
-    return np.abs(np.array(fit.detach()) - expected).mean() / expected.mean()
+    return np.abs(fit.detach().numpy() - expected).mean() / expected.mean()
 
 
 def test_a_family_fits_its_range_in_one_stable_kernel(family):
