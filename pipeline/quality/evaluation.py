@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import mitsuba as mi
 import torch
 
 from pipeline.backends.pytorch import Network, NeuralBSDF
@@ -25,6 +26,7 @@ from pipeline.quality.pair import Pair
 from pipeline.quality.publish import publish, publish_picture
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import choose_variant, using_variant
+from pipeline.sampling.recipes import recipes_for
 from pipeline.sampling.textured import Textured
 from pipeline.telemetry.board import Board
 
@@ -74,7 +76,7 @@ def reopened(folder: RunFolder, variant: str, given: Any = None, net: Network | 
 
 def write_evaluation(pair: Pair, config: TrainConfig, out: Path, board: Board) -> dict[str, Any]:
     assessment = assess(pair, THOROUGH)
-    publish(assessment, config, out, board, "evaluation")
+    publish(assessment, config, out, board, "evaluation", recipes_for(pair.source, mi.variant()))
     if isinstance(pair.source, Textured):
         picture = varying_figures.levels_and_uv(pair, pair.source, assessment.figures["levels"])
         publish_picture(picture, "levels", out, board, config.steps)

@@ -1,15 +1,14 @@
 """Telling the user how good a fit is: on the console, in TensorBoard and as a picture."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from pipeline.config import CONF_DIR, TrainConfig, defaults
+from pipeline.config import TrainConfig
 from pipeline.files import write_atomically
-from pipeline.materials.probe import NOTABLE_DELTA_SHARE
 from pipeline.quality import images
+from pipeline.quality.hints import hint
 from pipeline.quality.metrics import Assessment, shortcomings
 from pipeline.rendering.energy import warn_of_gain
 from pipeline.telemetry.board import Board
@@ -44,32 +43,14 @@ def _table(heading: str, rows: dict[str, dict[str, float]]) -> str:
     return markdown_table([heading, *(COLUMNS[key][0] for key in keys)], cells)
 
 
-def _hint(config: TrainConfig, figures: dict[str, Any]) -> str:
-    """The first way in which the run falls short of the default recipe, or else more of everything."""
-    usual = yaml.safe_load((CONF_DIR / "train.yaml").read_bytes())  # composing it would take ten times as long
-    if figures["left_out"] > NOTABLE_DELTA_SHARE:
-        return "It was stored without its delta lobes. Fit it again, and it keeps them."
-    if config.steps * config.batch_size < usual["steps"] * usual["batch_size"] / 4:
-        return f"Train for longer: the default is steps={usual['steps']} batch_size={usual['batch_size']}."
-    if config.model._target_:
-        return "For a network of your own, sweep the rate first: -m optimizer.lr=0.0003,0.001,0.003,0.01."
-    if "held_out_rows" in figures:
-        return "A table may be too sparse or too noisy for this network: try a smaller one, or measure more rows."
-    if "levels" in figures:
-        return "Try texture.channels=16 model.width=64, or a higher texture.resolution."
-    if config.loss != (default := defaults()).loss:
-        return f"Try loss={default.loss}, which weighs dark and bright directions alike."
-    if (config.optimizer.name, config.optimizer.lr) != (default.optimizer.name, default.optimizer.lr):
-        return f"Try optimizer={default.optimizer.name} at its default optimizer.lr={default.optimizer.lr}."
-    return f"Try a larger network and more steps: model.width={2 * config.model.width} steps={2 * config.steps}."
-
-
 def publish_picture(png: bytes, name: str, folder: Path, board: Board, step: int) -> None:
     write_atomically(folder / f"{name}.png", png)
     board.image(step, name, png)
 
 
-def publish(assessment: Assessment, config: TrainConfig, folder: Path, board: Board, group: str) -> None:
+def publish(
+    assessment: Assessment, config: TrainConfig, folder: Path, board: Board, group: str, recipes: Sequence[str] = ()
+) -> None:
     figures = assessment.figures
     board.scalars(config.steps, {f"{group}/{name}": figures[name] for name in HEADLINE if name in figures})
     if assessment.sphere:
@@ -84,5 +65,5 @@ def publish(assessment: Assessment, config: TrainConfig, folder: Path, board: Bo
     if "verdict" not in figures:
         return
     if complaints := shortcomings(figures):
-        log.warning(f"This fit is poor: {', and '.join(complaints)}. {_hint(config, figures)}")
+        log.warning(f"This fit is poor: {', and '.join(complaints)}. {hint(config, figures, recipes)}")
     warn_of_gain(1 + figures["energy_gain"])

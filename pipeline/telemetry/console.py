@@ -2,14 +2,18 @@
 
 import logging
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import ClassVar, TextIO
 
 from pipeline.files import writing
 
 ROOT = logging.getLogger("pipeline")
 IS_PROGRESS = "is_progress"
+MAX_SILENCE_SECONDS = 8.0  # after which the phase that is under way is named
 
 
 class _Printer(logging.Handler):
@@ -18,13 +22,22 @@ class _Printer(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.quiet = False
+        self.last_shown = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if self.quiet or (getattr(record, IS_PROGRESS, False) and sys.stdout.isatty()):
+        if self.quiet:
             return
-        stream, prefix = (sys.stderr, "Warning: ") if record.levelno >= logging.WARNING else (sys.stdout, "")
+        if getattr(record, IS_PROGRESS, False) and sys.stdout.isatty():
+            self.last_shown = time.monotonic()  # the bar shows it
+        elif record.levelno >= logging.WARNING:
+            self.show(f"Warning: {record.getMessage()}", sys.stderr)
+        else:
+            self.show(record.getMessage(), sys.stdout)
+
+    def show(self, text: str, stream: TextIO) -> None:
+        self.last_shown = time.monotonic()
         encoding = getattr(stream, "encoding", None) or "utf-8"
-        text = (prefix + record.getMessage()).encode(encoding, "backslashreplace").decode(encoding)
+        text = text.encode(encoding, "backslashreplace").decode(encoding)
         with suppress(BrokenPipeError):  # `| head` should not cost the run
             print(text, file=stream, flush=True)
 
@@ -42,6 +55,46 @@ def quietly(quiet: bool = True) -> Iterator[None]:
         yield
     finally:
         _PRINTER.quiet = before
+
+
+class _Watchdog(threading.Thread):
+    """Breaks a long silence by naming its phase, unless another phase has begun inside that one."""
+
+    active: ClassVar[list["_Watchdog"]] = []  # the innermost is last
+
+    def __init__(self, activity: str) -> None:
+        super().__init__(name="progress", daemon=True)
+        self.activity = activity
+        self.began = time.monotonic()
+        self.has_ended = threading.Event()
+
+    def run(self) -> None:
+        while not self.has_ended.wait(MAX_SILENCE_SECONDS / 8):
+            now = time.monotonic()
+            outermost = min(watchdog.began for watchdog in [self, *self.active])
+            silence = now - max(_PRINTER.last_shown, outermost)
+            if self.active[-1:] == [self] and silence >= MAX_SILENCE_SECONDS:
+                _PRINTER.show(f"Still {self.activity} ({now - self.began:.0f} s).", sys.stdout)
+
+
+@contextmanager
+def phase(activity: str) -> Iterator[None]:
+    """Show that long work goes on, in lines such as "Still baking the latents (16 s).". It is also a decorator.
+
+    A phase that begins under `quietly` shows nothing. One that began outside it goes on reporting.
+    """
+    if _PRINTER.quiet:
+        yield
+        return
+    watchdog = _Watchdog(activity)
+    watchdog.start()
+    _Watchdog.active.append(watchdog)
+    try:
+        yield
+    finally:
+        _Watchdog.active.remove(watchdog)
+        watchdog.has_ended.set()
+        watchdog.join()
 
 
 @contextmanager

@@ -81,12 +81,13 @@ class Reporter:
             raise self._diverged("A weight or its gradient", self.engine.state.step)
 
     def _diverged(self, what: str, step: int) -> Diverged:
-        optimizer = self.engine.config.optimizer
-        now = "" if optimizer._target_ else f" (now {optimizer.lr:g})"
-        return Diverged(
-            f"{what} stopped being finite at step {step}, so no model was written. "
-            f"Lower optimizer.lr{now}, or use loss=log_l1."
-        )
+        config = self.engine.config
+        remedy = "Lower optimizer.lr"
+        if not config.optimizer._target_:
+            remedy += f" (now {config.optimizer.lr:g})"
+        if config.loss != "log_l1":
+            remedy += ", or use loss=log_l1"
+        return Diverged(f"{what} stopped being finite at step {step}, so no model was written. {remedy}.")
 
     def report(self, unused_share: float) -> None:
         self.settle()

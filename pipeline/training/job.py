@@ -19,7 +19,8 @@ from pipeline.materials.loading import material_for
 from pipeline.materials.measurements import describe_table
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import available_cores, choose_variant, llvm_problem
-from pipeline.sampling.sources import Source, Whole, source_of
+from pipeline.sampling.recipes import recipes_for
+from pipeline.sampling.sources import Source, source_of
 from pipeline.sampling.stream import auto_steps_per_launch
 from pipeline.telemetry import console
 from pipeline.training.checkpoint import Checkpoint, continued_config
@@ -35,11 +36,7 @@ log = logging.getLogger(__name__)
 
 def resolved(config: TrainConfig, source: Source, variant: str, explicit: Collection[str] | None = None) -> TrainConfig:
     """The config that repeats this run from any folder, on any device. A new run says which keys the user set."""
-    recipes = [source.recipe] if source.recipe else []
-    if device_of(variant) == "cuda" and type(source) is Whole:
-        recipes.append("cuda")
-    if not source.material.traits.is_smooth:
-        recipes = ["delta"]
+    recipes = recipes_for(source, variant)
     if recipes and explicit is not None:
         validate(config := with_recipe(config, recipes, explicit))
     sampling = config.sampling

@@ -33,6 +33,7 @@ from pipeline.quality.pair import Pair, on_arrays
 from pipeline.quality.publish import publish
 from pipeline.quality.validation import Validation
 from pipeline.run_folder import RunFolder
+from pipeline.sampling.recipes import recipes_for
 from pipeline.sampling.sources import Source, source_of
 from pipeline.sampling.stream import Stream
 from pipeline.sampling.varying import Varying
@@ -152,7 +153,8 @@ class Trainer:
             with console.quietly():
                 write_evaluation(pair, config, folder.path, board)
         assessment = assess(pair)
-        publish(assessment, config, folder.path, board, "final")  # HParams shows the tags that sort first
+        recipes = recipes_for(self.source, mi.variant())
+        publish(assessment, config, folder.path, board, "final", recipes)  # HParams shows the tags that sort first
         if config.stop.smape and assessment.figures["smape"] > config.stop.smape:
             log.warning(f"The run did not reach stop.smape={config.stop.smape:g}.")
         return assessment.figures

@@ -1,0 +1,72 @@
+"""What to try after a poor fit. A hint names only changes, and its defaults are those of the material's recipe."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pipeline.config import RANGES, TrainConfig, defaults, flatten, with_recipe
+from pipeline.materials.probe import NOTABLE_DELTA_SHARE
+
+SHORT_RUN_FRACTION = 0.25  # of the default recipe's samples
+RATES_TO_SWEEP = (0.0003, 0.001, 0.003, 0.01)
+MAX_CHANNELS = 16
+
+
+def hint(config: TrainConfig, metrics: Mapping[str, Any], recipes: Sequence[str] = ()) -> str:
+    """Name the first way in which the run falls short of its default recipe, or else suggest more of everything.
+
+    `config.steps` is the number of steps that were taken, and `recipes` names the material's files in conf/recipe/.
+    """
+    if metrics["left_out"] > NOTABLE_DELTA_SHARE:
+        return "It was stored without its delta lobes. Fit it again, and it keeps them."
+    if "delta" in recipes:
+        return "It has only delta lobes, and no setting changes how those are fitted."
+
+    default = with_recipe(defaults(), recipes, explicit=())
+    if config.steps * config.batch_size < SHORT_RUN_FRACTION * default.steps * default.batch_size:
+        return _train_for_longer(config, default)
+    if config.model._target_:
+        rates = ",".join(str(rate) for rate in RATES_TO_SWEEP if rate != config.optimizer.lr)
+        return f"For a network of your own, sweep the rate first: -m optimizer.lr={rates}."
+    if "held_out_rows" in metrics:
+        return "A table may be too sparse or too noisy for this network: try a smaller one, or measure more rows."
+    return _return_to_default(config, default) or _grow(config, default, is_textured="levels" in metrics)
+
+
+def _train_for_longer(config: TrainConfig, default: TrainConfig) -> str:
+    for name, limit in dataclasses.asdict(config.stop).items():
+        if limit is not None:
+            return (
+                f"Train for longer: it took only {config.steps:,} steps. "
+                f"Leave out stop.{name} if that ended it, and otherwise raise steps."
+            )
+    lower = [key for key in ("steps", "batch_size") if getattr(config, key) < getattr(default, key)]
+    settings = " ".join(f"{key}={getattr(default, key)}" for key in lower)
+    return f"Train for longer: the default for this material is {settings}."
+
+
+def _return_to_default(config: TrainConfig, default: TrainConfig) -> str | None:
+    if config.loss != default.loss:
+        return f"Try loss={default.loss}, which weighs dark and bright directions alike."
+    if config.optimizer._target_ or config.optimizer.name != default.optimizer.name:
+        return f"Try the default optimizer, {default.optimizer.name}, at its default rate."
+    if config.optimizer.lr != default.optimizer.lr:
+        return f"Try optimizer.lr={default.optimizer.lr}, the default for this material."
+    if config.model.inputs != default.model.inputs:
+        return f"Try model.inputs={default.model.inputs}, which helps the network to find narrow lobes."
+    return None
+
+
+def _grow(config: TrainConfig, default: TrainConfig, is_textured: bool) -> str:
+    larger = {"steps": max(2 * config.steps, default.steps)}
+    if not config.init:  # a run that starts from another has that one's shape
+        larger["model.width"] = min(max(2 * config.model.width, default.model.width), RANGES["model.width"][1])
+        larger["model.depth"] = max(config.model.depth, default.model.depth)
+        if is_textured:
+            larger["texture.channels"] = MAX_CHANNELS
+
+    in_force = flatten(dataclasses.asdict(dataclasses.replace(config, bsdf={})))
+    settings = " ".join(f"{key}={value}" for key, value in larger.items() if value != in_force[key])
+    if is_textured and config.texture.resolution is not None:
+        return f"Try a larger fit: {settings}, or a higher texture.resolution."
+    return f"Try a larger fit: {settings}."
