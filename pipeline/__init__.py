@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from pipeline.errors import PipelineError
+from pipeline.forking import watch_for_forks
 from pipeline.moved import Forwarder
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from pipeline.rendering.plugin import register
 
 sys.meta_path.insert(0, Forwarder())
+watch_for_forks()
 
 __version__ = "0.1.0"
 __all__ = ["Batch", "PipelineError", "Run", "batches", "fit", "load", "register", "score"]

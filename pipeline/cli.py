@@ -23,10 +23,10 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from pipeline.config import CONF_DIR, MATERIAL_SUFFIXES, TABLE_SUFFIXES, TrainConfig, to_dataclass
+from pipeline.config import CONF_DIR, MATERIAL_SUFFIXES, TABLE_SUFFIXES, TrainConfig, open_schema, to_dataclass
 from pipeline.errors import Interrupted, PipelineError
 from pipeline.files import safe_name
-from pipeline.telemetry import console  # noqa: F401 - prints the package's log
+from pipeline.telemetry import console
 
 # Hydra's grammar rejects accents and brackets in a bare value, and reads 007 as a number.
 TEXT_KEYS = (
@@ -49,7 +49,8 @@ def _folder_name(overrides: str) -> str:
 
 
 OmegaConf.register_new_resolver("folder_name", _folder_name, replace=True)
-ConfigStore.instance().store(name="train_schema", node=TrainConfig)  # other commands build on conf/train.yaml
+# Other commands build on conf/train.yaml.
+ConfigStore.instance().store(name="train_schema", node=open_schema(TrainConfig))
 
 
 class JobFailed(CompactHydraException):
@@ -152,15 +153,16 @@ def _skip_last_collection() -> None:
 
 def command(name: str, schema: type) -> Callable[[Callable[[Any], Any]], Callable[..., Any]]:
     """Make a function of a `schema` dataclass into the Hydra application that conf/`name`.yaml configures."""
-    ConfigStore.instance().store(name=f"{name}_schema", node=schema)
+    ConfigStore.instance().store(name=f"{name}_schema", node=open_schema(schema))
 
     def decorate(function: Callable[[Any], Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def job(composed: DictConfig) -> Any:
             # With hydra.job.chdir=true, a relative path still means what the user typed.
             has_moved = HydraConfig.initialized() and HydraConfig.get().job.chdir
+            folder = contextlib.chdir(HydraConfig.get().runtime.cwd) if has_moved else contextlib.nullcontext()
             try:
-                with contextlib.chdir(HydraConfig.get().runtime.cwd) if has_moved else contextlib.nullcontext():
+                with folder, console.phase(f"running pipeline.{name}"):
                     return function(to_dataclass(composed))
             except PipelineError as error:
                 if not HydraConfig.initialized() or os.environ.get("HYDRA_FULL_ERROR") == "1":

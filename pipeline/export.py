@@ -7,6 +7,7 @@ from pipeline.errors import PipelineError
 from pipeline.files import absolute
 from pipeline.run_folder import RunFolder
 from pipeline.targets.writing import TARGETS, export
+from pipeline.telemetry import console
 
 
 @dataclass
@@ -21,7 +22,8 @@ class ExportConfig:
 def main(config: ExportConfig) -> None:
     if not config.to:
         raise PipelineError(f"to is not set. Use one of: {', '.join(TARGETS)}.")
-    export(RunFolder.finished(config.run), config.to, absolute(config.out) if config.out else None, config.name)
+    with console.phase("exporting"):
+        export(RunFolder.finished(config.run), config.to, absolute(config.out) if config.out else None, config.name)
 
 
 if __name__ == "__main__":

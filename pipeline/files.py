@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,15 @@ def require_file(path: Path, max_bytes: int) -> None:
         raise PipelineError(f"{path} is empty. Save or download it again.")
     if size > max_bytes:
         raise PipelineError(f"{path} has {size:,} bytes, and the limit for such a file is {max_bytes:,}.")
+
+
+def first_bytes(path: Path, count: int) -> bytes:
+    """The start of a file, by which to recognise it. Anything but a readable regular file gives no bytes."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(count)
+    return b""
 
 
 @contextmanager

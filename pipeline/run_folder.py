@@ -1,7 +1,8 @@
 """The files of a run."""
 
 import dataclasses
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -12,9 +13,17 @@ import yaml
 
 from pipeline.config import TrainConfig, with_settings
 from pipeline.errors import PipelineError, cause_of
-from pipeline.files import PathLike, absolute, require_file, write_atomically, writing
+from pipeline.files import PathLike, absolute, first_bytes, require_file, write_atomically, writing
 
 MAX_CONFIG_BYTES = 2**24
+LOG_LINE = rb"\d{4}-\d\d-\d\d [\d:,]+ (INFO|WARNING) "
+EVENTS_FILE = r"events\.out\.tfevents\.\d+\.\d{6}\.\d+"  # other programs put the host's name in theirs
+FINAL_PICTURES = ("final_sphere.png", "final_swatch.png")
+# A network that no graph can express is evaluated as part of its run.
+EVALUATION_PICTURES = (
+    *("evaluation_sphere.png", "evaluation_swatch.png", "albedo.png", "lobes.png"),
+    *("levels.png", "ranges.png", "members.png", "held_out.png"),
+)
 
 
 def new_output_folder(label: str) -> Path:
@@ -24,6 +33,8 @@ def new_output_folder(label: str) -> Path:
 def stored_config(settings: dict[str, Any]) -> TrainConfig:
     """The material stays out of OmegaConf, which would read a `${` in its path as an interpolation."""
     config = with_settings({key: value for key, value in settings.items() if key != "bsdf"})
+    if not isinstance(settings["bsdf"], dict):
+        raise PipelineError("bsdf is not a dictionary.")
     return dataclasses.replace(config, bsdf=settings["bsdf"])
 
 
@@ -37,6 +48,8 @@ class RunFolder:
         self.log = self.path / "train.log"
         self.error = self.path / "error.txt"
         self.trace = self.path / "trace.json"
+        self.evaluation = self.path / "evaluation.json"
+        self.lock = self.path / ".lock"
         self.results = self.path  # of `evaluate` and `render`
 
     @classmethod
@@ -58,15 +71,54 @@ class RunFolder:
         has_results = any(file.exists() for file in (self.model, self.checkpoint, self.summary))
         return has_results or (self.config.exists() and not self.error.exists())
 
-    def discard(self) -> None:
-        """Remove what a refused run wrote into a folder that was empty."""
-        for file in (self.config, self.log, self.trace, self.path / ".lock", *self.path.glob("events.out.tfevents.*")):
-            file.unlink(missing_ok=True)
+    def contents(self) -> set[Path]:
+        with writing(self.path):
+            return set(self.path.iterdir()) if self.path.is_dir() else set()
+
+    def _event_files(self) -> list[Path]:
+        return [file for file in self.contents() if re.fullmatch(EVENTS_FILE, file.name)]
+
+    def _has_our_log(self) -> bool:
+        start = first_bytes(self.log, 64)
+        return self.log.is_file() and (not start or re.match(LOG_LINE, start) is not None)
+
+    def log_to_use(self) -> Path:
+        """A train.log that another program writes, such as the caller's own Hydra application, is left to it."""
+        return self.log if self._has_our_log() or not self.log.exists() else self.path / "fit.log"
+
+    def has_our_config(self) -> bool:
+        try:
+            self.read_config()
+        except PipelineError:
+            return False
+        return True
+
+    def require_replaceable(self, config: TrainConfig) -> None:
+        """Refuse a folder in which a new run would overwrite or delete a file that no earlier attempt wrote."""
+        if self._event_files() or self.has_our_config():
+            return
+        files = [self.config, self.summary, self.evaluation, *(self.path / name for name in FINAL_PICTURES)]
+        if not self._has_our_log():  # on a full disk, an attempt may have left its error and no config
+            files.append(self.error)
+        if config.profile:
+            files.append(self.trace)
+        if config.model._target_:
+            files += [self.path / name for name in EVALUATION_PICTURES]
+        if names := [file.name for file in files if file.exists()]:
+            raise PipelineError(
+                f"A run would overwrite {', '.join(names)} in {self.path}, which no run wrote. Use another folder."
+            )
+
+    def discard(self, keep: Collection[Path] = ()) -> None:
+        """Remove what a refused run wrote. `keep` has the folder's contents from before it began."""
+        for file in (self.config, self.log_to_use(), self.trace, self.lock, *self._event_files()):
+            if file not in keep:
+                file.unlink(missing_ok=True)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The operating system releases the lock when its process dies, so none is ever stale."""
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        lock = filelock.FileLock(self.lock, blocking=False)
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:

@@ -12,6 +12,7 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.errors import PipelineError
+from pipeline.forking import has_lost_cuda
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,11 @@ def choose_variant(requested: str, torch_has_cuda: bool) -> str:
         raise PipelineError(
             f"variant={requested} is not supported: the network fits unpolarized RGB values, drawn by a "
             f"vectorised variant. Use one of: auto, {', '.join(VARIANTS)}."
+        )
+    if has_lost_cuda() and not requested.startswith("llvm"):
+        raise PipelineError(
+            "This process was forked from one that uses the GPU, and CUDA does not survive a fork. "
+            'Start it with multiprocessing.get_context("spawn").'
         )
     no_cuda = cuda_problem(torch_has_cuda)
     backend = requested.split("_")[0]

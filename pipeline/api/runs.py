@@ -25,6 +25,7 @@ from pipeline.training.joining import joined
 from pipeline.training.own_parts import name_of, own_parts_of
 
 
+@console.phase("fitting the sampling lobes")
 def _save(model: Model, path: PathLike) -> None:
     if model.mixture is None:
         return model.save(path)
@@ -33,6 +34,7 @@ def _save(model: Model, path: PathLike) -> None:
 
 
 class LoadedBSDF(NeuralBSDF):
+    @console.phase("fitting the new member's code")
     def join(self, material: Any, name: str | None = None) -> float:
         """Add a material or a table to a collection, by fitting its code alone. Returns its SMAPE on those samples."""
         material, config, _ = interpret(material, {})
@@ -109,6 +111,7 @@ class Run:
 
         return evaluate_run(RunFolder(self.directory), self.summary["variant"], self.material)
 
+    @console.phase("exporting")
     def export(self, to: str, out: PathLike | None = None, name: str = "neural") -> Path:
         """What `python -m pipeline.export` does. Returns the main file."""
         from pipeline.targets.writing import export

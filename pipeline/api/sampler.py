@@ -15,6 +15,7 @@ from pipeline.model.layout import Layout
 from pipeline.runtime import available_cores, choose_variant, drjit_threads, using_variant
 from pipeline.sampling.sources import source_of
 from pipeline.sampling.stream import Stream
+from pipeline.telemetry import console
 from pipeline.training.job import resolved
 
 
@@ -54,7 +55,7 @@ def batches(material: Any, **settings: Any) -> Iterator[Batch]:
     validate(config)
     variant = choose_variant(config.variant, torch.cuda.is_available())
     threads = thread_count(config.threads) or auto_threads(config, available_cores())
-    with using_variant(variant), drjit_threads(threads):
+    with using_variant(variant), drjit_threads(threads), console.phase("preparing the material"):
         source = source_of(material_for(config, material), config)
         config = resolved(config, source, variant, explicit)
         per_launch = int(config.sampling.steps_per_launch)

@@ -15,9 +15,11 @@ from pipeline.materials.loading import material_for
 from pipeline.quality.metrics import assess
 from pipeline.quality.pair import Pair
 from pipeline.runtime import choose_variant, using_variant
+from pipeline.telemetry import console
 from pipeline.training.resources import thread_limit
 
 
+@console.phase("scoring")
 def score(function: Callable[..., Any], material: Any, **settings: Any) -> dict[str, Any]:
     """What `evaluate` gives, for `function(wi, wo)`: f·cos [N, 3] from unit vectors [N, 3].
 

@@ -5,6 +5,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -25,6 +26,7 @@ class _Capture(torch.fx.Interpreter):
     def __init__(self, traced: torch.fx.GraphModule, builder: Builder) -> None:
         super().__init__(traced)
         self.builder, self.extra_traceback = builder, False
+        self.tolerance = TOLERANCE
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         found: list[Any] = []
@@ -38,6 +40,8 @@ class _Capture(torch.fx.Interpreter):
             return self.on_wires(name, target, args, kwargs)
         except (TypeError, KeyError, AttributeError):
             raise Uncapturable(f"it uses the operation torch.{name.lstrip('_')}, which a graph lacks") from None
+        except (RuntimeError, ValueError, IndexError, ArithmeticError):
+            raise Uncapturable(f"it uses torch.{name.lstrip('_')} in a way that a graph cannot") from None
 
     def on_wires(self, name: str, target: Any, args: Any, kwargs: Any) -> Any:
         lift, first, rest = self.builder.lift, args[0], args[1:]
@@ -57,6 +61,8 @@ class _Capture(torch.fx.Interpreter):
         if name in SHAPED_LIKE:
             return target(torch.zeros(first.ids.shape), *rest, **kwargs)
         if name == "_to" and kwargs.get("dtype", torch.float32).is_floating_point:
+            # A graph computes in float32, so it differs from a module under autocast by that one's rounding.
+            self.tolerance = max(self.tolerance, 4 * torch.finfo(kwargs.get("dtype", torch.float32)).eps)
             return first
         if name in ("mm", "bmm"):
             return matrix_product(*args)
@@ -77,7 +83,8 @@ def capture(module: nn.Module, encoding: Encoding, examples: Tensor) -> Model:
             reason = "it reads a tensor's value in Python (`if`, `.item()`)" if branches else cause_of(error)[:200]
             raise Uncapturable(reason if branches else f"it cannot be traced ({reason})") from None
         traced.graph.eliminate_dead_code()
-        output = _Capture(traced, builder).run(Wires(builder, torch.arange(examples.shape[1])[None]))
+        interpreter = _Capture(traced, builder)
+        output = interpreter.run(Wires(builder, torch.arange(examples.shape[1])[None]))
         builder.value(builder.lift(output).ids, is_output=True)
 
         if not builder.layers:
@@ -86,7 +93,11 @@ def capture(module: nn.Module, encoding: Encoding, examples: Tensor) -> Model:
         if products + builder.starts[-1] > MAX_OPERATIONS:
             raise Uncapturable(f"it is past the limit of {MAX_OPERATIONS:,} operations for each sample")
         model = Model(encoding, builder.layers, nodes=tuple(builder.nodes))
+        if not np.isfinite(model.flat_weights()).all():
+            raise Uncapturable("one of its weights or constant tensors is not finite")
         expected, found = module(examples.clone()).cpu(), NeuralBSDF(model).outputs(examples.T.cpu(), None).T
-    if not (found - expected).abs().mean() <= TOLERANCE * (1 + expected.abs().mean()):
+    if not expected.isfinite().all():
+        raise Uncapturable("its result is not finite for some pairs of directions")
+    if not (found - expected).abs().mean() <= interpreter.tolerance * (1 + expected.abs().mean()):
         raise Uncapturable("a sample's result depends on the rest of its batch, or on code outside PyTorch")
     return model

@@ -1,5 +1,6 @@
 """PyTorch's operators, by their ATen names, in terms of a graph's few operations. To support another, add a line."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 
 from pipeline.backends.wires import Wires
+from pipeline.model.fields import LARGEST
 
 # These only move numbers around, so they run on the wires' names as they are.
 REARRANGING = {
@@ -17,6 +19,7 @@ REARRANGING = {
 }
 # These read only their operand's shape.
 SHAPED_LIKE = {"empty_like", "full_like", "ones_like", "zeros_like", "new_empty", "new_full", "new_ones", "new_zeros"}
+SERIES_LIMIT = 5e-3  # here two terms of a series are as exact as float32's own 1 + x
 
 
 def _larger(a: Wires, b: Any) -> Wires:
@@ -36,9 +39,21 @@ def _sigmoid(x: Wires) -> Wires:
     return (x * 0.5).apply("tanh") * 0.5 + 0.5
 
 
+def _log1p(x: Wires) -> Wires:
+    """Near zero, 1 + x would round x away, so a series stands in."""
+    return (x.apply("abs") - SERIES_LIMIT).apply("if_positive", (x + 1).apply("log"), x - x * x * 0.5)
+
+
+def _expm1(x: Wires) -> Wires:
+    return (x.apply("abs") - SERIES_LIMIT).apply("if_positive", x.apply("exp") - 1, x + x * x * 0.5)
+
+
 def _softplus(x: Wires, beta: float = 1, threshold: float = 20) -> Wires:
     x = x * beta
-    return (x.apply("relu") + ((x.apply("abs") * -1).apply("exp") + 1).apply("log")) / beta
+    smooth = x.apply("relu") + ((x.apply("abs") * -1).apply("exp") + 1).apply("log")
+    if threshold < 20:  # from there on, the two are the same in float32
+        smooth = (x - threshold).apply("if_positive", x, smooth)
+    return smooth / beta
 
 
 def _gelu(x: Wires, approximate: str = "none") -> Wires:
@@ -52,10 +67,25 @@ def _elu(x: Wires, alpha: float = 1, scale: float = 1, input_scale: float = 1) -
 
 
 def _power(x: Wires, exponent: Any) -> Wires:
-    if isinstance(exponent, int | float) and exponent == int(exponent) and 0 < abs(exponent) <= 8:
+    """A negative x needs a whole exponent, as in PyTorch, which otherwise gives NaN."""
+    is_number = isinstance(exponent, int | float)
+    if is_number and float(exponent).is_integer() and 0 < abs(exponent) <= 8:
         product = math.prod([x] * (abs(int(exponent)) - 1), start=x)
         return product if exponent > 0 else 1 / product
-    return x.apply("if_positive", (x.apply("log") * exponent).apply("exp"), 0)
+
+    # The power of |x|, by way of its logarithm. A zero is kept out of that.
+    size = x.apply("abs")
+    magnitude = (size.apply("if_positive", size, 1).apply("log") * exponent).apply("exp")
+
+    # An odd exponent keeps the sign of x. At zero, 0⁰ is 1 and a negative exponent overflows.
+    if is_number:
+        signed = x.apply("if_positive", magnitude, magnitude * -1) if exponent % 2 == 1 else magnitude
+        return size.apply("if_positive", signed, LARGEST if exponent < 0 else float(exponent == 0))
+    exponent = x.builder.lift(exponent)
+    parity = exponent - (exponent * 0.5).apply("floor") * 2
+    signed = x.apply("if_positive", magnitude, magnitude * (1 - parity * 2))
+    at_zero = exponent.apply("if_positive", 0, (exponent * -1).apply("if_positive", LARGEST, 1))
+    return size.apply("if_positive", signed, at_zero)
 
 
 def _variance(
@@ -78,18 +108,30 @@ def _layer_norm(x: Wires, shape: Sequence[int], gain: Any, bias: Any, epsilon: f
 
 
 def _batch_norm(x: Wires, gain: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> list[Wires]:
+    """The statistics belong to dimension 1, which need not be the last."""
+    shape = (-1, *[1] * (x.ids.ndim - 2))
+    mean, variance, gain, bias = (part if part is None else part.view(shape) for part in (mean, variance, gain, bias))
     return _normalised(x, mean, variance, gain, bias, epsilon=rest[-1])
 
 
+def _extreme(x: Wires, pick: Callable[[Wires, Wires], Wires], dims: Sequence[int] | None, keepdim: bool) -> Wires:
+    dims = list(dims or range(x.ids.ndim))
+    for dim in dims:
+        x = functools.reduce(pick, map(x.like, x.ids.split(1, dim)))
+    return x if keepdim else x.like(x.ids.squeeze(dims))
+
+
 def _norm(x: Wires, ord: float = 2, dims: Sequence[int] | None = None, keepdim: bool = False) -> Wires:
-    return _power(_power(x.apply("abs"), ord).sum(dims, keepdim), 1 / ord)
+    size = x.apply("abs")
+    if math.isinf(ord):
+        return _extreme(size, _larger if ord > 0 else _smaller, dims, keepdim)
+    if ord == 0:
+        return size.apply("if_positive", 1, 0).sum(dims, keepdim)
+    return _power(_power(size, ord).sum(dims, keepdim), 1 / ord)
 
 
 def _softmax(x: Wires, dim: int, _to_float: bool) -> Wires:
-    first, *others = map(x.like, x.ids.split(1, dim))
-    for other in others:
-        first = _larger(first, other)
-    exponentials = (x - first).apply("exp")
+    exponentials = (x - _extreme(x, _larger, [dim], keepdim=True)).apply("exp")
     return exponentials / exponentials.sum([dim], keepdim=True)
 
 
@@ -129,8 +171,8 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "neg": lambda x: x * -1,
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / x.apply("sqrt"),
-    "log1p": lambda x: (x + 1).apply("log"),
-    "expm1": lambda x: x.apply("exp") - 1,
+    "log1p": _log1p,
+    "expm1": _expm1,
     "pow": _power,
     "gt": lambda a, b: (a - b).apply("if_positive", 1, 0),
     "le": lambda a, b: (a - b).apply("if_positive", 0, 1),

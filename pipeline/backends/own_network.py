@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
+import safetensors.numpy
 import torch
 from torch import Tensor, nn
 
@@ -26,6 +27,15 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for part, was_training in modes.items():
             part.training = was_training
+
+
+def _can_be_stored(tensor: Tensor) -> bool:
+    try:
+        empty = torch.zeros(0, dtype=tensor.dtype).numpy()
+        safetensors.numpy.load(safetensors.numpy.save({"tensor": empty}))
+    except (TypeError, KeyError, RuntimeError, safetensors.SafetensorError):
+        return False
+    return tensor.layout == torch.strided
 
 
 class OwnBSDF(Network):
@@ -52,6 +62,12 @@ class OwnBSDF(Network):
         self.module, leaves = module, [leaf for leaf in module.parameters() if leaf.requires_grad and leaf.numel()]
         if not leaves or any(leaf.dtype != torch.float32 for leaf in leaves):
             raise PipelineError("The network must have parameters to train, and all of them in float32.")
+        for name, tensor in (self.other_state() | module.state_dict()).items():
+            if torch.is_tensor(tensor) and not _can_be_stored(tensor):
+                raise PipelineError(
+                    f"The network's {name} cannot be saved: a model file holds no {tensor.dtype} tensor in the layout "
+                    f"{tensor.layout}. Keep it dense and in float32, and convert it in `forward`."
+                )
         self.shapes = [(len(leaf), leaf[0].numel()) if leaf.ndim > 1 else (1, leaf.numel()) for leaf in leaves]
         self.weights = flattened(leaves).detach()
         for leaf, matrix in zip(leaves, matrices(self.weights, self.shapes), strict=True):

@@ -8,6 +8,7 @@ from pipeline.config.composition import (
     defaults,
     load_preset,
     material_setting,
+    open_schema,
     presets,
     replaced,
     stored_key,

@@ -42,6 +42,15 @@ def stored_key(key: str) -> str:
     return f"{group}.arguments.{name}" if is_argument else key
 
 
+def open_schema(schema: type) -> DictConfig:
+    """A schema for Hydra, in which a YAML file may give a user's class its arguments. `to_dataclass` finds typos."""
+    node = OmegaConf.structured(schema)
+    for entry in dataclasses.fields(schema):
+        if entry.type in (ModelConfig, OptimizerConfig):
+            OmegaConf.set_struct(node[entry.name], False)
+    return node
+
+
 def _gather_arguments(composed: DictConfig) -> None:
     for name, own_keys in OPEN_GROUPS.items():
         if (group := composed.get(name)) and group.get("_target_"):

@@ -60,6 +60,8 @@ class Material:
     def matches(self, stored: Fingerprint | None) -> bool:
         if isinstance(stored, list) and isinstance(self.fingerprint, list):
             tolerance = 1e-7 + 5 * self.fingerprint_noise
+            if len(stored) != len(self.fingerprint):
+                return False
             return bool(np.allclose(stored, self.fingerprint, rtol=1e-3, atol=tolerance))  # devices round differently
         return stored == self.fingerprint
 

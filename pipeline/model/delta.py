@@ -1,10 +1,10 @@
 """Delta lobes: light that leaves in one direction only, which no network can stand in for."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pipeline.model import fields
 from pipeline.model.features import Geometry
 from pipeline.model.head import Head, Run, parse_head
 from pipeline.model.latents import clamp
@@ -68,11 +68,11 @@ class Delta:
 
 
 def parse_delta(entry: Mapping[str, Any], latents: int) -> Delta:
-    kinds, (front, back) = tuple(entry["kinds"]), map(bool, entry["faces"])
-    curves = tuple(tuple(tuple(map(float, piece)) for piece in curve) for curve in entry["curves"])
+    kinds = fields.texts("delta lobes", entry["kinds"])
+    front, back = (fields.flag("delta lobes' face", face) for face in entry["faces"])
+    curves = tuple(tuple(fields.numbers("delta lobes' curve", piece) for piece in curve) for curve in entry["curves"])
     count, head = 3 * len(kinds) + 1, parse_head(entry["head"], 4 + latents, 3 * len(kinds) + 1)
     is_whole = head or (len(curves) == count and all(len(curve) == len(PIECES) and all(curve) for curve in curves))
-    is_finite = all(math.isfinite(x) for curve in curves for piece in curve for x in piece)
-    if not (kinds and set(kinds) <= set(KINDS) and 0 < entry["eta"] < math.inf and is_whole and is_finite):
+    if not (kinds and set(kinds) <= set(KINDS) and len(set(kinds)) == len(kinds) and is_whole):
         raise ValueError("its delta lobes are not valid")
-    return Delta(kinds, float(entry["eta"]), (front, back), curves, head)
+    return Delta(kinds, fields.eta(entry["eta"]), (front, back), curves, head)

@@ -12,6 +12,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Protocol
 
+from pipeline.model import fields
 from pipeline.model.layout import CHANNELS
 from pipeline.model.ops import Array, Function, Ops
 
@@ -185,9 +186,25 @@ def width_of(node: Node, widths: Sequence[int], layers: Sequence[tuple[int, int]
     return width
 
 
+def _parse_node(op: str, operands: Sequence[int], argument: Any) -> Node:
+    if op in ("linear", "sum"):
+        argument = fields.whole(f"argument of {op}", argument)
+    elif op == "take":
+        argument = tuple(fields.whole("channel", channel) for channel in fields.sequence("channels", argument))
+    elif op == "number":
+        argument = fields.number("constant", argument, -math.inf, math.inf)
+    elif argument is not None:
+        raise ValueError(f"the operation {op!r} takes no argument")
+    values = tuple(fields.whole("operand", value) for value in fields.sequence("operands", operands))
+    if op == "number" and values:
+        raise ValueError("a constant takes no operand")
+    return Node(op, values, argument)
+
+
 def parse_graph(inputs: int, layers: Sequence[Sequence[int]], nodes: Sequence[Sequence[Any]]) -> Graph:
     """From JSON's lists."""
-    parsed = (Node(op, tuple(operands), tuple(x) if isinstance(x, list) else x) for op, operands, x in nodes)
-    graph = Graph(inputs, tuple((int(a), int(b)) for a, b in layers), tuple(parsed))
+    shapes = tuple((fields.whole("layer's size", a), fields.whole("layer's size", b)) for a, b in layers)
+    parsed = tuple(_parse_node(*node) for node in fields.sequence("graph", nodes))
+    graph = Graph(fields.whole("number of inputs", inputs), shapes, parsed)
     graph.check()
     return graph

@@ -1,12 +1,12 @@
 """A tiny MLP beside the network. Where a material varies, one gives its sampling lobes and one its delta lobes."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from pipeline.model import fields
 from pipeline.model.graph import Graph
 from pipeline.model.ops import Array
 
@@ -25,8 +25,9 @@ class Head:
 def parse_head(entry: Mapping[str, Any] | None, inputs: int, outputs: int) -> Head | None:
     if entry is None:
         return None
-    head = Head(tuple(map(int, entry["sizes"])), tuple(map(float, entry["weights"])))
+    sizes = tuple(fields.whole("head's size", size, low=1) for size in entry["sizes"])
+    head = Head(sizes, fields.numbers("head's weights", entry["weights"]))
     fits = (head.sizes[0], head.sizes[-1]) == (inputs, outputs) and Graph.mlp(head.sizes).size == len(head.weights)
-    if not (fits and min(head.sizes) > 0 and all(map(math.isfinite, head.weights))):
+    if not fits:
         raise ValueError("its lobes do not fit its latents")
     return head

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.model import fields
 from pipeline.model.latents import Fetch, Latents, clamp
 from pipeline.model.ops import Array, Ops
 
@@ -120,14 +121,15 @@ class LatentTexture(Latents):
     @classmethod
     def parse(cls, entry: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> "LatentTexture":
         height, width, channels = tensors[f"{BYTES}0"].shape
-        to_uv, scale, offset = (tuple(map(float, entry[key])) for key in ("to_uv", "scale", "offset"))
-        grid = Grid(width, height, to_uv, entry["wrap"], bool(entry["is_nearest"]))
+        to_uv, scale, offset = (fields.numbers(key, entry[key]) for key in ("to_uv", "scale", "offset"))
+        grid = Grid(width, height, to_uv, entry["wrap"], fields.flag("is_nearest", entry["is_nearest"]))
         levels = [tensors[f"{BYTES}{level}"] for level in range(len(grid.sizes))]
         fits = all(
             x.shape == (h, w, channels) and x.dtype == np.uint8 for x, (w, h) in zip(levels, grid.sizes, strict=True)
         )
         is_known = grid.wrap in WRAPS and entry["normal"] in (None, "map", "bump") and len(to_uv) == 6
         is_whole = len(scale) == len(offset) == channels >= 4 and channels % 4 == 0
-        if not (fits and is_known and is_whole and np.isfinite([*to_uv, *scale, *offset]).all()):
+        is_invertible = is_known and to_uv[0] * to_uv[4] != to_uv[1] * to_uv[3]
+        if not (fits and is_invertible and is_whole):
             raise ValueError("its latent texture is not valid")
         return cls(grid, np.concatenate([x.reshape(-1, channels) for x in levels]), scale, offset, entry["normal"])

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from pipeline.errors import PipelineError, did_you_mean
+from pipeline.model import fields
 from pipeline.model.ops import Array, Ops
 
 Fetch = Callable[[Array, Array, Array], list[Array]]  # level, x and y, as whole floats -> each channel's byte
@@ -97,12 +98,16 @@ class Family(Latents):
     @classmethod
     def parse(cls, entry: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> "Family":
         ranges = []
-        for fields in entry["ranges"]:
-            low, high = (tuple(map(float, fields[end])) for end in ("low", "high"))
-            floor = 0 if fields["is_logarithmic"] else -math.inf
-            if len(low) not in (1, 3) or not all(floor < a < b < math.inf for a, b in zip(low, high, strict=True)):
+        for stored in entry["ranges"]:
+            low, high = (fields.numbers(f"range's {end} end", stored[end]) for end in ("low", "high"))
+            is_logarithmic = fields.flag("is_logarithmic", stored["is_logarithmic"])
+            floor = 0 if is_logarithmic else -math.inf
+            if len(low) not in (1, 3) or not all(floor < a < b for a, b in zip(low, high, strict=True)):
                 raise ValueError("one of its ranges is not valid")
-            ranges.append(Range(str(fields["key"]), low, high, bool(fields["is_logarithmic"])))
+            ranges.append(Range(fields.text("range's key", stored["key"]), low, high, is_logarithmic))
+        keys = {entry.key for entry in ranges}
+        if not ranges or len(keys) < len(ranges) or "" in keys:
+            raise ValueError("its ranges need names of their own")
         return cls(tuple(ranges))
 
 
@@ -140,7 +145,7 @@ class Codes(Latents):
 
     @classmethod
     def parse(cls, entry: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> "Codes":
-        codes = cls(tuple(map(str, entry["names"])), tensors["latents.codes"])
+        codes = cls(fields.texts("members' names", entry["names"]), tensors["latents.codes"])
         if codes.codes.ndim != 2 or len(codes.codes) != len(codes.names) or not codes.codes.size:
             raise ValueError("its codes do not fit its members")
         return codes

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pipeline.model import fields
 from pipeline.model.features import Geometry, dot
 from pipeline.model.head import Head, parse_head
 from pipeline.model.latents import clamp
@@ -89,14 +90,17 @@ def knot_shares(g: Geometry) -> list[Array]:
 
 
 def parse_mixture(entry: dict[str, Any], latents: int = 0) -> Mixture:
-    red, green, blue = map(float, entry["albedo"])
+    red, green, blue = fields.numbers("albedo", entry["albedo"])
     lobes = []
-    for fields in entry["lobes"]:
-        alpha_x, alpha_y = map(float, fields["alpha"])
-        lobe = Lobe(fields["kind"], bool(fields["transmits"]), (alpha_x, alpha_y), tuple(map(float, fields["weights"])))
-        in_range = all(0 < alpha < 100 for alpha in lobe.alpha) and all(0 < weight <= 1 for weight in lobe.weights)
+    for stored in fields.sequence("lobes", entry["lobes"]):
+        alpha_x, alpha_y = fields.numbers("lobe's alpha", stored["alpha"])
+        transmits = fields.flag("lobe's transmits", stored["transmits"])
+        lobe = Lobe(stored["kind"], transmits, (alpha_x, alpha_y), fields.numbers("lobe's weights", stored["weights"]))
+        in_range = all(1e-12 < alpha < 100 for alpha in lobe.alpha) and all(0 < weight <= 1 for weight in lobe.weights)
         if lobe.kind not in KINDS or len(lobe.weights) != (0 if latents else 2 * KNOTS) or not in_range:
             raise ValueError("one of its sampling lobes is not valid")
         lobes.append(lobe)
     head = parse_head(entry["head"], 2 + latents, 3 * len(lobes) + 3) if latents and lobes else None
+    if latents and lobes and head is None:
+        raise ValueError("its lobes do not fit its latents")
     return Mixture(tuple(lobes), (red, green, blue), head)

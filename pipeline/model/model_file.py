@@ -1,7 +1,6 @@
 """The model file: the only link from training to rendering. It needs neither PyTorch nor the source material."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +10,7 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike, absolute
+from pipeline.model import fields
 from pipeline.model.delta import Delta, parse_delta
 from pipeline.model.encoding import Encoding, Support
 from pipeline.model.features import FEATURES
@@ -124,18 +124,33 @@ def stored_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.nd
     return entry | {"latents": {"kind": encoding.latents.kind} | of_latents}, tensors
 
 
+def _parse_support(entry: dict[str, Any]) -> Support:
+    flags = {key: fields.flag(key, value) for key, value in fields.mapping("support", entry).items() if key != "eta"}
+    return Support(**flags, eta=fields.eta(entry.get("eta", 1.0)))
+
+
+def _parse_material(entry: dict[str, Any]) -> dict[str, Any]:
+    fields.text("material's name", fields.mapping("material", entry)["name"])
+    if entry["fingerprint"] is not None:
+        fields.fingerprint(entry["fingerprint"])
+    fields.mapping("material's source", entry.get("source", {}))
+    fields.whole("number of steps", entry.get("steps", 0))
+    return entry
+
+
 def parse_encoding(entry: dict[str, Any], tensors: Mapping[str, np.ndarray] | None = None) -> Encoding:
     latents = None
     if "latents" in entry:
         latents = KINDS_OF_LATENTS[entry["latents"]["kind"]](entry["latents"], tensors or {})
-    support, horizon = Support(**entry["support"]), float(entry.get("horizon", 0))
-    encoding = Encoding(tuple(entry["features"]), entry["output"], support, latents, horizon)
+    horizon = fields.number("horizon", entry.get("horizon", 0), 0, 1)
+    features = fields.texts("features", entry["features"])
+    encoding = Encoding(features, entry["output"], _parse_support(entry["support"]), latents, horizon)
     known = {*FEATURES, *(f"latent.{index}" for index in range(latents.count if latents else 0))}
     known |= {f"tilted.{name}" for name in FEATURES if latents and latents.tilts}
     if unknown := [name for name in encoding.features if name not in known]:
         raise ValueError(f"the inputs {unknown} are not known; a newer release may have written them")
-    if encoding.output not in ("exp", "linear") or not (0 < support.eta < math.inf and 0 <= horizon <= 1):
-        raise ValueError("its output, horizon or index of refraction is not valid")
+    if encoding.output not in ("exp", "linear"):
+        raise ValueError(f"the output {encoding.output!r} is not known")
     return encoding
 
 
@@ -144,7 +159,7 @@ def read_model(path: PathLike, may_be_uncaptured: bool = False) -> Model:
     path = absolute(path)
     with FORMAT.reading(path / MODEL_FILE if path.is_dir() else path) as (tensors, entries):
         encoding = parse_encoding(entries["encoding"], tensors)
-        material = entries["material"] | {key: entries["material"][key] for key in ("name", "fingerprint")}
+        material = _parse_material(entries["material"])
         own_state = {name.removeprefix(OWN): array for name, array in tensors.items() if name.startswith(OWN)}
         if "uncaptured" in entries:
             if may_be_uncaptured:

@@ -15,8 +15,19 @@ from pipeline.errors import PipelineError, cause_of
 from pipeline.files import require_file, write_atomically
 from pipeline.model.latent_texture import BYTES
 
-MAX_BYTES = 2**30
+MAX_BYTES = 2**32  # the largest latent texture takes a third of this
+MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 OWN = "own."  # starts the names of a user's module's and optimizer's tensors, which may hold anything
+
+
+def require_size(tensor_bytes: int, what: str) -> None:
+    """Refuse what could be written and then not read."""
+    if tensor_bytes > MAX_BYTES - MAX_HEADER_BYTES:
+        raise PipelineError(
+            f"{what} would have {tensor_bytes:,} bytes of tensors, and the limit is {MAX_BYTES - MAX_HEADER_BYTES:,}. "
+            "Use a smaller network or latent texture."
+        )
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,7 @@ class TensorFormat:
         self, path: Path, tensors: Mapping[str, np.ndarray], entries: Mapping[str, Any], version: int | None = None
     ) -> None:
         """`version` is the oldest whose readers miss nothing in this file."""
+        require_size(sum(tensor.nbytes for tensor in tensors.values()), str(path))
         metadata = {"format": self.name, "format_version": str(version or self.version)}
         metadata |= {key: json.dumps(value) for key, value in entries.items()}
         # safetensors saves a transposed array wrongly, without a word.
@@ -58,6 +70,8 @@ class TensorFormat:
             if not all(tensor.dtype == np.float32 and np.isfinite(tensor).all() for tensor in ours):
                 raise ValueError("it holds values that are not finite float32")
             yield tensors, {key: json.loads(value) for key, value in metadata.items()}
-        except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RecursionError) as error:
+        except (safetensors.SafetensorError, *MALFORMED) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else cause_of(error)
-            raise PipelineError(f"{path} is damaged or truncated ({cause}). Copy it again, or retrain.") from None
+            raise PipelineError(
+                f"{path} is damaged or truncated ({cause}). Undo any edit, copy it again, or retrain."
+            ) from None

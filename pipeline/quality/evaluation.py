@@ -28,6 +28,7 @@ from pipeline.run_folder import RunFolder
 from pipeline.runtime import choose_variant, using_variant
 from pipeline.sampling.recipes import recipes_for
 from pipeline.sampling.textured import Textured
+from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
 
 log = logging.getLogger(__name__)
@@ -99,6 +100,7 @@ def write_evaluation(pair: Pair, config: TrainConfig, out: Path, board: Board) -
     return assessment.figures
 
 
+@console.phase("evaluating")
 def evaluate_run(
     folder: RunFolder, variant: str = "auto", given: Any = None, net: Network | None = None
 ) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from pipeline.run_folder import RunFolder, new_output_folder
 from pipeline.runtime import choose_render_variant, using_variant
 from pipeline.sampling.textured import Textured
 from pipeline.sampling.varying import Varied
+from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
 
 log = logging.getLogger(__name__)
@@ -120,6 +121,7 @@ def _render(
     return figures
 
 
+@console.phase("rendering")
 def render_run(folder: RunFolder, job: RenderJob, given: Any = None) -> dict[str, Any]:
     latents = plugin.read_renderable(folder.model).encoding.latents
     config, out = stored_run(folder), job.out or folder.results
@@ -193,6 +195,7 @@ def _render_textured(source: "mi.BSDF", network: "mi.BSDF", job: RenderJob, out:
     return _render(reference, fitted, job.spp, out, step, more)
 
 
+@console.phase("rendering the scene")
 def render_scene(path: Path, parameters: Mapping[str, Any], job: RenderJob) -> dict[str, Any]:
     path = path / SCENE_FILE if path.is_dir() else path
     with using_variant(choose_render_variant(job.variant, torch.cuda.is_available(), any_colour=True)):

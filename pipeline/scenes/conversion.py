@@ -1,8 +1,6 @@
 """Converting a scene: fitting its materials side by side, and writing the copy that uses them."""
 
 import dataclasses
-import hashlib
-import json
 import logging
 import multiprocessing
 import time
@@ -17,13 +15,13 @@ import torch
 
 from pipeline.config import TrainConfig, defaults, validate
 from pipeline.errors import PipelineError
-from pipeline.files import write_json
 from pipeline.materials.readers.scene_file import SceneFile
 from pipeline.rendering import plugin, scenes
-from pipeline.rendering.scenes import RECORD_FILE, SCENE_FILE
+from pipeline.rendering.scenes import SCENE_FILE
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import available_cores, choose_render_variant, choose_variant, using_variant
 from pipeline.scenes.fitting import Fitted, fit_group, folder_of
+from pipeline.scenes.record import require_replaceable, write_scene
 from pipeline.scenes.rewrite import SceneCopy
 from pipeline.scenes.survey import Entry, Group, Survey
 from pipeline.telemetry import console
@@ -87,6 +85,7 @@ def _record(entries: list[Entry], fitted: Fitted, out: Path, keeps_poor: bool) -
             entry.outcome = entry.outcome if entry is entries[0] else f"same as {entries[0].name}"
 
 
+@console.phase("fitting the scene's materials")
 def _fit_all(survey: Survey, config: TrainConfig, out: Path, choices: Choices) -> None:
     groups, started = list(survey.groups.values()), time.perf_counter()
     # Whoever sets `steps` has asked for a quick fit, and gets it whatever it is like.
@@ -112,18 +111,7 @@ def table(entries: list[Entry]) -> str:
     )
 
 
-def _sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-def _is_untouched_conversion(target: Path, source: Path) -> bool:
-    try:
-        record = json.loads((target.parent / RECORD_FILE).read_bytes())
-        return Path(record["source"]).resolve() == source.resolve() and record["sha256"] == _sha256(target)
-    except (OSError, ValueError, LookupError, TypeError):
-        return False
-
-
+@console.phase("converting the scene")
 def convert_scene(
     source: Path, out: Path, parameters: Mapping[str, Any], config: TrainConfig, choices: Choices | None = None
 ) -> list[Entry]:
@@ -133,13 +121,10 @@ def convert_scene(
             "experiment=slice, sampling.uv, vary and resume do not apply to a whole scene. Leave them out."
         )
     target, choices = out / SCENE_FILE, choices or Choices()
-    if target.exists() and not _is_untouched_conversion(target, source):
-        raise PipelineError(
-            f"out={out} has a {SCENE_FILE} that this would overwrite: it has been edited, or is not a conversion of "
-            f"{source.name}. Use another folder."
-        )
+    require_replaceable(out, source)
 
-    with using_variant(variant := choose_variant(config.variant, torch.cuda.is_available())):
+    variant = choose_variant(config.variant, torch.cuda.is_available())
+    with using_variant(variant), console.phase("surveying the scene"):
         scene = SceneFile(source, parameters)
         copy, survey = SceneCopy(scene, parameters), Survey(scene, choices.keep, choices.all)
     with RunFolder(out).locked():
@@ -151,13 +136,13 @@ def convert_scene(
         for index, entry in neural.items():
             copy.replace(index, str(entry.model), shared=is_large)
         entries = list(survey.entries.values())
-        copy.write(target)
-        record = {"source": str(source), "parameters": dict(parameters), "sha256": _sha256(target)}
-        write_json(out / RECORD_FILE, record | {"materials": [dataclasses.asdict(entry) for entry in entries]})
+        details = {"parameters": dict(parameters), "materials": [dataclasses.asdict(entry) for entry in entries]}
+        write_scene(out, source, copy.write_dependencies(out), details)
     log.info(f"{table(entries)}\nWrote {target}")
     return entries
 
 
+@console.phase("loading the converted scene")
 def load_problem(out: Path, variant: str) -> str | None:
     """Why the converted scene does not load, if it does not."""
     with using_variant(choose_render_variant(variant, torch.cuda.is_available())):

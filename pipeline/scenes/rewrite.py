@@ -32,6 +32,11 @@ def _upgraded(path: Path) -> Element:
     return root
 
 
+def _text_of(root: Element) -> bytes:
+    ElementTree.indent(root, "    ")
+    return ElementTree.tostring(root, "utf-8") + b"\n"
+
+
 class SceneCopy:
     def __init__(self, scene: SceneFile, parameters: Mapping[str, object]) -> None:
         self.scene = scene
@@ -101,8 +106,8 @@ class SceneCopy:
         element.extend([Element("boolean", name="shared", value="true")] if shared else [])
         element.set("type", "neural")
 
-    def _copy_assets(self, folder: Path, documents: dict[str, Element]) -> None:
-        used = {value for root in documents.values() for element in root.iter() for value in element.attrib.values()}
+    def _copy_assets(self, folder: Path, documents: list[Element]) -> None:
+        used = {value for root in documents for element in root.iter() for value in element.attrib.values()}
         missing = []
         for place, source in self.assets.items():
             if place in used and not source.is_file():
@@ -118,12 +123,16 @@ class SceneCopy:
             )
 
     def write(self, path: Path) -> None:
-        documents = self.documents | {path.name: self.root}
-        self._copy_assets(path.parent, documents)
-        if fixed := sorted(self.named_before - self._named_parameters(*documents.values())):
+        write_atomically(path, self.write_dependencies(path.parent))
+
+    def write_dependencies(self, folder: Path) -> bytes:
+        """Write the assets and the included files, and return the text of the scene that names them."""
+        documents = [self.root, *self.documents.values()]
+        self._copy_assets(folder, documents)
+        if fixed := sorted(self.named_before - self._named_parameters(*documents)):
             log.info(
                 f"These parameters served only fitted materials or file names, and are now fixed: {', '.join(fixed)}."
             )
-        for name, root in documents.items():
-            ElementTree.indent(root, "    ")
-            write_atomically(path.parent / name, ElementTree.tostring(root, "utf-8") + b"\n")
+        for name, root in self.documents.items():
+            write_atomically(folder / name, _text_of(root))
+        return _text_of(self.root)

@@ -11,17 +11,19 @@ from PIL import Image
 
 from pipeline.config import require_choice
 from pipeline.errors import PipelineError
-from pipeline.files import write_atomically
+from pipeline.files import write_atomically, writing
 from pipeline.model.latent_texture import LatentTexture
 from pipeline.model.model_file import read_model
 from pipeline.run_folder import RunFolder
 from pipeline.targets import c, onnx_graph, shaders, web
+from pipeline.targets.ownership import require_replaceable
 from pipeline.targets.printer import Printer
 
 log = logging.getLogger(__name__)
 
 PRINTERS: dict[str, type[Printer]] = {"c": c.C, "glsl": shaders.Glsl, "hlsl": shaders.Hlsl, "wgsl": shaders.Wgsl}
 TARGETS = (*PRINTERS, "onnx", "web")
+DEFAULT_NAME = "neural"
 MAX_WEIGHTS = 2**18  # each is text that a compiler must read
 
 
@@ -42,7 +44,7 @@ def _quality(folder: RunFolder) -> dict[str, Any]:
         return {}
 
 
-def export(folder: RunFolder, target: str, out: Path | None = None, name: str = "neural") -> Path:
+def export(folder: RunFolder, target: str, out: Path | None = None, name: str = DEFAULT_NAME) -> Path:
     """Returns the main file."""
     require_choice("to", target, TARGETS)
     if not re.fullmatch(r"(?!gl(_|$)|webgl)[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*", name) or len(name) > 64:
@@ -54,7 +56,8 @@ def export(folder: RunFolder, target: str, out: Path | None = None, name: str = 
         raise PipelineError(f"{folder.model} has {model.graph.size:,} weights, and to={target} takes {MAX_WEIGHTS:,}.")
 
     if target == "web":
-        files = {"index.html": web.page(model, _quality(folder)).encode()}
+        page = "index.html" if name == DEFAULT_NAME else f"{name}.html"
+        files = {page: web.page(model, _quality(folder)).encode()}
     elif target == "onnx":
         files = {f"{name}.onnx": onnx_graph.onnx_bytes(model, name)}
     else:
@@ -64,6 +67,8 @@ def export(folder: RunFolder, target: str, out: Path | None = None, name: str = 
             files |= (
                 _images(texture, name) if printer.has_samplers else {f"{name}_latents.bin": texture.texels.tobytes()}
             )
+    with writing(out):
+        require_replaceable(out, files, name)
     for file, content in files.items():
         write_atomically(out / file, content)
     main = out / next(iter(files))

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.config import TrainConfig, flatten, own_parts, stored_key
+from pipeline.config import TrainConfig, flatten, own_parts, stored_key, validate
 from pipeline.engines.base import State
 from pipeline.engines.schedule import Ending
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, cause_of
 from pipeline.files import absolute
 from pipeline.materials.material import Fingerprint
+from pipeline.model import fields
 from pipeline.model.encoding import Encoding
 from pipeline.model.graph import Graph, parse_graph
 from pipeline.model.model_file import parse_encoding, stored_encoding
-from pipeline.model.tensor_file import OWN, TensorFormat
+from pipeline.model.tensor_file import MALFORMED, OWN, TensorFormat, require_size
 from pipeline.run_folder import stored_config
 
 FORMAT = TensorFormat("checkpoint", version=2)
@@ -37,6 +38,39 @@ MAY_CHANGE = (
 )
 # What naming a group again must agree with. The run may have overridden the group's other values.
 GROUP_KEYS = {"optimizer": ("optimizer.name",), "experiment": ("workload", "model.width", "model.depth")}
+
+
+def require_storable(state: State) -> None:
+    """Refuse, before it trains, a run whose checkpoint would be too large to read."""
+    _, latents = stored_encoding(state.net.encoding)
+    size = sum(tensor.nbytes for tensor in (*state.tensors().values(), *latents.values()))
+    if state.own_optimizer:
+        size += 2 * state.net.weights.nbytes  # it has no state yet, and most keep two moments
+    require_size(size, "This run's checkpoint")
+
+
+def _parse_config(entry: dict[str, Any]) -> TrainConfig:
+    try:
+        config = stored_config(fields.mapping("config", entry))
+        validate(config)
+    except PipelineError as error:
+        raise ValueError(f"its settings are not valid: {error}") from None
+    return config
+
+
+def _parse_ending(step: int, start: int, end: int, fraction: float, reason: str) -> Ending:
+    start = fields.whole("ending's start", start)
+    end = fields.whole("ending's last step", end, low=max(start, step))
+    return Ending(start, end, fields.number("ending's rate", fraction), fields.text("ending's reason", reason))
+
+
+def _parse_telemetry(entry: dict[str, Any]) -> dict[str, Any]:
+    for key, value in fields.mapping("telemetry", entry).items():
+        if key in ("variant", "engine"):
+            fields.text(key, value)
+        elif key.endswith(("_s", "_ms")) or key in ("loss", "threads", "recompiles", "kernels_per_step"):
+            fields.number(key, value)
+    return entry
 
 
 @dataclass(frozen=True)
@@ -75,11 +109,17 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         with FORMAT.reading(path) as (tensors, entries):
-            config, encoding = stored_config(entries["config"]), parse_encoding(entries["encoding"], tensors)
+            config = _parse_config(entries["config"])
+            encoding = parse_encoding(entries["encoding"], tensors)
             tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("latents.")}
-            ending = Ending(*entries["ending"]) if "ending" in entries else None
+            step = fields.whole("step", entries["step"])
+            ending = _parse_ending(step, *entries["ending"]) if "ending" in entries else None
             graph = parse_graph(**entries["graph"]) if "graph" in entries else None
-            fingerprint, step, telemetry = entries["fingerprint"], int(entries["step"]), entries["telemetry"]
+            weights = tensors["weights"]
+            if graph and (graph.inputs, graph.size) != (len(encoding.features), weights.size):
+                raise ValueError("its graph does not fit its weights")
+            fingerprint = fields.fingerprint(entries["fingerprint"])
+            telemetry = _parse_telemetry(entries["telemetry"])
             return cls(config, fingerprint, encoding, step, tensors, telemetry, ending, graph, entries.get("optimizer"))
 
     def restore(self, state: State) -> None:
@@ -91,7 +131,13 @@ class Checkpoint:
         state.restore(tensors, self.step)
         state.ending = self.ending
         if state.own_optimizer:
-            state.own_optimizer.unpack(self.optimizer, packed)
+            try:
+                state.own_optimizer.unpack(self.optimizer, packed)
+            except MALFORMED as error:
+                raise PipelineError(
+                    f"resume: the checkpoint's state does not fit the optimizer ({cause_of(error)}). "
+                    "Restore both as they were, or retrain."
+                ) from None
 
     def under(self, config: TrainConfig) -> "Checkpoint":
         """For a run that goes on under these settings."""

@@ -77,7 +77,8 @@ def _train(
     variant = training_variant(config)
     threads = auto_threads(config, cores) if config.threads == "auto" else int(config.threads)
     with resources(variant, threads, config.precision):
-        material = material_for(config, given)
+        with console.phase("loading and probing the material"):
+            material = material_for(config, given)
         if checkpoint and not material.matches(checkpoint.fingerprint):
             raise PipelineError(
                 f"resume: the material {material.name} has changed, or is not the one that the checkpoint was "
@@ -137,6 +138,7 @@ def _moved(given: Any, stored: Mapping[str, Any]) -> Any:
     }
 
 
+@console.phase("fitting")
 def run_job(
     config: TrainConfig,
     directory: PathLike,
@@ -157,8 +159,12 @@ def run_job(
         raise PipelineError(f"resume={config.resume} has no {folder.checkpoint.name}. Name a run's folder.")
 
     existed = folder.path.is_dir()
+    earlier_files = folder.contents()
+    if config.resume in (None, "auto") and not (folder.checkpoint.exists() or folder.model.exists()):
+        folder.require_replaceable(config)
     with folder.locked():
-        checkpoint, is_new = None, not (folder.log.exists() or folder.holds_a_run())
+        checkpoint = None
+        is_new = not (folder.config.exists() or folder.holds_a_run())
         if config.resume is None and folder.holds_a_run():
             raise PipelineError(
                 f"{folder.path} already holds a run, which a new one never overwrites. Use another folder, "
@@ -172,7 +178,7 @@ def run_job(
             given, checkpoint = _moved(given, config.bsdf), checkpoint.under(config) if checkpoint else None
 
         try:
-            with console.logging_to(folder.log):
+            with console.logging_to(folder.log_to_use()):
                 if checkpoint:
                     log.info(f"Resuming {folder.path} from step {checkpoint.step} of {config.steps}.")
                 if not is_resumed:
@@ -187,7 +193,7 @@ def run_job(
             is_refusal = isinstance(error, PipelineError) and not isinstance(error, Diverged)
             if is_refusal and is_new and not (in_sweep or folder.checkpoint.exists()):
                 with contextlib.suppress(OSError):
-                    folder.discard()
+                    folder.discard(keep=earlier_files)
                     if not existed:
                         folder.path.rmdir()
             elif not folder.summary.exists():

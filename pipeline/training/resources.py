@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from pipeline.config import thread_count
 from pipeline.errors import PipelineError
+from pipeline.forking import pytorch_threads
 from pipeline.runtime import drjit_threads, using_variant
 
 
@@ -31,7 +32,7 @@ def using_threads(count: int | None) -> Iterator[None]:
         if count:
             stack.enter_context(drjit_threads(count))
             stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(count)
+            torch.set_num_threads(pytorch_threads(count))
         yield
 
 

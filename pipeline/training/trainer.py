@@ -42,7 +42,7 @@ from pipeline.telemetry.board import Board
 from pipeline.telemetry.kernels import KernelMonitor
 from pipeline.telemetry.reporter import Reporter
 from pipeline.training import heads, loop
-from pipeline.training.checkpoint import Checkpoint
+from pipeline.training.checkpoint import Checkpoint, require_storable
 from pipeline.training.resources import device_of, kernel_history, using_threads
 from pipeline.training.start import starting_network
 from pipeline.training.stopping import Stopper
@@ -70,10 +70,13 @@ class Trainer:
         self.config, self.source, self.material, own = config, source, source.material, own or Own()
         self.spare_threads = spare_threads
         self.started = datetime.now(UTC).isoformat()
-        encoding = checkpoint.encoding if checkpoint else source.encoding_for(config.model)
+        with console.phase("baking the latents"):
+            encoding = checkpoint.encoding if checkpoint else source.encoding_for(config.model)
         source.adopt(encoding)
         net = starting_network(config, encoding, own, checkpoint, device_of(mi.variant()))
         self.state = State.start(net, config, own)
+        require_storable(self.state)
+        self.uncaptured: str | None = None  # why the network cannot be rendered, once the user has been told
         self.stream = Stream(
             source, net.encoding, config.batch_size, int(config.sampling.steps_per_launch), config.seed
         )
@@ -83,6 +86,7 @@ class Trainer:
             checkpoint.restore(self.state)
             self.telemetry = checkpoint.telemetry
 
+    @console.phase("compiling")
     def warm_up(self) -> Engine:
         """Compile the sampling kernel and the engine, on steps that are then undone."""
         started = time.perf_counter()
@@ -96,11 +100,13 @@ class Trainer:
         )
         return engine
 
+    @console.phase("training")
     def train(self, folder: RunFolder, board: Board) -> None:
         config, started, seconds_before = self.config, time.perf_counter(), self.telemetry.get("train_s", 0.0)
         try:
             self.state.net.export()
         except Uncapturable as reason:
+            self.uncaptured = str(reason)
             log.warning(f"This network will train and be scored, but cannot be rendered, since {reason}.")
         with kernel_history():
             kernels = KernelMonitor()
@@ -124,15 +130,24 @@ class Trainer:
                     stopper = Stopper(engine, self.validation, seconds_before)
                     loop.train(self.stream, engine, reporter, save, stopper, self.spare_threads)
 
+    @console.phase("fitting the sampling lobes")
     def save_model(self, path: Path) -> None:
         net, record = self.state.net, self.material.record | {"steps": self.state.step}
         try:
             model = net.export().replace(material=record)
         except Uncapturable as reason:
+            if not self.uncaptured:
+                log.warning(
+                    f"The trained network cannot be rendered or exported, since {reason}. "
+                    "Its weights are saved: open them with pipeline.load(run, network=YourClass)."
+                )
+            self.uncaptured = str(reason)
+            self.telemetry["uncaptured"] = self.uncaptured
             save_uncaptured(
                 path, Model(net.encoding, [], record, own_state=cast(OwnBSDF, net).own_state()), str(reason)
             )
             return
+        self.telemetry.pop("uncaptured", None)
         started, source = time.perf_counter(), self.source
         if isinstance(source, Varying):
             with using_threads(1):  # so that they do not depend on the threads
@@ -143,6 +158,7 @@ class Trainer:
         self.telemetry |= {"lobe_fit_s": time.perf_counter() - started} if mixture else {}
         model.replace(mixture=mixture, delta=delta).save(path)
 
+    @console.phase("scoring")
     def assess(self, folder: RunFolder, board: Board, config: TrainConfig) -> dict[str, Any]:
         """The figures of what the file holds."""
         model = read_model(folder.model, may_be_uncaptured=True)
@@ -201,7 +217,7 @@ class Trainer:
                     "recompiles": 0,
                 }
             elif not was_trained:
-                for outdated in (folder.summary, folder.path / "evaluation.json"):  # of a run that is being extended
+                for outdated in (folder.summary, folder.evaluation):  # of a run that is being extended
                     outdated.unlink(missing_ok=True)
                 self.train(folder, board)
             # NumPy's own pool gains nothing on arrays this small, and fights a parallel sweep for the cores.
