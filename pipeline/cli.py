@@ -109,8 +109,11 @@ def as_meant(arguments: list[str]) -> list[str]:
     # A user's network may take `width` too, and Hydra refuses to add a key that is already there.
     meant = [re.sub(r"^\+(?=(model|optimizer)\.)", "++", argument) for argument in meant]
     meant = [re.sub(r"^(?=(vary|bsdf\.maps)\.)", "+", argument) for argument in meant]
-    if "bsdf.path" in keys and "bsdf" not in keys:
-        meant.insert(keys.index("bsdf.path"), "bsdf=file")
+    file_keys = [key for key in keys if key in ("bsdf.path", "bsdf.id")]
+    if file_keys and "bsdf" not in keys:
+        meant.insert(keys.index(file_keys[0]), "bsdf=file")
+    if "bsdf=file" in meant:  # the keys of principled, which a folder of maps takes, are not in file.yaml
+        meant = [re.sub(r"^(?=bsdf\.(?!(type|path|id|parameters|maps)=)\w+=)", "+", argument) for argument in meant]
     if is_sweep and FIXED_KEYS not in keys and (fixed := _fixed_keys(meant)):
         first = next(index for index, argument in enumerate(meant) if _fixed_keys([argument]))
         meant.insert(first, f"{FIXED_KEYS}=[{','.join(map(repr, fixed))}]")  # overrides must stand together

@@ -4,19 +4,21 @@ import dataclasses
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import mitsuba as mi
 import numpy as np
 
-from pipeline.config import MATERIAL_SUFFIXES, TABLE_SUFFIXES, TrainConfig
+from pipeline.config import TrainConfig
 from pipeline.errors import PipelineError
 from pipeline.materials.collection import Library
 from pipeline.materials.family import Ranging
 from pipeline.materials.material import Material, file_of, load_material
 from pipeline.materials.probe import PAIRS, Traits, probe
-from pipeline.materials.readers.maps import Shelf
+from pipeline.materials.readers.collection_folder import member_files
+from pipeline.materials.readers.maps import PRINCIPLED_KEYS
 from pipeline.materials.variety import Variety
 
 MAX_MEMBERS = 512
@@ -46,15 +48,6 @@ def _family(given: Any, config: TrainConfig) -> Material:
     return _as_one(material, family, [material.fingerprint, family.latents.ranges])
 
 
-def _member_files(path: Path) -> list[Path]:
-    """Of a folder that is a collection. Beside materials, a table is far likelier to be a catalogue."""
-    suffixes = set(MATERIAL_SUFFIXES) - {*TABLE_SUFFIXES, ".zip"}
-    files = sorted(x for x in path.iterdir() if x.suffix.lower() in suffixes and not x.name.startswith("."))
-    networks = {x.stem for x in files if x.suffix.lower() == ".h5"}  # Keras writes a .json beside each
-    files = [x for x in files if not (x.suffix.lower() == ".json" and x.stem in networks)]
-    return [] if files and Shelf(path).holds_maps() else files
-
-
 def _collection(path: Path, files: list[Path], config: TrainConfig) -> Material:
     if len(files) > MAX_MEMBERS:
         raise PipelineError(f"{path} has {len(files):,} materials, and the limit for a collection is {MAX_MEMBERS}.")
@@ -74,7 +67,10 @@ def material_for(config: TrainConfig, given: Any = None) -> Material:
     """`given` takes the place of `config.bsdf`."""
     given = config.bsdf if given is None else given
     path = file_of(given)
-    if path and path.is_dir() and (files := _member_files(path)):
+    settings = given if isinstance(given, Mapping) else {}
+    if path and path.is_dir() and not settings.get("maps") and (files := member_files(path)):
+        if keys := [key for key in settings if key in PRINCIPLED_KEYS]:
+            raise PipelineError(f"bsdf.{keys[0]} applies to a folder of maps, and {path} is a collection.")
         if config.vary:
             raise PipelineError(f"vary applies to one material, and {path} is a collection.")
         return _collection(path, files, config)

@@ -14,14 +14,16 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.config import MATERIAL_SUFFIXES, TABLE_SUFFIXES
-from pipeline.errors import PipelineError, cause_of
+from pipeline.errors import PipelineError, cause_of, did_you_mean
 from pipeline.files import absolute, require_file
 from pipeline.materials import dictionary, spherical
 from pipeline.materials.measurements import proposing_surface, table_traits
 from pipeline.materials.probe import PAIRS, Traits, probe
 from pipeline.materials.python_bsdf import RETURNS, is_python, runs_python
 from pipeline.materials.readers import merl, nbrdf, text_files
-from pipeline.materials.readers.maps import Shelf, read_maps
+from pipeline.materials.readers.image_folder import ImageFolder
+from pipeline.materials.readers.map_names import IMAGE_SUFFIXES
+from pipeline.materials.readers.maps import PRINCIPLED_KEYS, read_maps
 from pipeline.materials.readers.scene_file import SceneFile
 from pipeline.materials.readers.table import Rows, read_table
 from pipeline.materials.surface import Surface, on_host
@@ -92,9 +94,10 @@ def _digest(description: Mapping[str, Any]) -> str | None:
 
 
 def _file_source(setting: Mapping[str, Any]) -> dict[str, Any]:
-    if unknown := [key for key in setting if key not in FILE_KEYS]:
+    if unknown := [key for key in setting if key not in (*FILE_KEYS, *PRINCIPLED_KEYS)]:
         raise PipelineError(
-            f"bsdf.{unknown[0]} does not apply to bsdf=file, which takes path, id, parameters and maps."
+            f"bsdf.{unknown[0]} does not apply to bsdf=file, which takes path, id, parameters and maps, and for a "
+            f"folder of maps the keys of principled.{did_you_mean(str(unknown[0]), (*FILE_KEYS, *PRINCIPLED_KEYS))}"
         )
     if not setting.get("path"):
         raise PipelineError("bsdf.path is not set. Name the material's file: bsdf=file bsdf.path=FILE.")
@@ -104,12 +107,15 @@ def _file_source(setting: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(setting.get("maps") or {}, Mapping):
         raise PipelineError("bsdf.maps is not a dictionary. Give a file its role with +bsdf.maps.ROLE=FILE.")
     path = absolute(str(setting["path"]))
-    return {
+    source = {
         "type": "file",
         "path": str(path),
         "id": None if name is None else str(name),
         "parameters": dict(parameters),
-    } | ({"maps": dict(setting["maps"])} if setting.get("maps") else {})
+    }
+    if setting.get("maps"):
+        source["maps"] = dict(setting["maps"])
+    return source | {key: value for key, value in setting.items() if key in PRINCIPLED_KEYS}
 
 
 def _describe_file(source: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -167,6 +173,28 @@ def _measured(name: str, source: dict[str, Any], rows: Rows) -> Material:
     return Material(name, proposing_surface(traits.support), traits, source, digest, True, table=clamped)
 
 
+def _from_maps(source: dict[str, Any], uv: Sequence[float] | None) -> Material:
+    """A folder or zip of maps, with the keys of `principled` that are set beside it."""
+    path = Path(source["path"])
+    given = {key: value for key, value in source.items() if key in PRINCIPLED_KEYS}
+    for key, value in given.items():
+        if isinstance(value, str) and value.lower().endswith(IMAGE_SUFFIXES):
+            raise PipelineError(f"bsdf.{key} takes a number. Give it an image with +bsdf.maps.{key}={value}.")
+    principled = dictionary.clean({"type": "principled", **given})
+    constants = {key: principled[key] for key in given}
+    description, digest = read_maps(ImageFolder(path), source["id"], source.get("maps", {}), constants)
+
+    if constants:
+        constants_digest = _digest(principled)
+        if constants_digest is None:
+            raise PipelineError(f"Beside a folder of maps, {', '.join(constants)} must be numbers or name files.")
+        digest = hashlib.sha256(f"{digest} {constants_digest}".encode()).hexdigest()
+    surface = Surface(dictionary.instantiate(description), uv)
+    del description  # Mitsuba has its own copy
+    name = source["id"] or (path.name if path.is_dir() else path.stem)
+    return _probed(name, str(path), surface, source | constants, digest, True)
+
+
 def file_of(given: Any) -> Path | None:
     """The path that a material is given by, if it is."""
     if isinstance(given, Mapping):
@@ -195,13 +223,11 @@ def load_material(given: Any, uv: Sequence[float] | None = None, may_be_black: b
     if given.get("type") == "file":
         path = Path((source := _file_source(given))["path"])
         if path.is_dir() or (path.is_file() and path.suffix.lower() == ".zip"):
-            maps, digest = read_maps(Shelf(path), source["id"], source.get("maps", {}))
-            name, surface = (
-                source["id"] or (path.name if path.is_dir() else path.stem),
-                Surface(dictionary.instantiate(maps), uv),
+            return _from_maps(source, uv)
+        if keys := [key for key in source if key in PRINCIPLED_KEYS]:
+            raise PipelineError(
+                f"bsdf.{keys[0]} applies to a folder or zip of maps, and {path} is not one. Set it in that file."
             )
-            del maps  # Mitsuba has its own copy
-            return _probed(name, str(path), surface, source, digest, True)
         if "maps" in source:
             raise PipelineError(f"bsdf.maps applies to a folder or zip of maps, and {path} is not one. Leave it out.")
         where = source["path"] + (f" (id {source['id']})" if source["id"] else "")
