@@ -1,4 +1,4 @@
-"""Texture sets as each program names and packs them. Every image has one value on its left half and one on its right."""
+"""Texture sets as each program names and packs them. Every image has one value on each of its halves."""
 
 import io
 import logging

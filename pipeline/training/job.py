@@ -127,6 +127,14 @@ def _stored_config(folder: RunFolder, checkpoint: Checkpoint | None) -> TrainCon
         return checkpoint.config
 
 
+def _given_on_resume(asked: dict[str, Any], stored: Mapping[str, Any], explicit: Collection[str]) -> dict[str, Any]:
+    """Without `bsdf=`, a key such as `+bsdf.clearcoat=1` is meant for the run's own file, not the default preset."""
+    if "bsdf" in explicit or stored.get("type") != "file":
+        return asked
+    keys = {key.split(".")[1] for key in explicit if key.startswith("bsdf.")}
+    return {"type": "file"} | {key: value for key, value in asked.items() if key in keys}
+
+
 def _moved(given: Any, stored: Mapping[str, Any]) -> Any:
     """A scene or a set of maps at a new path keeps the id, parameters and roles that the run chose."""
     if not (isinstance(given, Mapping) and given.get("type") == stored.get("type") == "file"):
@@ -173,7 +181,7 @@ def run_job(
         if is_resumed := config.resume and (config.resume != "auto" or folder.holds_a_run()):
             checkpoint = Checkpoint.read(folder.checkpoint) if folder.checkpoint.exists() else None
             if given is None and any(key.split(".")[0] == "bsdf" for key in explicit):
-                given = config.bsdf
+                given = _given_on_resume(config.bsdf, _stored_config(folder, checkpoint).bsdf, explicit)
             config = continued_config(_stored_config(folder, checkpoint), config, explicit)
             given, checkpoint = _moved(given, config.bsdf), checkpoint.under(config) if checkpoint else None
 

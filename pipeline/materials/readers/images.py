@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import struct
 from functools import cached_property
 
 import mitsuba as mi
@@ -75,7 +76,7 @@ def _decode(content: bytes, where: str) -> np.ndarray:
         return _decode_with_pillow(content, where)
     except Image.DecompressionBombError:
         raise PipelineError(f"{where} is far past the limit of 8,192² texels. Scale it down.") from None
-    except (OSError, RuntimeError, ValueError, SyntaxError) as error:
+    except (OSError, RuntimeError, ValueError, SyntaxError, struct.error) as error:
         cause = "its format is not known" if isinstance(error, Image.UnidentifiedImageError) else cause_of(error)
         raise PipelineError(f"{where} is not a whole image ({cause}). Save or download it again.") from None
 
