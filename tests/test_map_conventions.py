@@ -204,6 +204,13 @@ def test_normals_are_the_same_however_they_are_stored(storage, messages):
     assert messages.warnings == ""
 
 
+def test_an_exr_with_only_red_and_green_is_a_normal_map():
+    write({"a_color.png": COLOR})
+    xy = np.float32(halves(SIGNED)[..., :2])
+    mi.Bitmap(xy, mi.Bitmap.PixelFormat.MultiChannel, ["R", "G"]).write("set/a_normal_gl.exr")
+    np.testing.assert_allclose(2 * read()["normalmap"] - 1, halves(SIGNED), atol=0.01)
+
+
 def test_a_flat_signed_normal_map_is_flat():
     write({"a_color.png": COLOR, "a_normal.exr": ((0, 0, 1),) * 2})
     np.testing.assert_allclose(read()["normalmap"], halves(((0.5, 0.5, 1),) * 2))
@@ -237,6 +244,7 @@ def test_each_kind_of_alpha_in_a_tiff_is_a_cut_out(alpha, dtype):
     assert_reads_as(read(), {"base_color": LINEAR_COLOR, "opacity": (0.6, 1.0)}, atol=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:Truncated File Read")
 def test_a_tiff_that_is_cut_short_is_refused():
     whole = io.BytesIO()
     tifffile.imwrite(whole, np.ones((16, 16, 3), np.uint16), photometric="rgb", compression="lzw")
@@ -285,6 +293,12 @@ def test_sets_share_the_maps_that_they_lack(shared, messages):
     assert messages.warnings == ""
 
 
+def test_a_set_whose_name_ends_like_a_map_keeps_its_maps():
+    write({"rusty_diff.png": WHITE, "rusty_rough.png": WHITE, "rusty_nor.png": OPENGL})
+    write({"rusty_metal_diff.png": COLOR, "rusty_metal_rough.png": ROUGHNESS})
+    assert_reads_as(read("rusty_metal"), CLAY)
+
+
 def test_a_whole_set_borrows_nothing_from_another():
     write(
         {"pot_color.png": WHITE, "pot_metallic.png": WHITE, "pot_old_color.png": COLOR, "pot_old_rough.png": ROUGHNESS}
@@ -315,6 +329,7 @@ LOSSES = {
     "a_orm.png": (packed(ORM, GLOSS), "alpha channel"),
     "a_roughness.png": (ORM, "only red is read"),
     "a_roughness.exr": ((0.5, 3.0), "clipped"),
+    "a_metallic.exr": ((0.5, np.nan), "NaN"),
     "a_roughness_sRGB.png": (ROUGHNESS, "color_space=srgb"),
     "a_metallicSmoothness.png": (METALLIC, "has no alpha"),
     "a_normal.png": (((0.5, 0.5, 1), (0.5, 0.5, 0)), "tangent space"),

@@ -158,8 +158,13 @@ def _agreeing_readings(wholes: list[MapName]) -> list[MapName]:
     with_color = {name.unsized_set_name for name in every_reading if "base_color" in name.roles}
     with_color |= {whole.unsized_set_name for whole in wholes}
 
-    def support(name: MapName) -> tuple[bool, int]:
-        return name.unsized_set_name in with_color, members[name.unsized_set_name]
+    # A colour map whose name has only one reading proves that its set exists.
+    certain = [options[0] for options in readings if len(options) == 1]
+    proven = {name.unsized_set_name for name in certain if "base_color" in name.roles and not name.is_abbreviated}
+
+    def support(name: MapName) -> tuple[int, bool, int]:
+        proven_length = len(name.set_words) if name.unsized_set_name in proven else -1
+        return proven_length, name.unsized_set_name in with_color, members[name.unsized_set_name]
 
     return [max(options, key=support, default=whole) for whole, options in zip(wholes, readings, strict=True)]
 

@@ -41,7 +41,7 @@ def _to_linear(values: np.ndarray, color_space: str) -> None:
     """Convert in place, a few rows at a time, so that a large map needs little more memory."""
     for rows in np.array_split(values, 16):
         if color_space == "srgb":
-            rows[:] = decode_srgb(np.maximum(rows, 0))
+            rows[:] = decode_srgb(rows)
         elif color_space in TO_SRGB_PRIMARIES and rows.shape[2] == 3:
             rows[:] = rows @ np.transpose(TO_SRGB_PRIMARIES[color_space])
 
@@ -154,9 +154,15 @@ def read_texels(role: str, entry: Map, image: MapImage) -> Texels:
 
     default_space = "srgb" if role in COLOR_ROLES and not image.is_float else "linear"
     color_space = entry.color_space or default_space
-    _to_linear(texels.values, color_space)
-    if image.pixels.dtype.kind != "u" or color_space in TO_SRGB_PRIMARIES:
+    if image.is_float and np.isnan(image.pixels).any():
+        log.warning(f"{image.where} has values that are not numbers (NaN). They are read as 0.")
+    if color_space in TO_SRGB_PRIMARIES:  # its colours may lie outside sRGB's gamut
+        _to_linear(texels.values, color_space)
         _clip(texels.values, image.where)
+    else:
+        if image.pixels.dtype.kind != "u":
+            _clip(texels.values, image.where)
+        _to_linear(texels.values, color_space)
     texels.steps.insert(0, COLOR_SPACE_LABELS[color_space])
     if entry.channel:
         texels.steps.append(f"channel {entry.channel}")
