@@ -14,6 +14,7 @@ from pipeline.errors import PipelineError, cause_of, did_you_mean
 from pipeline.files import require_file
 from pipeline.materials import dictionary
 from pipeline.materials.readers import legacy
+from pipeline.materials.readers.foreign import refuse_foreign_format
 from pipeline.materials.readers.xml_tree import encoding_error, materials_alone, readable_copy
 
 MAX_BYTES = 2**26  # with all that the file includes
@@ -38,6 +39,7 @@ def _check_outline(path: Path) -> list[Path]:
     while pending:
         file = pending.pop()
         require_file(file, MAX_BYTES)
+        refuse_foreign_format(file)
         files.append(file)
         bytes_left -= file.stat().st_size
         if bytes_left < 0 or len(files) > MAX_INCLUDES:
