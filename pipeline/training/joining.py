@@ -5,55 +5,96 @@ import logging
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.engines.losses import mean_loss
 from pipeline.errors import PipelineError
 from pipeline.materials import spherical
 from pipeline.materials.material import Material
+from pipeline.materials.readers.table import Rows
 from pipeline.model.latents import Codes
 from pipeline.model.model_file import Model
 from pipeline.quality.metrics import POOR_SMAPE
 from pipeline.sampling.whole import Whole
+from pipeline.training.joining_limits import QUADRANTS, mismatches, ties_sides
 
 log = logging.getLogger(__name__)
 
-ROWS, STARTS, STEPS, RATE = 4096, 3, 200, 0.05
-PRIOR = 0.05  # draws a code to the members' own, by as much as so many rows of unit error
+ROWS = 4096
+STARTS = 3  # the descent starts from the codes of so many of the nearest members
+STEPS = 200
+LEARNING_RATE = 0.05
+PRIOR = 0.05  # draws a code towards the members' own, as strongly as so many rows of unit error
 
 
-def joined(model: Model, name: str, material: Material) -> tuple[Model, float]:
-    """The model with one more member, and that member's SMAPE on the rows that its code was fitted to."""
-    if not isinstance(codes := model.encoding.latents, Codes):
-        raise PipelineError("Only a collection has members. Fit one with bsdf=file bsdf.path=FOLDER_OF_MATERIAL_FILES.")
-    if name in codes.names or material.traits.textured:
-        raise PipelineError(
-            f"{name} cannot join: {'it is textured' if material.traits.textured else 'that name is taken'}."
+def _rows_to_compare(model: Model, material: Material) -> Rows:
+    """Samples wherever the material or the collection is lit, since a black side must stay black too."""
+    rows = material.table
+    if rows is None:
+        traits = material.traits
+        added = {name: getattr(model.encoding.support, name) or getattr(traits.support, name) for name in QUADRANTS}
+        either = dataclasses.replace(
+            traits,
+            support=dataclasses.replace(traits.support, **added),
+            same_both_sides=traits.same_both_sides and ties_sides(model.encoding),
         )
-    if material.traits.has_delta:
-        raise PipelineError(f"{name} cannot join: a code alone cannot fit delta lobes. Refit the collection with it.")
-    rows = material.table or Whole(material).held_out(ROWS, seed=1)
-    rows = rows.at(np.random.default_rng(0).permutation(len(rows.wi))[:ROWS])
-    net, (wi, wo, value) = NeuralBSDF(model).requires_grad_(False), map(torch.tensor, rows[:3])
+        rows = Whole(dataclasses.replace(material, traits=either)).held_out(ROWS, seed=1)
+    return rows.at(np.random.default_rng(0).permutation(len(rows.wi))[:ROWS])
 
-    def error(code: torch.Tensor) -> torch.Tensor:
+
+def _rows_to_fit(model: Model, rows: Rows) -> Rows:
+    """If the collection cannot tell the sides apart, one lit side is fitted, in place of a mean that suits neither."""
+    if not ties_sides(model.encoding):
+        return rows
+    is_front = rows.wi[:, 2] > 0
+    return rows.at(is_front if rows.value[is_front].any() else ~is_front)
+
+
+def _fit_code(net: NeuralBSDF, members: Codes, rows: Rows) -> Tensor:
+    wi = torch.tensor(rows.wi)
+    wo = torch.tensor(rows.wo)
+    value = torch.tensor(rows.value)
+
+    def loss(code: Tensor) -> Tensor:
         return mean_loss("log_l1", net(wi, wo, code=code), value) + PRIOR / len(wi) * code.square().sum()
 
-    def descended(start: torch.Tensor) -> torch.Tensor:
-        adam = torch.optim.Adam([code := start.clone().requires_grad_()])
+    def descend(start: Tensor) -> Tensor:
+        code = start.clone().requires_grad_()
+        adam = torch.optim.Adam([code])
         for step in range(STEPS):
-            adam.param_groups[0]["lr"] = RATE * (1 - step / STEPS)
+            adam.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / STEPS)
             adam.zero_grad()
-            error(code).backward()
+            loss(code).backward()
             adam.step()
         return code.detach()
 
     with torch.enable_grad():
-        nearest = sorted(torch.tensor(codes.codes), key=lambda code: float(error(code)))[:STARTS]
-        code = min(map(descended, nearest), key=lambda code: float(error(code)))
-    latents = Codes((*codes.names, name), np.vstack([codes.codes, code.numpy()]))
-    grown = model.replace(encoding=dataclasses.replace(model.encoding, latents=latents))
-    smape = spherical.smape(net(wi, wo, code=code).numpy(), rows.value)
+        nearest = sorted(torch.tensor(members.codes), key=lambda code: float(loss(code)))[:STARTS]
+        return min(map(descend, nearest), key=lambda code: float(loss(code)))
+
+
+def joined(model: Model, name: str, material: Material) -> tuple[Model, float]:
+    """The model with one more member, and that member's SMAPE."""
+    members = model.encoding.latents
+    if not isinstance(members, Codes):
+        raise PipelineError("Only a collection has members. Fit one with bsdf=file bsdf.path=FOLDER_OF_MATERIAL_FILES.")
+    if material.traits.textured:
+        raise PipelineError(f"{name} cannot join: it is textured.")
+    if name in members.names:
+        raise PipelineError(f"{name} cannot join: that name is taken.")
+    if material.traits.has_delta:
+        raise PipelineError(f"{name} cannot join: a code alone cannot fit delta lobes. Refit the collection with it.")
+
+    net = NeuralBSDF(model).requires_grad_(False)
+    rows = _rows_to_compare(model, material)
+    code = _fit_code(net, members, _rows_to_fit(model, rows))
+    smape = spherical.smape(net(torch.tensor(rows.wi), torch.tensor(rows.wo), code=code).numpy(), rows.value)
+
+    if problems := mismatches(model, material, code.numpy()):
+        log.warning(f"{name} does not keep its look: {'; '.join(problems)}. Refit the collection with it.")
     if smape > POOR_SMAPE:
         log.warning(f"{name} is unlike this collection's members, and joins at {smape:.0%} SMAPE. Refit with it.")
-    return grown, smape
+
+    latents = Codes((*members.names, name), np.vstack([members.codes, code.numpy()]))
+    return model.replace(encoding=dataclasses.replace(model.encoding, latents=latents)), smape

@@ -1,0 +1,88 @@
+"""What a collection assumes of all its members, and so what no code can give to a material that joins it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pipeline.backends import arrays
+from pipeline.materials import spherical
+from pipeline.materials.material import Material
+from pipeline.model.encoding import Encoding
+from pipeline.model.features import Geometry
+from pipeline.model.model_file import Model
+from pipeline.model.ops import NUMPY
+
+# The fields of a `Support`, and what each says of a material.
+QUADRANTS = {
+    "reflects_front": "reflects on its front side",
+    "reflects_back": "reflects on its back side",
+    "transmits_front": "transmits from its front side",
+    "transmits_back": "transmits from its back side",
+}
+PAIRS = 64
+ETA_TOLERANCE = 0.01
+NOTABLE_DELTA_ENERGY = 0.01  # of the incident light
+
+
+def _is_blind_to(encoding: Encoding, transform: Callable[[np.ndarray], np.ndarray]) -> bool:
+    """Whether the network's inputs, and the scale of its output, stay the same when both directions are transformed."""
+    wi, wo = spherical.uniform_sphere(np.random.default_rng(0), 2 * PAIRS).reshape(2, PAIRS, 3)
+    code = [np.zeros(PAIRS)] * (encoding.latents.count if encoding.latents else 0)
+
+    def encoded(wi: np.ndarray, wo: np.ndarray) -> np.ndarray:
+        inputs, scale = encoding.encode(NUMPY, wi.T, wo.T, code)
+        return np.array([*inputs, scale])
+
+    return np.allclose(encoded(wi, wo), encoded(transform(wi), transform(wo)), atol=1e-2)
+
+
+def ties_sides(encoding: Encoding) -> bool:
+    """Whether every member's back side is the mirror image of its front."""
+    return _is_blind_to(encoding, lambda w: w * spherical.MIRROR_Z)
+
+
+def _broken_symmetries(encoding: Encoding, material: Material) -> list[str]:
+    traits = material.traits
+    problems = []
+    if not traits.same_both_sides and ties_sides(encoding):
+        problems.append("its front and back sides differ, and the collection gives both the same values")
+    if not traits.isotropic and _is_blind_to(encoding, lambda w: spherical.turned(w, np.array(1.0))):
+        problems.append("it is anisotropic, and the collection is isotropic")
+    elif not traits.mirror_symmetric and _is_blind_to(encoding, lambda w: w * np.array([1, -1, 1])):
+        problems.append("it is not mirror-symmetric, and the collection is")
+    return problems
+
+
+def _delta_energy(model: Model, code: np.ndarray) -> float:
+    """The fraction of the light that the collection's delta lobes carry at this code: the most over sides and kinds."""
+    if model.delta is None:
+        return 0.0
+    front = spherical.cosine_hemisphere(np.random.default_rng(0).random((PAIRS, 2)))
+    latents = [np.full(PAIRS, number, np.float32) for number in code]
+    energies = []
+    for wi in (front, front * spherical.MIRROR_Z):
+        geometry = Geometry(NUMPY, wi.T, wi.T, model.delta.eta, latents)
+        *of_delta_lobes, _of_smooth_part = model.delta.shares(geometry, latents, arrays.run)
+        energies += [float(np.mean(channel)) for channel in of_delta_lobes]
+    return max(energies)
+
+
+def mismatches(model: Model, material: Material, code: np.ndarray) -> list[str]:
+    """A clause for each way in which the collection, at this code, cannot be the material."""
+    own = material.traits.support
+    shared = model.encoding.support
+    problems = [
+        f"it {action}, where the collection is black"
+        for quadrant, action in QUADRANTS.items()
+        if getattr(own, quadrant) and not getattr(shared, quadrant)
+    ]
+
+    # A table's traits describe its layout, and not its material. There, only the SMAPE can tell.
+    if material.table is None:
+        problems += _broken_symmetries(model.encoding, material)
+        if own.transmits and shared.transmits and abs(own.eta / shared.eta - 1) > ETA_TOLERANCE:
+            problems.append(f"its index of refraction is {own.eta:.4g}, and the collection's is {shared.eta:.4g}")
+
+    if (energy := _delta_energy(model, code)) > NOTABLE_DELTA_ENERGY:
+        problems.append(f"its code picks up a delta lobe from other members, with {energy:.0%} of the light")
+    return problems
