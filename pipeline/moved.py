@@ -35,6 +35,7 @@ MOVED = {
 
 # For a module, the released names that it no longer defines, and their places today. The module itself may be gone.
 RENAMED: dict[str, dict[str, str]] = {
+    "materials.measurements": {"unmeasured_share": "materials.measurements.unmeasured_fraction"},
     "materials.surface": {"is_python": "materials.python_bsdf.is_python"},
 }
 

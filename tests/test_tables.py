@@ -5,9 +5,13 @@ import pytest
 from helpers import preset
 
 import pipeline
+from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.materials import spherical
+from pipeline.materials.material import load_material
 from pipeline.materials.readers.table import read_table
 from pipeline.materials.surface import on_host
+from pipeline.quality.validation import Validation
+from pipeline.sampling.sources import source_for
 
 HEADER = "wi_x,wi_y,wi_z,wo_x,wo_y,wo_z,value_r,value_g,value_b"
 
@@ -31,6 +35,7 @@ def test_a_table_of_gold_fits_gold():
     run = pipeline.fit("gold.npz", steps=4000)
     assert pipeline.score(run.net, "gold")["smape"] < 0.02
     assert run.summary["quality"]["held_out_rows"] == 20_000
+    assert run.summary["quality"]["test_rows"] == 20_000 - 2048
     assert "cannot be known" in (run.directory / "train.log").read_text()
     assert run.evaluate()["smape"] == run.summary["quality"]["smape"]
     assert run.render(height=16, spp=2)["spp"] == 2
@@ -41,6 +46,22 @@ def test_held_out_rows_are_never_trained_on():
     np.savez("rows.npz", wi=wi, wo=wo, value=np.arange(1, 101))
     batches = pipeline.batches("rows.npz", steps=5, sampling={"held_out": 0.25})
     assert len({int(x) for batch in batches for x in batch.value[:, 0]}) == 75
+
+
+@pytest.mark.parametrize("count", [10, 100, 60_000])
+def test_validation_and_the_test_share_no_row(count):
+    wi, wo, _ = samples_of_gold(count)
+    np.savez("rows.npz", wi=wi, wo=wo, value=np.arange(1, count + 1))  # each row's value is its number
+    source = source_for(load_material("rows.npz"), None)
+    net = NeuralBSDF.untrained(source.encoding(), width=4, depth=1, seed=0)
+    validated = set(Validation(source, net, None).expected[0])
+    tested = set(source.held_out(count, seed=2).value[:, 0])
+    assert validated and tested and not validated & tested
+
+    # A stored checkpoint resumes to the same bits only on these rows, in this order.
+    trained = np.random.default_rng(0).permutation(count)[count // 10 :] + 1
+    np.testing.assert_array_equal(source.trained_on.value[:, 0], trained)
+    assert not tested & set(trained)
 
 
 def test_every_way_to_save_a_table_gives_the_same_rows():

@@ -13,27 +13,34 @@ from pipeline.model.encoding import Support
 
 CELL_DEGREES = 15
 FLAT = 1e-3  # a sine under this is rounding
+IN_PLANE = 0.02  # the sine of the azimuth between two planes of incidence that count as one
+TEST_PAIRS = 2**14
 
 
 def _azimuths(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """wi's, and wo's relative to it."""
-    phi_i, phi_o = (np.arctan2(w[:, 1], w[:, 0]) for w in (rows.wi, rows.wo))
+    """The azimuth of wi, and that of wo relative to it."""
+    phi_i = np.arctan2(rows.wi[:, 1], rows.wi[:, 0])
+    phi_o = np.arctan2(rows.wo[:, 1], rows.wo[:, 0])
     return phi_i, phi_o - phi_i
 
 
 def table_traits(rows: Rows, name: str) -> Traits:
-    """No symmetry is assumed, but those that the table's own layout implies: it is of no use without them."""
+    """The only symmetries assumed are those that the table's layout implies, since it is of no use without them."""
     lit = rows.value.max(axis=1) > 0
     if not lit.any():
         raise Unfittable(f"{name} has no value above zero: there is nothing to fit.", "black")
-    is_oblique = np.hypot(*rows.wi[:, :2].T) > FLAT
-    phi_i, phi_o = (phi[is_oblique] for phi in _azimuths(rows))
-    isotropic = bool((np.abs(np.sin(phi_i - phi_i[:1])) < 20 * FLAT).all())  # one plane of incidence
-    across = np.sin(phi_o) * np.hypot(*rows.wo[is_oblique, :2].T)
+
+    # At normal incidence there is no plane of incidence, so only the other rows show the layout.
+    oblique = rows.at(np.hypot(*rows.wi[:, :2].T) > FLAT)
+    phi_i, phi_o = _azimuths(oblique)
+    has_one_plane = bool((np.abs(np.sin(phi_i - phi_i[:1])) < IN_PLANE).all())
+    out_of_plane = np.sin(phi_o) * np.hypot(*oblique.wo[:, :2].T)
+    covers_one_side = bool((out_of_plane > -FLAT).all() or (out_of_plane < FLAT).all())
+
     return Traits(
         support=support_of(rows.wi, rows.wo, lit, np.full(len(lit), np.nan)),
-        isotropic=isotropic,
-        mirror_symmetric=isotropic and bool((across > -FLAT).all() or (across < FLAT).all()),  # half of the hemisphere
+        isotropic=has_one_plane,
+        mirror_symmetric=has_one_plane and covers_one_side,
         same_both_sides=False,
         reciprocal=False,
         delta_share=0.0,
@@ -42,22 +49,28 @@ def table_traits(rows: Rows, name: str) -> Traits:
     )
 
 
-def unmeasured_share(rows: Rows, traits: Traits) -> float:
-    """Of the pairs of directions: those in a cell of angles that holds no row."""
+def _cells(rows: Rows, traits: Traits) -> np.ndarray:
+    """The index of each row's cell in a grid over the four angles, which the table's symmetries fold."""
+    theta_i = np.arccos(np.clip(rows.wi[:, 2], -1, 1))
+    theta_o = np.arccos(np.clip(rows.wo[:, 2], -1, 1))
+    phi_i, phi_o = _azimuths(rows)
+    phi_o = np.arccos(np.cos(phi_o)) if traits.mirror_symmetric else phi_o % (2 * np.pi)
+    # A material changes slowly as it is turned, so these cells are three times as wide.
+    phi_i = np.zeros_like(phi_i) if traits.isotropic else phi_i % (2 * np.pi) / 3
 
-    def cells(rows: Rows) -> np.ndarray:
-        phi_i, phi_o = _azimuths(rows)
-        phi_o = np.arccos(np.cos(phi_o)) if traits.mirror_symmetric else phi_o % (2 * np.pi)
-        thetas = (np.arccos(np.clip(w[:, 2], -1, 1)) for w in (rows.wi, rows.wo))
-        angles = (*thetas, phi_o, phi_i % (2 * np.pi) / 3 * (not traits.isotropic))
-        return np.ravel_multi_index([(np.degrees(x) // CELL_DEGREES).astype(int) for x in angles], (32,) * 4)
+    indices = [(np.degrees(angle) // CELL_DEGREES).astype(int) for angle in (theta_i, theta_o, phi_o, phi_i)]
+    cells_per_angle = 360 // CELL_DEGREES + 1
+    return np.ravel_multi_index(indices, (cells_per_angle,) * 4)
 
-    support, (wi, wo) = traits.support, spherical.uniform_sphere(np.random.default_rng(0), 2**15).reshape(2, -1, 3)
-    crosses = wi[:, 2] * wo[:, 2] < 0
-    inside = np.where(wi[:, 2] > 0, support.front, support.back) & np.where(
-        crosses, support.transmits, support.reflects
-    )
-    return float(1 - np.isin(cells(Rows(wi, wo, wo).at(inside)), cells(rows)).mean())
+
+def unmeasured_fraction(rows: Rows, traits: Traits) -> float:
+    """The fraction of all pairs of directions in the material's support whose cell holds no row."""
+    wi, wo = spherical.uniform_sphere(np.random.default_rng(0), 2 * TEST_PAIRS).reshape(2, TEST_PAIRS, 3)
+    support = traits.support
+    has_side = np.where(wi[:, 2] > 0, support.front, support.back)
+    has_lobe = np.where(wi[:, 2] * wo[:, 2] < 0, support.transmits, support.reflects)
+    pairs = Rows(wi, wo, value=np.zeros_like(wo)).at(has_side & has_lobe)
+    return float(1 - np.isin(_cells(pairs, traits), _cells(rows, traits)).mean())
 
 
 def proposing_surface(support: Support) -> Surface:
@@ -67,10 +80,13 @@ def proposing_surface(support: Support) -> Surface:
 
 
 def describe_table(rows: Rows, traits: Traits) -> str:
-    notes = [
-        f"a table of {len(rows.wi):,} rows",
-        "taken to be isotropic, since it has one plane of incidence" if traits.isotropic else "no symmetry assumed",
-        "and mirror-symmetric, since it covers one side of that" if traits.mirror_symmetric else "",
-        f"{traits.negative_share:.2%} negative values (clamped)" if traits.negative_share else "",
-    ]
-    return ", ".join(filter(None, notes))
+    notes = [f"a table of {len(rows.wi):,} rows"]
+    if traits.isotropic:
+        notes.append("taken to be isotropic, since it has one plane of incidence")
+    else:
+        notes.append("no symmetry assumed")
+    if traits.mirror_symmetric:
+        notes.append("and mirror-symmetric, since it covers one side of that")
+    if traits.negative_share:
+        notes.append(f"{traits.negative_share:.2%} negative values (clamped)")
+    return ", ".join(notes)

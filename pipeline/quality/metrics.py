@@ -15,7 +15,7 @@ from pipeline.quality.albedo import Albedo, directional_albedo
 from pipeline.quality.pair import Pair, on_arrays
 from pipeline.quality.sphere import Sphere, shade_sphere, sphere_psnr
 from pipeline.quality.swatch import lit_swatch
-from pipeline.sampling.sources import Whole
+from pipeline.sampling.sources import Table, Whole
 from pipeline.sampling.textured import Textured
 from pipeline.sampling.varying import Varied
 
@@ -75,9 +75,10 @@ def _assess_rows(pair: Pair) -> Assessment:
     """Of a source that is known at some directions only."""
     rows = pair.source.held_out(DIRECTIONS if pair.material.table is None else MAX_ROWS, seed=2)
     figures: dict[str, Any] = errors(rows.value, pair.fit(rows.wi, rows.wo))
-    if pair.material.table is not None:  # between the rows, only physics can tell a wild guess
+    if isinstance(pair.source, Table):  # between the rows, only physics can tell a wild guess
         gain = max(float(directional_albedo(pair, ALBEDO_SAMPLES).fit.max()) - 1, 0.0)
-        figures |= {"held_out_rows": len(rows.wi), "energy_gain": gain, "left_out": 0.0}
+        figures |= {"held_out_rows": len(pair.source.kept_back.wi), "test_rows": len(rows.wi)}
+        figures |= {"energy_gain": gain, "left_out": 0.0}
         figures["verdict"] = "poor" if shortcomings(figures) else "good"
     return Assessment(figures)
 

@@ -7,18 +7,22 @@ from pipeline.backends.pytorch import Network
 from pipeline.materials import spherical
 from pipeline.sampling.sources import Source
 
-SAMPLES_PER_STEP, MIN_SAMPLES, MAX_SAMPLES = 4, 256, 2048  # so that the cost follows the interval
-SEED = 5  # not that of the final figures
+SAMPLES_PER_STEP = 4  # of the interval, so that validation costs a fixed fraction of training
+MIN_SAMPLES = 256
+MAX_SAMPLES = 2048
+SEED = 5  # not that of the final metrics
 
 
 class Validation:
     def __init__(self, source: Source, net: Network, log_interval: int | None) -> None:
         """Without an interval to keep cheap, it takes the most samples."""
         count = min(max(SAMPLES_PER_STEP * (log_interval or MAX_SAMPLES), MIN_SAMPLES), MAX_SAMPLES)
-        rows = source.held_out(count, SEED)
-        self.net, self.expected = net, rows.value.T.copy()
-        given = (torch.tensor(x) for x in (rows.wi, rows.wo, rows.point) if x is not None)
-        self.inputs, self.leaves = net.encode(*given), net.leaves()
+        rows = source.validation_rows(count, SEED)
+        point = None if rows.point is None else torch.tensor(rows.point)
+        self.net = net
+        self.expected = rows.value.T.copy()  # [3, N]
+        self.inputs = net.encode(torch.tensor(rows.wi), torch.tensor(rows.wo), point)
+        self.leaves = net.leaves()
 
     def __call__(self) -> float:
         """The SMAPE of the weights as they are now."""

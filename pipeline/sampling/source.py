@@ -50,6 +50,10 @@ class Source(ABC):
     def held_out(self, count: int, seed: int) -> Rows:
         """About `count` samples that training does not see."""
 
+    def validation_rows(self, count: int, seed: int) -> Rows:
+        """About `count` samples to watch during training. They are never those of the final metrics."""
+        return self.held_out(count, seed)
+
     @abstractmethod
     def mixture(self, fit: Values) -> Mixture | None:
         """The lobes to render the fit with, if it can be rendered."""

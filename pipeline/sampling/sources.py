@@ -9,7 +9,7 @@ from pipeline.errors import PipelineError
 from pipeline.materials import spherical
 from pipeline.materials.lobe_fit import Values, fit_lobes
 from pipeline.materials.material import Material
-from pipeline.materials.measurements import CELL_DEGREES, unmeasured_share
+from pipeline.materials.measurements import CELL_DEGREES, unmeasured_fraction
 from pipeline.materials.readers.table import Rows
 from pipeline.model.encoding import SLICE, Encoding
 from pipeline.model.lobes import Mixture
@@ -40,33 +40,53 @@ class Slice(Source):
 
 
 class Table(Source):
-    """Measurements. The rows that are held out are the same for every seed, so that runs compare."""
+    """Measurements, split into training, validation and test rows. The split is the same for every seed."""
+
+    MAX_VALIDATION_ROWS = 2048
+    PACKED_WIDTH = 12  # the nine numbers of a row, padded to whole packets of four
 
     def __init__(self, material: Material, rows: Rows, held_out: float) -> None:
+        """`held_out` is the fraction of the rows that validation and the test have between them."""
         super().__init__(material)
         order = np.random.default_rng(0).permutation(len(rows.wi))
-        count = min(max(round(held_out * len(order)), 1), len(order) - 1)
-        self.kept_back, self.trained_on = rows.at(order[:count]), rows.at(order[count:])
-        self.packed = mi.Float(
-            np.pad(np.hstack(self.trained_on[:3]), ((0, 0), (0, 3))).ravel()
-        )  # whole packets of four
+        held_out_count = min(max(round(held_out * len(order)), 1), len(order) - 1)
+        self.kept_back = rows.at(order[:held_out_count])
+        self.trained_on = rows.at(order[held_out_count:])
+
+        # Validation decides when a run stops, so the final metrics must come from other rows.
+        validation_count = min(held_out_count // 2, self.MAX_VALIDATION_ROWS)
+        self.tested_on = rows.at(order[validation_count:held_out_count])
+        self.validated_on = rows.at(order[:validation_count])
+        if validation_count == 0:  # the only row that is held out goes to the test
+            self.validated_on = self.trained_on
+
+        columns = np.hstack([self.trained_on.wi, self.trained_on.wo, self.trained_on.value])
+        padding = self.PACKED_WIDTH - columns.shape[1]
+        self.packed = mi.Float(np.pad(columns, ((0, 0), (0, padding))).ravel())
 
     def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
-        count, square = len(self.trained_on.wi), sampler.next_2d()  # one float has too few bits for a long table
-        index = (mi.UInt32(square.x * 2**16) << 16 | mi.UInt32(square.y * 2**16)) % count
-        row = list(dr.gather(mi.ArrayXf, self.packed, index, shape=(12, sampler.wavefront_size())))
-        return Samples(mi.Vector3f(*row[:3]), mi.Vector3f(*row[3:6]), mi.Color3f(*row[6:9]), mi.Bool(True))
+        # One float has too few bits to index a long table, so two give 16 bits each.
+        square = sampler.next_2d()
+        bits = mi.UInt32(square.x * 2**16) << 16 | mi.UInt32(square.y * 2**16)
+        index = bits % len(self.trained_on.wi)
+        row = list(dr.gather(mi.ArrayXf, self.packed, index, shape=(self.PACKED_WIDTH, sampler.wavefront_size())))
+        return Samples(
+            wi=mi.Vector3f(*row[0:3]), wo=mi.Vector3f(*row[3:6]), value=mi.Color3f(*row[6:9]), is_known=mi.Bool(True)
+        )
 
     def held_out(self, count: int, seed: int) -> Rows:
-        return self.kept_back.at(np.arange(min(count, len(self.kept_back.wi))))
+        return self.tested_on.first(count)
+
+    def validation_rows(self, count: int, seed: int) -> Rows:
+        return self.validated_on.first(count)
 
     def mixture(self, fit: Values) -> Mixture:
         return fit_lobes(self.material.surface, self.material.traits.support, self.material.traits.isotropic, fit)
 
     def caveat(self) -> str:
-        gaps = unmeasured_share(self.trained_on, self.material.traits)
+        gaps = unmeasured_fraction(self.trained_on, self.material.traits)
         return (
-            f"The figures come from {len(self.kept_back.wi):,} rows that are held out, and hold only where the table "
+            f"The metrics come from {len(self.tested_on.wi):,} test rows, and hold only where the table "
             f"has rows. {gaps:.0%} of all pairs of directions have none in their {CELL_DEGREES}° cell: there the fit "
             "is a guess, and a lobe narrower than the rows' spacing cannot be known anywhere."
         )

@@ -30,6 +30,10 @@ class Rows(NamedTuple):
         """The rows that an array of indices or a mask selects."""
         return Rows(*(column[index] for column in self if column is not None))
 
+    def first(self, count: int) -> "Rows":
+        """The first `count` rows, or all of them if there are fewer."""
+        return self.at(np.arange(min(count, len(self.wi))))
+
 
 def listed(names: Sequence[object]) -> str:
     """The names for a message. A very long list is cut short, and the rest is counted."""
