@@ -28,6 +28,9 @@ MOVED = {
     "network.model_file": "model.model_file",
     "network.tensor_file": "model.tensor_file",
     "network.traced": "backends.traced",
+    "quality.sweep_plots": "reports.plots",
+    "quality.sweep_report": "reports.sweep",
+    "quality.sweep_rows": "reports.runs",
     "rendering.lobe_fit": "materials.lobe_fit",
     "rendering.rewrite": "scenes.rewrite",
     "training.conversion": "scenes.conversion",
@@ -37,6 +40,7 @@ MOVED = {
 RENAMED: dict[str, dict[str, str]] = {
     "materials.measurements": {"unmeasured_share": "materials.measurements.unmeasured_fraction"},
     "materials.surface": {"is_python": "materials.python_bsdf.is_python"},
+    "reports.runs": {"FIGURES": "reports.runs.METRICS"},
 }
 
 # For a class, by its place today, the released names of its methods and attributes, and their names today.

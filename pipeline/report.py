@@ -21,7 +21,7 @@ class ReportConfig:
 def main(config: ReportConfig) -> None:
     if not config.runs:
         raise PipelineError("runs is not set. Name a sweep's folder: runs=outputs/...")
-    from pipeline.quality.sweep_report import write_report
+    from pipeline.reports.sweep import write_report
 
     with threadpool_limits(thread_count(config.threads)):
         write_report(absolute(config.runs), absolute(config.out or config.runs))

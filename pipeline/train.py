@@ -9,13 +9,24 @@ from hydra.types import RunMode
 from pipeline import launchers
 from pipeline.cli import command, explicit_keys
 from pipeline.config import TrainConfig
+from pipeline.reports.names import JobNames, write_names
+from pipeline.run_folder import RunFolder
+
+
+def _record_names(folder: RunFolder) -> None:
+    """Note this job's config groups for the sweep's report. An earlier run in the folder keeps its own."""
+    if not folder.holds_a_run():
+        choices = HydraConfig.get().runtime.choices
+        groups = {group: str(option) for group, option in choices.items() if option and not group.startswith("hydra/")}
+        write_names(folder, JobNames(groups, explicit_keys()))
 
 
 @command("train", TrainConfig)
 def main(config: TrainConfig) -> float:
     """Returns the objective of a sweep: the held-out SMAPE, which compares across losses."""
     hydra = HydraConfig.get()
-    directory, is_sweep = Path(hydra.runtime.output_dir), hydra.mode == RunMode.MULTIRUN
+    directory = Path(hydra.runtime.output_dir)
+    is_sweep = hydra.mode == RunMode.MULTIRUN
     if is_sweep and "n_jobs" in hydra.launcher:
         launchers.claim_gpu(directory.parent)
     if is_sweep and launchers.may_requeue(hydra.launcher):
@@ -23,14 +34,17 @@ def main(config: TrainConfig) -> float:
     if config.resume not in (None, "auto") and directory != Path(config.resume).absolute():
         with contextlib.suppress(OSError):
             directory.rmdir()  # Hydra has made it, and the run continues in its own
+    elif is_sweep:
+        _record_names(RunFolder(directory))
 
     # Imported late: a GPU must be claimed first, and --help should not wait for PyTorch.
     from pipeline.runtime import available_cores
     from pipeline.training.job import run_job
 
     cores = available_cores()
-    share = max(cores // launchers.parallel_jobs(hydra.launcher, cores), 1) if is_sweep else cores
-    _, summary = run_job(config, directory, explicit_keys(), cores=share, in_sweep=is_sweep)
+    if is_sweep:
+        cores = max(cores // launchers.parallel_jobs(hydra.launcher, cores), 1)
+    _, summary = run_job(config, directory, explicit_keys(), cores=cores, in_sweep=is_sweep)
     return summary["quality"]["smape"]
 
 

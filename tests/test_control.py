@@ -15,7 +15,7 @@ from pipeline import config
 from pipeline.materials.material import load_material
 from pipeline.materials.surface import on_host
 from pipeline.quality.pair import on_arrays
-from pipeline.quality.sweep_report import write_report
+from pipeline.reports.sweep import write_report
 
 
 def smape(run):

@@ -6,35 +6,53 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pipeline.quality.sweep_rows import Group, short_name, short_value
 from pipeline.quality.ticks import plain_log_ticks
+from pipeline.reports.runs import Group, short_name, short_value
 
 MAX_LABELLED_POINTS = 24
 MAX_LEGEND_ENTRIES = 20
+SMALLEST_VALUE = 1e-9  # a logarithmic axis has no place for zero
 COSTS = {"train_s": "training time after warm-up (s)", "parameters": "weights"}
 ERRORS = {"log_error": "held-out log error", "smape": "held-out SMAPE"}
 
 
 def _colouring_key(groups: list[Group]) -> str:
     """The swept setting with the fewest values. Size has an axis of its own, so it comes last."""
+    keys = groups[0].settings if groups else {}
+    value_counts = {key: len({str(group.settings[key]) for group in groups}) for key in keys}
+    varying = [key for key in keys if value_counts[key] > 1]
+    return min(varying, key=lambda key: (key in ("model.width", "model.depth"), value_counts[key]), default="")
 
-    def rank(key: str) -> tuple[bool, int]:
-        return key in ("model.width", "model.depth"), len({str(group.settings[key]) for group in groups})
 
-    return min((key for key in (groups[0].settings if groups else ()) if rank(key)[1] > 1), key=rank, default="")
+def _means(groups: list[Group], metric: str) -> list[float]:
+    return [max(group.mean(metric) or 0, SMALLEST_VALUE) for group in groups]
+
+
+def _spreads(groups: list[Group], metric: str) -> list[float]:
+    return [group.spread(metric) or 0 for group in groups]
 
 
 def _draw(axes: Axes, series: dict[str, list[Group]], cost: str, error: str) -> None:
-    count = sum(map(len, series.values()))
+    point_count = sum(map(len, series.values()))
     palette = matplotlib.colormaps["tab10" if len(series) <= 10 else "turbo"].resampled(max(len(series), 10))
     for index, (label, groups) in enumerate(series.items()):
-        x, y = ([max(group.mean(figure) or 0, 1e-9) for group in groups] for figure in (cost, error))
-        x_spread, y_spread = ([group.spread(figure) or 0 for group in groups] for figure in (cost, error))
-        axes.errorbar(x, y, y_spread, x_spread, fmt="o", capsize=2, color=palette(index), label=label)
-        for group, *point in zip(groups, x, y, strict=True) if count <= MAX_LABELLED_POINTS else ():
-            job = short_name(group.rows[0]).rpartition("/")[2]
-            axes.annotate(job, (point[0], point[1]), (4, 4), textcoords="offset points", size="small", parse_math=False)
-    if count:
+        costs = _means(groups, cost)
+        errors = _means(groups, error)
+        axes.errorbar(
+            costs,
+            errors,
+            xerr=_spreads(groups, cost),
+            yerr=_spreads(groups, error),
+            fmt="o",
+            capsize=2,
+            color=palette(index),
+            label=label,
+        )
+        if point_count <= MAX_LABELLED_POINTS:
+            for group, x, y in zip(groups, costs, errors, strict=True):
+                job = short_name(group.rows[0]).rpartition("/")[2]
+                axes.annotate(job, (x, y), (4, 4), textcoords="offset points", size="small", parse_math=False)
+    if point_count:
         axes.set(yscale="log", xlim=(0, 1.1 * axes.get_xlim()[1]))
         plain_log_ticks(axes.yaxis, as_percent=error == "smape")
     axes.grid(alpha=0.2)
@@ -42,7 +60,8 @@ def _draw(axes: Axes, series: dict[str, list[Group]], cost: str, error: str) -> 
 
 def quality_against_cost(groups: list[Group]) -> Figure:
     """A point for each group, numbered as its first job, with bars of one standard deviation over its seeds."""
-    key, series = _colouring_key(groups), defaultdict(list)
+    key = _colouring_key(groups)
+    series = defaultdict(list)
     for group in groups:
         series[f"{key}={short_value(key, group.settings.get(key))}"].append(group)
 

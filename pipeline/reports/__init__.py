@@ -1,0 +1,1 @@
+"""Tables and plots that compare the runs of a sweep."""

@@ -1,0 +1,46 @@
+"""The report on a folder of runs: tables for the terminal, a spreadsheet and a paper, and a plot."""
+
+import logging
+from pathlib import Path
+
+from pipeline.files import write_atomically
+from pipeline.quality.images import to_png
+from pipeline.reports.comparison import Comparison
+from pipeline.reports.latex import latex_table
+from pipeline.reports.plots import quality_against_cost
+from pipeline.reports.runs import Row, differing_settings, grouped, read_runs, telling_settings
+from pipeline.reports.spreadsheets import csv_bytes, groups_csv
+from pipeline.reports.terminal import comparison_table, groups_table, terminal_table, wall_times
+
+log = logging.getLogger(__name__)
+
+
+def _terminal_keys(rows: list[Row], keys: list[str]) -> list[str]:
+    """Where the swept names are known, they stand for the many settings that they expand to."""
+    if any(row.overridden for row in rows):
+        return telling_settings(rows, keys)
+    return keys
+
+
+def write_report(root: Path, out: Path) -> None:
+    rows = read_runs(root)
+    keys = differing_settings(rows)
+    groups = grouped(rows, keys)
+    comparison = Comparison.of(groups)
+
+    sections = [terminal_table(rows, _terminal_keys(rows, keys))]
+    if any(len(group.rows) > 1 for group in groups):
+        sections.append(groups_table(groups))
+    if comparison.is_grid:
+        sections.append(comparison_table(comparison))
+    log.info("\n".join([*sections, *wall_times(rows)]))
+
+    files = {
+        "report.csv": csv_bytes(rows, keys),
+        "report-groups.csv": groups_csv(groups, [key for key in keys if key != "seed"]),
+        "report.tex": latex_table(groups).encode(errors="backslashreplace"),
+        "report.png": to_png(quality_against_cost(groups)),
+    }
+    for name, content in files.items():
+        write_atomically(out / name, content)
+    log.info(f"Wrote {', '.join(files)} to {out}")
