@@ -50,6 +50,7 @@ SAME_ROWS = {
     "grey beside colour": [[*PLAIN, "brdf", "value"], *np.c_[DATA, DATA[:, 4:6]]],
     "errors beside values": [PLAIN + suffixed(COLOURS, "_sd"), *np.c_[DATA, DATA[:, 4:] / 10]],
     "units below": [PLAIN, PERCENT_UNITS, *IN_PERCENT],
+    "dashes for no unit": [suffixed(ANGLES, "（deg）") + COLOURS, ["-"] * 4 + ["%"] * 3, *IN_PERCENT],
     "units above": [PERCENT_UNITS, PLAIN, *IN_PERCENT],
     "units in a comment": [PLAIN, ["# [deg]", *PERCENT_UNITS[1:]], *IN_PERCENT],
     "sample numbers": [["sample", *PLAIN], *([f"#{index}", *row] for index, row in enumerate(DATA))],
@@ -86,6 +87,7 @@ REFUSALS = {
     r"unit of phi_i and phi_o is unclear. The largest number there is 3\d\d": [PLAIN, *POLAR_IN_RADIANS],
     r"unit of phi_i and phi_o is unclear. The largest number there is \d\.": [PLAIN, *AZIMUTH_IN_RADIANS],
     "no column phi_i, but has 'azimuth_light'": [["theta_i", "azimuth_light", *PLAIN[2:]], *DATA],
+    "line 32: 'Mean' sums up": [["id", *PLAIN], *(["a", *row] for row in DATA), ["Mean", *DATA.mean(axis=0)]],
     "line 14: a quotation mark": [[*PLAIN, "note"], *DATA[:12], [*DATA[12], '"'], *DATA[13:]],
 }
 

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 MAX_HEADER_LINE = 200  # titles and instrument settings may stand above it
 MAX_HEADER_LENGTH = 2**16
 SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
+SUMMARY_LABELS = ("total", "sum", "mean", "average")
 SAMPLE_NUMBER = re.compile(r"#\d+")
 
 
@@ -52,6 +53,7 @@ class _Body:
         # In a first column of labels, #7 is a sample's number, unless other rows have plain numbers there.
         self.hash_numbered_lines: list[int] = []
         self.has_plain_numbers = False
+        self.first_label = ""  # if the rows are labelled "mean" from the first on, they are the measurements
 
     def read(self, lines: Iterable[str]) -> None:
         reader = csv.reader(lines, delimiter=self.header.separator, skipinitialspace=True)
@@ -103,6 +105,10 @@ class _Body:
     def _add_row(self, cells: list[str], line: int) -> None:
         if len(self.lines) == MAX_ROWS:
             raise too_many_rows(self.path)
+        if cells[0].lower().rstrip(": ") in SUMMARY_LABELS and self.lines and cells[0] != self.first_label:
+            raise PipelineError(f"{self.path}, line {line}: {cells[0]!r} sums up other rows. Remove the line.")
+        if not self.lines:
+            self.first_label = cells[0]
         self._require_width(cells, line)
         for column in self.header.columns:
             try:

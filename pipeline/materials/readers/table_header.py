@@ -80,9 +80,8 @@ def _units_in(line: str, separator: str, width: int, columns: Sequence[Column], 
         return None
     # A title or a comment may say anything, so it counts only if it holds a unit that we know.
     if is_above or line.lstrip().startswith("#"):
-        units = [(name, bare_unit(cell)) for name, cell in stated]
-        if not any(unit_factor(name, unit) for name, unit in units if unit != "-"):
-            return None
+        has_known_unit = any(unit_factor(name, bare_unit(cell)) for name, cell in stated)
+        return cells if has_known_unit else None
     return cells
 
 

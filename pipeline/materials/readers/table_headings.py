@@ -42,14 +42,14 @@ _NAME_PATTERNS = {
 # The spellings of each unit, as `bare_unit` leaves them, and the factor that converts it to ours.
 _PER_STERADIAN = r"(1?/|per)(sr|steradian)|(sr|steradian)(\^?-1|⁻¹)"
 _WAVELENGTH = r"@?(?!1000$)([3-9]|1\d)\d\d(nm)?"  # brdf_550 is a label, whereas brdf_1000 may be a scale
-_VECTOR_UNITS = {r"-|1|unitless|dimensionless": 1.0}
+_VECTOR_UNITS = {r"1|unitless|dimensionless": 1.0}
 _ANGLE_UNITS = {
     r"deg[a-z]*|â?°|º|\ufffd": DEGREE,  # a degree sign that was saved as Windows-1252 arrives as U+FFFD
     r"rad[a-z]*": RADIAN,
     r"mrad": RADIAN / 1000,
 }
 _VALUE_UNITS = {
-    rf"{_PER_STERADIAN}|{_WAVELENGTH}|-|\d": 1.0,
+    rf"{_PER_STERADIAN}|{_WAVELENGTH}|\d": 1.0,
     rf"(%|percent|pct)({_PER_STERADIAN})?": 0.01,
 }
 
@@ -79,7 +79,9 @@ class Column:
 
 def bare_unit(text: str) -> str:
     """A unit without its brackets, spaces and lead-in: `[1 / sr]` gives `1/sr`, and ` / deg` gives `deg`."""
-    text = re.sub(r"""[\s_.,:;'"()\[\]{}<>|$\\]""", "", text.lower().replace("−", "-"))
+    text = re.sub(r"""[\s_.,:;'"()\[\]{}<>|$\\（）［］【】]""", "", text.lower().replace("−", "-"))
+    if text in ("-", "–", "—"):  # a dash stands where there is no unit
+        return ""
     return re.sub(r"^(in|/|-)(?=deg|rad|mrad|°|%|percent|sr.)", "", text)
 
 
