@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from pipeline.config import TrainConfig
 from pipeline.files import write_atomically

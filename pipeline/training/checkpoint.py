@@ -43,7 +43,8 @@ GROUP_KEYS = {"optimizer": ("optimizer.name",), "experiment": ("workload", "mode
 def require_storable(state: State) -> None:
     """Refuse, before it trains, a run whose checkpoint would be too large to read."""
     _, latents = stored_encoding(state.net.encoding)
-    size = sum(tensor.nbytes for tensor in (*state.tensors().values(), *latents.values()))
+    size = sum(tensor.nbytes for tensor in state.tensors().values())
+    size += sum(array.nbytes for array in latents.values())
     if state.own_optimizer:
         size += 2 * state.net.weights.nbytes  # it has no state yet, and most keep two moments
     require_size(size, "This run's checkpoint")
