@@ -3,18 +3,19 @@ defaults:
   - command
   - _self_
 
-form: full # or quick (a smoke test), or ladder (what `make gpu-check` runs)
-parts: [ladder, scaling, losses, commands]
-material: null # a measured file, for `commands` to time its sampling and its way to quality
+form: full # `quick` is a smoke test, and `ladder` is the short form that `make gpu-check` runs.
+parts: [ladder, scaling, losses, commands] # The tables to measure.
+material: null # A measured file. `commands` times its sampling, and races NBRDF's recipe on it.
+nbrdf: null # NBRDF's published .h5 fit of that material. Its log error becomes the goal of the race.
 variant: auto
-threads: auto # the most that `scaling` tries; the ladder is always on one
+threads: auto # The most threads that `scaling` tries. The ladder always uses one.
 
 hydra:
   run:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}_bench
   help:
     header: |
-      Time every way of training side by side. Run it with nothing else running.
+      Time every method of training side by side. Run it with nothing else running.
 
         python -m pipeline.bench
         python -m pipeline.bench form=quick

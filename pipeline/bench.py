@@ -1,4 +1,4 @@
-"""The speed tables: `python -m pipeline.bench`."""
+"""The command that times every method of training side by side: `python -m pipeline.bench`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,27 +7,46 @@ from hydra.core.hydra_config import HydraConfig
 
 from pipeline.cli import command
 from pipeline.config import require_choice, thread_count
+from pipeline.errors import PipelineError
 from pipeline.files import write_atomically, write_json
 
 
 @dataclass
 class BenchConfig:
+    """The command's settings. conf/bench.yaml explains each, and gives its default."""
+
     form: str
     parts: list[str]
     variant: str
     threads: int | str = "auto"
     material: str | None = None
+    nbrdf: str | None = None
 
 
 @command("bench", BenchConfig)
 def main(config: BenchConfig) -> None:
-    from pipeline.benchmark import present, suite
+    from pipeline.benchmark import present, suite  # These import PyTorch, which `--help` should not wait for.
 
+    # Check the settings first, since some are not used until many minutes into the run.
     require_choice("form", config.form, tuple(suite.PLANS))
     for part in config.parts:
         require_choice("parts", part, tuple(suite.PARTS))
+    if config.nbrdf and not config.material:
+        raise PipelineError("nbrdf= names the published fit of a measured material. Name that file with material=.")
+    for key, path in {"material": config.material, "nbrdf": config.nbrdf}.items():
+        if path and not Path(path).expanduser().exists():
+            raise PipelineError(f"{key}={path} does not exist.")
+
+    results = suite.run_suite(
+        config.form,
+        config.parts,
+        config.variant,
+        threads=thread_count(config.threads),
+        material=config.material,
+        nbrdf=config.nbrdf,
+    )
+
     folder = Path(HydraConfig.get().runtime.output_dir)
-    results = suite.run_suite(config.form, config.parts, config.variant, thread_count(config.threads), config.material)
     write_json(folder / "bench.json", results)
     print(present.tables(results))
     write_atomically(folder / "bench.png", present.plot(results))

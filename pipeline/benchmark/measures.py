@@ -1,4 +1,7 @@
-"""The two measures by which a fit is compared with NBRDF's. Both take the fit and the material at the same pairs."""
+"""The two metrics by which a fit is compared with NBRDF's (Sztrajman et al. 2021).
+
+Both evaluate the fit and the material at the same directions, so that sampling noise cancels.
+"""
 
 from collections.abc import Callable
 
@@ -11,27 +14,47 @@ from pipeline.quality import images
 from pipeline.quality.pair import Pair
 from pipeline.quality.sphere import shade_sphere
 
-Values = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Values = Callable[[np.ndarray, np.ndarray], np.ndarray]  # It maps wi and wo [N, 3] to f·cos [N, 3].
+
+
+def values_of(material: Material) -> Values:
+    """Return a material's f·cos as a function of NumPy arrays."""
+    return lambda wi, wo: on_host(material.surface.target, wi, wo)[0]
 
 
 def half_difference_pairs(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """NBRDF's own distribution: uniform in Rusinkiewicz's angles, without the pairs that lie under the surface."""
-    (theta_h, theta_d), (phi_h, phi_d) = rng.uniform(0, np.pi / 2, (2, count)), rng.uniform(0, 2 * np.pi, (2, count))
-    h, down = (spherical.from_angles(np.cos(theta), phi_h) for theta in (theta_h, theta_h + np.pi / 2))
-    x, y, z = spherical.from_angles(np.cos(theta_d), phi_d).T[..., None]
-    wi, wo = (z * h + side * (x * down + y * np.cross(h, down)) for side in (-1, 1))
+    """Draw wi and wo [N, 3] as NBRDF does: uniformly in Rusinkiewicz's half and difference angles.
+
+    Pairs that reach under the surface are left out, so N is less than `count`.
+    """
+    theta_h, theta_d = rng.uniform(0, np.pi / 2, (2, count))
+    phi_h, phi_d = rng.uniform(0, 2 * np.pi, (2, count))
+
+    # Build a frame about the half vector.
+    half = spherical.from_angles(np.cos(theta_h), phi_h)
+    tangent = spherical.from_angles(np.cos(theta_h + np.pi / 2), phi_h)
+    bitangent = np.cross(half, tangent)
+
+    # The difference vector is wo in that frame, and wi is its mirror image about the half vector.
+    difference = spherical.from_angles(np.cos(theta_d), phi_d)
+    across = difference[:, [0]] * tangent + difference[:, [1]] * bitangent
+    along = difference[:, [2]] * half
+    wi = along - across
+    wo = along + across
+
     is_above = np.minimum(wi[:, 2], wo[:, 2]) > 1e-3
     return wi[is_above], wo[is_above]
 
 
 def log_error(material: Material, fit: Values) -> float:
-    """NBRDF's own loss."""
+    """Return NBRDF's own loss, which is the mean of |log(1 + fit) − log(1 + reference)| over its own distribution."""
     wi, wo = half_difference_pairs(np.random.default_rng(1), 2**18)
-    return float(np.abs(np.log1p(fit(wi, wo)) - np.log1p(on_host(material.surface.target, wi, wo)[0])).mean())
+    reference = values_of(material)(wi, wo)
+    return float(np.abs(np.log1p(fit(wi, wo)) - np.log1p(reference)).mean())
 
 
 def psnr(pair: Pair) -> float:
-    """Of a 48² sphere in the studio, at 256 samples a pixel."""
+    """Return the PSNR of a sphere under the studio's lamps, at 48² pixels and 256 samples for each."""
     sphere = shade_sphere(pair, 48, 256)
     is_lit = sphere.reference.any(axis=2)
     return images.psnr(sphere.reference[is_lit], sphere.fit[is_lit])

@@ -1,10 +1,10 @@
-"""Our engines, in the real loop: sampling and telemetry included."""
+"""Our engines, timed in the real training loop, with its sampling, logging and validation."""
 
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from pipeline.benchmark.case import Case, Way
+from pipeline.benchmark.case import Case, Method
 from pipeline.materials.material import load_material
 from pipeline.sampling.sources import source_of
 from pipeline.telemetry import console
@@ -18,24 +18,33 @@ from pipeline.training.trainer import Trainer
 
 
 def make_trainer(case: Case) -> Trainer:
+    """Set up training for a case whose `way` is an engine's name, or "compiled MODE"."""
+    engine, _, compile_mode = case.way.partition(" ")
     config = case.config()
-    config.engine, _, mode = case.way.partition(" ")
-    config.compile_mode = mode or "default"
+    config.engine = engine
+    config.compile_mode = compile_mode or "default"
     source = source_of(load_material(config.bsdf), config)
     return Trainer(resolved(config, source, case.variant), source)
 
 
-class Ours(Way):
+class Ours(Method):
+    """One of our engines. It writes its log and its TensorBoard events to a temporary folder."""
+
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        self.trainer, self.held = make_trainer(case), ExitStack()
-        self.granule, self.sizes = self.trainer.stream.steps_per_launch, self.trainer.state.net.export().sizes
-        self.seconds = self.outside_phases = 0.0
-        folder = Path(self.held.enter_context(tempfile.TemporaryDirectory()))
-        self.board, self.log = self.held.enter_context(closing(Board(folder))), folder / "log"
+        self.trainer = make_trainer(case)
+        self.granule = self.trainer.stream.steps_per_launch
+        self.sizes = self.trainer.state.net.export().sizes
+        self._total_ms = 0.0
+        self._telemetry_ms = 0.0
+
+        self._cleanup = ExitStack()
+        folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
+        self.board = self._cleanup.enter_context(closing(Board(folder)))
+        self.log = folder / "log"
         with kernel_history():
             self.kernels = KernelMonitor()
-            self.engine = self.held.enter_context(closing(self.trainer.warm_up()))
+            self.engine = self._cleanup.enter_context(closing(self.trainer.warm_up()))
             self.kernels.drain()
 
     def run(self, steps: int) -> None:
@@ -44,13 +53,16 @@ class Ours(Way):
         with kernel_history(), console.logging_to(self.log), console.progress(config.steps) as show:
             self.reporter = Reporter(self.engine, self.kernels, self.board, show, self.trainer.validation)
             loop.train(self.trainer.stream, self.engine, self.reporter, save=lambda: None)
-        totals = {name: sum(values) for name, values in self.reporter.times.items()}
-        self.seconds += (whole := totals.pop("step"))
-        self.outside_phases += whole - sum(totals.values())
-        self.telemetry_share = self.outside_phases / self.seconds
+
+        # Telemetry is whatever part of a step lies outside its timed phases.
+        phase_ms = {name: sum(times) for name, times in self.reporter.times.items()}
+        step_ms = phase_ms.pop("step")
+        self._total_ms += step_ms
+        self._telemetry_ms += step_ms - sum(phase_ms.values())
+        self.telemetry_share = self._telemetry_ms / self._total_ms
 
     def kernels_per_step(self) -> float:
         return self.reporter.summary()["kernels_per_step"]
 
     def close(self) -> None:
-        self.held.close()
+        self._cleanup.close()

@@ -1,76 +1,100 @@
-"""Things that are timed beside whole steps: the machine's limits, and the losses alone."""
+"""What is timed beside whole training steps: the limits of the machine's arithmetic, and the losses alone."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 
-from pipeline.benchmark.case import Case, Way
+from pipeline.benchmark.case import Case, Method
 from pipeline.engines.cpu.intrinsics import LANES, REGISTERS, Library
 from pipeline.engines.cpu.ir import POINTER, Code, Matrix, Value
 from pipeline.engines.losses import mean_loss
 from pipeline.training.resources import device_of
 
 
-class Peak(Way):
-    """Nothing but independent fused multiply-adds in registers, on each thread: the limit of a CPU's arithmetic."""
+class Peak(Method):
+    """The limit of a CPU's arithmetic: each thread does nothing but fused multiply-adds in registers."""
 
-    ROUNDS, CHAINS = 2**20, REGISTERS * 3 // 4
+    ROUNDS = 2**20  # The iterations of the loop in one step.
+    CHAINS = REGISTERS * 3 // 4  # The independent sums, which must be enough to hide an instruction's latency.
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
+        code = Code()
 
         def body(numbers: Value) -> None:
-            x, *sums = (Matrix(numbers).at(0, index).vector() for index in range(1 + self.CHAINS))
-            first, *others = code.loop(self.ROUNDS, lambda _, *sums: [x.intrinsic("fmuladd", x, y) for y in sums], sums)
-            Matrix(numbers).store(sum(others, first))
+            memory = Matrix(numbers)
+            factor = memory.at(0, 0).vector()
+            initial_sums = [memory.at(0, 1 + chain).vector() for chain in range(self.CHAINS)]
 
-        (code := Code()).define("peak", [POINTER], body)
-        self.library, self.numbers = Library(code.source(), code.source), np.zeros((case.threads, 256), np.float32)
+            def one_round(_index: Value, *sums: Value) -> list[Value]:
+                return [factor.intrinsic("fmuladd", factor, total) for total in sums]
+
+            sums = code.loop(self.ROUNDS, one_round, initial_sums)
+            # LLVM would remove the loop if its results were not stored.
+            memory.store(sum(sums[1:], start=sums[0]))
+
+        code.define("peak", [POINTER], body)
+        self.library = Library(code.source(), code.source)
+        self.numbers = np.zeros((case.threads, 256), np.float32)
 
     def run(self, steps: int) -> None:
         peak = self.library.function("peak", 1)
+
+        def run_one_thread(numbers: np.ndarray) -> None:
+            for _ in range(steps):
+                peak(numbers.ctypes.data)
+
         with ThreadPoolExecutor(self.case.threads) as pool:
-            list(pool.map(lambda row: [peak(row.ctypes.data) for _ in range(steps)], self.numbers))
+            list(pool.map(run_one_thread, self.numbers))
 
     def flops(self) -> float:
         return 2.0 * self.case.threads * self.ROUNDS * self.CHAINS * LANES
 
 
-class Sgemm(Way):
-    """A large float32 matrix product. On a GPU it stands in for the limit."""
+class Sgemm(Method):
+    """A large float32 matrix product. On a GPU, its speed stands in for the limit of the arithmetic."""
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        self.size = 8192 if device_of(case.variant) == "cuda" else 1024
-        self.a, self.b, self.out = torch.rand(3, self.size, self.size, device=device_of(case.variant))
+        device = device_of(case.variant)
+        self.size = 8192 if device == "cuda" else 1024
+        self.a = torch.rand(self.size, self.size, device=device)
+        self.b = torch.rand_like(self.a)
+        self.out = torch.empty_like(self.a)
 
     def run(self, steps: int) -> None:
         for _ in range(steps):
             torch.mm(self.a, self.b, out=self.out)
-        self.out[0, 0].item()
+        self.out[0, 0].item()  # This waits for the device.
 
     def flops(self) -> float:
         return 2.0 * self.size**3
 
 
-class Loss(Way):
-    """Forward and backward over `width` × `batch_size` elements. The way is "loss NAME unfused" or "... fused"."""
+class Loss(Method):
+    """A loss and its gradient, over `width` × `batch_size` elements.
+
+    The case's `way` is "loss NAME unfused" for PyTorch's autograd, or "loss NAME fused" for `torch.compile`.
+    """
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        _, self.name, form = case.way.split()
-        self.predicted, self.target = torch.rand(2, case.width, case.batch_size, device=device_of(case.variant))
-        self.gradient = self._unfused
+        _, name, form = case.way.split()
+        self.name = name
+        self.predicted = torch.rand(case.width, case.batch_size, device=device_of(case.variant))
+        self.target = torch.rand_like(self.predicted)
         if form == "fused":
             torch.compiler.reset()
             self.gradient = torch.compile(self._fused, fullgraph=True, dynamic=False)
+        else:
+            self.gradient = self._unfused
         self.run(1)
 
     def _unfused(self) -> tuple[torch.Tensor, torch.Tensor]:
-        leaf = self.predicted.detach().requires_grad_()
-        loss = mean_loss(self.name, leaf, self.target)
-        return torch.autograd.grad(loss, leaf)[0], loss
+        predicted = self.predicted.detach().requires_grad_()
+        loss = mean_loss(self.name, predicted, self.target)
+        return torch.autograd.grad(loss, predicted)[0], loss
 
     def _fused(self) -> tuple[torch.Tensor, torch.Tensor]:
         return torch.func.grad_and_value(mean_loss, argnums=1)(self.name, self.predicted, self.target)
@@ -78,4 +102,4 @@ class Loss(Way):
     def run(self, steps: int) -> None:
         for _ in range(steps):
             _, loss = self.gradient()
-        loss.item()
+        loss.item()  # This waits for the device.

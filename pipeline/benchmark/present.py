@@ -1,118 +1,177 @@
-"""The benchmark's results as Markdown tables and as a plot."""
+"""The benchmark's results, as Markdown tables and as a plot."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pipeline.benchmark.race import Row
+from pipeline.benchmark.case import WORKLOADS
+from pipeline.benchmark.results import BASELINE, CommandRow, Results, Row
 from pipeline.quality.images import to_png
 from pipeline.telemetry.console import markdown_table
 
-OURS, OTHERS = "#2563c9", "#9aa3ad"
+# The colours of the ladder's bars.
+OURS = "#2563c9"
+OTHERS = "#9aa3ad"
 
 
-def _time(row: Row) -> str:
-    return f"{row['step_us']:,.0f} ±{row['spread'] / 2:.0%}" if "step_us" in row else "cannot run"
+def _step_time(row: Row) -> str:
+    """Format the median time in microseconds, ± half the interquartile range."""
+    if "step_us" not in row:
+        return "cannot run"
+    return f"{row['step_us']:,.0f} ±{row['spread'] / 2:.0%}"
 
 
-def _optional(row: Row, key: str, form: str) -> str:
-    return "" if row.get(key) is None else form.format(row[key])
+def _cell(value: float | None, template: str) -> str:
+    """Format a value, or leave the cell empty if there is none."""
+    return "" if value is None else template.format(value)
 
 
-def _form(row: Row) -> str:
+def _engine_label(row: Row) -> str:
+    """Name a column of the scaling table, such as "fused, 2 threads"."""
     if row["variant"].startswith("cuda"):
         return f"{row['way']}, {row['precision']}"
-    return f"{row['way']}, {row['threads']} thread{'s' * (row['threads'] > 1)}"
+    unit = "thread" if row["threads"] == 1 else "threads"
+    return f"{row['way']}, {row['threads']} {unit}"
 
 
-def _ladder(rows: list[Row]) -> str:
-    columns = {
-        "speed-up": ("speedup", "{:.2f}×"),
-        "first step (s)": ("first_step_s", "{:.2f}"),
-        "launches/step": ("launches_per_step", "{:.3g}"),
-        "beats eager after (steps)": ("break_even_steps", "{:,}"),
-        "of peak": ("peak_share", "{:.0%}"),
-        "telemetry": ("telemetry_share", "{:.1%}"),
+def _ladder_cells(row: Row) -> dict[str, str]:
+    return {
+        "method": row["way"],
+        "µs/step": _step_time(row),
+        "speed-up": _cell(row.get("speedup"), "{:.2f}×"),
+        "first step (s)": _cell(row.get("first_step_s"), "{:.2f}"),
+        "launches/step": _cell(row.get("launches_per_step"), "{:.3g}"),
+        "beats eager after (steps)": _cell(row.get("break_even_steps"), "{:,}"),
+        "of peak": _cell(row.get("peak_share"), "{:.0%}"),
+        "telemetry": _cell(row.get("telemetry_share"), "{:.1%}"),
     }
-    cells = [[row["way"], _time(row), *(_optional(row, *column) for column in columns.values())] for row in rows]
-    table = markdown_table(["way", "µs/step", *columns], cells)
-    return f"{table}\n\nPeak: {rows[0]['peak_gflops']:,.0f} GFLOP/s. SGEMM: {rows[0]['sgemm_gflops']:,.0f}."
 
 
-def _scaling(rows: list[Row]) -> str:
-    cells = []
-    for shape, members in groupby(rows, lambda row: (row["workload"], row["batch_size"], row["width"])):
-        group = list(members)
-        automatic = " / ".join({row["way"]: str(row["auto_threads"]) for row in group}.values())
-        ns = f"{1e9 / group[0]['samples_per_s']:,.1f}" if group[0]["samples_per_s"] else ""
-        cells.append([*map(str, shape), *map(_time, group), ns, _optional(group[0], "peak_share", "{:.0%}"), automatic])
-    headings = ["workload", "batch", "width", *map(_form, group), "ns/sample", "of peak", "auto threads"]
-    return f"{markdown_table(headings, cells)}\n\nIn µs per step. ns/sample and the share are for {_form(group[0])}."
+def _scaling_cells(rows: list[Row]) -> dict[str, str]:
+    """Make one line of the scaling table, from the rows of one workload, batch size and width."""
+    first = rows[0]
+    samples_per_s = first["samples_per_s"]
+    auto_threads_by_engine = {row["way"]: str(row["auto_threads"]) for row in rows}
+    return {
+        "workload": first["workload"],
+        "batch": str(first["batch_size"]),
+        "width": str(first["width"]),
+        **{_engine_label(row): _step_time(row) for row in rows},
+        "ns/sample": f"{1e9 / samples_per_s:,.1f}" if samples_per_s else "",
+        "of peak": _cell(first.get("peak_share"), "{:.0%}"),
+        "auto threads": " / ".join(auto_threads_by_engine.values()),
+    }
 
 
-def _losses(rows: list[Row]) -> str:
-    cells = [
-        [unfused["way"].split()[1], f"{unfused['width']}×{unfused['batch_size']:,}", _time(unfused), _time(fused)]
-        for unfused, fused in zip(rows[::2], rows[1::2], strict=True)
-    ]
-    return markdown_table(["loss", "elements", "unfused (µs)", "fused (µs)"], cells)
+def _loss_cells(unfused: Row, fused: Row) -> dict[str, str]:
+    _, name, _ = unfused["way"].split()
+    return {
+        "loss": name,
+        "elements": f"{unfused['width']}×{unfused['batch_size']:,}",
+        "unfused (µs)": _step_time(unfused),
+        "fused (µs)": _step_time(fused),
+    }
 
 
-def _commands(rows: list[Row]) -> str:
-    return markdown_table(
-        ["what", "result", ""], [[x["what"], f"{x['value']:.3g} {x['unit']}", x["note"]] for x in rows]
+def _table(lines: list[dict[str, str]]) -> str:
+    """Make a Markdown table from lines that each map the headings to their cells."""
+    return markdown_table(list(lines[0]), [list(line.values()) for line in lines])
+
+
+def _ladder_table(rows: list[Row]) -> str:
+    table = _table([_ladder_cells(row) for row in rows])
+    peak = _cell(rows[0]["peak_gflops"], "{:,.0f}")
+    sgemm = _cell(rows[0]["sgemm_gflops"], "{:,.0f}")
+    return (
+        f'{table}\n\nThe speed-up is over "{BASELINE}". '
+        f"The peak is {peak} GFLOP/s, and a large matrix product reaches {sgemm}."
     )
 
 
-def tables(results: dict[str, Any]) -> str:
-    makers: dict[str, Callable[[list[Row]], str]] = {
-        "ladder": _ladder,
-        "scaling": _scaling,
-        "losses": _losses,
-        "commands": _commands,
-    }
+def _scaling_table(rows: list[Row]) -> str:
+    groups = groupby(rows, lambda row: (row["workload"], row["batch_size"], row["width"]))
+    table = _table([_scaling_cells(list(group)) for _, group in groups])
+    return f'{table}\n\nTimes are in µs per step. "ns/sample" and "of peak" are for {_engine_label(rows[0])}.'
+
+
+def _losses_table(rows: list[Row]) -> str:
+    pairs = zip(rows[::2], rows[1::2], strict=True)
+    return _table([_loss_cells(unfused, fused) for unfused, fused in pairs])
+
+
+def _commands_table(rows: list[CommandRow]) -> str:
+    return _table(
+        [{"what": row["what"], "result": f"{row['value']:.3g} {row['unit']}", "note": row["note"]} for row in rows]
+    )
+
+
+def tables(results: Results) -> str:
+    """Return a line about the machine, and then a table for each part that was measured."""
     machine = ", ".join(f"{key} {value}" for key, value in results["machine"].items() if value)
-    heading = (
-        f"{machine}; {'cold' if results['cold_caches'] else 'warm'} caches. Medians, ± half the interquartile range."
-    )
-    return "\n\n".join([heading, *(make(results[part]) for part, make in makers.items() if results.get(part))])
+    caches = "cold" if results["cold_caches"] else "warm"
+    sections = [f"{machine}; {caches} caches. Times are medians, ± half the interquartile range."]
+    if results.get("ladder"):
+        sections.append(_ladder_table(results["ladder"]))
+    if results.get("scaling"):
+        sections.append(_scaling_table(results["scaling"]))
+    if results.get("losses"):
+        sections.append(_losses_table(results["losses"]))
+    if results.get("commands"):
+        sections.append(_commands_table(results["commands"]))
+    return "\n\n".join(sections)
 
 
 def _plot_ladder(axes: Axes, rows: Sequence[Row]) -> None:
     rows = sorted((row for row in rows if "step_us" in row), key=lambda row: row["step_us"])
-    colours = [OTHERS if row["telemetry_share"] is None else OURS for row in rows]
-    bars = axes.barh([row["way"] for row in rows], [row["step_us"] for row in rows], color=colours, log=True)
-    axes.bar_label(bars, [f"{row['step_us']:,.0f} ({row['speedup']:.2f}×)" for row in rows], padding=3)
-    axes.set(
-        title="The slice (ours in blue)", xlabel="µs per step", xlim=(rows[0]["step_us"] / 2, 20 * rows[-1]["step_us"])
-    )
+    names = [row["way"] for row in rows]
+    times = [row["step_us"] for row in rows]
+    colours = [OTHERS if row["telemetry_share"] is None else OURS for row in rows]  # Only our engines have telemetry.
+    labels = [f"{row['step_us']:,.0f}" + _cell(row.get("speedup"), " ({:.2f}×)") for row in rows]
+
+    bars = axes.barh(names, times, color=colours, log=True)
+    axes.bar_label(bars, labels, padding=3)
+    axes.set_title("The slice (ours in blue)")
+    axes.set_xlabel("µs per step (speed-up over the tuned loop)")
+    axes.set_xlim(times[0] / 2, 20 * times[-1])  # The labels need room on the right.
 
 
 def _plot_scaling(axes: Axes, rows: Sequence[Row], workload: str) -> None:
+    """Plot each engine's throughput over the batch size, for the first width in the table."""
     width = rows[0]["width"]
-    rows = [row for row in rows if row["workload"] == workload and row["width"] == width and row["samples_per_s"]]
-    for form in dict.fromkeys(map(_form, rows)):
-        points = [(row["batch_size"], row["samples_per_s"] / 1e6) for row in rows if _form(row) == form]
-        axes.plot(*zip(*points, strict=True), marker="o", label=form)
-    axes.set(
-        title=f"{workload}, width {width}", xlabel="batch size", ylabel="million samples per second", ylim=(0, None)
-    )
+    curves: dict[str, dict[int, float]] = {}
+    for row in rows:
+        if row["workload"] == workload and row["width"] == width and row["samples_per_s"]:
+            curve = curves.setdefault(_engine_label(row), {})
+            curve[row["batch_size"]] = row["samples_per_s"] / 1e6
+
+    for label, curve in curves.items():
+        axes.plot(list(curve), list(curve.values()), marker="o", label=label)
+    axes.set_title(f"{workload}, width {width}")
+    axes.set_xlabel("batch size")
     axes.set_xscale("log", base=2)
+    axes.set_ylabel("million samples per second")
+    axes.set_ylim(bottom=0)
     axes.grid(alpha=0.2)
     axes.legend(frameon=False, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2)
 
 
-def plot(results: dict[str, Any]) -> bytes:
-    figure = Figure(figsize=(14, 4), layout="constrained")
-    first, *others = figure.subplots(1, 3, width_ratios=(1.2, 1, 1))
+def plot(results: Results) -> bytes:
+    """Return a PNG file with a panel for the ladder, and one for each workload's scaling, if they were measured."""
+    panel_widths = []  # In inches.
     if results.get("ladder"):
-        _plot_ladder(first, results["ladder"])
-    for axes, workload in zip(others, ("slice", "gold"), strict=True):
-        if results.get("scaling"):
-            _plot_scaling(axes, results["scaling"], workload)
-    for axes in figure.axes:
-        axes.set_visible(axes.has_data())
+        panel_widths.append(6.0)
+    if results.get("scaling"):
+        panel_widths += [4.0] * len(WORKLOADS)
+    if not panel_widths:
+        return to_png(Figure())
+
+    figure = Figure(figsize=(sum(panel_widths), 4), layout="constrained")
+    panels = iter(figure.subplots(1, len(panel_widths), width_ratios=panel_widths, squeeze=False).flat)
+    if results.get("ladder"):
+        _plot_ladder(next(panels), results["ladder"])
+    if results.get("scaling"):
+        for workload in WORKLOADS:
+            _plot_scaling(next(panels), results["scaling"], workload)
     return to_png(figure)

@@ -1,6 +1,6 @@
-"""The inside of a process that holds ways of training and times them on request.
+"""The inside of a worker process, which holds methods of training and times them on request.
 
-Libraries read their environment once, so nothing heavy is imported before `prepare` has run.
+Libraries read their environment only once, so this module imports nothing heavy until `prepare` has run.
 """
 
 import importlib
@@ -9,16 +9,18 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from pipeline.benchmark.case import Case, Way
+from pipeline.benchmark.case import Case, Method
+from pipeline.benchmark.results import Row
 
-# By the first word of a way's name, unless the whole name is here.
+# The class that implements each method. A name that is not listed is looked up by its first word.
 HOMES = {
     "baked seed": "by_hand.InPyTorch",
     "hand-written": "by_hand.InPyTorch",
+    "hand-written, tuned": "by_hand.TunedPyTorch",
     "compiled model": "by_hand.InPyTorch",
     "drjit.nn": "by_hand.InDrJit",
+    "drjit.nn, tuned": "by_hand.TunedDrJit",
     "eager": "ours.Ours",
     "compiled": "ours.Ours",
     "fused": "ours.Ours",
@@ -27,13 +29,15 @@ HOMES = {
     "SGEMM": "pieces.Sgemm",
     "loss": "pieces.Loss",
 }
-_WAYS: dict[Case, Way] = {}
+_METHODS: dict[Case, Method] = {}
 
 
 def prepare(environment: dict[str, str], cores: int | None) -> None:
+    """Set this process's environment, confine it to that many cores if a number is given, and silence it."""
     os.environ.update(environment)
-    if cores and hasattr(os, "sched_setaffinity"):  # XLA has no dependable setting for its threads
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
+    if cores and hasattr(os, "sched_setaffinity"):  # XLA has no dependable setting for its threads.
+        allowed_cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, allowed_cores[-cores:])
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -45,28 +49,34 @@ def _resources(case: Case) -> Iterator[None]:
         yield
 
 
-def build(case: Case) -> dict[str, Any]:
-    module, name = (HOMES.get(case.way) or HOMES[case.way.split()[0]]).split(".")
-    way_class = getattr(importlib.import_module(f"pipeline.benchmark.{module}"), name)
+def build(case: Case) -> Row:
+    """Set up a case's method, and return what is known of it before the race."""
+    home = HOMES.get(case.way) or HOMES[case.way.split()[0]]
+    module_name, class_name = home.split(".")
+    method_class = getattr(importlib.import_module(f"pipeline.benchmark.{module_name}"), class_name)
     with _resources(case):
         started = time.perf_counter()
-        way = _WAYS[case] = way_class(case)
+        method = method_class(case)
         first_step_s = time.perf_counter() - started
-        getattr(way, "tune", lambda: None)()
-    return {"first_step_s": first_step_s, "granule": way.granule, "flops": way.flops()}
+        method.tune()
+    _METHODS[case] = method
+    return Row(first_step_s=first_step_s, granule=method.granule, flops=method.flops())
 
 
 def seconds_per_step(case: Case, steps: int) -> float:
+    """Take that many steps with a method that `build` has set up, and return their mean time."""
     with _resources(case):
         started = time.perf_counter()
-        _WAYS[case].run(steps)
+        _METHODS[case].run(steps)
         return (time.perf_counter() - started) / steps
 
 
-def finish(case: Case) -> dict[str, Any]:
-    way = _WAYS.pop(case)
+def finish(case: Case) -> Row:
+    """Count a method's kernel launches, and release it."""
+    method = _METHODS.pop(case)
     with _resources(case):
-        counts = {"kernels_per_step": way.kernels_per_step(), "telemetry_share": way.telemetry_share}
-        counts["launches_per_step"] = (counts["kernels_per_step"] or 0) + way.device_launches_per_step()
-        way.close()
+        drjit_launches = method.kernels_per_step()
+        counts = Row(kernels_per_step=drjit_launches, telemetry_share=method.telemetry_share)
+        counts["launches_per_step"] = drjit_launches + method.device_launches_per_step()
+        method.close()
     return counts
