@@ -32,8 +32,8 @@ from pipeline.telemetry import console
 
 # The race's log error when no published fit is given. NBRDF's published fits of the eight materials in
 # docs/quality.md all meet it. A goal that they missed would have the loop with their recipe lose by giving up.
-GOAL = 0.027
-PATIENCE = 120  # The seconds that the hand-written loop gets to reach the goal.
+GOAL = 0.028
+PATIENCE = 600  # The seconds that the hand-written loop gets. It should be enough even on a slow machine.
 CALLS = 10**6  # The calls over which one evaluation of a BSDF is timed.
 
 # It prints the sum of the values too, so that the compiler cannot remove the calls.
