@@ -41,6 +41,7 @@ class Plan(NamedTuple):
     repeats: int = 0  # How often each whole command is timed.
     material: str | None = None  # A file to time beside `gold`.
     nbrdf: str | None = None  # NBRDF's published fit of that file.
+    isolated: bool = True  # Whether each method of the ladder has a process of its own.
 
 
 _COMPILED_ENGINES = tuple(f"compiled {mode}" for mode in CHOICES["compile_mode"])
@@ -85,6 +86,7 @@ PLANS = {
         loss_columns=(100,),
         rounds=3,
         seconds=0.02,
+        isolated=False,  # Starting the processes would take most of a smoke test's time.
     ),
 }
 
@@ -143,11 +145,15 @@ def compare_methods(rows: list[Row]) -> None:
 
 
 def ladder(plan: Plan, variant: str) -> list[Row]:
-    """Time each method on the slice workload, with one thread and a process of its own."""
+    """Time each method on the slice workload, with one thread."""
     cores = 1 if device_of(variant) == "cpu" else None
     methods = dict.fromkeys([*plan.ladder, BASELINE, *_limit_methods(variant)])
     with ExitStack() as stack:
-        entrants = {Case(method, variant): stack.enter_context(process(plan.cold, cores)) for method in methods}
+        cases = [Case(method, variant) for method in methods]
+        if plan.isolated:
+            entrants = {case: stack.enter_context(process(plan.cold, cores)) for case in cases}
+        else:
+            entrants = dict.fromkeys(cases, stack.enter_context(process(plan.cold, cores)))
         # These are the most quoted times, so they get about twice the rounds of the other parts.
         rows = race(entrants, 2 * plan.rounds - 1, plan.seconds)
     rows = compare_with_limits(rows)
