@@ -1,8 +1,9 @@
 PYTHON ?= $(shell scripts/find-python)
 VENV ?= .venv
 RUN := $(VENV)/bin/python
+PYTEST := $(RUN) -m pytest -n 2 --dist worksteal
 
-.PHONY: train test test-quick lint gpu-check
+.PHONY: train test test-quick test-full lint gpu-check
 
 train: $(VENV)/.train
 	@scripts/ensure-system-packages $(RUN) $(if $(findstring engine=compiled,$(ARGS)),compiler,gpu)
@@ -10,11 +11,15 @@ train: $(VENV)/.train
 
 test: $(VENV)/.dev
 	@scripts/ensure-system-packages $(RUN) shaders
-	$(RUN) -m pytest -n 2 --dist loadfile $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-quick: $(VENV)/.dev
 	@scripts/ensure-system-packages $(RUN) gpu
-	$(RUN) -m pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow and not full" $(ARGS)
+
+test-full: $(VENV)/.dev
+	@scripts/ensure-system-packages $(RUN) shaders
+	$(PYTEST) -m "" $(ARGS)
 
 lint: $(VENV)/.dev
 	$(RUN) -m ruff check .

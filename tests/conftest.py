@@ -1,30 +1,33 @@
+import dataclasses
 import gc
+import hashlib
 import os
-import re
-import subprocess
-import sys
+import pickle
+import shutil
 from pathlib import Path
 
+import cores
+import filelock
 import mitsuba as mi
 import pytest
 import torch
+from bsdf_checks import load_neural
+from commands import run_command, run_python
+from helpers import ROOT, in_full
 
 import pipeline
 from pipeline.runtime import choose_variant, cuda_problem
 
-ROOT = Path(__file__).resolve().parents[1]
-SLOW = (
-    "compiled|triton|notebook|bench|test_scenes|test_sweeps|kills|sigterm|terminal|chi2|furnace|prb|every_plugin|"
-    "presets_fit|test_textures|test_families|test_delta|writes_latex|keeps_its_highlight|across_its_gaps"
-)
 
-torch.set_num_threads(1)
+def pytest_configure():
+    cores.keep_to_this_workers()
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects by the marks
 def pytest_collection_modifyitems(items):
-    """A test is slow if it starts a process, or its name says that it compiles, renders or trains at length."""
+    """A test that starts Python is slow, whether it says so or not."""
     for item in items:
-        if "python" in item.fixturenames or re.search(SLOW, item.nodeid):
+        if "python" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
 
 
@@ -33,12 +36,19 @@ def pytest_runtest_setup(item):
         pytest.skip(problem)
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # or the libraries report their own objects as leaks
+
+
 @pytest.fixture(autouse=True)
 def variant(request):
     """The CPU, but for tests marked `gpu`."""
+    # A render compiles every BSDF that is alive, so those of earlier tests must go. What survives is the libraries'
+    # million objects, and freezing them spares each later collection a fifth of a second.
+    gc.collect()
+    gc.freeze()
+
     backend = "cuda" if request.node.get_closest_marker("gpu") else "llvm"
-    if request.module.__name__ in ("test_plugin", "test_scenes", "test_textures", "test_delta", "test_families"):
-        gc.collect()  # a render compiles every BSDF that is alive
     mi.set_variant(choose_variant(f"{backend}_ad_rgb", torch.cuda.is_available()))
     return mi.variant()
 
@@ -50,15 +60,60 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def fitted(tmp_path_factory):
-    """`fitted("gold")`: a preset's run at 4.1M samples, trained once."""
+    """`fitted("gold")`: a run of 4,000 steps, trained once for all tests and all xdist workers.
+
+    It takes the materials and settings of `pipeline.fit` that can be pickled, or a function that writes a material
+    into a new folder and returns its path. Each worker gets a copy of the run's folder, so a test may evaluate or
+    render the run. It must not change the model.
+    """
+    shared = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = shared.parent
     runs = {}
 
-    def run_of(preset):
-        if preset not in runs:
-            runs[preset] = pipeline.fit(preset, steps=4000, out=tmp_path_factory.mktemp(preset), quiet=True)
-        return runs[preset]
+    def trained_once(folder, material, settings):
+        record = folder.with_suffix(".pickle")
+        with filelock.FileLock(folder.with_suffix(".lock")):
+            if not record.exists():
+                shutil.rmtree(folder, ignore_errors=True)  # of a fit that failed
+                if callable(material):
+                    material = material(folder.with_suffix(".material"))
+                record.write_bytes(pickle.dumps(pipeline.fit(material, out=folder, **settings)))
+        return pickle.loads(record.read_bytes())
+
+    def run_of(material, **settings):
+        settings = {"steps": 4000, "quiet": True} | settings
+        name = f"{material.__module__}.{material.__name__}" if callable(material) else material
+        key = hashlib.sha256(repr((name, sorted(settings.items()))).encode()).hexdigest()[:16]
+        if key not in runs:
+            run = trained_once(shared / f"fit-{key}", material, settings)
+            copy = shutil.copytree(run.directory, tmp_path_factory.mktemp("fitted") / "run")
+            runs[key] = dataclasses.replace(run, directory=copy)
+        return runs[key]
 
     return run_of
+
+
+@pytest.fixture(params=["shared", in_full("compiled-in")])
+def weights_form(request):
+    """Where the plugin keeps its weights. Compiled in, they cost LLVM a second for each call in each kernel.
+
+    Shared weights are the quicker for a few thousand queries, and the slower for a render.
+    """
+    return {"shared": request.param == "shared"}
+
+
+@pytest.fixture
+def neural(weights_form):
+    """`neural(run, level=0)`: a run's model as a Mitsuba BSDF, with these properties."""
+    return lambda run, **properties: load_neural(run, **weights_form | properties)
+
+
+@pytest.fixture(params=["traced", in_full("inductor")])
+def graph_compiler(request, monkeypatch):
+    """`traced` runs the graph that torch.compile captures as it is, which spares the C++ compiler half a minute."""
+    if request.param == "traced":
+        monkeypatch.setattr("torch._inductor.compile", lambda graph, inputs, options: graph)
 
 
 @pytest.fixture
@@ -69,18 +124,12 @@ def measured():
 
 
 @pytest.fixture
+def command():
+    """`command("train", "steps=5", status=0)` runs a command in this process, and returns what it printed."""
+    return run_command
+
+
+@pytest.fixture
 def python():
-    """Run Python in a process of its own."""
-
-    def run(*arguments, status=0, **environment):
-        paths = os.pathsep.join(filter(None, [str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
-        environment = os.environ | {"PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": ""} | environment
-        done = subprocess.run(
-            [sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=600
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        assert "Traceback" not in done.stderr
-        assert "nanobind: leaked" not in done.stderr
-        return done.stdout + done.stderr
-
-    return run
+    """`python("-c", script, status=0, NAME="value")` starts Python. Importing PyTorch there takes some seconds."""
+    return run_python

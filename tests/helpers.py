@@ -1,14 +1,23 @@
+import signal
+from pathlib import Path
+
 import mitsuba as mi
 import numpy as np
+import pytest
+from mitsuba.python import tensor_io
 from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import pipeline
 from pipeline import config
 from pipeline.materials import spherical
 from pipeline.materials.material import load_material
 from pipeline.materials.surface import on_host
+from pipeline.telemetry.reporter import Reporter
 
+ROOT = Path(__file__).resolve().parents[1]
 PRESETS = ("diffuse", "gold", "sharp", "brushed", "plastic", "principled", "glass")
+SMALL = {"model": {"width": 12, "depth": 2}}  # a network that is quick to compile into a kernel
 
 
 def seeded(examples):
@@ -17,6 +26,17 @@ def seeded(examples):
     return settings(
         max_examples=examples, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
+
+
+def in_full(*values):
+    """A case of a parametrized test that only `make test-full` runs."""
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+def thinned(cases, *kept):
+    """All the cases of a test with one parameter: `make test` runs those that are `kept`, and `make test-full` all."""
+    assert set(kept) <= set(cases)
+    return [case if case in kept else in_full(case) for case in cases]
 
 
 def preset(name):
@@ -67,3 +87,23 @@ def python_bsdf(value, flags=None):
             return dr.select((si.wi.z > 0) & (wo.z > 0), mi.Color3f(value(si, wo)), 0)
 
     return Homemade()
+
+
+def interrupted(monkeypatch, *arguments, **settings):
+    """A run that gets Ctrl-C at its first report."""
+    report = Reporter.report
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Reporter, "report", lambda *given: (report(*given), signal.raise_signal(signal.SIGINT)))
+        pipeline.fit(*arguments, **settings)
+
+
+def write_rgl(path, spectral=False):
+    """A tiny, flat material in RGL's format."""
+    grid = np.ones((1, 2, 4, 4), np.float32)
+    colour = {"spectra" if spectral else "rgb": np.full((1, 2, 3, 4, 4), 0.1, np.float32)}
+    colour |= {"wavelengths": np.float32([400, 500, 600])} if spectral else {}
+    tables = {"ndf": grid[0, 0], "sigma": grid[0, 0], "vndf": grid, "luminance": grid, "jacobian": np.uint8([0])}
+    tensor_io.write(
+        str(path), description=np.uint8([65]), theta_i=np.float32([0, 1.57]), phi_i=np.float32([0]), **tables, **colour
+    )
+    return path

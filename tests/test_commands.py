@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -7,14 +8,16 @@ from pathlib import Path
 
 import hydra
 import pytest
-from conftest import ROOT
-from helpers import PRESETS, same_weights
+from hatchling.build import build_wheel
+from helpers import PRESETS, ROOT, SMALL, same_weights, thinned
+from omegaconf import OmegaConf
 
 import pipeline.train
 from pipeline import cli, config
 from pipeline.runtime import oldest_llvm
 
 TRAIN = ("-m", "pipeline.train")
+COMMANDS = sorted(path.stem for path in config.CONF_DIR.glob("*.yaml") if path.stem != "command")
 
 
 @pytest.mark.parametrize(
@@ -35,27 +38,28 @@ def test_the_presets():
     assert set(config.presets("bsdf")) == {*PRESETS, "file"}
 
 
-def test_a_sweep_gives_each_job_the_result_that_it_has_alone(python):
-    python(*TRAIN, "-m", "bsdf=diffuse,gold", "model.width=16,32", "steps=50", "hydra.sweep.dir=sweep")
+@pytest.mark.slow
+def test_a_sweep_gives_each_job_the_result_that_it_has_alone(command):
+    command("train", "-m", "bsdf=diffuse,gold", "model.width=16,32", "steps=50", "hydra.sweep.dir=sweep")
     jobs = sorted(path.parent for path in Path("sweep").glob("*/summary.json"))
     assert [job.name for job in jobs][3] == "3_bsdf=gold,model.width=32"
     assert same_weights(jobs[2], pipeline.fit("gold", steps=50, model={"width": 16}).directory)
     assert same_weights(jobs[3], pipeline.fit("gold", steps=50).directory)
 
 
-def test_main_returns_the_objective(python):
+def test_main_returns_the_objective(command):
     callback = "+hydra.callbacks.log._target_=hydra.experimental.callbacks.LogJobReturnCallback"
-    output = python(*TRAIN, "steps=20", "hydra.run.dir=run", callback)
+    output = command("train", "steps=20", "hydra.run.dir=run", callback)
     assert f"return value: {json.loads(Path('run/summary.json').read_text())['quality']['smape']}" in output
 
 
-def test_paths_need_no_quotes_for_hydra(python):
+def test_paths_need_no_quotes_for_hydra(command):
     path = Path("mes matériaux (1)/a,b ${x} 'é'.YML")
     path.parent.mkdir()
     path.write_text("type: diffuse")
-    output = python(*TRAIN, "bsdf=file", f"bsdf.path={path}", "steps=2", "hydra.run.dir=é 1", "variant=llvm_rgb")
+    output = command("train", "bsdf=file", f"bsdf.path={path}", "steps=2", "hydra.run.dir=é 1", "variant=llvm_rgb")
     assert "using llvm_ad_rgb" in output
-    assert "already complete" in python(*TRAIN, "resume=é 1")
+    assert "already complete" in command("train", "resume=é 1")
     assert not list(Path("outputs").iterdir())
 
 
@@ -72,8 +76,8 @@ def test_paths_need_no_quotes_for_hydra(python):
         (["variant=cuda_rgb"], "no usable GPU. Install an NVIDIA driver"),
     ],
 )
-def test_mistakes_end_in_a_message(python, arguments, message):
-    assert message in python(*TRAIN, *arguments, status=1)
+def test_mistakes_end_in_a_message(command, arguments, message):
+    assert message in command("train", *arguments, status=1)
     assert not list(Path().glob("outputs/*"))
 
 
@@ -82,18 +86,21 @@ def test_a_missing_llvm_says_what_to_install(python):
     assert (oldest_llvm("1.4.0"), oldest_llvm("1.5.0.dev1")) == (15, 17)
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in config.CONF_DIR.glob("*.yaml") if path.stem != "command"))
+@pytest.mark.parametrize("name", thinned(COMMANDS, "convert"))  # Hydra takes seconds to write its help
 def test_help_shows_an_example_and_writes_nothing(python, name):
     assert f"python -m pipeline.{name}" in python("-m", f"pipeline.{name}", "--help")
     assert not list(Path().iterdir())
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_commands_help_has_an_example(name):
+    assert f"python -m pipeline.{name}" in OmegaConf.load(config.CONF_DIR / f"{name}.yaml").hydra.help.header
+
+
 def test_the_wheel_trains_outside_the_checkout(python, tmp_path):
-    python(
-        "-c",
-        f"import os; from hatchling.build import build_wheel; os.chdir({str(ROOT)!r}); build_wheel({str(tmp_path)!r})",
-    )
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+    with contextlib.chdir(ROOT):
+        name = build_wheel(str(tmp_path))
+    with zipfile.ZipFile(name) as wheel:
         wheel.extractall("site")
     installed = {"PYTHONPATH": str(tmp_path / "site")}
     assert str(tmp_path) in python("-c", "from pipeline.config import CONF_DIR; print(CONF_DIR)", **installed)
@@ -106,23 +113,24 @@ def test_a_refused_fit_leaves_no_folder():
     assert not Path("run").exists()
 
 
-def test_a_model_file_evaluates_and_renders_away_from_its_run(python):
+@pytest.mark.slow
+def test_a_model_file_evaluates_and_renders_away_from_its_run(command, fitted):
     Path("m.yaml").write_text("type: diffuse")
-    runs = {name: pipeline.fit(material, steps=50) for name, material in (("gold", "gold"), ("grey", "m.yaml"))}
+    runs = {"gold": fitted("gold"), "grey": pipeline.fit("m.yaml", steps=50, **SMALL)}
     for name, run in runs.items():
         shutil.copy(run.model_path, f"{name}.safetensors")
-    python("-m", "pipeline.evaluate", "run=gold.safetensors", "threads=1")
-    assert "material=FILE" in python("-m", "pipeline.evaluate", "run=grey.safetensors", status=1)
-    python("-m", "pipeline.evaluate", "run=grey.safetensors", "material=m.yaml")
+    command("evaluate", "run=gold.safetensors", "threads=1")
+    assert "material=FILE" in command("evaluate", "run=grey.safetensors", status=1)
+    command("evaluate", "run=grey.safetensors", "material=m.yaml")
     for name, run in runs.items():
         figures = json.loads(Path(f"{name}-results/evaluation.json").read_text())
         assert figures["psnr"] == pytest.approx(run.summary["quality"]["psnr"], abs=1e-3)
-    assert "alone" in python("-m", "pipeline.render", "run=grey.safetensors", "height=8", "spp=2", "threads=1")
+    assert "alone" in command("render", "run=grey.safetensors", "height=8", "spp=2", "threads=1")
 
 
 @pytest.mark.parametrize("arguments", [["report", "runs=."], ["bench"], ["render", "run=."]])
-def test_every_command_takes_threads(python, arguments):
-    output = python("-m", f"pipeline.{arguments[0]}", *arguments[1:], "threads=0", status=1)
+def test_every_command_takes_threads(command, arguments):
+    output = command(*arguments, "threads=0", status=1)
     assert "threads=0 is out of range" in output
 
 

@@ -9,8 +9,7 @@ import shutil
 import mitsuba as mi
 import numpy as np
 import pytest
-from conftest import ROOT
-from helpers import values_of
+from helpers import ROOT, values_of
 from omegaconf import OmegaConf
 from safetensors import safe_open
 

@@ -5,10 +5,8 @@ from pathlib import Path
 import mitsuba as mi
 import numpy as np
 import pytest
-from helpers import events, random_pairs, same_weights
+from helpers import events, interrupted, random_pairs, same_weights, write_rgl
 from safetensors import safe_open
-from test_materials import write_rgl
-from test_own_parts import interrupted
 
 import pipeline
 from pipeline import config
@@ -34,6 +32,7 @@ def test_a_finished_run_goes_on():
         pipeline.fit(resume=short, steps=500)
 
 
+@pytest.mark.slow
 def test_init_beats_a_fresh_start(fitted):
     fresh, warm = (pipeline.fit("gold", bsdf={"alpha": 0.15}, steps=500, init=init) for init in (None, fitted("gold")))
     assert smape(warm) < smape(fresh)
@@ -48,6 +47,7 @@ def test_init_takes_on_the_inputs_that_a_new_material_needs(fitted):
         pipeline.fit("gold", init=fitted("gold"), model={"width": 8})
 
 
+@pytest.mark.slow
 def test_a_run_stops_at_an_error_and_then_stays_finished():
     run = pipeline.fit("gold", stop={"smape": 0.004})
     assert smape(run) <= 0.004
@@ -55,6 +55,7 @@ def test_a_run_stops_at_an_error_and_then_stays_finished():
     assert pipeline.fit(resume=run).summary["finished"] == run.summary["finished"]
 
 
+@pytest.mark.slow
 def test_a_goal_out_of_reach_changes_nothing():
     plain, watched = (pipeline.fit("gold", steps=800, log_interval=100, stop={"smape": x}) for x in (None, 0.001))
     assert same_weights(plain.directory, watched.directory)
@@ -67,17 +68,20 @@ def test_a_run_stops_at_a_time():
     assert "stop.seconds ended the run" in (run.directory / "train.log").read_text()
 
 
+@pytest.mark.slow
 def test_the_smooth_activation_is_stored():
     run = pipeline.fit("gold", steps=1000, model={"activation": "smelu"})
     assert (run.summary["engine"], run.net.graph.stages[0].activation) == ("fused", "smelu")
     assert smape(run) < 0.01
 
 
+@pytest.mark.slow
 def test_relative_l2_keeps_every_channel(measured):
     mint = next((path for path in measured if "chm_mint" in path.name), None) or pytest.skip("no chm_mint")
     assert pipeline.fit(mint, loss="relative_l2", steps=2000).summary["quality"]["psnr"] > 35
 
 
+@pytest.mark.slow
 def test_a_report_groups_seeds_and_writes_latex():
     Path("a_&%.yaml").write_text("type: roughplastic")
     runs = {
@@ -114,6 +118,7 @@ def test_a_recipe_fills_in_only_what_was_left_alone():
     assert (stacked.model.horizon, stacked.steps, stacked.sampling.reuse) == (0.25, 3000, 1)
 
 
+@pytest.mark.slow
 def test_a_lifted_horizon_is_stored_rendered_and_inherited():
     # Its f·cos is the same in every direction, so it does not vanish at the horizon.
     flat = write_rgl(Path("flat.bsdf"))

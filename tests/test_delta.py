@@ -2,9 +2,9 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 import pytest
-from helpers import interaction, random_pairs
-from test_plugin import furnace, passes_chi2, samples_of
-from test_textures import QUICK, bitmap, neural, noise
+from bsdf_checks import furnace, load_neural, passes_chi2, samples_of
+from helpers import SMALL, in_full, interaction, random_pairs, thinned
+from texture_sets import QUICK, bitmap, noise
 
 import pipeline
 from pipeline.materials import spherical
@@ -14,6 +14,8 @@ from pipeline.rendering.colour import lifted
 from pipeline.rendering.energy import _lattice
 from pipeline.rendering.preview import preview_scene
 from pipeline.rendering.scenes import render
+
+pytestmark = pytest.mark.slow
 
 MATERIALS = {
     "plastic": {"type": "plastic"},
@@ -28,15 +30,9 @@ MATERIALS = {
 FLAGS = {"plastic": "DeltaReflection", "dielectric": "DeltaTransmission", "thindielectric": "Null", "mask": "Null"}
 
 
-@pytest.fixture(scope="module")
-def fit(tmp_path_factory):
-    runs = {}
-    return lambda name: (
-        runs.get(name)
-        or runs.setdefault(
-            name, pipeline.fit(MATERIALS[name], steps=3000, out=tmp_path_factory.mktemp(name), quiet=True)
-        )
-    )
+@pytest.fixture
+def fit(fitted):
+    return lambda name: fitted(MATERIALS[name], steps=3000)
 
 
 def albedo(bsdf, mode, count=2**14):
@@ -55,8 +51,8 @@ def albedo(bsdf, mode, count=2**14):
     )
 
 
-@pytest.mark.parametrize("name", MATERIALS)
-def test_the_albedo_is_the_sources_in_both_modes(name, fit):
+@pytest.mark.parametrize("name", thinned(MATERIALS, "plastic", "conductor", "dielectric", "thindielectric", "mask"))
+def test_the_albedo_is_the_sources_in_both_modes(name, fit, neural):
     source, network = mi.load_dict(MATERIALS[name]), neural(fit(name))
     for mode in (mi.TransportMode.Radiance, mi.TransportMode.Importance):
         np.testing.assert_allclose(albedo(network, mode), albedo(source, mode), rtol=0.01, atol=1e-3)
@@ -67,7 +63,7 @@ def test_the_albedo_is_the_sources_in_both_modes(name, fit):
 
 
 @pytest.mark.parametrize("name", ["conductor", "dielectric", "thindielectric"])
-def test_an_all_delta_material_is_not_trained_and_samples_as_its_source(name, fit):
+def test_an_all_delta_material_is_not_trained_and_samples_as_its_source(name, fit, neural):
     run, (wi, wo) = fit(name), random_pairs(2048)
     assert (run.summary["steps"], run.net(wi, wo).any()) == (0, False)
     assert run.evaluate()["psnr"] > 50
@@ -84,23 +80,23 @@ def test_an_all_delta_material_is_not_trained_and_samples_as_its_source(name, fi
     np.testing.assert_allclose(*through, atol=0.01)
 
 
-def test_the_smooth_part_of_plastic_passes_chi2(fit):
+def test_the_smooth_part_of_plastic_passes_chi2(fit, neural):
     context = mi.BSDFContext()
     context.type_mask = +mi.BSDFFlags.Smooth
     assert passes_chi2(neural(fit("plastic")), 60, context)
 
 
-@pytest.mark.parametrize("name", ["plastic", "blend"])
+@pytest.mark.parametrize("name", ["plastic", in_full("blend")])
 def test_a_furnace_and_a_render_match(name, fit):
-    np.testing.assert_allclose(furnace(neural(fit(name))), furnace(MATERIALS[name]), rtol=0.01)
-    scenes = [mi.load_dict(preview_scene([bsdf], 16)) for bsdf in (MATERIALS[name], neural(fit(name)))]
+    np.testing.assert_allclose(furnace(load_neural(fit(name))), furnace(MATERIALS[name]), rtol=0.01)
+    scenes = [mi.load_dict(preview_scene([bsdf], 16)) for bsdf in (MATERIALS[name], load_neural(fit(name)))]
     assert (
         compare_halves(*(np.stack([render(x, 2048, seed) for seed in (0, 1)]) for x in scenes))["psnr_of_fit_at_least"]
         > 45
     )
 
 
-def test_a_textured_opacity_cuts_holes():
+def test_a_textured_opacity_cuts_holes(neural):
     opacity = bitmap(np.clip(noise(8, 8, 1, -1, 2), 0, 1))
     material = {"type": "mask", "opacity": opacity, "a": {"type": "diffuse", "reflectance": bitmap(noise(8, 8, 3))}}
     run, wi, uv = pipeline.fit(material, **QUICK), random_pairs(2048)[0], np.random.default_rng(0).random((2048, 2))
@@ -112,7 +108,7 @@ def test_a_textured_opacity_cuts_holes():
     assert run.summary["quality"]["albedo_error_worst"] < 0.02
 
 
-def test_a_mirror_follows_its_normal_map():
+def test_a_mirror_follows_its_normal_map(neural):
     material = {
         "type": "normalmap",
         "normalmap": bitmap(np.dstack([noise(4, 4, 2, 0.4, 0.6), np.ones((4, 4))])),
@@ -125,9 +121,11 @@ def test_a_mirror_follows_its_normal_map():
     np.testing.assert_allclose(found[1], expected[1], atol=0.03)
 
 
-@pytest.mark.parametrize(("other", "spp"), [("scalar_rgb", 256), ("llvm_ad_spectral", 4096), ("scalar_spectral", 512)])
+@pytest.mark.parametrize(
+    ("other", "spp"), [("scalar_rgb", 256), ("llvm_ad_spectral", 4096), in_full("scalar_spectral", 512)]
+)
 def test_a_fit_renders_in_another_variant(other, spp, fitted):
-    entries = {"type": "neural", "filename": str(fitted("gold").model_path)}
+    entries = {"type": "neural", "filename": str(fitted("gold", **SMALL).model_path)}
     pipeline.register()
     expected = furnace(entries)
     mi.set_variant(other)
@@ -137,12 +135,12 @@ def test_a_fit_renders_in_another_variant(other, spp, fitted):
     assert mi.variant() == other
 
 
-@pytest.mark.parametrize("name", ["blend", "mask"])
+@pytest.mark.parametrize("name", [in_full("blend"), "mask"])
 def test_a_scalar_variant_draws_the_same_samples(name, fit):
     wi, numbers = random_pairs(64)[0], np.random.default_rng(0).random((64, 3))
-    wo, weight, pdf, *_ = samples_of(neural(fit(name)), wi)
+    wo, weight, pdf, *_ = samples_of(load_neural(fit(name)), wi)
     mi.set_variant("scalar_rgb")
-    bsdf = neural(fit(name))
+    bsdf = load_neural(fit(name))
     for i in np.flatnonzero(pdf):
         bs, found = bsdf.sample(mi.BSDFContext(), interaction(mi.Vector3f(wi[i])), numbers[i, 2], numbers[i, :2])
         np.testing.assert_allclose([*bs.wo, *found], [*wo[i], *weight[i]], rtol=2e-3, atol=1e-4)
@@ -158,7 +156,7 @@ def test_spectra_keep_white_white_and_gain_nothing():
 
 
 def test_mono_is_the_luminance(fitted):
-    entries = {"type": "neural", "filename": str(fitted("gold").model_path)}
+    entries = {"type": "neural", "filename": str(fitted("gold", **SMALL).model_path)}
     pipeline.register()
     expected = furnace(entries) @ [0.2126, 0.7152, 0.0722]
     mi.set_variant("llvm_ad_mono")

@@ -1,9 +1,11 @@
 import functools
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from conformance import LOSSES, SOAP_CASE, check_engine, random_case, relative_error, setup
+from helpers import in_full
 
 import pipeline
 from pipeline import config
@@ -80,17 +82,20 @@ def test_soap_finds_the_eigenbasis():
         assert relative_error(torch.diag(rotated.diag()), rotated.double()) < 1e-2
 
 
-@pytest.mark.parametrize("seed", range(40))
+# The first ten seeds have each loss with each output.
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [*range(10), *map(in_full, range(10, 40))])
 def test_fused_conforms(seed):
     check_engine(fused, **random_case(seed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_size", [1, 127, 128, 129, 2049, 9000])
 def test_fused_takes_ragged_batches(batch_size):
     check_engine(fused, batch_size=batch_size, model={"width": 128, "depth": 2}, loss="mse")
 
 
-@pytest.mark.parametrize("width", [3, 16, 32, 45])
+@pytest.mark.parametrize("width", [3, in_full(16), in_full(32), 45])
 def test_fused_soap_conforms(width):
     check_engine(fused, tolerance=4, model={"width": width, "depth": 2}, **SOAP_CASE)
 
@@ -119,13 +124,24 @@ def test_fused_updates_the_modules_own_memory():
     assert np.float32(1e-37) * np.float32(1e-3) > 0, "denormals must be back on"
 
 
-@pytest.mark.parametrize("lanes", [4, 8, 16])
-def test_fused_conforms_at_other_vector_widths(python, lanes):
-    script = (
-        "from conformance import *; from test_engines import fused, intrinsics\n"
-        "[check_engine(fused, **random_case(seed)) for seed in range(10)]\n"
-        "check_engine(fused, tolerance=4, **SOAP_CASE); print('lanes', intrinsics.LANES)"
-    )
+@pytest.mark.parametrize(
+    ("lanes", "seeds"),
+    [(4, [1]), (8, [7]), *(in_full(lanes, list(range(10))) for lanes in (4, 8, 16))],
+)
+def test_fused_conforms_at_other_vector_widths(python, lanes, seeds):
+    script = f"""
+import functools
+from pathlib import Path
+from conformance import SOAP_CASE, check_engine, random_case
+from pipeline.engines.cpu import intrinsics
+from pipeline.engines.cpu.engine import FusedCpuEngine
+
+fused = functools.partial(FusedCpuEngine, threads=2)
+for seed in {seeds}:
+    check_engine(fused, **random_case(seed))
+check_engine(fused, tolerance=4, **SOAP_CASE)
+print("lanes", intrinsics.LANES)
+"""
     assert f"lanes {lanes}" in python("-c", script, PIPELINE_SIMD_LANES=str(lanes))
 
 
@@ -140,25 +156,32 @@ def test_engines_refuse_batches_of_another_shape():
         fused(state, made).advance(batches[:, :100])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "mode"), list(zip(LOSSES, 2 * config.CHOICES["compile_mode"], strict=False)))
-def test_compiled_conforms_in_one_graph(loss, mode):
+def test_compiled_conforms_in_one_graph(loss, mode, graph_compiler):
     random_state = torch.get_rng_state()
     engine = check_engine(CompiledEngine, loss=loss, compile_mode=mode, model={"width": 8, "depth": 1})
     assert engine.compilations == 1, "the learning rate changed on every step"
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
+@pytest.mark.slow
 def test_compiled_soap_conforms():
+    """With the real C++ compiler, which most tests leave to `make test-full`."""
+    random_state = torch.get_rng_state()
     assert check_engine(CompiledEngine, tolerance=4, model={"width": 8, "depth": 1}, **SOAP_CASE).compilations == 1
+    assert torch.equal(torch.get_rng_state(), random_state)
 
 
-def test_compiled_never_runs_out_of_variants():
+@pytest.mark.slow
+def test_compiled_never_runs_out_of_variants(graph_compiler):
     with torch._dynamo.config.patch(recompile_limit=1):
         for batch_size in (200, 200, 16):
             case = {"batch_size": batch_size, "loss": "mse", "model": {"width": 8, "depth": 1}}
             assert check_engine(CompiledEngine, **case).compilations == 1
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("environment", "message"),
     [
@@ -170,6 +193,21 @@ def test_compiled_fails_rather_than_run_eagerly(python, tmp_path, environment, m
     arguments = ("-m", "pipeline.train", "experiment=slice", "engine=compiled", "hydra.run.dir=run")
     assert message in python(*arguments, status=1, TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "cache"), **environment)
     assert not (tmp_path / "run/model.safetensors").exists()
+
+
+@pytest.mark.slow
+def test_compiled_names_a_missing_compiler_and_a_switched_off_dynamo(monkeypatch):
+    settings = {"experiment": "slice", "engine": "compiled", "model": {"width": 4, "depth": 1}}
+    with (
+        torch._inductor.config.patch({"cpp.cxx": ("/no/compiler",)}),
+        torch._dynamo.config.patch(suppress_errors=True),
+        pytest.raises(pipeline.PipelineError, match=r"torch.compile failed: .*C\+\+ compiler"),
+    ):
+        pipeline.fit("diffuse", out="run", **settings)
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
+    with pytest.raises(pipeline.PipelineError, match="switched off"):
+        pipeline.fit("diffuse", out="run", **settings)
+    assert not Path("run/model.safetensors").exists()
 
 
 @pytest.mark.parametrize("engine", ["eager", "fused"])

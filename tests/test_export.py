@@ -1,12 +1,13 @@
+import itertools
 import sys
 from pathlib import Path
 
 import mitsuba as mi
 import numpy as np
 import pytest
-from conftest import ROOT
-from helpers import interaction, random_pairs
+from helpers import in_full, interaction, random_pairs
 from runners import ROW, RUNNERS, run_glsl
+from stored_models import KINDS, exported, stored
 
 import pipeline
 from pipeline.materials.surface import on_host
@@ -18,31 +19,6 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="it runs on Mesa's software drivers"),
 ]
-
-# Stored models of each kind, with how a row, the module and the plugin name a point of each.
-COLOUR = [0.7, 0.2, 0.4]
-KINDS = {
-    "1-every-feature": ([], {}, {}),
-    "2-captured": ([], {}, {}),
-    "2-horizon": ([], {}, {}),
-    "2-delta": ([], {}, {}),
-    "2-textured": ([0, 0, 1.3], {"level": 1.3}, {"level": 1.3}),
-    "2-cut-out": ([0, 0, 0], {"level": 0}, {"level": 0}),
-    "2-family": (
-        [0.3, *COLOUR],
-        {"parameters": {"roughness": 0.3, "base_color": COLOUR}},
-        {"roughness": 0.3, "base_color": {"type": "rgb", "value": COLOUR}},
-    ),
-    "2-collection": ([1], {"member": "gold"}, {"member": "gold"}),
-}
-
-
-def stored(kind):
-    return ROOT / f"tests/formats/model-{kind}.safetensors"
-
-
-def exported(kind, target, **more):
-    return export(RunFolder.finished(stored(kind)), target, Path(target).absolute(), **more)
 
 
 def queries(kind):
@@ -68,8 +44,14 @@ def of_the_plugin(kind, rows):
     return np.column_stack(on_host(run, *np.hsplit(rows[:, :11], [3, 6, 9])))
 
 
-@pytest.mark.parametrize("target", RUNNERS)
-@pytest.mark.parametrize("kind", KINDS)
+def is_always_run(kind, target):
+    """The languages share one printer, so C takes every kind of model, and each language a textured one."""
+    return target in ("c", "onnx") or kind == "2-textured"
+
+
+@pytest.mark.parametrize(
+    ("kind", "target"), [pair if is_always_run(*pair) else in_full(*pair) for pair in itertools.product(KINDS, RUNNERS)]
+)
 def test_each_language_runs_each_kind_of_model(kind, target):
     (rows, where), model = queries(kind), read_model(stored(kind))
     found = RUNNERS[target](model, exported(kind, target), rows)
@@ -100,7 +82,7 @@ def test_a_name_stays_text(target):
     assert RUNNERS[target](model, path, queries("2-delta")[0]).any()
 
 
-def test_the_command_needs_neither_mitsuba_nor_pytorch(python, fitted):
+def test_the_command_needs_neither_mitsuba_nor_pytorch(python, command, fitted):
     script = (
         f"import sys; sys.argv += ['run={stored('2-family')}', 'to=c', 'out=o', 'name=paint']\n"
         "from pipeline.export import main; main(); print({'torch', 'mitsuba', 'drjit'} & set(sys.modules))"
@@ -108,5 +90,5 @@ def test_the_command_needs_neither_mitsuba_nor_pytorch(python, fitted):
     assert python("-c", script).endswith("set()\n")
     assert "paint_eval(" in Path("o/paint.h").read_text()
     for wrong, words in (("to=metal", "Use one of"), ("name=../x", "Use letters")):
-        assert words in python("-m", "pipeline.export", f"run={stored('2-delta')}", "to=c", wrong, status=1)
+        assert words in command("export", f"run={stored('2-delta')}", "to=c", wrong, status=1)
     assert fitted("gold").export("wgsl", "here").name == "neural.wgsl"

@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import events, interaction, random_pairs, same_weights, values_of
-from test_own_parts import interrupted
-from test_plugin import passes_chi2, samples_of
-from test_textures import at_uv, bitmap, neural, queries
+from bsdf_checks import at_uv, load_neural, passes_chi2, queries, samples_of
+from helpers import events, interaction, interrupted, random_pairs, same_weights, values_of
+from texture_sets import bitmap
 
 import pipeline
 from pipeline.materials.material import load_material
 from pipeline.quality.evaluation import evaluate_run
 from pipeline.rendering.preview import preview_scene
 from pipeline.run_folder import RunFolder
+
+pytestmark = pytest.mark.slow
 
 MEMBERS = {
     "red paint": {"type": "roughplastic", "diffuse_reflectance": [0.6, 0.1, 0.1]},
@@ -25,17 +26,21 @@ MEMBERS = {
 }
 
 
-@pytest.fixture(scope="module")
-def family(tmp_path_factory):
-    return pipeline.fit("gold", vary={"alpha": [0.05, 0.6]}, steps=3000, out=tmp_path_factory.mktemp("f"), quiet=True)
+@pytest.fixture
+def family(fitted):
+    return fitted("gold", vary={"alpha": [0.05, 0.6]}, steps=3000)
 
 
-@pytest.fixture(scope="module")
-def collection(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("library")
+def write_library(folder):
+    folder.mkdir(exist_ok=True)
     for name, entries in MEMBERS.items():
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(entries))
-    return pipeline.fit(folder, steps=3000, out=tmp_path_factory.mktemp("c"), quiet=True)
+    return folder
+
+
+@pytest.fixture
+def collection(fitted):
+    return fitted(write_library, steps=3000)
 
 
 def error(fit, entries, wi, wo):
@@ -60,7 +65,7 @@ def test_a_familys_model_file_evaluates_away_from_its_run(family):
     )
 
 
-def test_a_bank_is_right_between_its_instances_and_beside_a_colour():
+def test_a_bank_is_right_between_its_instances_and_beside_a_colour(neural):
     material = {"type": "twosided", "inner": {"type": "roughplastic"}}
     run = pipeline.fit(material, vary={"alpha": [0.1, 0.5], "inner": {"diffuse_reflectance": [0.1, 0.9]}}, steps=2000)
     assert "bank of 24" in (run.directory / "train.log").read_text()
@@ -92,13 +97,13 @@ def test_a_wrong_key_or_range_is_named(vary, words):
 
 
 @pytest.mark.parametrize("alpha", [0.05, 0.17, 0.6])
-def test_sampling_passes_chi2_and_follows_the_parameter(alpha, family):
+def test_sampling_passes_chi2_and_follows_the_parameter(alpha, family, neural):
     bsdf = neural(family, alpha=alpha)
     assert passes_chi2(bsdf, 50, cell_samples=48)
     assert samples_of(bsdf, np.tile(np.float32([0.6, 0, 0.8]), (4096, 1)))[1][:, 0].std() < 0.45
 
 
-def test_a_parameter_changes_without_a_recompile_and_keeps_to_its_range(family):
+def test_a_parameter_changes_without_a_recompile_and_keeps_to_its_range(family, neural):
     bsdf, (wi, wo, uv) = neural(family, alpha=0.2), queries()
     parameters, hashes = mi.traverse(bsdf), set()
     for alpha in (0.1, 0.3):
@@ -121,7 +126,7 @@ def test_a_parameter_changes_without_a_recompile_and_keeps_to_its_range(family):
 def test_prb_gives_a_parameters_gradient(family):
     def scene_with(alpha):
         return mi.load_dict(
-            preview_scene([neural(family, alpha=alpha)], 8) | {"integrator": {"type": "prb", "max_depth": 2}}
+            preview_scene([load_neural(family, alpha=alpha)], 8) | {"integrator": {"type": "prb", "max_depth": 2}}
         )
 
     parameters = mi.traverse(scene := scene_with(0.4))
@@ -133,16 +138,14 @@ def test_prb_gives_a_parameters_gradient(family):
     assert dr.grad(parameters[key])[0] == pytest.approx((high - low) / 0.1, rel=0.1)
 
 
-def test_a_family_resumes_and_sweeps(monkeypatch, python):
+def test_a_family_resumes_and_sweeps(monkeypatch, command):
     settings = {"vary": {"alpha": [0.1, 0.3]}, "steps": 60, "log_interval": 20}
     interrupted(monkeypatch, "gold", out="cut", **settings)
-    python(
-        "-m", "pipeline.train", "-m", "bsdf=gold", "+vary.alpha=[0.1,0.3],[0.2,0.4]", "steps=60", "hydra.sweep.dir=s"
-    )
+    command("train", "-m", "bsdf=gold", "+vary.alpha=[0.1,0.3],[0.2,0.4]", "steps=60", "hydra.sweep.dir=s")
     assert same_weights(next(Path("s").glob("0_*")), pipeline.fit(resume="cut").directory)
 
 
-def test_a_collection_holds_each_member(collection):
+def test_a_collection_holds_each_member(collection, neural):
     wi, wo = random_pairs(4096)
     for name, entries in MEMBERS.items():
         fit = collection.net(wi, wo, member=name)
@@ -156,7 +159,7 @@ def test_a_collection_holds_each_member(collection):
         collection.net(wi, wo, member="gould")
 
 
-def test_a_blend_of_codes_is_the_blend_of_their_members(collection):
+def test_a_blend_of_codes_is_the_blend_of_their_members(collection, neural):
     wi, wo = random_pairs(4096)
     blend = collection.net(wi, wo, member={"gold": 1, "chalk": 3})
     assert (
@@ -190,7 +193,7 @@ def test_smooth_glass_of_several_indices_is_refused():
     assert pipeline.fit({"type": "plastic"}, vary={"int_ior": [1.2, 2]}, steps=10).model_path.exists()
 
 
-def test_mirrors_in_a_collection_keep_their_own_colours():
+def test_mirrors_in_a_collection_keep_their_own_colours(neural):
     metals = {name: {"type": "conductor", "material": name} for name in ("Au", "Ag")}
     Path("metals").mkdir()
     for name, entries in metals.items():

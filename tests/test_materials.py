@@ -7,7 +7,7 @@ import mitsuba as mi
 import numpy as np
 import pytest
 import torch
-from helpers import preset, python_bsdf, random_pairs, values_of
+from helpers import SMALL, preset, python_bsdf, random_pairs, thinned, values_of, write_rgl
 from mitsuba.python import tensor_io
 from omegaconf import OmegaConf
 
@@ -133,6 +133,7 @@ def test_probe(entries, support, traits):
     assert {name: getattr(found, name) for name in traits} == traits
 
 
+@pytest.mark.slow
 def test_probe_sees_through_wrong_flags():
     tilted = load_material(
         {"type": "normalmap", "normalmap": texture("n.exr", np.tile([0.7, 0.5, 0.95], (2, 2, 1))), "a": ROUGH}
@@ -143,6 +144,7 @@ def test_probe_sees_through_wrong_flags():
     assert pipeline.fit(chiral.surface.bsdf, steps=1000).summary["quality"]["smape"] < 0.01
 
 
+@pytest.mark.slow
 def test_a_flat_bump_map_changes_nothing_and_loads_on_one_thread():
     bumped = {"type": "bumpmap", "height": texture("flat.exr", np.full((4, 4, 1), 0.5)), "a": ROUGH}
     np.testing.assert_allclose(values(load_material(bumped)), values(load_material(ROUGH)), rtol=1e-3)
@@ -156,6 +158,7 @@ def test_negative_values_are_clamped_and_reported():
     assert material.surface.target(mi.Vector3f(0, 0, 1), mi.Vector3f(-0.6, 0, 0.8))[0].x[0] == 0
 
 
+@pytest.mark.slow
 def test_one_point_of_a_texture_is_a_uniform_material():
     for uv, colour in (([0.25, 0.25], 0.2), ([0.75, 0.25], 0.8)):
         net = pipeline.fit(CHECKERS, steps=500, sampling={"uv": tuple(uv)}).net
@@ -163,6 +166,7 @@ def test_one_point_of_a_texture_is_a_uniform_material():
         assert net(up, up).tolist() == pytest.approx([colour / np.pi] * 3, rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("entries", "share"),
     [({"type": "mask", "opacity": 0.25, "a": RED | {"reflectance": 1}}, "100%"), ({"type": "plastic"}, r"3\d%")],
@@ -182,18 +186,6 @@ def test_a_blend_keeps_its_order_in_the_saved_config():
     assert load_material(ROUGH).fingerprint == load_material(dict(sorted(ROUGH.items()))).fingerprint
 
 
-def write_rgl(path, spectral=False):
-    """A tiny, flat material in RGL's format."""
-    grid = np.ones((1, 2, 4, 4), np.float32)
-    colour = {"spectra" if spectral else "rgb": np.full((1, 2, 3, 4, 4), 0.1, np.float32)}
-    colour |= {"wavelengths": np.float32([400, 500, 600])} if spectral else {}
-    tables = {"ndf": grid[0, 0], "sigma": grid[0, 0], "vndf": grid, "luminance": grid, "jacobian": np.uint8([0])}
-    tensor_io.write(
-        str(path), description=np.uint8([65]), theta_i=np.float32([0, 1.57]), phi_i=np.float32([0]), **tables, **colour
-    )
-    return path
-
-
 def test_rgl_files_whole_truncated_and_spectral(tmp_path):
     path = write_rgl(tmp_path / "flat.BSDF")
     assert values(load_material(path)).max() == pytest.approx(0.1)
@@ -206,6 +198,7 @@ def test_rgl_files_whole_truncated_and_spectral(tmp_path):
         load_material(write_rgl(tmp_path / "spec.bsdf", spectral=True))
 
 
+@pytest.mark.slow
 def test_a_measured_material_is_not_reciprocal_and_fits(measured):
     run = pipeline.fit(measured[0], steps=2000)
     assert not run.summary["traits"]["reciprocal"]
@@ -222,7 +215,12 @@ def write_polarized(path):
     return path
 
 
-@pytest.mark.parametrize("kind", BSDF_PLUGINS)
+# The others are also fitted by the tests of presets, delta lobes, textures or the plugin.
+FITTED_ONLY_HERE = ("circular", "hair", "measured_polarized", "polarizer", "retarder")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", thinned(BSDF_PLUGINS, *FITTED_ONLY_HERE))
 def test_every_plugin_fits(kind, tmp_path):
     needs = {
         "blendbsdf": lambda: {"weight": 0.5, "a": RED, "b": ROUGH},
@@ -260,11 +258,12 @@ def test_a_registered_python_plugin_loads_with_its_own_ranges():
     assert values(load_material({"type": "homemade", "alpha": 50})).max() == pytest.approx(0.02, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_bsdf_with_only_eval_renders_and_breaks_no_other_render():
     homemade = python_bsdf(lambda si, wo: wo.z / 4)
     with pytest.raises(PipelineError, match="also sample and pdf"):
         load_material({"type": "twosided", "inner": homemade})
-    run = pipeline.fit(homemade, steps=300)
+    run = pipeline.fit(homemade, steps=300, **SMALL)
     gc.collect()  # a render compiles every BSDF that is alive
     assert run.render(8, 256)["psnr"] > 25
 
@@ -333,15 +332,19 @@ def test_nested_overrides_omegaconf_and_paths_that_look_like_interpolations():
     assert pipeline.fit(resume="a ${b}").net.sizes[1] == 8
 
 
-def test_a_noisy_bsdf_is_isotropic_and_is_scored_and_resumed():
+@pytest.mark.slow
+def test_a_noisy_bsdf_is_isotropic_fits_its_mean_and_is_scored_and_resumed():
     calls = iter(range(10**6))
 
     def noisy(si, wo):
+        """The noise is skewed: its mean is 0.15, and its median 0.1125."""
         generator = mi.PCG32(size=dr.width(si.wi, wo), initstate=dr.opaque(mi.UInt64, next(calls)))
-        return wo.z * (0.1 + 0.1 * generator.next_float32())
+        return wo.z * (0.075 + 0.3 * generator.next_float32() ** 3)
 
     run = pipeline.fit(python_bsdf(noisy), steps=300)
     assert run.summary["traits"]["isotropic"]
+    wi, wo = map(np.abs, random_pairs())
+    assert run.net(wi, wo).mean().item() == pytest.approx(0.15 * wo[:, 2].mean(), rel=0.02)
     assert run.evaluate()["albedo_error_worst"] < 0.02
     assert pipeline.fit(run.material, resume=run.directory).summary["steps"] == 300
     with pytest.raises(PipelineError, match="has changed"):

@@ -42,6 +42,7 @@ def test_any_pair_stays_inside_the_table():
     assert on_host(merl.table_index, np.repeat(axes, 6, axis=0), np.tile(axes, (6, 1))).max() < 90 * 90 * 180
 
 
+@pytest.mark.slow
 def test_a_table_of_a_known_bsdf_fits_it_across_its_gaps(tmp_path):
     known = load_material({"type": "roughplastic", "alpha": 0.2, "diffuse_reflectance": [0.1, 0.3, 0.6]}).surface.bsdf
     wi, wo = directions(*(np.indices(merl.SHAPE).reshape(3, -1) + 0.5))

@@ -1,11 +1,10 @@
+import runpy
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from conftest import ROOT
-from helpers import values_of
-from test_materials import write_rgl
+from helpers import ROOT, values_of, write_rgl
 
 import pipeline
 from pipeline.materials import spherical
@@ -48,8 +47,10 @@ def test_what_is_no_such_network_is_named():
             load_material(name)
 
 
-def test_the_comparison_script_scores_both(python):
+@pytest.mark.slow
+def test_the_comparison_script_scores_both(monkeypatch, capsys):
     write_keras("flat.h5")
     write_rgl(Path("flat_rgb.bsdf"))
-    output = python(ROOT / "scripts/compare-nbrdf", ".", ".", "steps=400")
-    assert float(output.split("log error is ")[1].split("×")[0]) > 3
+    monkeypatch.setattr("sys.argv", ["compare-nbrdf", ".", ".", "steps=400"])
+    runpy.run_path(str(ROOT / "scripts/compare-nbrdf"), run_name="__main__")
+    assert float(capsys.readouterr().out.split("log error is ")[1].split("×")[0]) > 3

@@ -1,12 +1,66 @@
+import cores
+import matplotlib.pyplot as plt
 import nbformat
 import pytest
-from conftest import ROOT
+from helpers import ROOT
 from nbclient import NotebookClient
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_is_stored_bare_and_runs(path, tmp_path):
-    notebook = nbformat.read(path, as_version=4)
-    assert not any(cell.get("outputs") for cell in notebook.cells)
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+NOTEBOOKS = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
+
+# What `make test` replaces in each notebook's code. Every line still runs, on less work.
+SMALL_NETWORK = 'model={"width": 12, "depth": 2}'
+SMALLER = {
+    "1-fit-and-render": {"steps=4000": f"steps=3000, {SMALL_NETWORK}", "height=128": "height=16"},
+    "2-recompiles": {'"steps": 40, "log_interval": 10': '"steps": 8, "log_interval": 2', "[40, 0]": "[8, 0]"},
+    "3-does-compile-pay": {"eager,compiled,fused": "eager,fused"},
+    "4-material-from-images": {
+        'experiment="tiny", steps=2000': 'model={"width": 8, "depth": 2}, steps=500',
+        "height=48": "height=8",
+        "spp=2048": "spp=256",
+        "steps = 80": "steps = 4",
+        'errors["start"] / 10': 'errors["start"]',
+    },
+    "5-textures": {
+        "steps=2000": f'steps=100, {SMALL_NETWORK}, texture={{"resolution": 4}}',
+        "plane_scene(bsdf, 192": "plane_scene(bsdf, 16",
+    },
+    "6-parameters-from-images": {
+        'model={"width": 24, "depth": 2}, steps=6000': f"{SMALL_NETWORK}, steps=1000",
+        "height=64": "height=16",
+        "steps, alphas = 50": "steps, alphas = 4",
+        "abs(alphas[-1] / truth - 1) < 0.03": "alphas[-1] < 0.43",
+    },
+}
+
+
+def read(name):
+    return nbformat.read(ROOT / f"notebooks/{name}.ipynb", as_version=4)
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_notebook_is_stored_bare_and_its_code_draws_a_picture(name, monkeypatch):
+    cells = [cell for cell in read(name).cells if cell.cell_type == "code"]
+    assert not any(cell.outputs for cell in cells)
+    code = "\n".join(cell.source for cell in cells)
+    for original, smaller in SMALLER.get(name, {}).items():
+        assert original in code
+        code = code.replace(original, smaller)
+
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    plt.switch_backend("agg")
+    try:
+        exec(compile(code, name, "exec"), {"__name__": "__main__"})
+        assert any(axes.has_data() for axes in plt.gcf().axes)
+    finally:
+        plt.close("all")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_notebook_runs_as_it_is_in_jupyter(name, tmp_path):
+    notebook = read(name)
+    with cores.all_of_them():
+        NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))

@@ -6,8 +6,7 @@ import mitsuba as mi
 import numpy as np
 import pytest
 import torch
-from conftest import ROOT
-from helpers import preset, random_pairs, values_of
+from helpers import ROOT, preset, random_pairs, values_of
 
 import pipeline
 from pipeline.engines.base import Engine
@@ -73,12 +72,17 @@ def test_a_model_that_was_trained_further_saves_and_renders(fitted):
     )
 
 
-def test_the_guides_examples_run(python, tmp_path):
+@pytest.mark.slow
+def test_the_guides_examples_run(command, tmp_path, monkeypatch, capsys):
     blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
     files = [re.fullmatch(r"# (\w+\.py)\n(.*)", text, re.DOTALL) for _, text in blocks]
     for file in filter(None, files):
         (tmp_path / file[1]).write_text(file[2])
+
+    for line in (line for kind, text in blocks if kind == "sh" for line in text.splitlines()):
+        assert "Wrote" in command(*line.removeprefix("python -m pipeline.").split(), "steps=30")
+
     script = "".join(text for (kind, text), file in zip(blocks, files, strict=True) if kind == "python" and not file)
-    assert python("-c", re.sub(r"steps=\d+", "steps=30", script)).count("Wrote") >= 3
-    for command in (line for kind, text in blocks if kind == "sh" for line in text.splitlines()):
-        assert "Wrote" in python(*command.split()[1:], "steps=30")
+    monkeypatch.syspath_prepend(tmp_path)
+    exec(re.sub(r"steps=\d+", "steps=30", script), {"__name__": "__main__"})
+    assert capsys.readouterr().out.count("Wrote") >= 3

@@ -1,6 +1,5 @@
 import json
 import shutil
-import signal
 import sys
 from pathlib import Path
 
@@ -9,9 +8,8 @@ import numpy as np
 import own_parts
 import pytest
 import torch
-from conftest import ROOT
-from helpers import events, random_pairs, same_weights, values_of
-from test_plugin import passes_chi2
+from bsdf_checks import passes_chi2
+from helpers import ROOT, events, in_full, interrupted, random_pairs, same_weights, values_of
 from torch import nn
 
 import pipeline
@@ -19,27 +17,19 @@ from pipeline.backends.capture import capture
 from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.errors import Uncapturable
 from pipeline.model.encoding import DIRECTIONS, Encoding
-from pipeline.telemetry.reporter import Reporter
 
-TRAIN = ("-m", "pipeline.train", "bsdf=gold", "steps=300", "log_interval=100", "threads=1")
-
-
-def interrupted(monkeypatch, *arguments, **settings):
-    """A run that gets Ctrl-C at its first report."""
-    report = Reporter.report
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Reporter, "report", lambda *given: (report(*given), signal.raise_signal(signal.SIGINT)))
-        pipeline.fit(*arguments, **settings)
+TRAIN = ("train", "bsdf=gold", "steps=300", "log_interval=100", "threads=1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "arguments", "inputs"),
-    [("Siren", {"omega": 4}, "features"), ("FourierResidual", {"width": 16}, "directions")],
+    [("Siren", {"omega": 4}, "features"), in_full("FourierResidual", {"width": 16}, "directions")],
 )
-def test_a_network_trains_resumes_and_renders_without_its_file(name, arguments, inputs, python, monkeypatch):
+def test_a_network_trains_resumes_and_renders_without_its_file(name, arguments, inputs, command, monkeypatch):
     shutil.copy(ROOT / "tests/own_parts.py", mine := Path(f"my_{inputs}.py"))
     extras = [f"+model.{key}={value}" for key, value in arguments.items()]
-    output = python(
+    output = command(
         *TRAIN, f"+model._target_={mine.stem}.{name}", *extras, f"model.inputs={inputs}", "hydra.run.dir=whole"
     )
     assert "cannot run your own network" in output
@@ -48,18 +38,22 @@ def test_a_network_trains_resumes_and_renders_without_its_file(name, arguments, 
     monkeypatch.setattr(sys, "path", list(sys.path))
     settings = {"steps": 300, "log_interval": 100, "threads": 1, "model": arguments | {"inputs": inputs}}
     interrupted(monkeypatch, "gold", network=f"{mine.stem}.{name}", out="cut", **settings)
-    assert "from step 100" in python("-m", "pipeline.train", "resume=cut")
+    del sys.modules[mine.stem]  # as in a new process
+    assert "from step 100" in command("train", "resume=cut")
     assert same_weights(Path("whole"), Path("cut"))
 
     mine.unlink()
+    del sys.modules[mine.stem]
     module = pipeline.load("whole", network=lambda *sizes: getattr(own_parts, name)(*sizes, **arguments))
     pipeline.register()
-    bsdf, (wi, wo) = mi.load_dict({"type": "neural", "filename": "whole"}), random_pairs(4096)
+    bsdf = mi.load_dict({"type": "neural", "filename": "whole"})
+    wi, wo = random_pairs(4096)
     np.testing.assert_allclose(values_of(bsdf, wi, wo), module(wi, wo).detach(), rtol=1e-4, atol=1e-7)
     assert passes_chi2(bsdf, 50, cell_samples=24)
-    assert "SMAPE" in python("-m", "pipeline.evaluate", "run=whole")
+    assert "SMAPE" in command("evaluate", "run=whole")
 
 
+@pytest.mark.slow
 def test_a_network_beyond_the_graph_is_told_and_still_resumes(monkeypatch):
     settings = {"network": own_parts.Sorting, "steps": 60, "log_interval": 20}
     whole = pipeline.fit("diffuse", **settings)
@@ -72,6 +66,7 @@ def test_a_network_beyond_the_graph_is_told_and_still_resumes(monkeypatch):
         whole.render()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make", [lambda w: torch.optim.AdamW(w, 3e-3), lambda w: torch.optim.RMSprop(w, 1e-3, momentum=0.9)]
 )
@@ -86,14 +81,16 @@ def test_an_own_loss_and_optimizer_resume_exactly(make, monkeypatch):
     assert same_weights(whole.directory, pipeline.fit(resume="cut", optimizer=make).directory)
 
 
-def test_own_parts_sweep_from_hydra(python):
+@pytest.mark.slow
+def test_own_parts_sweep_from_hydra(command):
     own = ("loss=own_parts.huber", "+optimizer._target_=torch.optim.AdamW", "+optimizer.weight_decay=0,0.5")
-    python(*TRAIN[:2], "-m", *own, "steps=20", "optimizer.lr=0.01", "hydra.sweep.dir=sweep")
+    command("train", "-m", *own, "steps=20", "optimizer.lr=0.01", "hydra.sweep.dir=sweep")
     assert not same_weights(*sorted(Path("sweep").glob("[01]_*")))
-    assert "weight_decay" in python("-m", "pipeline.report", "runs=sweep")
+    assert "weight_decay" in command("report", "runs=sweep")
 
 
-def test_compiled_own_parts_follow_eager():
+@pytest.mark.slow
+def test_compiled_own_parts_follow_eager(graph_compiler):
     settings = {"network": own_parts.Siren, "loss": own_parts.huber, "optimizer": "adam", "steps": 30}
     eager, compiled = (pipeline.fit("gold", engine=engine, **settings).summary for engine in ("eager", "compiled"))
     assert (compiled["engine"], compiled["recompiles"]) == ("compiled", 0)
@@ -118,11 +115,13 @@ def test_mistakes_are_named(settings, words):
         pipeline.fit("diffuse", steps=2, **settings)
 
 
-def test_a_stored_run_never_causes_an_import(python):
+@pytest.mark.slow
+def test_a_stored_run_never_causes_an_import(command):
     Path("loud.py").write_text("from own_parts import Siren\nopen('imported', 'w')")
-    python(*TRAIN[:2], "steps=5", "+model._target_=loud.Siren", "hydra.run.dir=run")
+    command("train", "steps=5", "+model._target_=loud.Siren", "hydra.run.dir=run")
     Path("imported").unlink()
-    python("-m", "pipeline.evaluate", "run=run")
+    del sys.modules["loud"]  # as in a new process
+    command("evaluate", "run=run")
     assert json.loads(Path("run/evaluation.json").read_text())["smape"] > 0
     assert not Path("imported").exists()
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import mitsuba as mi
 import numpy as np
 import pytest
-from helpers import interaction
+from helpers import interaction, thinned
 from PIL import Image
-from test_export import KINDS, exported, stored
+from stored_models import KINDS, exported, stored
 
 import pipeline
 from pipeline.materials.surface import on_host
@@ -109,7 +109,7 @@ def sphere_in_python(kind, settings, eye, lamp):
     return np.clip(light, 0, 1).reshape(SIZE, SIZE, 3) ** (1 / 2.2)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", thinned(KINDS, "2-delta", "2-textured"))
 def test_the_picture_is_pythons(kind, opened):
     page = opened(exported(kind, "web"))
     found, (eye, lamp) = picture(page), np.array(page.evaluate("[uniforms.eye, uniforms.lamp]"))
@@ -133,7 +133,7 @@ def touch(page, *strokes):
         session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
 
 
-@pytest.mark.parametrize("kind", ["2-family", "2-collection", "2-textured"])
+@pytest.mark.parametrize("kind", thinned(["2-family", "2-collection", "2-textured"], "2-family"))
 def test_each_control_changes_the_picture(kind, opened):
     page = opened(exported(kind, "web"))
     actions = {

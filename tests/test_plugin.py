@@ -3,14 +3,13 @@ import mitsuba as mi
 import numpy as np
 import pytest
 import torch
-from helpers import PRESETS, interaction, preset, random_pairs, values_of
-from mitsuba import chi2
+from bsdf_checks import furnace, load_neural, passes_chi2, samples_of
+from helpers import PRESETS, SMALL, in_full, interaction, preset, random_pairs, thinned, values_of
 
 import pipeline
 from pipeline.backends import traced
 from pipeline.materials import spherical
 from pipeline.materials.surface import on_host
-from pipeline.rendering.scenes import render
 
 THIN = {"type": "principledthin", "diff_trans": 0.5, "spec_trans": 0.6, "roughness": 0.5}
 TWO_FACED = {"type": "twosided", "a": {"type": "diffuse"}, "b": {"type": "roughconductor", "alpha": 0.3}}
@@ -22,66 +21,44 @@ def registered(variant):
 
 
 @pytest.fixture
-def neural(fitted):
-    def entries(name, **more):
-        run = fitted(name) if isinstance(name, str) else pipeline.fit(name, steps=1500, quiet=True)
-        return {"type": "neural", "filename": str(run.model_path), **more}
+def entries_of(fitted, weights_form):
+    """The plugin's dictionary for a fit of a preset or a material."""
+
+    def entries(material, **properties):
+        run = fitted(material) if isinstance(material, str) else fitted(material, steps=1500)
+        return {"type": "neural", "filename": str(run.model_path)} | weights_form | properties
 
     return entries
 
 
-def samples_of(bsdf, wi, context=None):
-    """wo, weight, pdf, eta, sampled type and component; then eval and pdf at that wo."""
-    context = context or mi.BSDFContext()
-
-    def draw(wi, numbers):
-        si = interaction(wi)
-        bs, weight = bsdf.sample(context, si, numbers.z, mi.Point2f(numbers.xy))
-        return bs.wo, weight, bs.pdf, bs.eta, bs.sampled_type, bs.sampled_component, *bsdf.eval_pdf(context, si, bs.wo)
-
-    return on_host(draw, wi, np.random.default_rng(0).random((len(wi), 3)))
+@pytest.fixture
+def small_gold(fitted):
+    """The plugin's dictionary as users write it, so with the weights compiled in."""
+    return {"type": "neural", "filename": str(fitted("gold", **SMALL).model_path)}
 
 
-def passes_chi2(bsdf, degrees, context=None, resolution=41, cell_samples=16):
-    context, theta = context or mi.BSDFContext(), np.radians(degrees)
-    wi = (0.8 * np.sin(theta), 0.6 * np.sin(theta), np.cos(theta))
-    si = interaction(mi.Vector3f(*(dr.opaque(mi.Float, float(x)) for x in wi)))
-
-    def sample(numbers):
-        bs, _ = bsdf.sample(context, si, numbers[0], mi.Point2f(numbers[1], numbers[2]))
-        return bs.wo, dr.select(bs.pdf > 0, 1.0, 0.0)
-
-    test = chi2.ChiSquareTest(
-        chi2.SphericalDomain(),
-        sample,
-        lambda wo: bsdf.pdf(context, si, wo),
-        sample_dim=3,
-        sample_count=200_000,
-        res=resolution,
-        ires=cell_samples,
-    )
-    return test.run(significance_level=0.01, test_count=30, quiet=True)
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PRESETS)
-def test_sampling_passes_chi2(name, neural):
-    bsdf = mi.load_dict(neural(name))
+def test_sampling_passes_chi2(name, entries_of):
+    bsdf = mi.load_dict(entries_of(name))
     # Mitsuba's quadrature needs finer cells for a narrow lobe, whichever BSDF has it.
     cell_samples = 64 if name in ("sharp", "glass") else 24
     for degrees in (15, 50, 78, *((165, 140, 105) if name == "glass" else ())):
         assert passes_chi2(bsdf, degrees, cell_samples=cell_samples), degrees
 
 
-@pytest.mark.parametrize("material", [THIN, TWO_FACED], ids=["thin", "two-faced"])
-def test_thin_and_two_faced_materials_pass_chi2(material, neural):
-    bsdf = mi.load_dict(neural(material))
+@pytest.mark.slow
+@pytest.mark.parametrize("material", [THIN, in_full(TWO_FACED)], ids=["thin", "two-faced"])
+def test_thin_and_two_faced_materials_pass_chi2(material, entries_of):
+    bsdf = mi.load_dict(entries_of(material))
     assert passes_chi2(bsdf, 40)
     assert passes_chi2(bsdf, 125)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PRESETS)
-def test_values_weights_and_densities(name, neural, fitted):
-    bsdf, net = mi.load_dict(neural(name)), fitted(name).net
+def test_values_weights_and_densities(name, entries_of, fitted):
+    bsdf, net = mi.load_dict(entries_of(name)), fitted(name).net
     wi, anywhere = random_pairs(4096)
     wo, weight, pdf, eta, _, _, value, density = samples_of(bsdf, wi)
     valid = pdf > 0
@@ -98,43 +75,31 @@ def test_values_weights_and_densities(name, neural, fitted):
     assert (densities[in_torch.max(axis=1) > 0] > 0).all()
 
 
-def furnace(material, spp=1024):
-    camera = {
-        "type": "orthographic",
-        "to_world": mi.ScalarTransform4f().look_at([0, 0, 3], [0, 0, 0], [0, 1, 0]).scale(0.7),
-    }
-    camera["film"] = {"type": "hdrfilm", "width": 16, "height": 16, "rfilter": {"type": "box"}}
-    scene = {
-        "type": "scene",
-        "camera": camera,
-        "light": {"type": "constant"},
-        "ball": {"type": "sphere", "bsdf": material},
-    }
-    return render(mi.load_dict(scene), spp=spp, seed=0).mean(axis=(0, 1))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", thinned(PRESETS, "glass"))
+def test_a_white_furnace_matches_the_original(name, fitted):
+    np.testing.assert_allclose(furnace(load_neural(fitted(name))), furnace(preset(name).source), rtol=0.01)
 
 
-@pytest.mark.parametrize("name", PRESETS)
-def test_a_white_furnace_matches_the_original(name, neural):
-    np.testing.assert_allclose(furnace(neural(name)), furnace(preset(name).source), rtol=0.01)
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrap",
     [
-        lambda inner: {"type": "twosided", "inner": inner},
+        in_full(lambda inner: {"type": "twosided", "inner": inner}),
         lambda inner: {"type": "blendbsdf", "weight": 0.3, "inner": inner, "other": {"type": "diffuse"}},
-        lambda inner: {"type": "mask", "opacity": 0.6, "inner": inner},
+        in_full(lambda inner: {"type": "mask", "opacity": 0.6, "inner": inner}),
         lambda inner: {"type": "normalmap", "normalmap": {"type": "rgb", "value": [0.6, 0.5, 0.9]}, "inner": inner},
     ],
     ids=["twosided", "blendbsdf", "mask", "normalmap"],
 )
-def test_it_nests(wrap, neural):
-    np.testing.assert_allclose(furnace(wrap(neural("gold"))), furnace(wrap(preset("gold").source)), rtol=0.01)
+def test_it_nests(wrap, small_gold):
+    np.testing.assert_allclose(furnace(wrap(small_gold)), furnace(wrap(preset("gold").source)), rtol=0.01)
 
 
-def test_flags_follow_the_material(neural):
+@pytest.mark.slow
+def test_flags_follow_the_material(entries_of):
     flags = mi.BSDFFlags
-    diffuse, brushed, glass = (mi.load_dict(neural(name)) for name in ("diffuse", "brushed", "glass"))
+    diffuse, brushed, glass = (mi.load_dict(entries_of(name)) for name in ("diffuse", "brushed", "glass"))
     assert diffuse.flags() == flags.DiffuseReflection | flags.FrontSide
     assert brushed.flags() == flags.GlossyReflection | flags.FrontSide | flags.Anisotropic
     original = preset("glass").surface.bsdf
@@ -143,6 +108,7 @@ def test_flags_follow_the_material(neural):
     np.testing.assert_allclose(np.ravel(albedo), [0.2, 0.25, 0.7], rtol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "type_mask", "component"),
     [
@@ -152,9 +118,9 @@ def test_flags_follow_the_material(neural):
         ("Radiance", "Diffuse", 2**32 - 1),
     ],
 )
-def test_contexts_mean_what_they_mean_to_the_original(mode, type_mask, component, neural):
+def test_contexts_mean_what_they_mean_to_the_original(mode, type_mask, component, entries_of):
     context = mi.BSDFContext(getattr(mi.TransportMode, mode), +getattr(mi.BSDFFlags, type_mask), component)
-    bsdf, original = mi.load_dict(neural("glass")), preset("glass").surface.bsdf
+    bsdf, original = mi.load_dict(entries_of("glass")), preset("glass").surface.bsdf
     wi, wo = random_pairs(8192)
     assert spherical.smape(values_of(bsdf, wi, wo, context), values_of(original, wi, wo, context)) < 0.005
     if type_mask != "Diffuse":
@@ -165,8 +131,8 @@ def test_contexts_mean_what_they_mean_to_the_original(mode, type_mask, component
         assert passes_chi2(bsdf, 145, context, cell_samples=64)
 
 
-def test_inactive_lanes_are_zero(neural):
-    bsdf, active, up = mi.load_dict(neural("diffuse")), mi.Bool([True, False]), mi.Vector3f(0, 0, 1)
+def test_inactive_lanes_are_zero(entries_of):
+    bsdf, active, up = mi.load_dict(entries_of("diffuse")), mi.Bool([True, False]), mi.Vector3f(0, 0, 1)
     value, pdf = bsdf.eval_pdf(mi.BSDFContext(), interaction(up), up, active)
     _, weight = bsdf.sample(mi.BSDFContext(), interaction(up), 0.5, mi.Point2f(0.3), active)
     assert [(x.numpy() > 0).tolist() for x in (value.x, pdf, weight.x)] == [[True, False]] * 3
@@ -200,10 +166,10 @@ def test_what_cannot_render_says_why(tmp_path):
         pipeline.register()
 
 
-def test_changed_weights_take_effect_and_save_as_an_ordinary_model(neural):
+def test_changed_weights_take_effect_and_save_as_an_ordinary_model(small_gold):
     wi, wo = map(np.abs, random_pairs())
     for trainable in (False, True):
-        bsdf = mi.load_dict(neural("gold", trainable=trainable))
+        bsdf = mi.load_dict(small_gold | {"trainable": trainable})
         before, parameters = values_of(bsdf, wi, wo), mi.traverse(bsdf)
         weights = np.array(parameters["weights"])
         weights[-3:] += np.log(0.5)
@@ -217,11 +183,13 @@ def test_changed_weights_take_effect_and_save_as_an_ordinary_model(neural):
     assert passes_chi2(mi.load_dict({"type": "neural", "filename": "half.safetensors"}), 40)
 
 
-def test_gradients_through_prb_match_finite_differences(neural):
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [{"model": {"width": 8, "depth": 2}}, in_full({})], ids=["small", "default"])
+def test_gradients_through_prb_match_finite_differences(size, fitted):
     scene = mi.cornell_box()
-    scene["sensor"]["film"] |= {"width": 16, "height": 16}
+    scene["sensor"]["film"] |= {"width": 8, "height": 8}
     scene["integrator"] = {"type": "prb", "max_depth": 4}
-    scene["white"] = neural("plastic", trainable=True)
+    scene["white"] = {"type": "neural", "filename": str(fitted("plastic", **size).model_path), "trainable": True}
     scene = mi.load_dict(scene)
     parameters = mi.traverse(scene)
     weights = np.array(parameters["white.weights"])
@@ -242,47 +210,56 @@ def test_gradients_through_prb_match_finite_differences(neural):
 
 
 @pytest.mark.parametrize("form", ["cooperative", "gathers"])
-def test_both_differentiable_forms_match_pytorch(form):
-    net = pipeline.fit("gold", steps=50, model={"width": 5, "depth": 2}).net
+def test_both_differentiable_forms_match_pytorch(form, fitted, monkeypatch):
+    if form == "gathers":  # which the plugin takes only on CUDA
+        monkeypatch.setattr(traced, "cooperative", traced.gathered)
+    run = fitted("gold", steps=50, model={"width": 5, "depth": 2})
+    net = pipeline.load(run)
     wi, wo = map(np.abs, random_pairs(64))
     net(torch.tensor(wi), torch.tensor(wo)).sum().backward()
 
-    weights = mi.Float(net.model.flat_weights())
-    dr.enable_grad(weights)
-    affine = traced.cooperative(weights) if form == "cooperative" else traced.gathered(weights)
-    inputs = net.model.encoding.encode(traced.DRJIT, mi.Vector3f(wi.T), mi.Vector3f(wo.T))
-    dr.backward(dr.sum(traced.predict(affine, net.sizes, *inputs), axis=None))
-    np.testing.assert_allclose(weights.grad, net.weights.grad, rtol=1e-3, atol=1e-4)
+    bsdf = load_neural(run, trainable=True)
+    parameters = mi.traverse(bsdf)
+    dr.enable_grad(parameters["weights"])
+    parameters.update()
+    value = bsdf.eval(mi.BSDFContext(), interaction(mi.Vector3f(wi.T)), mi.Vector3f(wo.T))
+    dr.backward(dr.sum(value, axis=None))
+    assert net.weights.grad.any()
+    np.testing.assert_allclose(dr.grad(parameters["weights"]), net.weights.grad, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trainable", [False, True])
-def test_a_frozen_render_and_the_albedo_follow_the_weights(trainable, python):
-    path = pipeline.fit("diffuse", steps=500, model={"width": 4, "depth": 1}).model_path
-    script = f"""
-import drjit as dr, mitsuba as mi, numpy as np, pipeline
-mi.set_variant("llvm_ad_rgb"); pipeline.register()
-view = mi.ScalarTransform4f().look_at([0, 0, 4], [0, 0, 0], [0, 1, 0])
-film = {{"type": "hdrfilm", "width": 8, "height": 8}}
-scene = mi.load_dict({{
-    "type": "scene", "integrator": {{"type": "prb", "max_depth": 2}}, "sky": {{"type": "constant"}},
-    "ball": {{"type": "sphere", "bsdf": {{"type": "neural", "filename": {str(path)!r}, "trainable": {trainable}}}}},
-    "eye": {{"type": "perspective", "fov": 5, "to_world": view, "film": film}},
-}})
-parameters, frozen = mi.traverse(scene), dr.freeze(lambda scene: mi.render(scene, spp=256))
-start, kept = np.array(parameters["ball.bsdf.weights"]), []
-for factor in (1, 0.8, 0.6, 0.4, 0.2, 1):
-    kept.append(np.concatenate([start[:-3], start[-3:] + np.float32(np.log(factor))]))  # so no address is reused
-    parameters["ball.bsdf.weights"] = mi.Float(kept[-1]); parameters.update()
-    albedo = scene.shapes()[0].bsdf().eval_diffuse_reflectance(dr.zeros(mi.SurfaceInteraction3f))
-    for found in (np.array(frozen(scene)).mean(axis=(0, 1)), np.ravel(albedo)):
-        np.testing.assert_allclose(found, factor * np.array([0.2, 0.25, 0.7]), rtol=0.03)
-print("recordings:", frozen.n_recordings)
-"""
-    assert int(python("-c", script).split("recordings:")[1]) <= 3
+def test_a_frozen_render_and_the_albedo_follow_the_weights(trainable, fitted):
+    path = fitted("diffuse", steps=500, model={"width": 4, "depth": 1}).model_path
+    view = mi.ScalarTransform4f().look_at([0, 0, 4], [0, 0, 0], [0, 1, 0])
+    film = {"type": "hdrfilm", "width": 8, "height": 8}
+    scene = mi.load_dict(
+        {
+            "type": "scene",
+            "integrator": {"type": "prb", "max_depth": 2},
+            "sky": {"type": "constant"},
+            "ball": {"type": "sphere", "bsdf": {"type": "neural", "filename": str(path), "trainable": trainable}},
+            "eye": {"type": "perspective", "fov": 5, "to_world": view, "film": film},
+        }
+    )
+    parameters = mi.traverse(scene)
+    frozen = dr.freeze(lambda scene: mi.render(scene, spp=256))
+    start = np.array(parameters["ball.bsdf.weights"])
+    kept = []  # so that no address is reused
+    for factor in (1, 0.8, 0.6, 0.4, 0.2, 1):
+        kept.append(np.concatenate([start[:-3], start[-3:] + np.float32(np.log(factor))]))
+        parameters["ball.bsdf.weights"] = mi.Float(kept[-1])
+        parameters.update()
+        albedo = scene.shapes()[0].bsdf().eval_diffuse_reflectance(dr.zeros(mi.SurfaceInteraction3f))
+        for found in (np.array(frozen(scene)).mean(axis=(0, 1)), np.ravel(albedo)):
+            np.testing.assert_allclose(found, factor * np.array([0.2, 0.25, 0.7]), rtol=0.03)
+    assert frozen.n_recordings <= 3
 
 
-def test_saving_a_model_that_gains_energy_warns(neural, capsys):
-    bsdf = mi.load_dict(neural("diffuse", trainable=True))
+@pytest.mark.slow
+def test_saving_a_model_that_gains_energy_warns(entries_of, capsys):
+    bsdf = mi.load_dict(entries_of("diffuse", trainable=True))
     bsdf.save("same.safetensors")
     assert "gains energy" not in capsys.readouterr().err
     parameters = mi.traverse(bsdf)

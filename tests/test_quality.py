@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import events, preset
+from helpers import events, in_full, preset
 from PIL import Image
 
 import pipeline
@@ -47,24 +47,27 @@ def test_an_exact_fit_has_no_error():
 def test_glass_conserves_energy_from_both_sides(fitted):
     albedo = directional_albedo(Pair(preset("glass"), fitted("glass").net), 2**13)
     assert albedo.curves == ["front", "back"]
-    assert albedo.reference[:, 0] == pytest.approx(0.99, abs=0.025)
+    for scattered in (albedo.reference, albedo.fit):
+        assert scattered[:, 0] == pytest.approx(0.99, abs=0.025)
+    np.testing.assert_allclose(albedo.fit, albedo.reference, rtol=0.02)
 
 
-@pytest.mark.parametrize("name", ["brushed", "glass"])
-def test_evaluate_writes_figures_and_pictures(name, fitted, python):
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [in_full("brushed"), "glass"])
+def test_evaluate_writes_figures_and_pictures(name, fitted, command):
     folder = fitted(name).directory
-    assert "sphere PSNR" in python("-m", "pipeline.evaluate", f"run={folder}")
+    assert "sphere PSNR" in command("evaluate", f"run={folder}")
     assert json.loads((folder / "evaluation.json").read_text())["smape_own"] < 0.005
     for picture in ("lobes", "albedo", "evaluation_sphere"):
         assert np.asarray(Image.open(folder / f"{picture}.png")).std() > 10
         assert picture in events(folder).Tags()["images"]
 
 
-def test_evaluate_notices_a_changed_material(tmp_path, python):
+def test_evaluate_notices_a_changed_material(tmp_path, command):
     (tmp_path / "m.yaml").write_text("type: diffuse")
     pipeline.fit("m.yaml", steps=1, out="run")
     (tmp_path / "m.yaml").write_text("type: roughplastic")
-    assert "has changed since" in python("-m", "pipeline.evaluate", "run=run", status=1)
+    assert "has changed since" in command("evaluate", "run=run", status=1)
 
 
 def test_a_slice_evaluates():
@@ -90,8 +93,9 @@ def test_energy_that_is_left_out_counts(material, lost, capsys):
     assert figures["verdict"] == "poor"
 
 
+@pytest.mark.slow
 def test_smooth_plastic_keeps_its_highlight_and_train_and_evaluate_agree(fitted):
-    plastic = pipeline.fit({"type": "plastic"}, steps=500)
+    plastic = fitted({"type": "plastic"}, steps=500)
     assert plastic.summary["quality"]["psnr"] > 45
     for run in (plastic, fitted("sharp")):
         assert run.evaluate() == pytest.approx(run.summary["quality"])

@@ -10,7 +10,7 @@ from pathlib import Path
 import mitsuba as mi
 import numpy as np
 import pytest
-from conftest import ROOT
+from commands import child_environment
 from helpers import events, same_weights
 
 import pipeline
@@ -45,7 +45,7 @@ def interrupted(monkeypatch):
 
 def start(folder, *arguments):
     command = [sys.executable, "-m", "pipeline.train", *arguments]
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""}
+    environment = child_environment()
     process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     while not (folder / "config.yaml").exists():
         assert process.poll() is None, process.stderr.read()
@@ -57,6 +57,7 @@ def start_long_run(folder):
     return start(folder, "bsdf=gold", f"hydra.run.dir={folder}", *(f"{key}={value}" for key, value in LONG_RUN.items()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("engine", "optimizer"), [("fused", "soap"), ("fused", "adam"), ("eager", "soap")])
 def test_a_resumed_run_has_the_same_bits(interrupted, engine, optimizer):
     folder = interrupted(engine=engine, optimizer=optimizer)
@@ -65,6 +66,7 @@ def test_a_resumed_run_has_the_same_bits(interrupted, engine, optimizer):
     assert same_weights(folder, pipeline.fit("gold", steps=130, engine=engine, optimizer=optimizer).directory)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["soap", "adam"])
 def test_a_resumed_run_may_change_engine(interrupted, optimizer):
     # A smooth loss and a low rate, so that rounding does not grow and only a lost state can part the two.
@@ -104,22 +106,22 @@ def test_a_material_may_move_but_not_change(interrupted):
     assert not (folder / "error.txt").exists()
 
 
-def test_a_folder_has_one_run_and_one_process(interrupted, python):
+def test_a_folder_has_one_run_and_one_process(interrupted, command):
     folder = interrupted()
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
-    assert "already holds a run" in python("-m", "pipeline.train", "hydra.run.dir=run", status=1)
+    assert "already holds a run" in command("train", "hydra.run.dir=run", status=1)
     with RunFolder(folder).locked():
-        assert "Another process" in python("-m", "pipeline.train", "resume=run", status=1)
+        assert "Another process" in command("train", "resume=run", status=1)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
 
 
-def test_a_failed_write_keeps_the_last_checkpoint(interrupted):
+def test_a_failed_write_keeps_the_last_checkpoint(interrupted, fitted):
     folder = interrupted()
     (folder / ".checkpoint.safetensors.partial").symlink_to("/dev/full")
     with pytest.raises(PipelineError, match="No space left"):
         pipeline.fit(resume=folder)
     assert Checkpoint.read(folder / "checkpoint.safetensors").step == 30
-    assert same_weights(pipeline.fit(resume=folder).directory, pipeline.fit("gold", steps=130).directory)
+    assert same_weights(pipeline.fit(resume=folder).directory, fitted("gold", steps=130).directory)
     assert [point.step for point in events(folder).Scalars("loss/train")] == [30, 60, 90, 120, 130]
 
 
@@ -131,6 +133,7 @@ def test_a_damaged_checkpoint_is_named_and_kept(interrupted):
     assert checkpoint.stat().st_size == 999
 
 
+@pytest.mark.slow
 def test_sigterm_saves_and_exits(tmp_path):
     process = start(
         tmp_path / "run", "hydra.run.dir=run", "steps=10000000", "checkpoint_interval=0", "log_interval=100"
@@ -143,9 +146,9 @@ def test_sigterm_saves_and_exits(tmp_path):
     assert f"step {Checkpoint.read(tmp_path / 'run/checkpoint.safetensors').step} is saved" in message
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_resume_to_the_same_bits(tmp_path):
-    unbroken = tmp_path / "unbroken"
-    start_long_run(unbroken).communicate()
+    unbroken = pipeline.fit("gold", **LONG_RUN).directory
     duration, rng = (
         (unbroken / "summary.json").stat().st_mtime - (unbroken / "config.yaml").stat().st_mtime,
         random.Random(0),
@@ -175,23 +178,24 @@ def test_naming_the_same_groups_again_is_no_conflict(interrupted):
     assert pipeline.fit(resume=interrupted(**groups, **{"optimizer.warmup_steps": 5}), **groups).summary["steps"] == 130
 
 
-def test_a_finished_run_can_be_told_where_its_material_went(python):
+def test_a_finished_run_can_be_told_where_its_material_went(command):
     Path("a.yaml").write_text("type: diffuse")
     pipeline.fit("a.yaml", steps=1, out="run")
     Path("a.yaml").rename("b.yaml")
-    assert "bsdf.path=NEW" in python("-m", "pipeline.evaluate", "run=run", status=1)
-    python("-m", "pipeline.train", "resume=run", "bsdf.path=b.yaml")
+    assert "bsdf.path=NEW" in command("evaluate", "run=run", status=1)
+    command("train", "resume=run", "bsdf.path=b.yaml")
     assert RunFolder("run").read_config().bsdf["path"].endswith("b.yaml")
 
 
-def test_a_moved_scene_is_remembered_with_its_choices(interrupted, python):
+@pytest.mark.slow
+def test_a_moved_scene_is_remembered_with_its_choices(interrupted, command):
     Path("a.xml").write_text(
         '<scene version="3.0.0"><bsdf type="diffuse" id="A"><float name="reflectance" value="$grey"/></bsdf>'
         '<bsdf type="diffuse" id="B"/></scene>'
     )
     folder = interrupted("a.xml", bsdf={"id": "A", "parameters": {"grey": 0.3}})
     Path("a.xml").rename("b.xml")
-    python("-m", "pipeline.train", "resume=run", "bsdf.path=b.xml")
+    command("train", "resume=run", "bsdf.path=b.xml")
     Path("b.xml").rename("c.xml")
     pipeline.fit(resume=folder, bsdf={"path": "c.xml"})
     assert pipeline.fit(resume=folder).summary["material"] == "A"
@@ -217,11 +221,12 @@ def test_every_signal_reaches_its_handler_also_during_the_last_checkpoint(monkey
     assert pipeline.fit(resume="run").summary["steps"] == 20
 
 
-def test_figures_from_before_delta_lobes_counted_are_stale_until_resumed(python):
+@pytest.mark.slow
+def test_figures_from_before_delta_lobes_counted_are_stale_until_resumed(command):
     run = pipeline.fit({"type": "plastic"}, steps=300, out="run")
     old = {key: value for key, value in run.summary["quality"].items() if key != "left_out"} | {"verdict": "good"}
     Path("run/summary.json").write_text(json.dumps(run.summary | {"quality": old}))
     written = run.model_path.stat().st_mtime_ns
-    assert "stale" in python("-m", "pipeline.report", "runs=run")
+    assert "stale" in command("report", "runs=run")
     assert pipeline.fit(resume="run").summary["quality"] == run.summary["quality"]
     assert run.model_path.stat().st_mtime_ns == written

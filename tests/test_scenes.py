@@ -8,7 +8,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 import pytest
-from helpers import events
+from helpers import SMALL, events, in_full
 from PIL import Image
 
 import pipeline
@@ -16,6 +16,8 @@ from pipeline import config
 from pipeline.quality.renders import RenderJob, compare_halves, render_scene
 from pipeline.rendering.preview import preview_scene
 from pipeline.scenes.conversion import convert_scene
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = "../../a &lt;b&gt; &quot;é&quot; [red]"
 SCENE = """<?xml version="1.0"?>
@@ -92,10 +94,10 @@ def test_a_converted_scene_renders_like_its_source_from_anywhere(source):
     assert "psnr" not in render_scene(Path("moved/scene.xml").absolute(), {}, RenderJob(8, 2, "auto", None))
 
 
-def test_a_rerun_skips_what_is_done_and_a_failure_loses_nothing(source, python):
+def test_a_rerun_skips_what_is_done_and_a_failure_loses_nothing(source, command):
     source.write_text(SCENE.replace('type="dielectric"', 'type="ward"'))
-    arguments = ("-m", "pipeline.convert", f"scene={source}", "out=out", "steps=20", "model.width=12")
-    output = python(*arguments, status=1)
+    arguments = ("convert", f"scene={source}", "out=out", "steps=20", "model.width=12")
+    output = command(*arguments, status=1)
     assert "no plugin named 'ward'" in output
     assert "1 of 8 materials failed" in output
     assert Path("out/scene.xml").read_text().count('type="neural"') == 5
@@ -143,8 +145,8 @@ def test_an_unconverted_scene_is_rendered_alone_and_elsewhere(source):
     assert list(Path("outputs").glob("*/render.png"))
 
 
-def test_render_writes_pictures_and_figures(fitted, python):
-    python("-m", "pipeline.render", f"run={fitted('gold').directory}", "height=32", "spp=64", "out=pictures")
+def test_render_writes_pictures_and_figures(fitted, command):
+    command("render", f"run={fitted('gold', **SMALL).directory}", "height=32", "spp=64", "out=pictures")
     figures = json.loads(Path("pictures/render.json").read_text())
     assert figures["psnr"] == pytest.approx(figures["psnr_of_noise"], abs=1)
     assert figures["noise_ratio"] < 1.5
@@ -157,7 +159,9 @@ def test_render_writes_pictures_and_figures(fitted, python):
 
 def test_one_point_of_a_texture_renders_beside_that_point():
     checkers = {"type": "diffuse", "reflectance": {"type": "checkerboard", "color0": 0.1, "color1": 0.9}}
-    assert pipeline.fit(checkers, steps=500, sampling={"uv": [0.25, 0.25]}).render(height=16, spp=64)["psnr"] > 45
+    assert (
+        pipeline.fit(checkers, steps=500, sampling={"uv": [0.25, 0.25]}, **SMALL).render(height=16, spp=64)["psnr"] > 45
+    )
 
 
 def test_a_known_error_is_told_from_ten_times_more_noise():
@@ -193,12 +197,12 @@ OLD_LAMP = """<scene version="0.6.0"><shape type="obj"><string name="filename" v
     ],
     ids=["loads", "wrapper", "shape"],
 )
-def test_convert_upgrades_an_old_scene_and_says_whether_it_loads(python, shape, status, said):
+def test_convert_upgrades_an_old_scene_and_says_whether_it_loads(command, shape, status, said):
     Path("more").mkdir()
     Path("old.xml").write_text(OLD_SCENE.format(shape))
     Path("more/lamp.xml").write_text(OLD_LAMP)
     Path("more/lamp.obj").write_text("v -2 -2 0\nv 2 -2 0\nv 0 2 0\nf 1 2 3\n")
-    output = python("-m", "pipeline.convert", "scene=old.xml", "out=out", "steps=5", "threads=1", status=status)
+    output = command("convert", "scene=old.xml", "out=out", "steps=5", "threads=1", status=status)
     assert all(words in output for words in said), output
     assert said[-1] in output.splitlines()[-1]
     assert "black" not in output
@@ -210,9 +214,9 @@ def test_convert_upgrades_an_old_scene_and_says_whether_it_loads(python, shape, 
     ("names", "outcome"),
     [
         (["model.safetensors"], "repaired"),
-        (["summary.json"], "repaired"),
-        (["config.yaml"], "repaired"),
-        (["model.safetensors", "checkpoint.safetensors"], "refitted"),
+        in_full(["summary.json"], "repaired"),
+        in_full(["config.yaml"], "repaired"),
+        in_full(["model.safetensors", "checkpoint.safetensors"], "refitted"),
         (["checkpoint.safetensors", "config.yaml"], "refitted"),
     ],
 )
@@ -238,11 +242,11 @@ SHOWROOM = """<scene version="3.0.0"><emitter type="constant"/><sensor type="per
 </scene>"""
 
 
-def test_each_network_is_sized_to_its_material_and_keys_choose_what_stays(python):
+def test_each_network_is_sized_to_its_material_and_keys_choose_what_stays(command):
     Path("a.xml").write_text(SHOWROOM)
 
     def converted(*settings):
-        output = python("-m", "pipeline.convert", "scene=a.xml", "out=o ut", *settings)
+        output = command("convert", "scene=a.xml", "out=o ut", *settings)
         return output, {
             entry["name"]: entry for entry in json.loads(Path("o ut/conversion.json").read_text())["materials"]
         }
@@ -255,9 +259,9 @@ def test_each_network_is_sized_to_its_material_and_keys_choose_what_stays(python
     assert all(entry["quality"]["verdict"] == "good" for entry in entries.values())
     assert entries["Steel"]["outcome"] == "already fitted"
     assert Path("o ut/scene.xml").read_text().count('type="neural"') == 5
-    command = shlex.split(output.split("Render it with: ")[1].splitlines()[0])
-    assert "Wrote" in python(*command[1:], "height=8", "spp=2", "variant=llvm_ad_spectral")
-    assert "Did you mean 'Paint'" in python("-m", "pipeline.convert", "scene=a.xml", "out=b", "keep=[Pain]", status=1)
+    advice = shlex.split(output.split("Render it with: python -m pipeline.")[1].splitlines()[0])
+    assert "Wrote" in command(*advice, "height=8", "spp=2", "variant=llvm_ad_spectral")
+    assert "Did you mean 'Paint'" in command("convert", "scene=a.xml", "out=b", "keep=[Pain]", status=1)
 
 
 def test_a_poor_fit_stays_analytic():

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import ROOT
-from helpers import events, same_weights
+from commands import child_environment
+from helpers import events, in_full, same_weights
 from omegaconf import OmegaConf
 from PIL import Image
 from tensorboard.plugins.hparams import metadata
@@ -17,16 +17,19 @@ from tensorboard.plugins.hparams import metadata
 import pipeline
 from pipeline import launchers
 
-SWEEP = ("-m", "pipeline.train", "-m", "hydra.sweep.dir=sweep")
+pytestmark = pytest.mark.slow
+
+SWEEP = ("-m", "hydra.sweep.dir=sweep")
 
 
 def job(number):
     return next(Path("sweep").glob(f"{number}_*"))
 
 
-def test_a_job_gives_the_same_bits_after_twenty_other_models():
+@pytest.mark.parametrize("others", [3, in_full(20)])
+def test_a_job_gives_the_same_bits_after_other_models(others):
     alone = pipeline.fit("gold", steps=40).directory
-    for width in range(4, 24):
+    for width in range(4, 4 + others):
         pipeline.fit(
             ("glass", "diffuse")[width % 2], steps=2, model={"width": width}, engine=("eager", "fused")[width % 3 > 0]
         )
@@ -34,7 +37,7 @@ def test_a_job_gives_the_same_bits_after_twenty_other_models():
 
 
 @pytest.mark.parametrize("launcher", ["basic", "parallel"])
-def test_a_folder_of_materials_with_a_bad_one_and_its_report(python, launcher):
+def test_a_folder_of_materials_with_a_bad_one_and_its_report(python, command, fitted, launcher):
     Path("library").mkdir()
     for name, text in {
         "=1+1 é.yaml": "type: diffuse",
@@ -43,14 +46,18 @@ def test_a_folder_of_materials_with_a_bad_one_and_its_report(python, launcher):
         "notes.txt": "",
     }.items():
         Path("library", name).write_text(text)
-    output = python(*SWEEP, f"hydra/launcher={launcher}", "bsdf=file", "bsdf.path=library", "steps=200", status=1)
+    arguments = (*SWEEP, f"hydra/launcher={launcher}", "bsdf=file", "bsdf.path=library", "steps=200")
+    if launcher == "parallel":  # its workers print by themselves, and outlive the sweep
+        output = python("-m", "pipeline.train", *arguments, status=1)
+    else:
+        output = command("train", *arguments, status=1)
     assert "Job 1 of the sweep failed" in output
-    assert same_weights(job(2), pipeline.fit({"type": "roughplastic"}, steps=200).directory)
+    assert same_weights(job(2), fitted({"type": "roughplastic"}, steps=200).directory)
     if launcher == "parallel":
         assert json.loads((job(2) / "summary.json").read_text())["threads"] == 1
 
     job(0).rename("sweep/=cmd()")
-    report = python("-m", "pipeline.report", "runs=sweep")
+    report = command("report", "runs=sweep")
     assert "black in every direction" in report
     assert "2 finished in" in report
     with Path("sweep/report.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -74,12 +81,12 @@ def test_a_requeued_submitit_job_resumes():
     settings = {"steps": 20_000, "checkpoint_interval": 0, "batch_size": 512, "threads": 1}
     command = [
         sys.executable,
-        *SWEEP,
+        *("-m", "pipeline.train", *SWEEP),
         "hydra/launcher=submitit_local",
         "bsdf=gold",
         *(f"{k}={v}" for k, v in settings.items()),
     ]
-    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""}) as sweep:
+    with subprocess.Popen(command, env=child_environment()) as sweep:
         while not any("loss" in log.read_text() for log in Path("sweep").glob("*/train.log")):
             assert sweep.poll() is None
             time.sleep(0.05)
@@ -90,10 +97,8 @@ def test_a_requeued_submitit_job_resumes():
     assert same_weights(job(0), pipeline.fit("gold", **settings).directory)
 
 
-def test_the_slurm_launcher_composes(python):
-    assert "max_num_timeout: 20" in python(
-        "-m", "pipeline.train", "hydra/launcher=slurm", "--cfg", "hydra", "-p", "hydra.launcher"
-    )
+def test_the_slurm_launcher_composes(command):
+    assert "max_num_timeout: 20" in command("train", "hydra/launcher=slurm", "--cfg", "hydra", "-p", "hydra.launcher")
 
 
 def test_workers_take_different_gpus(python, tmp_path):
@@ -111,12 +116,13 @@ def test_cores_are_shared_out():
     assert [launchers.parallel_jobs(OmegaConf.create(x), 8) for x in ({}, {"n_jobs": 2}, {"n_jobs": -1})] == [1, 2, 8]
 
 
-def test_a_report_needs_runs(python):
-    assert "holds no runs" in python("-m", "pipeline.report", "runs=.", status=1)
+def test_a_report_needs_runs(command):
+    assert "holds no runs" in command("report", "runs=.", status=1)
 
 
-def test_an_optuna_study_outlives_failed_trials(python):
+@pytest.mark.parametrize(("settings", "trials"), [(["hydra.sweeper.n_trials=4"], 4), in_full([], 30)])
+def test_an_optuna_study_outlives_failed_trials(command, settings, trials):
     search = ("hydra/sweeper=optuna", "hydra.sweeper.sampler.seed=0", "steps=5", "batch_size=choice(0,64)")
-    assert "Best parameters: {'batch_size': 64}" in python(*SWEEP, *search)
+    assert "Best parameters: {'batch_size': 64}" in command("train", *SWEEP, *search, *settings)
     failed, done = (len(list(Path("sweep").glob(f"*/{name}"))) for name in ("error.txt", "summary.json"))
-    assert failed and failed + done == 30
+    assert failed and failed + done == trials

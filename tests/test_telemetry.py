@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT
+from commands import child_environment
 from helpers import events, same_weights
 from tensorboard.plugins.custom_scalar import layout_pb2
 
@@ -50,6 +50,7 @@ def test_every_interval_has_every_panel(capsys):
     assert {tag for pattern in patterns for tag in board.Tags()["scalars"] if re.search(pattern, tag)} == set(TAGS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reuse", [1, 2])
 def test_sampling_ahead_changes_neither_the_fit_nor_the_counts(monkeypatch, reuse):
     settings = {"steps": 180, "log_interval": 40, "sampling": {"steps_per_launch": 20, "reuse": reuse}}
@@ -103,9 +104,10 @@ def test_the_trace_names_the_phases():
     assert {"sample", "handoff", "train", "aten::mm"} <= names
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar():
     reader, terminal = pty.openpty()
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm", "COLUMNS": "200"}
+    environment = child_environment(TERM="xterm", COLUMNS="200")
     command = [sys.executable, "-m", "pipeline.train", "steps=300", "log_interval=100"]
     with subprocess.Popen(command, stdout=terminal, env=environment) as process:
         os.close(terminal)

@@ -5,11 +5,10 @@ import mitsuba as mi
 import numpy as np
 import pytest
 import torch
-from helpers import events, interaction, python_bsdf, random_pairs, same_weights
-from PIL import Image
+from bsdf_checks import at_uv, load_neural, passes_chi2, queries
+from helpers import events, in_full, interaction, interrupted, python_bsdf, random_pairs, same_weights, thinned
 from safetensors import safe_open
-from test_own_parts import interrupted
-from test_plugin import passes_chi2
+from texture_sets import QUICK, bitmap, noise, write_set
 
 import pipeline
 from pipeline.config import TextureConfig
@@ -20,54 +19,12 @@ from pipeline.rendering.preview import plane_scene
 from pipeline.rendering.scenes import render
 from pipeline.sampling.textured import Textured
 
-QUICK = {"steps": 1500, "batch_size": 1024, "quiet": True}
+pytestmark = pytest.mark.slow
 
 
-def bitmap(values, **more):
-    return {"type": "bitmap", "data": mi.TensorXf(np.atleast_3d(values).astype(np.float32)), "raw": True, **more}
-
-
-def noise(height, width, channels, low=0.0, high=1.0, seed=0):
-    return np.random.default_rng(seed).uniform(low, high, (height, width, channels))
-
-
-def write_set(folder, size=32):
-    """Glossy metal and rough paint meet at sharp edges, under a rippled normal map."""
-    y, x = np.mgrid[:size, :size]
-    is_metal, ripple = (x // 4 + y // 8) % 2, 2 * np.pi * 4 / size
-    normal = np.dstack([0.25 * np.cos(ripple * (x + y)), -0.25 * np.cos(ripple * (x + y)), np.ones((size, size))])
-    maps = {
-        "Color": noise(size, size, 3, 0.3, 0.9),
-        "Roughness": 0.7 - 0.4 * is_metal,
-        "Metalness": is_metal,
-        "NormalGL": 0.5 + 0.5 * normal / np.linalg.norm(normal, axis=2, keepdims=True),
-    }
-    folder.mkdir(exist_ok=True)
-    for name, values in maps.items():
-        Image.fromarray(np.uint8(np.rint(255 * values))).save(folder / f"Patch_1K_{name}.png")
-    return folder
-
-
-@pytest.fixture(scope="module")
-def patch(tmp_path_factory):
-    folder = write_set(tmp_path_factory.mktemp("patch"))
-    return pipeline.fit(folder, out=folder.with_name("run"), **QUICK | {"steps": 3000})
-
-
-def neural(run, **more):
-    pipeline.register()
-    return mi.load_dict({"type": "neural", "filename": str(run.model_path), **more})
-
-
-def at_uv(bsdf, wi, wo, uv):
-    return on_host(lambda wi, wo, uv: Surface(bsdf).raw(wi, wo, uv), wi, wo, uv)
-
-
-def queries(count=4096, low=-1.5, high=2.5):
-    return (
-        *(np.abs(w) * [1, -1, 1] for w in random_pairs(count)),
-        np.random.default_rng(1).uniform(low, high, (count, 2)),
-    )
+@pytest.fixture(params=[{"model": {"width": 20, "depth": 2}}, in_full({})], ids=["small", "default"])
+def patch(request, fitted):
+    return fitted(write_set, **QUICK | {"steps": 3000} | request.param)
 
 
 def test_a_set_fits_at_every_level_in_one_stable_kernel(patch):
@@ -89,13 +46,13 @@ def test_a_coarse_target_is_the_mean_of_the_bsdf_over_its_texels():
 
 
 @pytest.mark.parametrize("level", [0, 1.4, 3, 9])
-def test_the_plugin_is_the_module(level, patch):
+def test_the_plugin_is_the_module(level, patch, neural):
     wi, wo, uv = queries()
     expected = patch.net(wi, wo, uv=uv, level=level).detach()
     np.testing.assert_allclose(at_uv(neural(patch, level=level), wi, wo, uv), expected, rtol=2e-3, atol=1e-6)
 
 
-def test_the_module_broadcasts_and_says_what_it_needs(patch):
+def test_the_module_broadcasts_and_says_what_it_needs(patch, neural):
     up = torch.tensor([0.0, 0, 1])
     assert patch.net(up, up, uv=torch.rand(5, 7, 2), level=torch.rand(7)).shape == (5, 7, 3)
     assert patch.net(up, up, uv=[np.nan, 1e30]).shape == (3,)
@@ -106,12 +63,12 @@ def test_the_module_broadcasts_and_says_what_it_needs(patch):
 
 
 @pytest.mark.parametrize(("uv", "level"), [((0.05, 0.1), 0), ((0.2, 0.13), 0), ((0.6, 0.4), 2.5)])
-def test_sampling_passes_chi2_at_a_texel(uv, level, patch):
+def test_sampling_passes_chi2_at_a_texel(uv, level, patch, neural):
     assert passes_chi2(Surface(neural(patch, level=level), uv).as_bsdf(), 50, cell_samples=24)
 
 
 def test_a_plane_renders_like_its_source_and_a_far_one_better(patch):
-    source, network = load_material(patch.material).surface.bsdf, neural(patch)
+    source, network = load_material(patch.material).surface.bsdf, load_neural(patch)
     near = [mi.load_dict(plane_scene(bsdf, 32)) for bsdf in (source, network)]
     figures = compare_halves(*(np.stack([render(scene, 256, seed) for seed in (0, 1)]) for scene in near))
     assert figures["psnr_of_fit_at_least"] > 38
@@ -123,7 +80,7 @@ def test_a_plane_renders_like_its_source_and_a_far_one_better(patch):
 
 
 def test_prb_reaches_the_latents_and_they_save(patch):
-    bsdf = neural(patch, trainable=True, level=0)
+    bsdf = load_neural(patch, trainable=True, level=0)
     scene = mi.load_dict(plane_scene(bsdf, 8) | {"integrator": {"type": "prb", "max_depth": 2}})
     parameters = mi.traverse(scene)
     key = next(key for key in parameters.keys() if key.endswith(".latents"))  # noqa: SIM118
@@ -143,7 +100,7 @@ def test_prb_reaches_the_latents_and_they_save(patch):
 
 
 def test_a_textured_run_resumes_exactly_and_gives_its_batches(tmp_path, monkeypatch):
-    folder, settings = write_set(tmp_path / "set", 8), {"steps": 60, "log_interval": 20, "batch_size": 128}
+    folder, settings = write_set(tmp_path / "set"), {"steps": 60, "log_interval": 20, "batch_size": 128}
     interrupted(monkeypatch, folder, out="cut", **settings)
     assert same_weights(pipeline.fit(folder, **settings).directory, pipeline.fit(resume="cut").directory)
     batch = next(pipeline.batches(folder, **settings))
@@ -185,7 +142,8 @@ MATERIALS = {
 }
 
 
-@pytest.mark.parametrize("name", MATERIALS)
+# Baking each kind compiles kernels of its own. The tests of `patch`, of bumps and of delta lobes fit still other kinds.
+@pytest.mark.parametrize("name", thinned(MATERIALS, "mirrored"))
 def test_every_kind_of_texture_fits_beyond_the_unit_square(name):
     material = MATERIALS[name]()
     run, (wi, wo), uv = pipeline.fit(material, **QUICK), random_pairs(4096), queries()[2]
@@ -194,8 +152,9 @@ def test_every_kind_of_texture_fits_beyond_the_unit_square(name):
     assert run.summary["recompiles"] == 0
 
 
-def test_a_bump_follows_the_size_of_the_surface():
-    material = MATERIALS["bumped"]() | {"scale": 0.05}
+@pytest.mark.parametrize("base", [{"type": "roughconductor", "alpha": 0.3}, in_full({"type": "principled"})])
+def test_a_bump_follows_the_size_of_the_surface(base, neural):
+    material = MATERIALS["bumped"]() | {"scale": 0.05, "a": base}
     bsdfs, (wi, wo, uv) = (
         (load_material(material).surface.bsdf, neural(pipeline.fit(material, **QUICK), level=0)),
         queries(),
@@ -213,8 +172,6 @@ def test_a_bump_follows_the_size_of_the_surface():
     assert np.abs(found - expected).mean() < 0.04 * expected.mean()
 
 
-def test_a_poor_textured_fit_is_called_poor(tmp_path):
-    assert (
-        pipeline.fit(write_set(tmp_path / "set"), **QUICK, texture={"resolution": 4}).summary["quality"]["verdict"]
-        == "poor"
-    )
+def test_a_poor_textured_fit_is_called_poor():
+    run = pipeline.fit(diffuse(bitmap(noise(32, 32, 3))), **QUICK, texture={"resolution": 4})
+    assert run.summary["quality"]["verdict"] == "poor"

@@ -14,6 +14,7 @@ from pipeline.materials import spherical
 from pipeline.training.loop import spans
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PRESETS)
 def test_presets_fit(name, fitted):
     run = fitted(name)
@@ -51,6 +52,7 @@ def test_the_slice():
     assert [point.step for point in events(run.directory).Scalars("loss/train")] == list(range(100, 1001, 100))
 
 
+@pytest.mark.slow
 def test_any_bsdf_object_fits_and_evaluates():
     native = pipeline.fit(mi.load_dict({"type": "roughplastic"}), steps=1000)
     homemade = pipeline.fit(python_bsdf(lambda si, wo: 0.3 * wo.z * (1 + si.wi.z) / 2), steps=1000)

@@ -1,15 +1,18 @@
 """The real Triton kernels without a GPU: run by Triton's interpreter, and compiled for real architectures."""
 
+import itertools
 import sys
 
 import pytest
 from conformance import SOAP_CASE, check_engine, setup
+from helpers import in_full
 
 from pipeline.engines import choice
 from pipeline.engines.cuda.compiled import GraphEngine
 
 pytestmark = [
     pytest.mark.triton,
+    pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="Triton is published for Linux only"),
 ]
 
@@ -21,6 +24,8 @@ from pipeline.engines import choice
 from pipeline.engines.cuda import fused, kernels
 from pipeline.engines.cuda.fused import FusedCudaEngine
 """
+# The interpreter's time grows with a launch's programs, and the reduction has one for each block of weights.
+LARGE_BLOCKS = "fused.REDUCTION_BLOCK = 2048\n"
 
 
 @pytest.fixture
@@ -29,32 +34,49 @@ def interpreted(python):
     return lambda script: python("-c", PRELUDE + script, TRITON_INTERPRET="1")
 
 
-def test_random_shapes_losses_and_outputs_conform(interpreted):
-    script = "print([check_engine(FusedCudaEngine, **random_case(seed, 40, 70), steps=2).name for seed in range(10)])"
-    assert interpreted(script).count("fused") == 10
+# The five seeds have each loss, both outputs and both activations.
+@pytest.mark.parametrize(
+    ("seeds", "blocks"), [([1, 2, 4, 5, 8], LARGE_BLOCKS), in_full(list(range(10)), "")], ids=["five", "ten"]
+)
+def test_random_shapes_losses_and_outputs_conform(interpreted, seeds, blocks):
+    script = f"print([check_engine(FusedCudaEngine, **random_case(seed, 40, 70), steps=2).name for seed in {seeds}])"
+    assert interpreted(blocks + script).count("fused") == len(seeds)
 
 
-def test_soap_several_tiles_for_each_program_and_the_widest_layers_conform(interpreted):
+@pytest.mark.parametrize("blocks", [LARGE_BLOCKS, in_full("")], ids=["large blocks", "as on a GPU"])
+def test_soap_several_tiles_for_each_program_and_the_widest_layers_conform(interpreted, blocks):
     script = """
-check_engine(FusedCudaEngine, tolerance=4, batch_size=64, model={"width": 8, "depth": 2}, **SOAP_CASE)
+import time
+T=lambda:print(time.process_time(),file=open("/tmp/quick/tt","a"))
+T()
+FusedCudaEngine.descend = None  # so that no part of SOAP's step is left to PyTorch
+narrow = check_engine(FusedCudaEngine, tolerance=4, batch_size=32, model={"width": 8, "depth": 2}, **SOAP_CASE)
+del FusedCudaEngine.descend
+T()
+wide = check_engine(FusedCudaEngine, tolerance=4, batch_size=32, model={"width": 64, "depth": 1}, **SOAP_CASE)
+print("launches:", len(narrow.launches), len(wide.launches))
+T()
+
 check_engine(FusedCudaEngine, steps=2, batch_size=33 * 32 + 1, model={"width": 4, "depth": 1})
+T()
 check_engine(FusedCudaEngine, steps=2, batch_size=20, model={"width": 128, "depth": 1})
+T()
 fused.MAX_PROGRAMS = 2
-print("tiles:", check_engine(FusedCudaEngine, batch_size=150).launches[0].constants["TILES_PER_PROGRAM"])
+tiled = check_engine(FusedCudaEngine, steps=2, batch_size=150, model={"width": 8, "depth": 2})
+print("tiles:", tiled.launches[0].constants["TILES_PER_PROGRAM"])
+T()
 """
-    assert "tiles: 3" in interpreted(script)
+    assert "launches: 4 2\ntiles: 3" in interpreted(blocks + script)
 
 
-def test_a_default_step_is_four_launches_and_no_pytorch(interpreted):
+@pytest.mark.full
+def test_a_step_of_the_default_network_is_four_launches_and_no_pytorch(interpreted):
     script = """
 FusedCudaEngine.descend = None
 engine = check_engine(FusedCudaEngine, tolerance=4, inputs=11, batch_size=256, **SOAP_CASE)
 print("launches:", len(engine.launches), engine.state.net.sizes)
-del FusedCudaEngine.descend
-wide = check_engine(FusedCudaEngine, tolerance=4, batch_size=32, model={"width": 64, "depth": 1}, **SOAP_CASE)
-print("wide:", len(wide.launches))
 """
-    assert "launches: 4 (11, 32, 32, 32, 3)\nwide: 2" in interpreted(script)
+    assert "launches: 4 (11, 32, 32, 32, 3)" in interpreted(script)
 
 
 def test_the_self_check_passes_a_right_kernel_and_stops_a_wrong_one(interpreted):
@@ -109,34 +131,33 @@ def test_what_is_unsupported_is_named():
         choice.checked_triton(state, made, batches)
 
 
-@pytest.mark.parametrize("architecture", SHARED_MEMORY)
-@pytest.mark.parametrize(
-    "case",
-    [
-        {"inputs": 3, "output": "linear", "loss": "relative_l2", "batch_size": 1024, "model": {"depth": 2}},
-        {"inputs": 14, "batch_size": 2**18, "optimizer": "soap", "precision": "tf32"},
-        *(
-            {
-                "inputs": 28,
-                "batch_size": 2**15,
-                "precision": "tf32",
-                "loss": "smooth_l1",
-                "model": {"width": w, "depth": d},
-            }
-            for w, d in choice.TRITON_LIMITS["tf32"]
-        ),
-        {"inputs": 28, "batch_size": 2**15, "model": {"width": 64, "depth": 8}},
-    ],
-    ids=["slice", "default", "deepest", "widest", "largest in float32"],
-)
+def largest(width, depth, **settings):
+    return {"inputs": 28, "batch_size": 2**15, "model": {"width": width, "depth": depth}, **settings}
+
+
+DEEPEST, WIDEST = choice.TRITON_LIMITS["tf32"]
+CASES = {
+    "slice": {"inputs": 3, "output": "linear", "loss": "relative_l2", "batch_size": 1024, "model": {"depth": 2}},
+    "default": {"inputs": 14, "batch_size": 2**18, "optimizer": "soap", "precision": "tf32"},
+    "deepest": largest(*DEEPEST, precision="tf32", loss="smooth_l1"),
+    "widest": largest(*WIDEST, precision="tf32", loss="smooth_l1"),
+    "largest in float32": largest(64, 8),
+}
+# A case takes up to 40 s for each architecture. The default has all four kernels, and only sm_90 could use wgmma.
+MATRIX = [pair if pair == ("default", 90) else in_full(*pair) for pair in itertools.product(CASES, SHARED_MEMORY)]
+
+
+@pytest.mark.parametrize(("case", "architecture"), MATRIX)
 def test_the_kernels_compile_within_shared_memory(case, architecture):
     import triton
     from triton.backends.compiler import GPUTarget
 
     from pipeline.engines.cuda.fused import FusedCudaEngine, without_wgmma
 
-    made, state, _ = setup(steps=1, **case)
-    for kernel, _, tensors, constants, options in FusedCudaEngine(state, made).launches:
+    made, state, _ = setup(steps=1, **CASES[case])
+    launches = FusedCudaEngine(state, made).launches
+    assert len(launches) == (4 if case == "default" else 2)
+    for kernel, _, tensors, constants, options in launches:
         types = {name: "*fp32" if tensor.is_floating_point() else "*i64" for name, tensor in tensors.items()}
         source = triton.compiler.ASTSource(
             kernel, {name: types.get(name, "constexpr") for name in kernel.arg_names}, constants
@@ -150,5 +171,5 @@ def test_the_kernels_compile_within_shared_memory(case, architecture):
             assert (".tf32" in compiled.asm["ptx"]) == (made.precision == "tf32")
 
 
-def test_the_step_that_cuda_graphs_replay_conforms():
+def test_the_step_that_cuda_graphs_replay_conforms(graph_compiler):
     assert check_engine(GraphEngine, tolerance=4, model={"width": 8, "depth": 1}, **SOAP_CASE).compilations == 1

@@ -1,0 +1,33 @@
+"""The model files in formats/, one of each kind, for the tests of the exports."""
+
+from pathlib import Path
+
+from helpers import ROOT
+
+from pipeline.run_folder import RunFolder
+from pipeline.targets.writing import export
+
+COLOUR = [0.7, 0.2, 0.4]
+# How a row, the module and the plugin name a point of each kind.
+KINDS = {
+    "1-every-feature": ([], {}, {}),
+    "2-captured": ([], {}, {}),
+    "2-horizon": ([], {}, {}),
+    "2-delta": ([], {}, {}),
+    "2-textured": ([0, 0, 1.3], {"level": 1.3}, {"level": 1.3}),
+    "2-cut-out": ([0, 0, 0], {"level": 0}, {"level": 0}),
+    "2-family": (
+        [0.3, *COLOUR],
+        {"parameters": {"roughness": 0.3, "base_color": COLOUR}},
+        {"roughness": 0.3, "base_color": {"type": "rgb", "value": COLOUR}},
+    ),
+    "2-collection": ([1], {"member": "gold"}, {"member": "gold"}),
+}
+
+
+def stored(kind):
+    return ROOT / f"tests/formats/model-{kind}.safetensors"
+
+
+def exported(kind, target, **more):
+    return export(RunFolder.finished(stored(kind)), target, Path(target).absolute(), **more)
