@@ -1,18 +1,20 @@
 """Modules, functions and classes that were released under another name. Programs that use those names keep working.
 
-The source never mentions an old name. Instead, an import hook consults the three tables below. All their dotted names
+The source never mentions an old name. Instead, an import hook consults the tables below. All their dotted names
 are relative to `pipeline`.
 """
 
+import functools
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
 # A released module that has moved whole, and its place today.
 MOVED = {
+    "engines.cpu.intrinsics": "engines.cpu.host",
     "materials.legacy": "materials.readers.legacy",
     "materials.merl": "materials.readers.merl",
     "materials.rgl": "materials.readers.rgl",
@@ -38,13 +40,40 @@ MOVED = {
 
 # For a module, the released names that it no longer defines, and their places today. The module itself may be gone.
 RENAMED: dict[str, dict[str, str]] = {
+    "engines.cpu.host": {"Library": "engines.cpu.host.NativeLibrary"},
+    "engines.cpu.optimizers": {"share_weights": "engines.cpu.optimizers.update_transposed_weights"},
+    "engines.cpu.plan": {
+        "Layer": "engines.cpu.plan.PlannedLayer",
+        "Plan": "engines.cpu.plan.KernelPlan",
+        "Sheet": "engines.cpu.plan.StateLayout",
+        "Side": "engines.cpu.plan.SoapSide",
+    },
+    "engines.cuda.kernels": {"reduce_and_descend": "engines.cuda.reduction.reduce_and_descend"},
+    "engines.optimizers": {"step_sizes": "engines.schedule.step_sizes"},
     "materials.measurements": {"unmeasured_share": "materials.measurements.unmeasured_fraction"},
     "materials.surface": {"is_python": "materials.python_bsdf.is_python"},
     "reports.runs": {"FIGURES": "reports.runs.METRICS"},
 }
 
 # For a class, by its place today, the released names of its methods and attributes, and their names today.
-RENAMED_ATTRIBUTES: dict[str, dict[str, str]] = {}
+RENAMED_ATTRIBUTES: dict[str, dict[str, str]] = {
+    "engines.cpu.plan.KernelPlan": {"row": "row_length"},
+    "engines.cpu.plan.PlannedLayer": {"sheet": "layout"},
+    "engines.schedule.Ending": {"share": "fraction"},
+}
+
+# For a function or a method, as "module:name" today, the released names of its arguments, and their names today.
+RENAMED_ARGUMENTS: dict[str, dict[str, str]] = {
+    "engines.cpu.layers:add_tile_gradient": {"own": "scratch", "weight": "error_weight"},
+    "engines.cpu.losses:error_and_slope": {"p": "prediction", "t": "target"},
+    "engines.cpu.optimizers:refresh_basis": {"sheet": "layout", "own": "scratch"},
+    "engines.cpu.optimizers:update_transposed_weights": {"sheet": "layout"},
+    "engines.cpu.plan:KernelPlan.__init__": {"row": "row_length"},
+    "engines.cpu.plan:PlannedLayer.__new__": {"sheet": "layout"},
+    "engines.own_optimizer:OwnOptimizer.step": {"share": "rate_fraction"},
+    "engines.schedule:Ending.__new__": {"share": "fraction"},
+    "telemetry.clock:Clock.lap": {"unused_share": "unused_fraction"},
+}
 
 # Released packages in which nothing is left.
 EMPTY_PACKAGES = ("network",)
@@ -52,6 +81,14 @@ EMPTY_PACKAGES = ("network",)
 
 def _forwarding_property(name: str) -> property:
     return property(lambda self: getattr(self, name), lambda self, value: setattr(self, name, value))
+
+
+def _with_released_arguments(function: Callable[..., object], new_names: dict[str, str]) -> Callable[..., object]:
+    @functools.wraps(function)
+    def forward(*arguments: object, **keywords: object) -> object:
+        return function(*arguments, **{new_names.get(name, name): value for name, value in keywords.items()})
+
+    return forward
 
 
 def _add_released_names(module: ModuleType) -> None:
@@ -71,6 +108,12 @@ def _add_released_names(module: ModuleType) -> None:
         if home == place:
             for old_name, new_name in attributes.items():
                 setattr(getattr(module, class_name), old_name, _forwarding_property(new_name))
+    for function_place, new_names in RENAMED_ARGUMENTS.items():
+        home, _, path = function_place.partition(":")
+        if home == place:
+            class_name, _, name = path.rpartition(".")
+            owner = getattr(module, class_name) if class_name else module
+            setattr(owner, name, _with_released_arguments(getattr(owner, name), new_names))
 
 
 class _SourceLoader(SourceFileLoader):
@@ -92,7 +135,8 @@ class Forwarder(MetaPathFinder, Loader):
             return ModuleSpec(name, self)
 
         has_renamed_attributes = any(key.rpartition(".")[0] == place for key in RENAMED_ATTRIBUTES)
-        if place not in RENAMED and not has_renamed_attributes:
+        has_renamed_arguments = any(key.partition(":")[0] == place for key in RENAMED_ARGUMENTS)
+        if place not in RENAMED and not has_renamed_attributes and not has_renamed_arguments:
             return None
         spec = PathFinder.find_spec(name, path)
         if spec is None or spec.origin is None:  # the module is gone, and only its names are left

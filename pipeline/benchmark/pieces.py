@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pipeline.benchmark.case import Case, Method
-from pipeline.engines.cpu.intrinsics import LANES, REGISTERS, Library
+from pipeline.engines.cpu.host import LANES, REGISTERS, NativeLibrary
 from pipeline.engines.cpu.ir import POINTER, Code, Matrix, Value
 from pipeline.engines.losses import mean_loss
 from pipeline.training.resources import device_of
@@ -35,7 +35,7 @@ class Peak(Method):
             memory.store(sum(sums[1:], start=sums[0]))
 
         code.define("peak", [POINTER], body)
-        self.library = Library(code.source(), code.source)
+        self.library = NativeLibrary(code.source(), code.source)
         self.numbers = np.zeros((case.threads, 256), np.float32)
 
     def run(self, steps: int) -> None:

@@ -17,7 +17,7 @@ from pipeline.benchmark.race import process, race
 from pipeline.benchmark.results import BASELINE, CommandRow, Results, Row
 from pipeline.config import CHOICES
 from pipeline.engines.choice import auto_threads
-from pipeline.engines.cpu.intrinsics import LANES
+from pipeline.engines.cpu.host import LANES
 from pipeline.runtime import available_cores, choose_variant
 from pipeline.training.resources import device_of
 from pipeline.training.trainer import versions

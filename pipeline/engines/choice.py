@@ -1,4 +1,7 @@
-"""Choosing an engine and its threads. Each engine is imported when it is chosen: their compilers load slowly."""
+"""Choosing an engine and its number of threads.
+
+The fast engines are imported only when they are chosen, since their compilers are slow to load.
+"""
 
 import importlib.util
 import logging
@@ -6,6 +9,7 @@ import os
 import shutil
 import sysconfig
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,116 +23,162 @@ from pipeline.errors import PipelineError, cause_of
 
 log = logging.getLogger(__name__)
 
-# Multiply-adds of a forward pass that make a thread worth its hand-overs.
-WORK_PER_THREAD = {"fused": 2**20, "pytorch": 2**25}
-WORK_FOR_TWO = 2**19  # from here, the fused engine's second thread pays
+# The multiply-adds of a forward pass that make one more thread worth the cost of coordinating it.
+FUSED_WORK_PER_THREAD = 2**20
+FUSED_WORK_FOR_TWO_THREADS = 2**19
+PYTORCH_WORK_PER_THREAD = 2**25
 MAX_AUTO_THREADS = 32
-# Past this, a layer no longer fits the caches that the fused CPU kernel counts on.
+
+# Past this width, a layer no longer fits the caches that the fused CPU kernel counts on.
 MAX_AUTO_FUSED_WIDTH = 256
-# The largest (width, depth) that is tried. Without tensor cores, 128 units spill registers.
-TRITON_LIMITS = {"float32": [(64, 8)], "tf32": [(64, 8), (128, 4)]}
 
 
-def _auto_is_fused(config: TrainConfig) -> bool:
-    """On a CPU."""
+class SizeLimit(NamedTuple):
+    """The largest width and depth that may be combined."""
+
+    width: int
+    depth: int
+
+
+# The networks that the Triton kernels are tried on, by `precision`. Without tensor cores, 128 units spill registers.
+TRITON_LIMITS = {
+    "float32": [SizeLimit(width=64, depth=8)],
+    "tf32": [SizeLimit(width=64, depth=8), SizeLimit(width=128, depth=4)],
+}
+
+
+def _auto_takes_fused_on_cpu(config: TrainConfig) -> bool:
     return config.engine == "auto" and config.model.width <= MAX_AUTO_FUSED_WIDTH and not own_parts(config)
 
 
 def auto_threads(config: TrainConfig, cores: int) -> int:
-    is_fused = config.engine == "fused" or _auto_is_fused(config)
+    """Return the number of threads for `threads=auto`: as many as the work of a step can keep busy."""
     work = config.batch_size * config.model.depth * config.model.width**2
-    least = 2 if is_fused and work >= WORK_FOR_TWO else 1
-    return min(cores, MAX_AUTO_THREADS, max(least, work // WORK_PER_THREAD["fused" if is_fused else "pytorch"]))
+    if config.engine == "fused" or _auto_takes_fused_on_cpu(config):
+        fewest = 2 if work >= FUSED_WORK_FOR_TWO_THREADS else 1
+        wanted = max(fewest, work // FUSED_WORK_PER_THREAD)
+    else:
+        wanted = max(1, work // PYTORCH_WORK_PER_THREAD)
+    return min(wanted, cores, MAX_AUTO_THREADS)
 
 
 def triton_problem(config: TrainConfig) -> str | None:
+    """Return why the fused CUDA engine cannot even be tried, or None if it can."""
     limits = TRITON_LIMITS[config.precision]
-    if not any(config.model.width <= width and config.model.depth <= depth for width, depth in limits):
-        sizes = (f"model.width up to {width} with model.depth up to {depth}" for width, depth in limits)
+    if not any(config.model.width <= limit.width and config.model.depth <= limit.depth for limit in limits):
+        sizes = (f"model.width up to {limit.width} with model.depth up to {limit.depth}" for limit in limits)
         return f"on CUDA with precision={config.precision} it takes {', or '.join(sizes)}"
-    return None if importlib.util.find_spec("triton") else "on CUDA it needs Triton, which is not installed"
+    if not importlib.util.find_spec("triton"):
+        return "on CUDA it needs Triton, which is not installed"
+    return None
 
 
 def toolchain_problem() -> str | None:
-    """Triton builds a small C module on first use, and on CUDA `torch.compile` goes through Triton."""
+    """Return what this machine lacks for the fast GPU engines, or None if it has all that they need.
+
+    Both need Triton, since on CUDA `torch.compile` uses it too. And Triton builds a small C module on its first use.
+    """
     compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
-    needs = {
-        "Triton": importlib.util.find_spec("triton"),
-        "a C compiler (gcc)": any(map(shutil.which, compilers)),
+    is_installed = {
+        "Triton": importlib.util.find_spec("triton") is not None,
+        "a C compiler (gcc)": any(shutil.which(compiler) for compiler in compilers),
         "Python.h (python3-dev)": Path(sysconfig.get_path("include"), "Python.h").is_file(),
     }
-    missing = [name for name, is_there in needs.items() if not is_there]
-    return f"the fast GPU engines lack {' and '.join(missing)}. `make train` sets them up." if missing else None
+    missing = [name for name, is_there in is_installed.items() if not is_there]
+    if missing:
+        return f"the fast GPU engines lack {' and '.join(missing)}. `make train` sets them up."
+    return None
 
 
 def prefers_cpu(config: TrainConfig) -> str | None:
-    """Why a run that leaves both choices to us should stay off the GPU, if it should."""
-    return toolchain_problem() if config.variant == "auto" and _auto_is_fused(config) else None
+    """Return why a run with `variant=auto engine=auto` should stay off the GPU, or None if it need not."""
+    if config.variant == "auto" and _auto_takes_fused_on_cpu(config):
+        return toolchain_problem()
+    return None
 
 
-def _warm(engine: Engine, batches: Tensor) -> Engine:
+def _warmed_up(engine: Engine, batches: Tensor) -> Engine:
     engine.warm_up(batches)
     return engine
 
 
-def _fused_cpu(state: State, config: TrainConfig, batches: Tensor) -> Engine:
-    from pipeline.engines.cpu.engine import FusedCpuEngine
-
-    return _warm(FusedCpuEngine(state, config, torch.get_num_threads()), batches)
+def _untrained_like(state: State, config: TrainConfig) -> State:
+    """Return a fresh state for an MLP of the same shape, on the same device."""
+    activation = fused_stages(state)[0].activation or "relu"
+    net = NeuralBSDF.untrained(state.net.encoding, config.model.width, config.model.depth, 0, activation)
+    return State.start(net.to(state.net.weights.device), config)
 
 
 def checked_triton(state: State, config: TrainConfig, batches: Tensor) -> Engine:
-    """The fused CUDA engine, once a step of it has matched the eager engine's."""
-    problem = triton_problem(config)
+    """Return the fused CUDA engine, once a step of it has matched the eager engine's. Otherwise raise the reason."""
     try:
-        if not problem:
-            from pipeline.engines.cuda.fused import FusedCudaEngine
+        if problem := triton_problem(config):
+            raise PipelineError(problem)
+        from pipeline.engines.cuda.fused import FusedCudaEngine
 
-            log.info("Preparing the Triton kernels; a model's first run compiles them.")
-            shape, activation = config.model, fused_stages(state)[0].activation or "relu"
-            untrained = NeuralBSDF.untrained(state.net.encoding, shape.width, shape.depth, 0, activation)
-            trial = FusedCudaEngine(State.start(untrained.to(batches.device), config), config)
-            problem = mismatch(_warm(trial, batches), batches)
-        if not problem:
-            return _warm(FusedCudaEngine(state, config), batches)
+        log.info("Preparing the Triton kernels; a model's first run compiles them.")
+        trial = _warmed_up(FusedCudaEngine(_untrained_like(state, config), config), batches)
+        if problem := mismatch(trial, batches):
+            raise PipelineError(problem)
+        return _warmed_up(FusedCudaEngine(state, config), batches)
     except torch.OutOfMemoryError:
         raise
-    except Exception as error:  # Triton's errors have no common base with the driver's and the C compiler's
-        problem = str(error) if isinstance(error, PipelineError) else f"Triton failed ({cause_of(error)})"
+    except PipelineError as error:
+        problem = str(error)
+    except Exception as error:  # Triton's errors share no base class with the driver's and the C compiler's.
+        problem = f"Triton failed ({cause_of(error)})"
     raise PipelineError(f"engine=fused cannot run: {problem}. Use engine=compiled.")
 
 
-def _compiled(state: State, config: TrainConfig, batches: Tensor) -> Engine:
+def _start_fused(state: State, config: TrainConfig, batches: Tensor) -> Engine:
+    if batches.is_cuda:
+        return checked_triton(state, config, batches)
+    from pipeline.engines.cpu.engine import FusedCpuEngine
+
+    return _warmed_up(FusedCpuEngine(state, config, torch.get_num_threads()), batches)
+
+
+def _start_compiled(state: State, config: TrainConfig, batches: Tensor) -> Engine:
     from pipeline.engines.compiled import CompiledEngine, PiecewiseEngine
     from pipeline.engines.cuda.compiled import GraphEngine
 
     if own_parts(config):
-        return _warm(PiecewiseEngine(state, config), batches)
-    return _warm((GraphEngine if batches.is_cuda else CompiledEngine)(state, config), batches)
+        return _warmed_up(PiecewiseEngine(state, config), batches)
+    if batches.is_cuda:
+        return _warmed_up(GraphEngine(state, config), batches)
+    return _warmed_up(CompiledEngine(state, config), batches)
 
 
-def _eager(state: State, config: TrainConfig, batches: Tensor) -> Engine:
-    return _warm(EagerEngine(state, config), batches)
+def _start_eager(state: State, config: TrainConfig, batches: Tensor) -> Engine:
+    return _warmed_up(EagerEngine(state, config), batches)
+
+
+_STARTERS = {"fused": _start_fused, "compiled": _start_compiled, "eager": _start_eager}
 
 
 def choose_engine(state: State, config: TrainConfig, batches: Tensor) -> tuple[Engine, str]:
-    """An engine that has been warmed up on `batches`, and why it was chosen. A named one runs or fails."""
-    builders = {"fused": checked_triton if batches.is_cuda else _fused_cpu, "compiled": _compiled, "eager": _eager}
-    declined = why_not_fused(state, config)
-    if declined and config.engine == "fused":
-        raise PipelineError(f"engine=fused: {declined}. Use engine=eager or engine=compiled.")
-    if declined and config.engine == "auto":
-        return _eager(state, config, batches), f"{declined}; engine=compiled may pay in a long run"
-    if config.engine != "auto":
-        return builders[config.engine](state, config, batches), "as asked"
-    if not batches.is_cuda and config.model.width > MAX_AUTO_FUSED_WIDTH:
-        return _eager(state, config, batches), "PyTorch's matrix products suit a network this wide"
+    """Return an engine that has been warmed up on `batches` [steps, batch_size, row], and the reason for choosing it.
 
+    An engine that the user names either runs or raises an error. Only `engine=auto` falls back to another.
+    """
+    not_fused = why_not_fused(state, config)
+    if config.engine == "fused" and not_fused:
+        raise PipelineError(f"engine=fused: {not_fused}. Use engine=eager or engine=compiled.")
+    if config.engine != "auto":
+        return _STARTERS[config.engine](state, config, batches), "as asked"
+
+    # These cases do not suit the fused engine, and compiling might take longer than their whole run.
+    if not_fused:
+        return _start_eager(state, config, batches), f"{not_fused}; engine=compiled may pay in a long run"
+    if not batches.is_cuda and config.model.width > MAX_AUTO_FUSED_WIDTH:
+        return _start_eager(state, config, batches), "PyTorch's matrix products suit a network this wide"
+
+    # Otherwise, take the fastest engine that starts.
     reason = "the fastest for this network"
     for name in ("fused", "compiled"):
         try:
-            return builders[name](state, config, batches), reason
+            return _STARTERS[name](state, config, batches), reason
         except PipelineError as error:
             log.warning(f"{error} Trying the next engine.")
             reason = f"{name} cannot run here"
-    return _eager(state, config, batches), reason
+    return _start_eager(state, config, batches), reason

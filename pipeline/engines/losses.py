@@ -1,4 +1,8 @@
-"""The losses: plain tensor arithmetic, so that `torch.compile` fuses each into the step."""
+"""The losses. Each is plain tensor arithmetic, so that `torch.compile` can fuse it into the step.
+
+A loss is the mean of an *error*, which compares one channel of one sample's predicted f·cos with its target. A BSDF
+spans many orders of magnitude, so the errors that suit it best are the relative ones: `log_l1` and `relative_l2`.
+"""
 
 from collections.abc import Callable
 
@@ -8,36 +12,72 @@ from torch import Tensor
 from pipeline.config import TrainConfig
 from pipeline.errors import PipelineError
 
-FLOOR = 0.01  # below this, the relative losses turn absolute
-GUARD_LEVEL, GUARD_SLOPE, TINY = 0.1, 10.0, 1e-30
+FLOOR = 0.01  # It is added to the relative errors' denominators, so that they turn absolute for dark values.
 
-Loss = Callable[[Tensor, Tensor, Tensor], Tensor]  # of the prediction [3, N], the target [3, N] and the scale [N]
+# Of `_guarded_relative_l2`.
+GUARD_LEVEL = 0.1
+GUARD_SLOPE = 10.0
+TINY = 1e-30
+
+# A loss takes the prediction [3, N], the target [3, N] and the scale [N], which is zero for a masked sample.
+Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
-def _guarded_relative_l2(p: Tensor, t: Tensor) -> Tensor:
-    """The same value, with a gradient that suits an exponential output.
+def _log_l1(prediction: Tensor, target: Tensor) -> Tensor:
+    log_ratio = torch.log((prediction.relu() + FLOOR) / (target + FLOOR))
+    # A linear output can be negative. There the error goes on as a straight line, with the slope that it has at zero.
+    negative_part = prediction - prediction.relu()
+    return (log_ratio + negative_part / FLOOR).abs()
 
-    Its slope by ln p vanishes as p does, so a channel that one outlier's huge slope has thrown down stays there.
-    Here a prediction under its target is always pulled up, and never harder than GUARD_SLOPE.
+
+def _relative_l2(prediction: Tensor, target: Tensor) -> Tensor:
+    # The denominator gets no gradient. So with noisy targets, the best prediction is still their mean.
+    return (prediction - target).square() / (prediction.detach().square() + FLOOR)
+
+
+def _guarded_relative_l2(prediction: Tensor, target: Tensor) -> Tensor:
+    """Return the value of `_relative_l2`, with a gradient that suits an exponential output.
+
+    Such a network learns through the slope by ln(prediction), which is the plain slope times the prediction. That
+    vanishes as the prediction does, so a channel that one outlier's huge slope has thrown down would stay there.
     """
-    fixed = p.detach()
-    relative = (fixed - t) / (fixed.square() + FLOOR)
-    by_log = (2 * relative * torch.maximum(fixed, t.clamp(max=GUARD_LEVEL))).clamp(min=-GUARD_SLOPE)
-    return (fixed - t) * relative + by_log / (fixed + TINY) * (p - fixed)
+    fixed = prediction.detach()
+    relative = (fixed - target) / (fixed.square() + FLOOR)
+    error = (fixed - target) * relative
+
+    # Always pull up a prediction that is under its target, but never harder than GUARD_SLOPE.
+    lifted_prediction = torch.maximum(fixed, target.clamp(max=GUARD_LEVEL))
+    slope_by_log = (2 * relative * lifted_prediction).clamp(min=-GUARD_SLOPE)
+    slope = slope_by_log / (fixed + TINY)
+
+    # The second term is zero, and is there only to give autograd that slope.
+    return error + slope * (prediction - fixed)
+
+
+def _mse(prediction: Tensor, target: Tensor) -> Tensor:
+    return (prediction - target).square()
+
+
+def _l1(prediction: Tensor, target: Tensor) -> Tensor:
+    return (prediction - target).abs()
+
+
+def _smooth_l1(prediction: Tensor, target: Tensor) -> Tensor:
+    return torch.nn.functional.smooth_l1_loss(prediction, target, reduction="none")
 
 
 ERRORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    # A linear output can be negative. There the error grows on linearly, with the slope that it has at zero.
-    "log_l1": lambda p, t: (torch.log((p.relu() + FLOOR) / (t + FLOOR)) + (p - p.relu()) / FLOOR).abs(),
-    "relative_l2": lambda p, t: (p - t).square() / (p.detach().square() + FLOOR),
-    "mse": lambda p, t: (p - t).square(),
-    "l1": lambda p, t: (p - t).abs(),
-    "smooth_l1": lambda p, t: torch.nn.functional.smooth_l1_loss(p, t, reduction="none"),
+    "log_l1": _log_l1,
+    "relative_l2": _relative_l2,
     "guarded_relative_l2": _guarded_relative_l2,
+    "mse": _mse,
+    "l1": _l1,
+    "smooth_l1": _smooth_l1,
 }
 
 
 def mean_loss(name: str, predicted: Tensor, target: Tensor) -> Tensor:
+    """Return the mean of the named error over two tensors of the same shape."""
     if predicted.shape != target.shape:
         raise ValueError(
             f"{name}: prediction {tuple(predicted.shape)} and target {tuple(target.shape)} differ in shape"
@@ -46,23 +86,26 @@ def mean_loss(name: str, predicted: Tensor, target: Tensor) -> Tensor:
 
 
 def loss_name(config: TrainConfig, output: str) -> str:
+    """Return the key of ERRORS that these settings ask for, given the network's output activation."""
     is_guarded = config.loss == "relative_l2" and config.loss_guard and output == "exp"
     return "guarded_relative_l2" if is_guarded else config.loss
 
 
 def built_in_loss(name: str) -> Loss:
+    """Return the named loss. It needs no mask, since a masked sample's prediction and target are both zero."""
     return lambda predicted, target, scale: mean_loss(name, predicted, target)
 
 
 def own_loss(function: Callable[[Tensor, Tensor], Tensor]) -> Loss:
-    """The user's `loss(prediction, target)`, on [N, 3]."""
+    """Wrap a user's `function(prediction, target)`, which takes two tensors [N, 3] and returns one number."""
 
     def loss(predicted: Tensor, target: Tensor, scale: Tensor) -> Tensor:
-        # A masked sample becomes 1 against 1: at 0 against 0, a root or a logarithm has no finite slope.
-        value = function(*(torch.where(scale > 0, x, 1).T for x in (predicted, target)))
-        if not (isinstance(value, Tensor) and value.numel() == 1):
-            found = f"the shape {list(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
-            raise PipelineError(f"loss(prediction, target) gives {found}. It must give one number, as a tensor.")
-        return value.reshape(())
+        # A masked sample becomes 1 against 1. At 0 against 0, a root or a logarithm would have no finite slope.
+        is_valid = scale > 0
+        value = function(torch.where(is_valid, predicted, 1).T, torch.where(is_valid, target, 1).T)
+        if isinstance(value, Tensor) and value.numel() == 1:
+            return value.reshape(())
+        found = f"the shape {list(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+        raise PipelineError(f"loss(prediction, target) gives {found}. It must give one number, as a tensor.")
 
     return loss

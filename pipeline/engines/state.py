@@ -17,7 +17,7 @@ from pipeline.model.tensor_file import OWN
 
 @dataclass(frozen=True)
 class Own:
-    """The parts of a recipe that the user brings."""
+    """The user's own parts of a run. Where one is None, the built-in part is used."""
 
     network: MakeNetwork | None = None
     loss: Callable[[Tensor, Tensor], Tensor] | None = None
@@ -26,45 +26,67 @@ class Own:
 
 @dataclass
 class State:
+    """A network in training, with its loss and its optimizer.
+
+    Attributes:
+        leaves: The tensors that autograd differentiates by. They share their memory with the network's flat weights.
+        moments: The state of Adam or SOAP. It is empty if there is an `own_optimizer`.
+        step: The number of steps done.
+        ending: The plan to end the run early, once there is one.
+    """
+
     net: Network
     leaves: list[Tensor]
     loss: losses.Loss
-    moments: optimizers.Moments  # of Adam or SOAP
+    moments: optimizers.Moments
     own_optimizer: OwnOptimizer | None = None
-    step: int = 0  # steps done
+    step: int = 0
     ending: Ending | None = None
 
     @classmethod
     def start(cls, net: Network, config: TrainConfig, own: Own | None = None) -> "State":
-        own, leaves = own or Own(), net.leaves()
-        name = losses.loss_name(config, net.encoding.output)
-        loss = losses.own_loss(own.loss) if own.loss else losses.built_in_loss(name)
+        """Return the state before the first step, with the network's weights as they are."""
+        own = own or Own()
+        leaves = net.leaves()
+        if own.loss:
+            loss = losses.own_loss(own.loss)
+        else:
+            loss = losses.built_in_loss(losses.loss_name(config, net.encoding.output))
+
         if own.optimizer:
-            return cls(net, leaves, loss, {}, OwnOptimizer(own.optimizer, leaves))
-        return cls(net, leaves, loss, optimizers.initial_moments(config.optimizer, net.weights.detach(), net.shapes))
+            return cls(net, leaves, loss, moments={}, own_optimizer=OwnOptimizer(own.optimizer, leaves))
+        moments = optimizers.initial_moments(config.optimizer, net.weights.detach(), net.shapes)
+        return cls(net, leaves, loss, moments)
 
     def last_step(self, config: TrainConfig) -> int:
+        """Return the step at which the run is now planned to end."""
         return self.ending.end if self.ending else config.steps
 
     def tensors(self) -> dict[str, Tensor]:
-        others = {OWN + name: tensor for name, tensor in self.net.other_state().items()}
-        return {"weights": self.net.weights.detach(), **self.moments, **others}
+        """Return the weights, the moments and the rest of a user's module, by their names in a checkpoint.
+
+        They are the state's own memory, and not copies.
+        """
+        of_own_module = {OWN + name: tensor for name, tensor in self.net.other_state().items()}
+        return {"weights": self.net.weights.detach(), **self.moments, **of_own_module}
 
     def restore(self, tensors: Mapping[str, Tensor], step: int) -> None:
-        """Engines hold on to the tensors' addresses, so this copies into them."""
+        """Go back to an earlier result of `tensors`. It copies in place, since engines hold on to the addresses."""
         for name, tensor in self.tensors().items():
             tensor.copy_(tensors[name])
         self.step = step
 
     @contextmanager
     def preserved(self) -> Iterator[None]:
-        """Undo the steps taken inside."""
-        before, step, ending = {name: tensor.clone() for name, tensor in self.tensors().items()}, self.step, self.ending
-        packed = self.own_optimizer.packed() if self.own_optimizer else None
+        """Undo whatever steps are taken inside the `with` statement."""
+        saved_tensors = {name: tensor.clone() for name, tensor in self.tensors().items()}
+        saved_step = self.step
+        saved_ending = self.ending
+        saved_optimizer = self.own_optimizer.packed() if self.own_optimizer else None
         try:
             yield
         finally:
-            self.restore(before, step)
-            self.ending = ending
-            if self.own_optimizer and packed:
-                self.own_optimizer.unpack(*packed)
+            self.restore(saved_tensors, saved_step)
+            self.ending = saved_ending
+            if self.own_optimizer and saved_optimizer:
+                self.own_optimizer.unpack(saved_optimizer.structure, saved_optimizer.tensors)

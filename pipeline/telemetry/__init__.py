@@ -1,1 +1,5 @@
-"""What a run shows of itself: phase timers, the kernel monitor, TensorBoard and the console."""
+"""What a run shows of itself while it trains. docs/timing.md explains the panels that come of it.
+
+clock.py times the phases of the loop, and kernels.py counts Dr.Jit's kernels. After each interval of steps,
+reporter.py reads both, and writes to TensorBoard (board.py) and to the terminal (console.py).
+"""

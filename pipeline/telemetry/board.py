@@ -1,4 +1,8 @@
-"""TensorBoard's event files. An interval is one record: `SummaryWriter` would cost a tenth of a fused run."""
+"""Writing TensorBoard's event files.
+
+We write the files ourselves, with one record for all of an interval's numbers. PyTorch's `SummaryWriter` writes a
+record for each number, which would cost a tenth of a fused run's time.
+"""
 
 import contextlib
 import io
@@ -7,7 +11,6 @@ import struct
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import google_crc32c
 from PIL import Image
@@ -19,7 +22,8 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
 from pipeline.files import writing
 
-# A chart for each phase: lines take their run's colour, so phases in one chart could not be told apart.
+# The Custom Scalars tab: its sections, their charts, and the tags that each chart draws. A line takes the colour of its
+# run, so phases in one chart could not be told apart, and each has its own.
 LAYOUT: dict[str, dict[str, tuple[str, ...]]] = {
     "Time per step": {
         "Whole step (ms)": ("time/step_ms",),
@@ -36,57 +40,81 @@ LAYOUT: dict[str, dict[str, tuple[str, ...]]] = {
     },
 }
 
+# These are fixed by TensorBoard's file format.
+CRC_MASK = 0xA282EAD8
+RGB_COLORSPACE = 3
+
 
 def _with_checksum(content: bytes) -> bytes:
-    """TFRecord's masked CRC. TensorBoard's own writer computes it in Python, byte by byte."""
-    crc = google_crc32c.value(content)
-    return content + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+    """Append the "masked" CRC of the TFRecord format: the CRC-32C, rotated by 15 bits, plus a constant."""
+    crc = google_crc32c.value(content)  # TensorBoard's own writer computes it in Python, byte by byte.
+    rotated = crc >> 15 | crc << 17
+    return content + struct.pack("<I", (rotated + CRC_MASK) % 2**32)
+
+
+def _record(payload: bytes) -> bytes:
+    """Return a TFRecord, which is the payload's length and then the payload, each with a checksum."""
+    length = struct.pack("<Q", len(payload))
+    return _with_checksum(length) + _with_checksum(payload)
+
+
+def _layout_summary() -> Summary:
+    """Return LAYOUT in the form that TensorBoard reads."""
+    layout = layout_pb2.Layout()
+    for section_title, charts in LAYOUT.items():
+        section = layout.category.add(title=section_title)
+        for chart_title, tags in charts.items():
+            chart = section.chart.add(title=chart_title)
+            chart.multiline.tag.extend(f"^{tag}$" for tag in tags)  # It takes regular expressions.
+    value = Summary.Value(tag=metadata.CONFIG_SUMMARY_TAG, metadata=metadata.create_summary_metadata())
+    value.tensor.dtype = DT_STRING
+    value.tensor.string_val.append(layout.SerializeToString())
+    return Summary(value=[value])
 
 
 class Board:
+    """A new event file in `folder`. Every event is flushed at once, so TensorBoard can follow a run as it trains."""
+
     def __init__(self, folder: Path) -> None:
         # TensorBoard reads a folder's files in the order of their names.
         self.path = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
         with writing(self.path):
             folder.mkdir(parents=True, exist_ok=True)
             self.file = self.path.open("wb")
-        self._write(file_version="brain.Event:2")
+        self._write(Event(file_version="brain.Event:2"))
 
-    def _write(self, **fields: Any) -> None:
-        event = Event(wall_time=time.time(), **fields).SerializeToString()
+    def _write(self, event: Event) -> None:
+        event.wall_time = time.time()
         with writing(self.path):
-            self.file.write(_with_checksum(struct.pack("<Q", len(event))) + _with_checksum(event))
+            self.file.write(_record(event.SerializeToString()))
             self.file.flush()
 
     def begin(self, first_step: int) -> None:
         """Hide what an earlier attempt logged from this step on, and lay out the timing panels."""
-        self._write(step=first_step, session_log=SessionLog(status=SessionLog.START))
-        layout = layout_pb2.Layout()
-        for title, charts in LAYOUT.items():
-            category = layout.category.add(title=title)
-            for name, tags in charts.items():
-                category.chart.add(title=name).multiline.tag.extend(f"^{tag}$" for tag in tags)
-        value = Summary.Value(tag=metadata.CONFIG_SUMMARY_TAG, metadata=metadata.create_summary_metadata())
-        value.tensor.dtype = DT_STRING
-        value.tensor.string_val.append(layout.SerializeToString())
-        self._write(step=first_step, summary=Summary(value=[value]))
+        self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
+        self._write(Event(step=first_step, summary=_layout_summary()))
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        """Log numbers, by their tags."""
         entries = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
-        self._write(step=step, summary=Summary(value=entries))
+        self._write(Event(step=step, summary=Summary(value=entries)))
 
     def image(self, step: int, tag: str, png: bytes) -> None:
+        """Log a picture, given the content of its PNG file."""
         width, height = Image.open(io.BytesIO(png)).size
-        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=png)
-        self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
+        image = Summary.Image(height=height, width=width, colorspace=RGB_COLORSPACE, encoded_image_string=png)
+        self._write(Event(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)])))
 
-    def settings(self, step: int, values: Mapping[str, Any]) -> None:
-        """The run's row in the HParams panel. Its metrics are the run's own scalars."""
-        plain = {key: value if isinstance(value, int | float) else str(value) for key, value in values.items()}
-        self._write(
-            step=step, summary=hparams_pb(plain, trial_id=f"{self.path.parent.name} in {self.path.parent.parent.name}")
-        )
+    def settings(self, step: int, values: Mapping[str, object]) -> None:
+        """Log the run's row in the HParams tab. TensorBoard fills in that row's metrics from the run's scalars."""
+        numbers_and_text = {
+            key: value if isinstance(value, int | float) else str(value) for key, value in values.items()
+        }
+        folder = self.path.parent
+        summary = hparams_pb(numbers_and_text, trial_id=f"{folder.name} in {folder.parent.name}")
+        self._write(Event(step=step, summary=summary))
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # every write was flushed, or has been reported
+        """Close the file."""
+        with contextlib.suppress(OSError):  # Every write has been flushed, or its failure has been reported.
             self.file.close()

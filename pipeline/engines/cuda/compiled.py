@@ -1,4 +1,4 @@
-"""`engine=compiled` on CUDA: the compiled step, replayed as a graph."""
+"""`engine=compiled` on CUDA: the step that `torch.compile` builds, replayed as a CUDA graph."""
 
 from torch import Tensor
 
@@ -9,21 +9,29 @@ from pipeline.engines.cuda.replay import ReplayedEngine
 
 
 def _whole_step_at_cursor(engine: "GraphEngine") -> None:
+    # Plain indexing would read the cursor on the host, which waits for the device.
     cursor = engine.cursor
-    loss = whole_step(engine, engine.staged.index_select(0, cursor)[0], engine.rates.index_select(0, cursor))
+    batch = engine.staged.index_select(0, cursor)[0]
+    rate = engine.rates.index_select(0, cursor)
+    loss = whole_step(engine, batch, rate)
     engine.losses.index_copy_(0, cursor, loss[None])
     cursor.add_(1)
 
 
 class GraphEngine(ReplayedEngine):
+    """Trains any graph of the built-in operations on a GPU, with kernels that `torch.compile` writes.
+
+    Attributes:
+        staged: [steps_per_launch, batch_size, row]. A CUDA graph reads fixed addresses, and each chunk of samples
+            arrives at a new one. So each is copied here, once.
+    """
+
     name = "compiled"
 
     def __init__(self, state: State, config: TrainConfig) -> None:
         super().__init__(state, config)
-        # A graph reads fixed addresses, and each chunk has a new one. So a chunk is copied here, once.
-        self.staged = self.weights.new_zeros(
-            int(config.sampling.steps_per_launch), config.batch_size, self.layout.length
-        )
+        steps_per_launch = int(config.sampling.steps_per_launch)
+        self.staged = self.weights.new_zeros(steps_per_launch, config.batch_size, self.layout.length)
         self.compiler = StepCompiler(_whole_step_at_cursor, self)
 
     @property

@@ -1,10 +1,19 @@
-"""`engine=fused` on CUDA: two Triton kernels a step, and two more for SOAP. They read Dr.Jit's buffer in place."""
+"""`engine=fused` on CUDA: a step is two Triton kernels with Adam, and four with SOAP.
+
+A kernel runs as many *programs* at once, each on one of the GPU's multiprocessors.
+
+| kernel                         | a program takes | and computes                                           |
+|--------------------------------|-----------------|--------------------------------------------------------|
+| `kernels.partial_gradients`    | a few tiles     | their part of the loss and of the gradient             |
+| `reduction.reduce_and_descend` | 32 weights      | the sum of those parts, and with Adam, the new weights |
+| `soap.descend`                 | a layer         | SOAP's new weights                                     |
+| `soap.refresh_if_due`          | a layer         | SOAP's new bases, every `refresh_interval` steps       |
+"""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import triton
@@ -13,145 +22,210 @@ from triton.runtime.errors import OutOfResources
 
 from pipeline.config import TrainConfig
 from pipeline.engines.base import State, fused_stages
-from pipeline.engines.cuda import kernels, soap
+from pipeline.engines.cuda import kernels, reduction, soap
 from pipeline.engines.cuda.replay import ReplayedEngine
 from pipeline.engines.losses import loss_name
 from pipeline.errors import PipelineError
-from pipeline.model.graph import Block
 
-MAX_PROGRAMS = 512  # a few for each multiprocessor; fixed, so that the order of summation is too
+MAX_PROGRAMS = 512  # A few for each multiprocessor. It is the same on every card, so the order of summation is too.
 REDUCTION_BLOCK = 32
+MIN_DOT_SIDE = 16
 
 
 class Launch(NamedTuple):
-    kernel: Any
+    """A Triton kernel, with all that it is called with."""
+
+    kernel: triton.JITFunction
     programs: int
-    tensors: dict[str, Tensor]
-    constants: dict[str, Any]
-    options: dict[str, int]
+    tensors: Mapping[str, Tensor]
+    constants: Mapping[str, float | str | None]  # The kernel is compiled for these values.
+    options: Mapping[str, int]  # for Triton's compiler
+
+    def start(self) -> None:
+        """Queue the kernel on the current stream."""
+        self.kernel[(self.programs,)](**self.tensors, **self.constants, **self.options)
 
 
 @contextmanager
 def without_wgmma() -> Iterator[None]:
-    """Compile with the tensor-core instructions of every card. Hopper's own have been miscompiled for small tiles."""
+    """Make Triton use the tensor-core instructions that every card has.
+
+    It has miscompiled Hopper's own, which are called wgmma, for small tiles.
+    """
     before = os.environ.get("DISABLE_MMA_V3")
     os.environ["DISABLE_MMA_V3"] = "1"
     try:
         yield
     finally:
-        del os.environ["DISABLE_MMA_V3"]
-        os.environ.update({"DISABLE_MMA_V3": before} if before else {})
+        if before:
+            os.environ["DISABLE_MMA_V3"] = before
+        else:
+            del os.environ["DISABLE_MMA_V3"]
 
 
 def _padded(count: int) -> int:
-    return max(16, triton.next_power_of_2(count))
+    """Return the next size that `tl.dot` accepts."""
+    return max(MIN_DOT_SIDE, triton.next_power_of_2(count))
+
+
+def _tile_size(batch_size: int, padded_width: int) -> int:
+    """Small batches take small tiles in order to reach more multiprocessors, and wide layers in order to fit on one."""
+    return 64 if batch_size > 2**13 and padded_width <= 32 else 32
 
 
 class FusedCudaEngine(ReplayedEngine):
+    """Trains a plain MLP on a GPU, with kernels that read Dr.Jit's buffer of samples in place.
+
+    Attributes:
+        address: int64 [1], the address of the batches. It changes with each chunk, so it cannot be in the CUDA graph.
+        current: int64 [1], the cursor as it was when the step began. The second kernel advances the cursor itself.
+        steps_done: int64 [1], the steps that were taken before these batches.
+        gradient: [parameters], the latest step's.
+        is_all_fused: False if a layer is too large for the SOAP kernels. SOAP then runs as PyTorch operations.
+    """
+
     name = "fused"
 
     def __init__(self, state: State, config: TrainConfig) -> None:
         super().__init__(state, config)
-        stages = fused_stages(state)
-        first, second, last = (stages[index].block for index in (0, 1, -1))
-        width, parameters, optimizer = _padded(first.outputs), self.weights.numel(), config.optimizer
-        # Small batches take small tiles, to reach more multiprocessors; wide layers, to fit on one.
-        tile = 64 if config.batch_size > 2**13 and width <= 32 else 32
-        tiles = triton.cdiv(config.batch_size, tile)
-        tiles_per_program = triton.cdiv(tiles, MAX_PROGRAMS)
-        programs = triton.cdiv(tiles, tiles_per_program)
-
-        self.address, self.current = torch.zeros_like(self.cursor), torch.zeros_like(self.cursor)
-        self.gradient = torch.zeros_like(self.weights)
+        self.stages = fused_stages(state)
         self.batches: Tensor | None = None
-        shared = {
-            "cursor": self.cursor,
-            "current": self.current,
-            "weights": self.weights,
-            "partials": self.weights.new_zeros(programs, parameters + 1),
-        }
-        gradient_constants = {
-            "BATCH": config.batch_size,
-            "ROW": self.layout.length,
-            "INPUTS": first.inputs,
-            "WIDTH": first.outputs,
-            "DEPTH": len(stages) - 1,
-            "SECOND": second.start,
-            "HIDDEN_SIZE": second.stop - second.start,
-            "LAST": last.start,
-            "PARAMETERS": parameters,
-            "ACTIVATION": stages[0].activation,
-            "PADDED_INPUTS": _padded(first.inputs),
-            "PADDED_WIDTH": width,
-            "TILE": tile,
-            "TILES_PER_PROGRAM": tiles_per_program,
-            "LOSS": loss_name(config, self.output),
-            "EXP_OUTPUT": self.output == "exp",
-            "PRECISION": "tf32" if config.precision == "tf32" else "ieee",
-        }
-        descent_tensors = {"rates": self.rates, "step_losses": self.losses, "gradient": self.gradient}
-        descent_tensors |= {name: state.moments[name] for name in ("mean", "variance")}
-        descent_constants = {
-            "PARAMETERS": parameters,
-            "PROGRAMS": programs,
-            "BLOCK": REDUCTION_BLOCK,
-            "ADAM": optimizer.name == "adam",
-            "BETA1": optimizer.beta1,
-            "BETA2": optimizer.beta2,
-        }
-        options = {"num_warps": 4 if tile * width <= 32 * 32 else 8, "num_stages": 1}
-        blocks = triton.cdiv(parameters + 1, REDUCTION_BLOCK)
-        self.launches: tuple[Launch, ...] = (
-            Launch(
-                kernels.partial_gradients, programs, shared | {"address": self.address}, gradient_constants, options
-            ),
-            Launch(kernels.reduce_and_descend, blocks, shared | descent_tensors, descent_constants, {"num_warps": 4}),
-        )
-        self.steps_done, side = torch.zeros_like(self.cursor), _padded(max(map(max, state.net.shapes)))
-        self.is_all_fused = optimizer.name == "adam" or side <= soap.MAX_SIDE  # or SOAP is left to PyTorch
-        if optimizer.name == "soap" and self.is_all_fused:
-            self.launches += self._soap_launches([stage.block for stage in stages], side)
+        self.address = torch.zeros_like(self.cursor)
+        self.current = torch.zeros_like(self.cursor)
+        self.steps_done = torch.zeros_like(self.cursor)
+        self.gradient = torch.zeros_like(self.weights)
 
-    def _soap_launches(self, blocks: list[Block], side: int) -> tuple[Launch, Launch]:
-        optimizer, options = self.config.optimizer, {"num_warps": 8, "num_stages": 1}
-        squares = accumulate((rows**2 + columns**2 for rows, columns in (block.shape for block in blocks)), initial=0)
-        layers = self.cursor.new_tensor(
-            [(block.start, *block.shape, at) for block, at in zip(blocks, squares, strict=False)]
-        )
-        shared = {"layers": layers, "current": self.current} | self.state.moments
-        moving = {"rates": self.rates, "gradient": self.gradient, "weights": self.weights}
-        betas, interval = {"BETA1": optimizer.beta1, "BETA2": optimizer.beta2}, {"INTERVAL": optimizer.refresh_interval}
-        return (
-            Launch(soap.descend, len(blocks), shared | moving, {"SIDE": side} | betas, options),
-            Launch(
-                soap.refresh_if_due,
-                len(blocks),
-                shared | {"steps_done": self.steps_done},
-                {"SIDE": side} | interval,
-                options,
-            ),
+        gradient_launch = self._gradient_launch()
+        self.launches = [gradient_launch, self._reduction_launch(gradient_launch.tensors["partials"])]
+
+        is_soap = config.optimizer.name == "soap"
+        padded_side = _padded(max(max(shape) for shape in state.net.shapes))
+        self.is_all_fused = not is_soap or padded_side <= soap.MAX_SIDE
+        if is_soap and self.is_all_fused:
+            self.launches += self._soap_launches(padded_side)
+
+    def _gradient_launch(self) -> Launch:
+        config = self.config
+        first = self.stages[0].block
+        second = self.stages[1].block
+        last = self.stages[-1].block
+        parameters = self.weights.numel()
+        padded_width = _padded(first.outputs)
+
+        tile = _tile_size(config.batch_size, padded_width)
+        tile_count = triton.cdiv(config.batch_size, tile)
+        tiles_per_program = triton.cdiv(tile_count, MAX_PROGRAMS)
+        programs = triton.cdiv(tile_count, tiles_per_program)
+        return Launch(
+            kernels.partial_gradients,
+            programs,
+            tensors={
+                "address": self.address,
+                "cursor": self.cursor,
+                "current": self.current,
+                "weights": self.weights,
+                "partials": self.weights.new_zeros(programs, parameters + 1),
+            },
+            constants={
+                "BATCH": config.batch_size,
+                "ROW": self.layout.length,
+                "INPUTS": first.inputs,
+                "WIDTH": first.outputs,
+                "DEPTH": len(self.stages) - 1,
+                "SECOND": second.start,
+                "HIDDEN_SIZE": second.stop - second.start,
+                "LAST": last.start,
+                "PARAMETERS": parameters,
+                "ACTIVATION": self.stages[0].activation,
+                "PADDED_INPUTS": _padded(first.inputs),
+                "PADDED_WIDTH": padded_width,
+                "TILE": tile,
+                "TILES_PER_PROGRAM": tiles_per_program,
+                "LOSS": loss_name(config, self.output),
+                "EXP_OUTPUT": self.output == "exp",
+                "PRECISION": "tf32" if config.precision == "tf32" else "ieee",
+            },
+            options={"num_warps": 4 if tile * padded_width <= 32 * 32 else 8, "num_stages": 1},
         )
 
-    def refresh_if_due(self, steps_done: int) -> None:
-        if not self.is_all_fused:
-            super().refresh_if_due(steps_done)
+    def _reduction_launch(self, partials: Tensor) -> Launch:
+        optimizer = self.config.optimizer
+        partial_count, partial_length = partials.shape
+        return Launch(
+            reduction.reduce_and_descend,
+            programs=triton.cdiv(partial_length, REDUCTION_BLOCK),
+            tensors={
+                "current": self.current,
+                "cursor": self.cursor,
+                "partials": partials,
+                "rates": self.rates,
+                "step_losses": self.losses,
+                "gradient": self.gradient,
+                "weights": self.weights,
+                "mean": self.state.moments["mean"],
+                "variance": self.state.moments["variance"],
+            },
+            constants={
+                "PARAMETERS": self.weights.numel(),
+                "PROGRAMS": partial_count,
+                "BLOCK": REDUCTION_BLOCK,
+                "ADAM": optimizer.name == "adam",
+                "BETA1": optimizer.beta1,
+                "BETA2": optimizer.beta2,
+            },
+            options={"num_warps": 4},
+        )
+
+    def _layer_table(self) -> Tensor:
+        """Return the table int64 [layers, 4] by which a program of the SOAP kernels finds its layer."""
+        table = []
+        basis_start = 0
+        for stage in self.stages:
+            rows, columns = stage.block.shape
+            table.append((stage.block.start, rows, columns, basis_start))
+            basis_start += rows**2 + columns**2
+        return self.cursor.new_tensor(table)
+
+    def _soap_launches(self, padded_side: int) -> list[Launch]:
+        optimizer = self.config.optimizer
+        common = {"layers": self._layer_table(), "current": self.current, **self.state.moments}
+        options = {"num_warps": 8, "num_stages": 1}
+        descend = Launch(
+            soap.descend,
+            programs=len(self.stages),
+            tensors={**common, "rates": self.rates, "gradient": self.gradient, "weights": self.weights},
+            constants={"SIDE": padded_side, "BETA1": optimizer.beta1, "BETA2": optimizer.beta2},
+            options=options,
+        )
+        refresh = Launch(
+            soap.refresh_if_due,
+            programs=len(self.stages),
+            tensors={**common, "steps_done": self.steps_done},
+            constants={"SIDE": padded_side, "INTERVAL": optimizer.refresh_interval},
+            options=options,
+        )
+        return [descend, refresh]
 
     def warm_up(self, batches: Tensor) -> None:
         try:
             with without_wgmma():
                 super().warm_up(batches)
-        except OutOfResources as error:  # Triton holds the compiled kernel against this very card
+        except OutOfResources as error:  # Triton checks the compiled kernel against this very card.
             raise PipelineError(
                 f"this network needs {error.required:,} of {error.name}, and the card has {error.limit:,}"
             ) from None
 
     def point_at(self, batches: Tensor) -> None:
-        self.batches = batches  # the kernel has only their address, so keep them alive
+        self.batches = batches  # The kernel has only their address, so keep them alive.
         self.address.fill_(batches.data_ptr())
         self.steps_done.fill_(self.state.step)
 
     def step_at_cursor(self) -> None:
-        for kernel, programs, tensors, constants, options in self.launches:
-            kernel[(programs,)](**tensors, **constants, **options)
+        for launch in self.launches:
+            launch.start()
         if not self.is_all_fused:
             self.descend(self.gradient, self.rates.index_select(0, self.current))
+
+    def refresh_if_due(self, steps_done: int) -> None:
+        if not self.is_all_fused:
+            super().refresh_if_due(steps_done)

@@ -1,4 +1,8 @@
-"""Steps that are replayed as a CUDA graph, since launching their kernels one by one costs more than running them."""
+"""Steps that are replayed as a CUDA graph.
+
+A step's kernels are so short that launching them one by one from Python costs more than running them. A CUDA graph
+records those launches once, and then repeats them all with a single call.
+"""
 
 from abc import abstractmethod
 
@@ -9,11 +13,19 @@ from pipeline.config import RANGES, TrainConfig
 from pipeline.engines.base import Engine, State
 from pipeline.errors import PipelineError, cause_of
 
-MAX_STEPS = RANGES["sampling.steps_per_launch"][1]
+MAX_STEPS = RANGES["sampling.steps_per_launch"][1]  # in one call of `run`
 
 
 class ReplayedEngine(Engine):
-    """A graph has no arguments. So `step_at_cursor` finds its batch, rate and loss by a counter on the device."""
+    """An engine whose step can be recorded as a CUDA graph. On a CPU, it just calls that step.
+
+    A graph takes no arguments. So the step finds its batch and its learning rate by a counter on the device.
+
+    Attributes:
+        cursor: int64 [1]. That counter: the index of the next batch among those given to `run`.
+        rates: [MAX_STEPS], the learning rate for each batch.
+        losses: [MAX_STEPS], where each step leaves its loss.
+    """
 
     def __init__(self, state: State, config: TrainConfig) -> None:
         super().__init__(state, config)
@@ -24,24 +36,24 @@ class ReplayedEngine(Engine):
 
     @abstractmethod
     def point_at(self, batches: Tensor) -> None:
-        """Make these the batches that the cursor counts."""
+        """Make these batches [steps, batch_size, row] the ones that the cursor counts."""
 
     @abstractmethod
     def step_at_cursor(self) -> None:
-        """Take a step and advance the cursor, with no Dr.Jit call and nothing that waits for the device."""
+        """Take a step and advance the cursor. This must neither call Dr.Jit nor wait for the device."""
 
     def run(self, batches: Tensor, rates: Tensor) -> Tensor:
         self.point_at(batches)
         self.rates[: len(rates)].copy_(rates)
         self.cursor.zero_()
-        step = self.graph.replay if self.graph else self.step_at_cursor
+        take_step = self.graph.replay if self.graph else self.step_at_cursor
         for index in range(len(batches)):
-            step()
+            take_step()
             self.refresh_if_due(self.state.step + index + 1)
         return self.losses[: len(batches)].clone()
 
     def first_steps(self, batches: Tensor) -> None:
-        """Compile the step's kernels."""
+        """Take a few steps without a graph, which compiles their kernels, and undo them."""
         super().warm_up(batches)
 
     def warm_up(self, batches: Tensor) -> None:
@@ -51,14 +63,20 @@ class ReplayedEngine(Engine):
                 self.graph = self._capture()
 
     def _capture(self) -> torch.cuda.CUDAGraph:
-        """This needs a side stream, which Dr.Jit's is not ordered against: hence the full stops around it."""
-        graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        """Record one step.
+
+        Recording needs a side stream, and nothing orders that against Dr.Jit's stream. So we wait for the whole device
+        before and after.
+        """
+        graph = torch.cuda.CUDAGraph()
+        side_stream = torch.cuda.Stream()
         self.cursor.zero_()
         torch.cuda.synchronize()
         try:
-            with torch.cuda.stream(side):  # also puts the stream back after a failed capture, which `graph` does not
-                self.step_at_cursor()  # cuBLAS sets up each stream on first use, which a capture forbids
-                with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            # The outer `with` puts the default stream back after a failed capture, which the inner one does not.
+            with torch.cuda.stream(side_stream):
+                self.step_at_cursor()  # cuBLAS sets up each stream on its first use, which a capture forbids.
+                with torch.cuda.graph(graph, stream=side_stream, capture_error_mode="thread_local"):
                     self.step_at_cursor()
         except torch.OutOfMemoryError:
             raise

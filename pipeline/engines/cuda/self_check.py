@@ -1,6 +1,9 @@
-"""Comparing one step of an engine with the eager engine's, on the user's own GPU and batch."""
+"""Comparing one step of an engine with the eager engine's, on the user's own GPU and batch.
 
-from typing import cast
+Triton compiles the fused kernels anew for each card and each shape of network, so no test suite can cover them all.
+"""
+
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -10,38 +13,67 @@ from pipeline.engines.base import Engine
 from pipeline.engines.eager import EagerEngine
 from pipeline.model.layout import CHANNELS
 
-ALMOST_ONE = 1 - 2**-20
+ALMOST_ONE = 1 - 2**-20  # Rounded to tf32, this is 1. Truncated, it is 1 - 2⁻¹¹.
+
+# Relative errors, by `precision`. The gradient's is looser, since the slope of an L1 loss flips wherever rounding moves
+# a prediction across its target.
 LOSS_TOLERANCE = {"float32": 1e-4, "tf32": 1e-2}
-# Looser, since the slope of an L1 loss flips wherever rounding moves a prediction across its target.
-SLOPE_TOLERANCE = {"float32": 0.02, "tf32": 0.2}
+GRADIENT_TOLERANCE = {"float32": 0.02, "tf32": 0.2}
 
 
-def _one_step(engine: Engine, batches: Tensor) -> dict[str, Tensor]:
+class _StepResult(NamedTuple):
+    loss: Tensor  # [1]
+    gradient: Tensor  # [parameters], times a constant
+    update_size: Tensor  # []
+
+
+def _try_one_step(engine: Engine, batches: Tensor) -> _StepResult:
+    """Take a step, and undo it."""
     with engine.state.preserved():
-        before = engine.weights.clone()
-        mean = engine.state.moments["mean"].zero_()
+        weights_before = engine.weights.clone()
+        mean = engine.state.moments["mean"].zero_()  # One step from zero, the mean is a multiple of the gradient.
         loss = engine.advance(batches[:1])
-        return {"loss": loss, "gradient": mean.clone(), "size of the update": torch.dist(engine.weights, before)}
+        return _StepResult(loss, gradient=mean.clone(), update_size=torch.dist(engine.weights, weights_before))
 
 
-def _bias(engine: Engine, batches: Tensor) -> float:
-    """The loss's relative error where every factor is just under 1: rounding keeps it, and truncation drops a digit."""
-    layout, net, batch = engine.layout, cast(NeuralBSDF, engine.state.net), torch.zeros_like(batches[:1])
-    batch[..., 0], batch[..., layout.value], batch[..., layout.scale] = ALMOST_ONE, 0.25, 1
+def _truncation_error(engine: Engine, batches: Tensor) -> float:
+    """Return the loss's relative error on a case that is made to show whether the engine truncates its factors.
+
+    One input goes through a chain of weights, and all are just under 1. Rounding them changes next to nothing, while
+    truncating them lowers every product.
+    """
+    net = cast(NeuralBSDF, engine.state.net)
+    one_batch = torch.zeros_like(batches[:1])
+    one_batch[..., 0] = ALMOST_ONE
+    one_batch[..., engine.layout.value] = 0.25
+    one_batch[..., engine.layout.scale] = 1
     with engine.state.preserved():
-        for layer in matrices(engine.weights.zero_(), net.shapes):
+        engine.weights.zero_()
+        for layer in matrices(engine.weights, net.shapes):
             layer[0, :CHANNELS] = ALMOST_ONE
-        exact = engine.loss(net.views(engine.weights.double()), batch[0].double())
-        return float((engine.advance(batch)[0] / exact - 1).abs())
+        exact_loss = engine.loss(net.views(engine.weights.double()), one_batch[0].double())
+        loss = engine.advance(one_batch)[0]
+    return float((loss / exact_loss - 1).abs())
 
 
 def mismatch(engine: Engine, batches: Tensor) -> str | None:
-    """What differs, if anything does. Give it an untrained state: near an optimum, a gradient is all rounding."""
-    found, expected = _one_step(engine, batches), _one_step(EagerEngine(engine.state, engine.config), batches)
-    for name, value in expected.items():
-        error = float((found[name] - value).norm() / value.norm().clamp(min=1e-30))
-        if not error <= (LOSS_TOLERANCE if name == "loss" else SLOPE_TOLERANCE)[engine.config.precision]:
+    """Say how the engine differs from the eager one on the first of `batches` [steps, batch_size, row], if it does.
+
+    The engine's state should be untrained, because near an optimum a gradient is mostly rounding error.
+    """
+    found = _try_one_step(engine, batches)
+    expected = _try_one_step(EagerEngine(engine.state, engine.config), batches)
+    precision = engine.config.precision
+    for name, value, expected_value, tolerance in (
+        ("loss", found.loss, expected.loss, LOSS_TOLERANCE[precision]),
+        ("gradient", found.gradient, expected.gradient, GRADIENT_TOLERANCE[precision]),
+        ("size of the update", found.update_size, expected.update_size, GRADIENT_TOLERANCE[precision]),
+    ):
+        error = float((value - expected_value).norm() / expected_value.norm().clamp(min=1e-30))
+        if not error <= tolerance:  # A NaN fails too.
             return f"in its self-check, the {name} differs from the eager engine's by {error:.1%}"
-    if not (bias := _bias(engine, batches)) <= LOSS_TOLERANCE["float32"]:
-        return f"in its self-check, products are truncated and not rounded, which shifts the loss by {bias:.2%}"
+
+    error = _truncation_error(engine, batches)
+    if not error <= LOSS_TOLERANCE["float32"]:
+        return f"in its self-check, products are truncated and not rounded, which shifts the loss by {error:.2%}"
     return None

@@ -1,7 +1,7 @@
-"""SOAP in Triton, with one program for each layer. Its plain twin is engines/optimizers.py.
+"""SOAP in Triton, with one program for each layer. Its plain twin, which explains it, is engines/optimizers.py.
 
-Every matrix is padded with zeros to SIDE × SIDE. `layers` has a row for each: its start in the weights, its rows, its
-columns, and its start in the bases.
+Every matrix is padded with zeros to [SIDE, SIDE] as it is loaded. The tensors are the training state's flat ones.
+In `basis` and `covariance`, a layer has its left matrix [rows, rows], followed by its right one [columns, columns].
 """
 
 import triton
@@ -10,45 +10,59 @@ import triton.language as tl
 from pipeline.engines import optimizers
 
 MAX_SIDE = 64
-EPSILON, RIDGE = tl.constexpr(optimizers.EPSILON), tl.constexpr(optimizers.RIDGE)
+
+# A Triton kernel can read a global only if it is a `constexpr`.
+EPSILON = tl.constexpr(optimizers.EPSILON)
+RIDGE = tl.constexpr(optimizers.RIDGE)
+MIN_TRACE = tl.constexpr(optimizers.MIN_TRACE)
 
 
 @triton.jit
-def _layer(layers: tl.tensor) -> tuple:
+def _find_layer(layers: tl.tensor) -> tuple:
+    """Read this program's row of the table `layers`, int64 [layers, 4]."""
     entry = layers + 4 * tl.program_id(0)
-    return tl.load(entry), tl.load(entry + 1), tl.load(entry + 2), tl.load(entry + 3)
+    start = tl.load(entry)  # in the weights, the gradient and Adam's moments
+    rows = tl.load(entry + 1)
+    columns = tl.load(entry + 2)
+    left_start = tl.load(entry + 3)  # in the bases and the covariances
+    return start, rows, columns, left_start
 
 
 @triton.jit
 def _load(matrix: tl.tensor, rows: tl.tensor, columns: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
-    i, j = tl.arange(0, SIDE)[:, None], tl.arange(0, SIDE)[None, :]
+    i = tl.arange(0, SIDE)[:, None]
+    j = tl.arange(0, SIDE)[None, :]
     return tl.load(matrix + i * columns + j, (i < rows) & (j < columns), other=0.0)
 
 
 @triton.jit
 def _store(matrix: tl.tensor, x: tl.tensor, rows: tl.tensor, columns: tl.tensor, SIDE: tl.constexpr) -> None:
-    i, j = tl.arange(0, SIDE)[:, None], tl.arange(0, SIDE)[None, :]
-    tl.debug_barrier()  # several threads may hold one cell: all must have read it before one writes
+    i = tl.arange(0, SIDE)[:, None]
+    j = tl.arange(0, SIDE)[None, :]
+    tl.debug_barrier()  # Several threads may hold one element. All must have read it before one writes.
     tl.store(matrix + i * columns + j, x, (i < rows) & (j < columns))
 
 
 @triton.jit
-def _times(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.dot(a, b, input_precision="ieee")  # tf32 would blur the small eigenvalues
+def _matmul(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.dot(a, b, input_precision="ieee")  # tf32 would blur the small eigenvalues.
 
 
 @triton.jit
-def _blend(state: tl.tensor, x: tl.tensor, KEEP: tl.constexpr, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
-    old = _load(state, rows, columns, x.shape[0])
-    new = old + (1 - KEEP) * (x - old)
-    _store(state, new, rows, columns, x.shape[0])
+def _update_average(
+    average: tl.tensor, x: tl.tensor, BETA: tl.constexpr, rows: tl.tensor, columns: tl.tensor
+) -> tl.tensor:
+    """Move a running average towards x by the fraction 1 - BETA, and return the new average."""
+    old = _load(average, rows, columns, x.shape[0])
+    new = old + (1 - BETA) * (x - old)
+    _store(average, new, rows, columns, x.shape[0])
     return new
 
 
 @triton.jit
 def descend(
-    layers: tl.tensor,
-    current: tl.tensor,
+    layers: tl.tensor,  # See `_find_layer`.
+    current: tl.tensor,  # int64 [1]: this step's index in `rates`
     rates: tl.tensor,
     gradient: tl.tensor,
     weights: tl.tensor,
@@ -60,51 +74,74 @@ def descend(
     BETA1: tl.constexpr,
     BETA2: tl.constexpr,
 ) -> None:
-    start, rows, columns, left_at = _layer(layers)
-    right_at, g = left_at + rows * rows, _load(gradient + start, rows, columns, SIDE)
-    _blend(covariance + left_at, _times(g, tl.trans(g)), BETA2, rows, rows)
-    _blend(covariance + right_at, _times(tl.trans(g), g), BETA2, columns, columns)
+    """Take one step of SOAP, which updates the weights, Adam's moments and the covariances."""
+    start, rows, columns, left_start = _find_layer(layers)
+    right_start = left_start + rows * rows
 
-    # Into the eigenbasis, through Adam, and back.
-    left, right = _load(basis + left_at, rows, rows, SIDE), _load(basis + right_at, columns, columns, SIDE)
-    g = _times(_times(tl.trans(left), g), right)
-    m, v = _blend(mean + start, g, BETA1, rows, columns), _blend(variance + start, g * g, BETA2, rows, columns)
-    direction = _times(_times(left, m / (tl.sqrt_rn(v) + EPSILON)), tl.trans(right))
-    moved = _load(weights + start, rows, columns, SIDE) - tl.load(rates + tl.load(current)) * direction
-    _store(weights + start, moved, rows, columns, SIDE)
+    # Fold the gradient into the covariances of its rows and of its columns.
+    layer_gradient = _load(gradient + start, rows, columns, SIDE)
+    _update_average(covariance + left_start, _matmul(layer_gradient, tl.trans(layer_gradient)), BETA2, rows, rows)
+    _update_average(
+        covariance + right_start, _matmul(tl.trans(layer_gradient), layer_gradient), BETA2, columns, columns
+    )
+
+    # Rotate it into the eigenbasis, and update Adam's moments there.
+    left = _load(basis + left_start, rows, rows, SIDE)
+    right = _load(basis + right_start, columns, columns, SIDE)
+    rotated = _matmul(_matmul(tl.trans(left), layer_gradient), right)
+    new_mean = _update_average(mean + start, rotated, BETA1, rows, columns)
+    new_variance = _update_average(variance + start, rotated * rotated, BETA2, rows, columns)
+
+    # Rotate Adam's direction back, and move the weights against it.
+    rotated_direction = new_mean / (tl.sqrt_rn(new_variance) + EPSILON)
+    direction = _matmul(_matmul(left, rotated_direction), tl.trans(right))
+    old_weights = _load(weights + start, rows, columns, SIDE)
+    rate = tl.load(rates + tl.load(current))
+    _store(weights + start, old_weights - rate * direction, rows, columns, SIDE)
 
 
 @triton.jit
-def _turn_basis(basis: tl.tensor, covariance: tl.tensor, size: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
-    """One orthogonal iteration, by modified Gram-Schmidt in float64. Returns oldᵀ @ new."""
-    index, old = tl.arange(0, SIDE), _load(basis, size, size, SIDE)
-    trace = tl.sum(tl.load(covariance + index * (size + 1), index < size, other=0.0).to(tl.float64)) + 1e-30
-    y = tl.zeros((SIDE, SIDE), tl.float64)
-    for k in range(SIDE):
-        inside = index < tl.where(size > k, size, 0)
-        column, row = (
-            tl.load(covariance + index * size + k, inside, 0.0),
-            tl.load(basis + k * size + index, inside, 0.0),
-        )
-        y += column.to(tl.float64)[:, None] * row.to(tl.float64)[None, :]
-    y = y / trace + old.to(tl.float64) * RIDGE
-
+def _orthonormalise(y: tl.tensor, size: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
+    """Make the first `size` columns of y [SIDE, SIDE] orthonormal, by modified Gram-Schmidt."""
+    column = tl.arange(0, SIDE)
     for j in range(SIDE):
         if j < size:
-            unit = tl.sum(tl.where(index[None, :] == j, y, 0.0), axis=1)
-            unit = (unit / tl.sqrt(tl.sum(unit * unit)))[:, None]
-            overlaps = tl.where(index > j, tl.sum(unit * y, axis=0), 0.0)
-            y = tl.where(index[None, :] == j, unit, y - unit * overlaps[None, :])
-    new = y.to(tl.float32)
+            # Normalise column j. A block cannot be indexed, so a masked sum picks it out.
+            pivot = tl.sum(tl.where(column[None, :] == j, y, 0.0), axis=1)
+            unit = (pivot / tl.sqrt(tl.sum(pivot * pivot)))[:, None]
+
+            # Take its component out of all later columns.
+            components = tl.where(column > j, tl.sum(unit * y, axis=0), 0.0)
+            y = tl.where(column[None, :] == j, unit, y - unit * components[None, :])
+    return y
+
+
+@triton.jit
+def _iterate_basis(basis: tl.tensor, covariance: tl.tensor, size: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
+    """Move a basis [size, size] one orthogonal iteration on, and return the rotation (old basis)ᵀ @ (new basis)."""
+    index = tl.arange(0, SIDE)
+    old = _load(basis, size, size, SIDE)
+    diagonal = tl.load(covariance + index * (size + 1), index < size, other=0.0)
+    trace = tl.sum(diagonal.to(tl.float64)) + MIN_TRACE
+
+    # Compute covariance @ old in float64, as a sum of outer products.
+    product = tl.zeros((SIDE, SIDE), tl.float64)
+    for k in range(SIDE):
+        is_inside = index < tl.where(size > k, size, 0)
+        column = tl.load(covariance + index * size + k, is_inside, other=0.0)
+        row = tl.load(basis + k * size + index, is_inside, other=0.0)
+        product += column.to(tl.float64)[:, None] * row.to(tl.float64)[None, :]
+
+    new = _orthonormalise(product / trace + old.to(tl.float64) * RIDGE, size, SIDE).to(tl.float32)
     _store(basis, new, size, size, SIDE)
-    return _times(tl.trans(old), new)
+    return _matmul(tl.trans(old), new)
 
 
 @triton.jit
 def refresh_if_due(
-    layers: tl.tensor,
-    current: tl.tensor,
-    steps_done: tl.tensor,  # int64 [1]: before the batches that `current` counts
+    layers: tl.tensor,  # See `_find_layer`.
+    current: tl.tensor,  # int64 [1]: this step's index among the batches
+    steps_done: tl.tensor,  # int64 [1]: before those batches
     mean: tl.tensor,
     variance: tl.tensor,
     basis: tl.tensor,
@@ -112,11 +149,21 @@ def refresh_if_due(
     SIDE: tl.constexpr,
     INTERVAL: tl.constexpr,
 ) -> None:
-    """It is in every step's graph and mostly returns at once, so the host never stops the stream for it."""
+    """Every INTERVAL steps, move both bases towards the eigenvectors, and carry Adam's moments along.
+
+    The kernel is part of every step's CUDA graph, and mostly returns at once. So the host never has to step in for it.
+    """
     if (tl.load(steps_done) + tl.load(current) + 1) % INTERVAL == 0:
-        start, rows, columns, left_at = _layer(layers)
-        left = tl.trans(_turn_basis(basis + left_at, covariance + left_at, rows, SIDE))
-        right = _turn_basis(basis + left_at + rows * rows, covariance + left_at + rows * rows, columns, SIDE)
-        m, v = _load(mean + start, rows, columns, SIDE), _load(variance + start, rows, columns, SIDE)
-        _store(mean + start, _times(_times(left, m), right), rows, columns, SIDE)
-        _store(variance + start, _times(_times(left * left, v), right * right), rows, columns, SIDE)
+        start, rows, columns, left_start = _find_layer(layers)
+        left_basis = basis + left_start
+        left_covariance = covariance + left_start
+        left_rotation = tl.trans(_iterate_basis(left_basis, left_covariance, rows, SIDE))
+        right_rotation = _iterate_basis(left_basis + rows * rows, left_covariance + rows * rows, columns, SIDE)
+
+        # The mean rotates as a gradient does, and the variance by the squares of the rotations' elements.
+        old_mean = _load(mean + start, rows, columns, SIDE)
+        old_variance = _load(variance + start, rows, columns, SIDE)
+        new_mean = _matmul(_matmul(left_rotation, old_mean), right_rotation)
+        _store(mean + start, new_mean, rows, columns, SIDE)
+        new_variance = _matmul(_matmul(left_rotation * left_rotation, old_variance), right_rotation * right_rotation)
+        _store(variance + start, new_variance, rows, columns, SIDE)

@@ -1,0 +1,58 @@
+"""The losses and their derivatives in Triton. Their plain twins, with the reasons, are in engines/losses.py."""
+
+import triton
+import triton.language as tl
+
+from pipeline.engines import losses
+
+# A Triton kernel can read a global only if it is a `constexpr`.
+FLOOR = tl.constexpr(losses.FLOOR)
+GUARD_LEVEL = tl.constexpr(losses.GUARD_LEVEL)
+GUARD_SLOPE = tl.constexpr(losses.GUARD_SLOPE)
+TINY = tl.constexpr(losses.TINY)
+
+
+@triton.jit
+def relu(x: tl.tensor) -> tl.tensor:
+    """Return max(x, 0). A NaN stays a NaN, as it does in PyTorch."""
+    return tl.where(x <= 0, 0.0, x)
+
+
+@triton.jit
+def _sign(x: tl.tensor) -> tl.tensor:
+    return tl.where(x > 0, 1.0, tl.where(x < 0, -1.0, 0.0))
+
+
+@triton.jit
+def error_and_slope(prediction: tl.tensor, target: tl.tensor, LOSS: tl.constexpr) -> tuple:
+    """Return the error of each element of a prediction, and its derivative by that element."""
+    difference = prediction - target
+    if LOSS == "log_l1":
+        positive_part = relu(prediction)
+        log_ratio = tl.log((positive_part + FLOOR) / (target + FLOOR))
+        signed_error = log_ratio + (prediction - positive_part) / FLOOR
+        error = tl.abs(signed_error)
+        slope = _sign(signed_error) / (positive_part + FLOOR)
+    elif LOSS == "relative_l2":
+        relative = difference / (prediction * prediction + FLOOR)
+        error = difference * relative
+        slope = 2 * relative
+    elif LOSS == "guarded_relative_l2":
+        relative = difference / (prediction * prediction + FLOOR)
+        plain_slope = 2 * relative
+        lifted_prediction = tl.maximum(prediction, tl.minimum(target, GUARD_LEVEL))
+        slope_by_log = tl.maximum(plain_slope * lifted_prediction, -GUARD_SLOPE)
+        error = difference * relative
+        slope = slope_by_log / (prediction + TINY)
+    elif LOSS == "mse":
+        error = difference * difference
+        slope = 2 * difference
+    elif LOSS == "l1":
+        error = tl.abs(difference)
+        slope = _sign(difference)
+    else:
+        tl.static_assert(LOSS == "smooth_l1")
+        is_small = tl.abs(difference) < 1
+        error = tl.where(is_small, 0.5 * difference * difference, tl.abs(difference) - 0.5)
+        slope = tl.where(is_small, difference, _sign(difference))
+    return error, slope
