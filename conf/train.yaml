@@ -37,6 +37,7 @@ sampling:
 texture: # the latent texture of a textured material
   channels: 8 # bytes a texel: 4, 8, 12 or 16
   resolution: null # texels along its longer side; by default those of the finest texture
+  uv_size: null # for a bump map: the length of one unit of uv on your mesh
 vary: {} # a family: +vary.alpha=[0.02,0.6]
 code_length: 8 # numbers for each member of a collection, at most
 allow_black: false # a black material is otherwise taken for a mistake

@@ -10,16 +10,18 @@ from pipeline.moved import Forwarder
 
 if TYPE_CHECKING:
     from pipeline.api import Batch, Run, batches, fit, load, score
+    from pipeline.rendering.camera import seen_from
     from pipeline.rendering.plugin import register
 
 sys.meta_path.insert(0, Forwarder())
 watch_for_forks()
 
 __version__ = "0.1.0"
-__all__ = ["Batch", "PipelineError", "Run", "batches", "fit", "load", "register", "score"]
+__all__ = ["Batch", "PipelineError", "Run", "batches", "fit", "load", "register", "score", "seen_from"]
 
 # Imported on first use, so that rendering never imports PyTorch.
-_HOMES = dict.fromkeys(("Batch", "Run", "batches", "fit", "load", "score"), "api") | {"register": "rendering.plugin"}
+_HOMES = dict.fromkeys(("Batch", "Run", "batches", "fit", "load", "score"), "api")
+_HOMES |= {"register": "rendering.plugin", "seen_from": "rendering.camera"}
 
 
 def __getattr__(name: str) -> Any:

@@ -84,7 +84,7 @@ def validate(config: TrainConfig) -> None:
     for key in ("optimizer.beta1", "optimizer.beta2"):
         if not 0 <= value_of(key) < 1:
             raise PipelineError(f"{key}={value_of(key)} is out of range. Use a number from 0 to below 1.")
-    for key in ("stop.smape", "stop.seconds"):
+    for key in ("stop.smape", "stop.seconds", "texture.uv_size"):
         if value_of(key) is not None and not 0 < value_of(key) < math.inf:
             raise PipelineError(f"{key}={value_of(key)} is out of range. Use a finite number above 0.")
     if not 0 <= config.model.horizon <= 1:

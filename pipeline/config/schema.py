@@ -46,6 +46,7 @@ class SamplingConfig:
 class TextureConfig:
     channels: int = 8
     resolution: int | None = None
+    uv_size: float | None = None
 
 
 @dataclass

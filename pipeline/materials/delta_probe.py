@@ -68,6 +68,7 @@ def outline(wi: np.ndarray, energy: np.ndarray, eta: np.ndarray) -> Delta | None
         tuple(kind for kind, column in zip(KINDS, is_there.T, strict=True) if column.any()),
         round(float(np.median(etas)), 6) if len(etas) else 1.0,
         (bool(is_there[is_front].any()), bool(is_there[~is_front].any())),
+        passes_by_opacity=True,
     )
 
 
@@ -121,4 +122,4 @@ def fit_delta(material: Material) -> Delta | None:
         tuple(_polynomial(t, values, tolerance) for values in column.reshape(len(PIECES), -1))
         for column, tolerance in (*columns, (smooth, SMOOTH_TOLERANCE))
     )
-    return Delta(found.kinds, found.eta, found.faces, curves)
+    return dataclasses.replace(found, curves=curves)

@@ -13,9 +13,10 @@ import numpy as np
 from pipeline.config import flatten
 from pipeline.errors import PipelineError, did_you_mean
 from pipeline.materials import dictionary
-from pipeline.materials.surface import Surface
+from pipeline.materials.roughness import FLOORS, is_too_smooth
+from pipeline.materials.surface import Surface, floored_surface
 from pipeline.materials.variety import Bank, Random, Variety
-from pipeline.model.latents import Family, Range
+from pipeline.model.latents import LOG_STRETCH, Family, Range
 
 MAX_NUMBERS = 32
 BANK_FOR_ONE, BANK_FOR_MORE, MAX_BANKED = 24, 64, 4  # instances; and the numbers that they can cover
@@ -126,7 +127,8 @@ class Ranging(Variety):
                 f"vary: Mitsuba precomputes from {names}, and at most {MAX_BANKED} such numbers can vary."
             )
         self.bank = self._bank_points()
-        self.bsdfs = [self._instance(point, self.lanes) for point in self.bank]
+        instances = (self._instance(np.array(self._floored(point, max)), self.lanes) for point in self.bank)
+        self.bsdfs = [floored_surface(bsdf).bsdf for bsdf in instances]
         self.table = [mi.Float(column.astype(np.float32)) for column in self.bank.T]
 
     def _require_allowed(self, entry: Range, path: Path) -> None:
@@ -148,10 +150,26 @@ class Ranging(Variety):
         values = {path: self._typed(point[place]) for path, place in self.places.items()}
         return dictionary.instantiate(_with(self.description, values | dict(textures)))
 
+    def _floor(self, path: Path) -> float | None:
+        """Return the least value that is fitted, for a roughness whose range starts too low."""
+        entry = self.latents.ranges[self.paths.index(path)]
+        return FLOORS[path[-1]] if is_too_smooth(path[-1], min(entry.low)) else None
+
+    def _floored(self, point: Any, maximum: Any) -> list[Any]:
+        floors = [self._floor(path) for path, place in self.places.items() for _ in range(place.start, place.stop)]
+        return [x if floor is None else maximum(x, floor) for x, floor in zip(point, floors, strict=True)]
+
     def point_at(self, shares: Any) -> list[Any]:
         """From a share of each number's range."""
-        channels = ((entry, channel) for entry in self.latents.ranges for channel in range(len(entry.low)))
-        return [entry.value_at(share, channel) for (entry, channel), share in zip(channels, shares, strict=True)]
+        point = []
+        fractions = iter(shares)
+        for entry, path in zip(self.latents.ranges, self.paths, strict=True):
+            for channel in range(len(entry.low)):
+                fraction = next(fractions)
+                if self._floor(path) and not entry.is_logarithmic:  # the lobe changes fastest near a roughness of 0
+                    fraction = ((1 + LOG_STRETCH) ** fraction - 1) / LOG_STRETCH
+                point.append(entry.value_at(fraction, channel))
+        return point
 
     def _bank_points(self) -> np.ndarray:
         """Evenly spaced; or for several numbers the corners, and a low-discrepancy sequence between them."""
@@ -173,7 +191,7 @@ class Ranging(Variety):
         def during(point: list["mi.Float"]) -> Iterator[None]:
             try:
                 for path, lanes in self.lanes.items():
-                    lanes.values = point[self.places[path]]
+                    lanes.values = self._floored(point, dr.maximum)[self.places[path]]
                 yield
             finally:  # a render traces every BSDF that is alive, and would meet these lanes
                 for lanes in self.lanes.values():
@@ -192,7 +210,10 @@ class Ranging(Variety):
         return {self.name_of(point): point for point in np.transpose(self.point_at(shares))}
 
     def surface_at(self, point: np.ndarray) -> Surface:
-        return Surface(self._instance(point, {}), self.uv)
+        surface = floored_surface(self._instance(point, {}), self.uv)
+        if not surface.roughness_floor and list(point) != self._floored(point, max):  # just under the floor
+            return Surface(self._instance(np.array(self._floored(point, max)), {}), self.uv)
+        return surface
 
     def describe(self) -> str:
         keys = ", ".join(entry.key + " (logarithmic)" * entry.is_logarithmic for entry in self.latents.ranges)

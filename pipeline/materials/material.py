@@ -26,7 +26,7 @@ from pipeline.materials.readers.map_names import IMAGE_SUFFIXES
 from pipeline.materials.readers.maps import PRINCIPLED_KEYS, read_maps
 from pipeline.materials.readers.scene_file import SceneFile
 from pipeline.materials.readers.table import Rows, read_table
-from pipeline.materials.surface import Surface, on_host
+from pipeline.materials.surface import Surface, floored_surface, on_host
 from pipeline.materials.variety import Variety
 
 FILE_KEYS = ("type", "path", "id", "parameters", "maps")
@@ -189,7 +189,7 @@ def _from_maps(source: dict[str, Any], uv: Sequence[float] | None) -> Material:
         if constants_digest is None:
             raise PipelineError(f"Beside a folder of maps, {', '.join(constants)} must be numbers or name files.")
         digest = hashlib.sha256(f"{digest} {constants_digest}".encode()).hexdigest()
-    surface = Surface(dictionary.instantiate(description), uv)
+    surface = floored_surface(dictionary.instantiate(description), uv)
     del description  # Mitsuba has its own copy
     name = source["id"] or (path.name if path.is_dir() else path.stem)
     return _probed(name, str(path), surface, source | constants, digest, True)
@@ -240,7 +240,9 @@ def load_material(given: Any, uv: Sequence[float] | None = None, may_be_black: b
         return _measured(name, source, read_table(Path(description["filename"])))
     kinds = {plugin["type"] for plugin in dictionary.plugins(description)}
     read = OUR_READERS.get(description["type"]) if "filename" in description else None
-    surface = Surface(read(Path(description["filename"])) if read else dictionary.instantiate(description, where), uv)
+    surface = floored_surface(
+        read(Path(description["filename"])) if read else dictionary.instantiate(description, where), uv
+    )
     is_native = bool(read) or (all(map(dictionary.ships_with_mitsuba, kinds)) and not runs_python(surface.bsdf))
     label = name if where == "bsdf" else where
     material = _probed(name, label, surface, source, _digest(description), is_native, may_be_black)

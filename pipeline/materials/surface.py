@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import drjit as dr
@@ -9,6 +10,7 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.materials.python_bsdf import checked, complete, wrong_return
+from pipeline.materials.roughness import RoughnessFloor
 
 
 def on_host(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
@@ -26,6 +28,16 @@ def on_host(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
     return tuple(map(to_numpy, results)) if isinstance(results, tuple) else to_numpy(results)
 
 
+def floored_surface(bsdf: "mi.BSDF", uv: Sequence[float] | None = None) -> "Surface":
+    """Return the surface of a BSDF that we loaded ourselves, with any roughness that is too low to fit raised."""
+    surface = Surface(bsdf, uv)
+    floor = RoughnessFloor(bsdf)
+    if floor.raised:
+        floor.apply()
+        surface.roughness_floor = floor
+    return surface
+
+
 class Surface:
     def __init__(self, bsdf: "mi.BSDF", uv: Sequence[float] | None = None) -> None:
         # A Python BSDF may mark its gaps with a method is_measured(wi, wo); they are left out of the fit.
@@ -35,6 +47,8 @@ class Surface:
         self.repeats = 1  # evaluations that a target is the mean of; the probe raises it for a noisy BSDF
         self.is_one_point = uv is not None
         self.uv = uv or (0.5, 0.5)
+        self.uv_size = 1.0  # the length of one unit of uv, which decides a bump map's slopes
+        self.roughness_floor: RoughnessFloor | None = None  # if the BSDF's roughness has been raised
 
     def at(self, u: "mi.Float", v: "mi.Float") -> "Surface":
         """The same at another point, which may differ from lane to lane."""
@@ -47,9 +61,15 @@ class Surface:
         si = dr.zeros(mi.SurfaceInteraction3f)
         si.t, si.wi, si.uv = 1.0, wi, mi.Point2f(*self.uv) if uv is None else uv
         si.p = mi.Point3f(si.uv.x, si.uv.y, 0)
-        si.dp_du, si.dp_dv, si.n = mi.Vector3f(1, 0, 0), mi.Vector3f(0, 1, 0), mi.Normal3f(0, 0, 1)
-        si.sh_frame = mi.Frame3f(si.dp_du, si.dp_dv, mi.Vector3f(si.n))
+        si.dp_du = mi.Vector3f(self.uv_size, 0, 0)
+        si.dp_dv = mi.Vector3f(0, self.uv_size, 0)
+        si.n = mi.Normal3f(0, 0, 1)
+        si.sh_frame = mi.Frame3f(mi.Vector3f(1, 0, 0), mi.Vector3f(0, 1, 0), mi.Vector3f(si.n))
         return si
+
+    def as_given(self) -> AbstractContextManager[None]:
+        """Inside the block, the BSDF has the user's own roughness, however low."""
+        return self.roughness_floor.lifted() if self.roughness_floor else nullcontext()
 
     def as_bsdf(self) -> "mi.BSDF":
         """What the network is fitted to, for a renderer: this one point everywhere, with no negative values."""

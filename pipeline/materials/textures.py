@@ -1,8 +1,7 @@
 """A material's textures, found in the loaded object: how they lie over uv, and what they say at a point."""
 
-import itertools
+import dataclasses
 import logging
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,16 +13,17 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.errors import PipelineError
-from pipeline.materials import spherical
+from pipeline.materials.bitmaps import linear_texels, stored_like
 from pipeline.materials.surface import Surface, on_host
-from pipeline.model.latent_texture import WRAPS, Grid
+from pipeline.materials.tiling import Tiling
+from pipeline.model.latent_texture import Grid
 
 log = logging.getLogger(__name__)
 
 MAX_TEXELS, MAX_SIDE = 8192**2, 2**14
-MAX_TILED_SIDE = 2048  # textures that repeat at different rates are laid out over uv, which may take any number
-UNKNOWN_SIDE = 256  # for a pattern that has no texels
-IDENTITY = Grid(1, 1).to_uv
+# A bump map that is steeper than this on a unit square was made for a larger surface, where it has the usual slope.
+STEEPEST_SLOPE = 1.5
+USUAL_SLOPE = 0.5
 
 
 def require_size(width: int, height: int, what: str) -> None:
@@ -72,7 +72,8 @@ class Textures:
     def _slope(self, node: Any, si: "mi.SurfaceInteraction3f") -> "mi.Vector2f":
         texture = next(x for x, parent in self.parent.items() if parent is node and isinstance(x, mi.Texture))
         if node.class_name() == "BumpMap":
-            return -self.parameters[self.numbers[node]["scale"]] * mi.Vector2f(texture.eval_1_grad(si))
+            scale = self.parameters[self.numbers[node]["scale"]] / self.surface.uv_size
+            return -scale * mi.Vector2f(texture.eval_1_grad(si))
         normal = 2 * mi.Vector3f(texture.eval_3(si)) - 1
         return normal.xy / dr.maximum(normal.z, 1e-2)
 
@@ -108,86 +109,85 @@ class Textures:
         si = surface.interaction(mi.Vector3f(0, 0, 1))
         return [x for texture in self.textures if not texture.tilts for x in texture.node.eval(si)]
 
-    def _is_the_same(self, here: np.ndarray, there: np.ndarray, grid: Grid) -> bool:
-        """Whether the material is, at two lists of points of the grid's square."""
-        wi, wo = (spherical.from_angles(np.full(len(here), 0.9), np.array(phi)) for phi in (1.0, 4.0))
+    def is_height_map(self, texture: _Texture) -> bool:
+        return texture.tilts and self.parent[texture.node].class_name() == "BumpMap"
 
-        def value(wi: "mi.Vector3f", wo: "mi.Vector3f", point: "mi.Point2f") -> "mi.Color3f":
-            return self.surface.at(*grid.from_square(point.x, point.y)).target(wi, wo)[0]
-
-        a, b = (on_host(value, wi, wo, points) for points in (here, there))
-        return bool(np.isclose(a, b, rtol=0.02, atol=1e-4).all(axis=1).mean() > 0.98)
-
-    def _wrap(self, grid: Grid) -> str | None:
-        """Mitsuba does not tell a texture's wrap mode, so it is measured."""
-        outside = np.random.default_rng(0).uniform(-1, 2, (1024, 2))
-        inside = (outside % 1, 1 - np.abs(outside % 2 - 1), np.clip(outside, 0, 1))
-        return next((wrap for wrap, x in zip(WRAPS, inside, strict=True) if self._is_the_same(outside, x, grid)), None)
-
-    def _size(self, to_uv: tuple[float, ...], is_native: bool) -> list[int]:
-        """That holds the finest texture's texels, in the square of `to_uv`."""
-        size = np.full(2, 1.0 if is_native and self.textures else UNKNOWN_SIDE)
+    def telling_points(self, count: int) -> np.ndarray:
+        """Return the uv [N, 2] of up to `count` texels of each bitmap: those that differ most from its corner."""
+        points = [np.zeros((0, 2))]
         for texture in self.textures:
-            stretch = np.abs(np.reshape(texture.to_uv, (2, 3))[:, :2]) if texture.to_uv != to_uv else np.eye(2)
-            # A bump's slope jumps at the centres of its texels.
-            is_bump = texture.tilts and self.parent[texture.node].class_name() == "BumpMap"
-            own = np.array(texture.size or (UNKNOWN_SIDE // 8,) * 2)
-            needed = (own[:, None] * stretch).max(axis=0) * (2 if is_bump else 1)
-            size = np.maximum(size, np.minimum(needed, np.maximum(MAX_TILED_SIDE, own)))
-            size = size if texture.size else np.maximum(size, UNKNOWN_SIDE)
-        return [math.ceil(side - 1e-3) for side in size]
+            if not texture.size or not np.linalg.det(np.reshape(texture.to_uv, (2, 3))[:, :2]):
+                continue
+            texels = np.asarray(self.parameters[self.numbers[texture.node]["data"]])
+            corner = texels[0, 0].astype(np.float32)
+            found = []
+            contrasts = []
+            for rows in np.array_split(np.arange(len(texels)), min(count, len(texels))):
+                band = texels[rows[0] : rows[-1] + 1]
+                contrast = np.abs(band - corner)
+                row, column, _ = np.unravel_index(contrast.argmax(), band.shape)
+                found.append((column, rows[0] + row))
+                contrasts.append(contrast.max())
+            telling = np.array(found)[np.array(contrasts) >= max(contrasts) / 2]
+            square = (telling + 0.3) / texture.size  # not the centre, where a bump's slope jumps
+            points.append(np.transpose(Grid(1, 1, texture.to_uv).from_square(*square.T)))
+        return np.vstack(points)
 
-    def grid(self, is_native: bool, resolution: int | None) -> Grid:
+    def _uv_size(self, asked: float | None) -> float:
+        """Return the length of one unit of uv on the surface that is fitted. A bump map's slopes depend on it."""
+        if not any(map(self.is_height_map, self.textures)):
+            return 1.0
+        if self.normal != "bump":
+            log.warning(
+                "The material has both normal maps and bump maps, so its bumps cannot follow the size of a surface. "
+                f"The fit holds where a unit of uv is {asked or 1:g} long: set texture.uv_size to your mesh's."
+            )
+            return asked or 1.0
+        if asked:
+            return asked
+
+        def steepness(uv: "mi.Point2f") -> "mi.Float":
+            normals = self.normals(self.surface.at(uv.x, uv.y))
+            return sum(dr.norm(normal.xy) / normal.z for normal in normals) * self.surface.uv_size
+
+        uv = np.vstack([np.random.default_rng(0).random((4096, 2)), self.telling_points(64)])
+        steepest = float(np.quantile(on_host(steepness, uv), 0.99))
+        if steepest <= STEEPEST_SLOPE:
+            return 1.0
+        size = float(f"{steepest / USUAL_SLOPE:.2g}")
+        log.info(
+            f"Its bumps are too steep for a unit square, so it is fitted where a unit of uv is {size:g} long. "
+            "The plugin follows any mesh; set texture.uv_size to choose another."
+        )
+        return size
+
+    def grid(self, is_native: bool, resolution: int | None, uv_size: float | None = None) -> Grid:
         """In the textures' own square if they share one, so that a tile is stored once; otherwise over uv."""
         for texture in self.textures:
             require_size(*(texture.size or (1, 1)), "A texture")
-        placements = dict.fromkeys(
-            x.to_uv for x in self.textures if abs(np.linalg.det(np.reshape(x.to_uv, (2, 3))[:, :2])) > 0
-        )
-        by_area = sorted(placements, key=lambda m: -abs(m[0] * m[4] - m[1] * m[3]))
-        tried = ((to_uv, self._wrap(Grid(1, 1, to_uv))) for to_uv in itertools.chain(by_area[-1:], [IDENTITY]))
-        to_uv, wrap = next(((to_uv, wrap) for to_uv, wrap in tried if wrap), (IDENTITY, None))
-        if wrap is None:
-            log.warning("The material does not repeat with uv. The fit holds for uv from 0 to 1, and then repeats.")
-
-        width, height = self._size(to_uv, is_native)
-        if resolution:
-            width, height = (max(round(side * resolution / max(width, height)), 1) for side in (width, height))
-        require_size(width, height, "The latent texture")
-        grid, rng = Grid(width, height, to_uv), np.random.default_rng(1)
-        texels = rng.integers(0, (width, height), (2048, 2))
-        here, there = (texels + rng.uniform(0.05, 0.95, (2, *texels.shape))) / (width, height)
-        is_nearest = self._is_the_same(here, there, grid) and self._has_steps(grid, texels)
-        return Grid(width, height, to_uv, wrap or "repeat", is_nearest)
-
-    def _has_steps(self, grid: Grid, texels: np.ndarray) -> bool:
-        """Whether every texture is exactly constant within a texel: a smooth one is too, to the eye."""
-
-        def values(point: "mi.Point2f") -> tuple["mi.Float", ...]:
-            surface = self.surface.at(*grid.from_square(point.x, point.y))
-            return (point.x * 0, *self.values(surface), *(normal.x for normal in self.normals(surface)))
-
-        a, b = (on_host(values, (texels + shift) / (grid.width, grid.height)) for shift in (0.1, 0.9))
-        return bool(self.textures) and np.allclose(a, b, atol=1e-5)
+        grid = Tiling(self, is_native).grid(resolution)
+        require_size(grid.width, grid.height, "The latent texture")
+        return dataclasses.replace(grid, uv_size=self._uv_size(uv_size))
 
     @contextmanager
     def averaged(self, level: int) -> Iterator[None]:
         """Ordinary MIP mapping, for comparison: for the while, each bitmap is its mean over blocks of that level."""
         bitmaps = [texture for texture in self.textures if texture.size]
         finest = max((max(texture.size or ()) for texture in bitmaps), default=1)
-        originals = {
-            self.numbers[x.node]["data"]: mi.TensorXf(self.parameters[self.numbers[x.node]["data"]]) for x in bitmaps
-        }
+        keys = [self.numbers[texture.node]["data"] for texture in bitmaps]
+        originals = {key: type(self.parameters[key])(self.parameters[key]) for key in keys}
+        means = {}
+        for key in keys:
+            texels = linear_texels(self.parameters, key)  # as a GPU averages them, and not in sRGB
+            block = 2**level * max(texels.shape[:2]) / finest
+            for axis in (0, 1):
+                count = max(min(int(texels.shape[axis] / block), texels.shape[axis]), 1)
+                edges = np.arange(count + 1) * texels.shape[axis] // count
+                widths = np.expand_dims(np.diff(edges), (1 - axis, 2)).astype(np.float32)
+                texels = (np.add.reduceat(texels, edges[:-1], axis) / widths).repeat(2 if count == 1 else 1, axis)
+            means[key] = stored_like(self.parameters, key, texels)
         try:
-            for key, original in originals.items():
-                texels, block = np.asarray(original), 2**level * max(original.shape[:2]) / finest
-                for axis in (0, 1):
-                    count = max(min(int(texels.shape[axis] / block), texels.shape[axis]), 1)
-                    edges = np.arange(count + 1) * texels.shape[axis] // count
-                    widths = np.expand_dims(np.diff(edges), (1 - axis, 2)).astype(np.float32)
-                    texels = (np.add.reduceat(texels, edges[:-1], axis) / widths).repeat(2 if count == 1 else 1, axis)
-                self.parameters[key] = mi.TensorXf(texels)
-            self.parameters.update()
+            self.parameters.update(means)
             yield
         finally:
             self.parameters.update(originals)

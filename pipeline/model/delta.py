@@ -51,6 +51,9 @@ class Delta:
     faces: tuple[bool, bool] = (True, True)  # whether the front has any, and the back
     curves: tuple[tuple[Polynomial, ...], ...] = ()  # for each of those numbers, one for each of PIECES
     head: Head | None = None  # in their place, where the material varies
+    # Whether a ray passes through as often as the null lobe's weight says, which a film's alpha counts on. Older
+    # files choose that lobe by its energy, as any other.
+    passes_by_opacity: bool = False
 
     def shares(self, g: Geometry, latents: Sequence[Array], run: Run) -> list[Array]:
         """`g` has this index of refraction."""
@@ -75,4 +78,5 @@ def parse_delta(entry: Mapping[str, Any], latents: int) -> Delta:
     is_whole = head or (len(curves) == count and all(len(curve) == len(PIECES) and all(curve) for curve in curves))
     if not (kinds and set(kinds) <= set(KINDS) and len(set(kinds)) == len(kinds) and is_whole):
         raise ValueError("its delta lobes are not valid")
-    return Delta(kinds, fields.eta(entry["eta"]), (front, back), curves, head)
+    passes_by_opacity = fields.flag("passes_by_opacity", entry.get("passes_by_opacity", False))
+    return Delta(kinds, fields.eta(entry["eta"]), (front, back), curves, head, passes_by_opacity)

@@ -67,6 +67,11 @@ class Encoding:
         """Whether no input is tied to the tangent axes."""
         return not any("_x" in name for name in self.features)
 
+    @property
+    def format_version(self) -> int:
+        """The oldest version of the file formats, from 2 on, whose readers miss nothing of this encoding."""
+        return self.latents.format_version if self.latents else 2
+
     def encode(self, ops: Ops, wi: Vector, wo: Vector, latents: Sequence[Array] = ()) -> tuple[list[Array], Array]:
         """The MLP's inputs, and the scale of its output: from `horizon` to 1 with |cos θo|, and 0 off the support."""
         g = Geometry(ops, wi, wo, self.support.eta, latents)

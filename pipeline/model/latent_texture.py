@@ -1,7 +1,7 @@
 """A texture of latents, with MIP levels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -25,6 +25,13 @@ class Grid:
     to_uv: tuple[float, ...] = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)  # two rows of an affine map, from uv into that square
     wrap: str = "repeat"
     is_nearest: bool = False  # at level 0
+    uv_size: float = 1.0  # the length of one unit of uv on the surface where a bump map's slopes were taken
+
+    @property
+    def texels_per_area(self) -> float:
+        """The texels of level 0 in a unit square of uv."""
+        a, b, _, d, e, _ = self.to_uv
+        return abs(a * e - b * d) * self.width * self.height
 
     @cached_property
     def sizes(self) -> list[tuple[int, int]]:
@@ -94,6 +101,10 @@ class LatentTexture(Latents):
     def tilts(self) -> bool:
         return self.normal is not None
 
+    @property
+    def format_version(self) -> int:
+        return 2 if self.grid.uv_size == 1 else 3
+
     def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch, hardware: Fetch | None = None) -> list[Array]:
         """`hardware(level, s, t)` filters the bytes itself, trilinearly."""
         last, (s, t) = float(len(self.grid.sizes) - 1), self.grid.to_square(point[0], point[1])
@@ -116,6 +127,8 @@ class LatentTexture(Latents):
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         entry = {key: getattr(self.grid, key) for key in ("to_uv", "wrap", "is_nearest")}
         entry |= {"scale": self.scale, "offset": self.offset, "normal": self.normal}
+        if self.grid.uv_size != 1:
+            entry["uv_size"] = self.grid.uv_size
         return entry, {f"{BYTES}{level}": texels for level, texels in enumerate(self.levels())}
 
     @classmethod
@@ -124,7 +137,8 @@ class LatentTexture(Latents):
         to_uv, scale, offset = (fields.numbers(key, entry[key]) for key in ("to_uv", "scale", "offset"))
         grid = Grid(width, height, to_uv, entry["wrap"], fields.flag("is_nearest", entry["is_nearest"]))
         levels = [tensors[f"{BYTES}{level}"] for level in range(len(grid.sizes))]
-        fits = all(
+        grid = replace(grid, uv_size=fields.number("uv_size", entry.get("uv_size", 1)))
+        fits = 0 < grid.uv_size < 1e30 and all(
             x.shape == (h, w, channels) and x.dtype == np.uint8 for x, (w, h) in zip(levels, grid.sizes, strict=True)
         )
         is_known = grid.wrap in WRAPS and entry["normal"] in (None, "map", "bump") and len(to_uv) == 6

@@ -17,6 +17,9 @@ from pipeline.model.ops import Array, Ops
 
 Fetch = Callable[[Array, Array, Array], list[Array]]  # level, x and y, as whole floats -> each channel's byte
 
+# A range that is not logarithmic also gives the network log(1 + LOG_STRETCH × fraction), which resolves its low end.
+LOG_STRETCH = 50.0
+
 
 class Latents(ABC):
     kind: ClassVar[str]
@@ -34,6 +37,11 @@ class Latents(ABC):
     def tilts(self) -> bool:
         """Whether the first two are the x and y of a shading normal."""
         return False
+
+    @property
+    def format_version(self) -> int:
+        """The oldest version of the file formats that can hold these latents."""
+        return 2
 
     @abstractmethod
     def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch) -> list[Array]: ...
@@ -88,7 +96,7 @@ class Family(Latents):
         for value, (low, high, is_logarithmic) in zip(point, limits, strict=True):
             # At either end itself the gradient must pass, or an optimizer that was clipped to it would stay there.
             share = (ops.select(value < low, low, ops.select(value > high, high, value)) - low) / (high - low)
-            ratio = high / low - 1 if is_logarithmic else 50.0
+            ratio = high / low - 1 if is_logarithmic else LOG_STRETCH
             latents += [2 * share - 1, ops.log(1 + share * ratio) * (2 / math.log1p(ratio)) - 1]
         return latents
 

@@ -20,7 +20,7 @@ from pipeline.model.latents import Codes, Family
 from pipeline.model.lobes import Mixture, parse_mixture
 from pipeline.model.tensor_file import OWN, TensorFormat
 
-FORMAT = TensorFormat("model", version=2)
+FORMAT = TensorFormat("model", version=3)
 MODEL_FILE = "model.safetensors"
 FEATURES_OF_VERSION_1 = set(list(FEATURES)[: list(FEATURES).index("wi_z")])
 KINDS_OF_LATENTS = {kind.kind: kind.parse for kind in (LatentTexture, Family, Codes)}
@@ -102,7 +102,7 @@ def _write(
     of_encoding, latents = stored_encoding(encoding)
     tensors = tensors | latents | {OWN + name: array for name, array in own_state.items()}
     entries = {"encoding": of_encoding, "material": material} | entries
-    FORMAT.write(absolute(path), tensors, entries, version=1 if fits_version_1 else 2)
+    FORMAT.write(absolute(path), tensors, entries, version=1 if fits_version_1 else encoding.format_version)
 
 
 def save_uncaptured(path: PathLike, model: Model, reason: str) -> None:

@@ -168,10 +168,24 @@ class Scatterer:
                 lobes.append(
                     DeltaLobe(kind, wo, [x / (eta * eta) for x in weight] if self.is_radiance else weight, eta)
                 )
+        if delta.passes_by_opacity and lobes[-1].kind == "null":
+            return lobes, self._with_opacity(chances, shares[-1])
         on_a_lit_side = ops.select(g.is_front, float(self.support.front), float(self.support.back))
         chances.append((3 * shares[-1] + MIN_SMOOTH_CHANCE * sum(chances) + 1e-9) * on_a_lit_side * self.is_smooth)
         scale = 1 / (sum(chances) + 1e-20)
         return lobes, [chance * scale for chance in chances]
+
+    def _with_opacity(self, energies: list[Array], smooth_energy: Array) -> list[Array]:
+        """Return the probabilities of the delta lobes and the smooth part, given the lobes' energies summed over RGB.
+
+        The null lobe is the last, and is chosen as often as light passes. The others share the rest by their energies.
+        """
+        *others, passing = energies
+        others.append((3 * smooth_energy + MIN_SMOOTH_CHANCE * sum(others) + 1e-9) * self.is_smooth)
+        total = sum(others)
+        opacity = self.ops.select(total > 0, self.ops.relu(1 - passing * (1 / 3)), 0.0)
+        *deltas, smooth = (energy * opacity / (total + 1e-20) for energy in others)
+        return [*deltas, 1 - opacity, smooth]
 
     @property
     def deltas(self) -> list[DeltaLobe]:

@@ -19,6 +19,8 @@ def hint(config: TrainConfig, metrics: Mapping[str, Any], recipes: Sequence[str]
     """
     if metrics["left_out"] > NOTABLE_DELTA_SHARE:
         return "It was stored without its delta lobes. Fit it again, and it keeps them."
+    if not metrics.get("holds_outside", True):
+        return "Use it on meshes whose uv stays in that square, or give its textures one tiling and one wrap mode."
     if "delta" in recipes:
         return "It has only delta lobes, and no setting changes how those are fitted."
 

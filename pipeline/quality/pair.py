@@ -17,6 +17,7 @@ from pipeline.config import TrainConfig
 from pipeline.materials.delta_probe import measure
 from pipeline.materials.material import Material
 from pipeline.materials.surface import Surface, on_host
+from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY
 from pipeline.model.scatterer import Scatterer
 from pipeline.sampling.sources import Source, Whole, source_for, source_of
@@ -70,6 +71,11 @@ class Pair:
         traits = dataclasses.replace(self.material.traits, textured=False)
         material = dataclasses.replace(self.material, surface=surface, traits=traits, variety=None)
         return Pair(material, self.net, self.config, point)
+
+    @property
+    def model(self) -> Model | None:
+        """What the plugin would load. A user's own function has none."""
+        return self.net.model if isinstance(self.net, NeuralBSDF) and self.net.model.mixture else None
 
     @property
     def keeps_delta(self) -> bool:

@@ -22,7 +22,7 @@ FIGURES = (
     "Albedo error {albedo_error:.2%} (worst angle {albedo_error_worst:.2%}), "
     "energy gain {energy_gain:.2%} (the material's: {reference_energy_gain:.2%}), "
     "reciprocity error {reciprocity_error:.2%} (the material's: {reference_reciprocity_error:.2%}), "
-    "sphere PSNR {psnr:.1f} dB"
+    "sphere PSNR {psnr:.1f} dB, render error {render_error:.2%}"
 )
 SHORT_FIGURES = "Held out: SMAPE {smape:.2%}, log error {log_error:.2e}"
 COLUMNS = {
@@ -31,6 +31,7 @@ COLUMNS = {
     "albedo_error_worst": ("worst albedo error", "{:.2%}"),
     "psnr": ("PSNR", "{:.1f} dB"),
     "psnr_of_averaged_maps": ("of averaged maps", "{:.1f} dB"),
+    "render_error": ("render error", "{:.2%}"),
 }
 
 

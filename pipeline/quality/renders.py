@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -150,7 +150,8 @@ def render_run(folder: RunFolder, job: RenderJob, given: Any = None) -> dict[str
     with reopened(folder, variant, given) as pair:
         plugin.register()
         if isinstance(pair.source, Textured):
-            return _render_textured(pair.material.surface.bsdf, mi.load_dict(network), job, out, config.steps)
+            with pair.material.surface.as_given():
+                return _render_textured(pair.material.surface.bsdf, mi.load_dict(network), job, out, config.steps)
         if negative_share := pair.material.traits.negative_share:
             log.info(f"{negative_share:.1%} of the material's values are negative. The reference has zero for them.")
         shown = [(pair.material.surface, network)]
@@ -162,7 +163,10 @@ def render_run(folder: RunFolder, job: RenderJob, given: Any = None) -> dict[str
         reference, neural = (
             mi.load_dict(preview_scene(row, job.height)) for row in (references, [x for _, x in shown])
         )
-        return _render(reference, neural, job.spp, out, config.steps)
+        with ExitStack() as stack:
+            for surface, _ in shown:
+                stack.enter_context(surface.as_given())
+            return _render(reference, neural, job.spp, out, config.steps)
 
 
 def _settings_at(latents: Any, name: str, point: np.ndarray) -> dict[str, Any]:

@@ -4,11 +4,12 @@ import numpy as np
 
 from pipeline.materials import spherical
 from pipeline.materials.surface import on_host
+from pipeline.materials.textures import Textures
 from pipeline.quality import images
 from pipeline.quality.pair import Pair, on_arrays
 from pipeline.sampling.textured import Textured
 
-LAMP, EYE = np.array([0.1, 0.1, 0.8]), np.array([0.6, 0.7, 1.5])  # over the unit square
+LAMP, EYE = np.array([0.1, 0.1, 0.8]), np.array([0.6, 0.7, 1.5])  # over the picture: right, down, and towards us
 ERROR_LAMPS = 8
 
 
@@ -29,6 +30,8 @@ def _shaded(pair: Pair, source: Textured, square: np.ndarray, wi: np.ndarray, wo
 
 def lit_swatch(pair: Pair, source: Textured, size: int) -> np.ndarray:
     wi, wo = (place - np.pad(_square(size), ((0, 0), (0, 1))) for place in (EYE, LAMP))
+    if Textures(source.material.surface).normal != "bump":  # whose slopes are taken with y along v
+        wi, wo = wi * [1, -1, 1], wo * [1, -1, 1]  # the frame's y points to the picture's top
     return _shaded(pair, source, _square(size), *(w / np.linalg.norm(w, axis=1, keepdims=True) for w in (wi, wo)))
 
 

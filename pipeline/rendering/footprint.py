@@ -1,47 +1,76 @@
-"""Which MIP level a ray sees."""
-
-import inspect
-import math
+"""Which MIP level a ray sees. Wherever its footprint is not known, that is level 0, which is never too blurred."""
 
 import drjit as dr
 import mitsuba as mi
 import numpy as np
 
 from pipeline.model.latent_texture import Grid
+from pipeline.rendering.camera import Spacing, current_spacing
+
+MIN_COSINE = 0.05  # a grazing footprint is long and thin, and a square of its whole area would blur across it
 
 
-def sample_spacing() -> tuple[float, float]:
-    """Between the camera's samples in the render that is being traced: an angle, and a distance. Zero outside one.
+def sample_spacing() -> Spacing:
+    """Return the spacing of the camera's samples in the render in progress, which is zero outside one."""
+    return current_spacing() or Spacing(mi.Float(0), mi.Float(0))
 
-    Mitsuba tells a BSDF nothing of the sensor, and `path` drops ray differentials. But `mi.render` is a Python function
-    that is still on the stack. Like Mitsuba's differentials, the spacing shrinks as samples are added.
+
+def _has_same_bits(a: "mi.Vector3f", b: "mi.Vector3f") -> "mi.Bool":
+    """Tell whether two vectors are equal, and their zeros have the same signs too."""
+    if not dr.is_jit_v(mi.Float):
+        return np.array(a).tobytes() == np.array(b).tobytes()
+    return dr.all(dr.reinterpret_array(mi.Vector3u, a) == dr.reinterpret_array(mi.Vector3u, b))
+
+
+def has_made_up_tangents(si: "mi.SurfaceInteraction3f") -> "mi.Bool":
+    """Tell whether dp_du and dp_dv say nothing of how uv lies on the surface.
+
+    On a mesh with no uvs, and on a triangle whose uvs span no area, Mitsuba fills them in with `coordinate_system`.
     """
-    frame = inspect.currentframe()
-    while frame := frame.f_back if frame else None:
-        is_mitsubas = frame.f_globals.get("__name__", "").startswith("mitsuba.")
-        if is_mitsubas and isinstance(sensor := frame.f_locals.get("sensor"), mi.Sensor):
-            spp = np.ravel(frame.f_locals.get("spp") or 0)[0] or sensor.sampler().sample_count()
-            across, parameters = dr.opaque(mi.Float, 2 / sensor.film().size()[0] / math.sqrt(spp)), mi.traverse(sensor)
-            if "x_fov" in parameters:
-                return dr.tan(dr.deg2rad(dr.detach(parameters["x_fov"])) / 2) * across, 0.0
-            if sensor.class_name() == "OrthographicCamera":
-                return 0.0, dr.norm(dr.detach(sensor.world_transform() @ mi.Vector3f(1, 0, 0))) * across
-            break
-    return 0.0, 0.0
+    if dr.is_jit_v(mi.Float):
+        if not dr.width(si.shape):  # the interaction was made by hand
+            return mi.Bool(False)
+        is_mesh = si.shape.is_mesh()
+        has_uvs = mi.MeshPtr(si.shape).has_vertex_texcoords()
+        is_instanced = dr.reinterpret_array(mi.UInt32, si.instance) != 0
+    else:
+        is_mesh = isinstance(si.shape, mi.Mesh)
+        has_uvs = is_mesh and si.shape.has_vertex_texcoords()
+        is_instanced = si.instance is not None
+
+    # A floor with one unit of uv to the metre has the same tangents, but for the signs of their zeros.
+    normal = dr.mulsign(mi.Vector3f(si.n), dr.dot(dr.cross(si.dp_du, si.dp_dv), si.n))  # undoes `flip_normals`
+    s, t = mi.coordinate_system(normal)
+    is_filled_in = _has_same_bits(si.dp_du, s) & _has_same_bits(si.dp_dv, t)
+
+    # An instance has turned and scaled them. All that still shows is that they span a perfect square.
+    length2 = dr.squared_norm(si.dp_du)
+    skew = dr.abs(dr.dot(si.dp_du, si.dp_dv)) + dr.abs(dr.squared_norm(si.dp_dv) - length2)
+    may_be_filled_in = dr.select(is_instanced, skew < 1e-5 * length2, is_filled_in)
+    return is_mesh & dr.select(has_uvs, may_be_filled_in, True)
 
 
-def level_at(si: "mi.SurfaceInteraction3f", grid: Grid, angle: float, distance: float) -> "mi.Float":
-    """That of a square with the footprint's area. After a bounce, only the last segment widens it."""
-    a, b, _, d, e, _ = grid.to_uv
-    area = mi.Float(0)  # in uv. An interaction that was made by hand may have left any of these fields empty
-    if dr.width(si.dp_du) and dr.width(si.dp_dv):
-        area = (
-            dr.square(si.t * angle + distance)
-            / dr.maximum(dr.abs(si.wi.z), 0.05)
-            / dr.norm(dr.cross(si.dp_du, si.dp_dv))
-        )
+def level_at(
+    si: "mi.SurfaceInteraction3f", grid: Grid, angle: "mi.Float | None", distance: "mi.Float | None"
+) -> "mi.Float":
+    """Return the level whose texel has the area of one sample's footprint.
+
+    `angle` and `distance` are the camera's `Spacing`, or None if that is not known. After a bounce, only the last
+    segment of the path widens the footprint.
+    """
+    # An interaction that was made by hand may have left any of its fields empty.
+    has_tangents = bool(dr.width(si.dp_du) and dr.width(si.dp_dv))
+    area = mi.Float(dr.inf)  # in uv
+
+    if has_tangents and angle is not None:
+        area_on_surface = dr.square(si.t * angle + distance) / dr.maximum(dr.abs(si.wi.z), MIN_COSINE)
+        area = area_on_surface / dr.norm(dr.cross(si.dp_du, si.dp_dv))
+
+    # Some integrators, such as `direct`, work the footprint out themselves.
     if dr.width(si.duv_dx):
-        known = dr.abs(si.duv_dx.x * si.duv_dy.y - si.duv_dx.y * si.duv_dy.x)  # if the integrator has worked it out
-        area = dr.select(known > 0, known, area)
-    level = 0.5 * dr.log2(dr.detach(area) * abs(a * e - b * d) * grid.width * grid.height)
-    return dr.select(dr.isfinite(level), level, 0)
+        from_partials = dr.abs(si.duv_dx.x * si.duv_dy.y - si.duv_dx.y * si.duv_dy.x)
+        area = dr.select(from_partials > 0, dr.minimum(area, from_partials), area)
+
+    level = 0.5 * dr.log2(dr.detach(area) * grid.texels_per_area)
+    level = dr.select(dr.isfinite(level), level, 0)
+    return dr.select(has_made_up_tangents(si), 0, level) if has_tangents else level

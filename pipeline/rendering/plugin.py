@@ -18,12 +18,13 @@ from pipeline.model.encoding import EXP_MAX, EXP_SHIFT
 from pipeline.model.latents import Codes
 from pipeline.model.model_file import Model, read_model
 from pipeline.model.scatterer import Scatterer, components
-from pipeline.rendering import energy
+from pipeline.rendering import camera, energy
 from pipeline.rendering.colour import lifted
 from pipeline.rendering.points import is_scalar, points_for
 from pipeline.runtime import llvm_problem
 
 OPTIMISED = " (optimised)"
+NEEDS_DIFFERENTIALS = 0x20000  # a BSDF flag that Mitsuba's Python bindings leave out
 
 
 def read_renderable(path: PathLike) -> Model:
@@ -106,6 +107,7 @@ def _plugin_class(variant: str) -> type:
             # Its numbers are data too where code is shared: a literal would set this material's apart.
             self.traced_model = _with_opaque_lobes(self.model) if self.shared and not is_scalar() else self.model
             varies = +mi.BSDFFlags.SpatiallyVarying * self.points.is_spatially_varying
+            varies |= NEEDS_DIFFERENTIALS * self.points.needs_differentials
             self.m_components = [flags | varies for flags in _flags(self.model)]
             self.m_flags = functools.reduce(int.__or__, self.m_components, 0)
 
@@ -140,7 +142,8 @@ def _plugin_class(variant: str) -> type:
             """Sampling is `detached`: as in Mitsuba's own BSDFs under `prb`, gradients come through the value alone."""
             named = enumerate(zip(components(self.model), self.m_components, strict=True))
             wanted = [name for index, (name, flags) in named if ctx.is_enabled(mi.BSDFFlags(flags & types), index)]
-            latents, is_radiance = self.points.at(si, active), ctx.mode == mi.TransportMode.Radiance
+            is_radiance = ctx.mode == mi.TransportMode.Radiance
+            latents = self.points.at(si, active, is_from_eye=is_radiance)
             if is_scalar():
                 return Scatterer(
                     self.model, arrays.SCALAR, arrays.run, np.array(si.wi, float), latents, wanted, is_radiance
@@ -260,7 +263,10 @@ def save_with_new_lobes(model: Model, path: PathLike) -> None:
 
 
 def register() -> None:
-    """Make `{"type": "neural", "filename": ...}` load in the current variant. This does not import PyTorch."""
+    """Make `{"type": "neural", "filename": ...}` load in the current variant. This does not import PyTorch.
+
+    It also wraps `mi.render`, so that textured materials know the camera: see `pipeline.seen_from`.
+    """
     variant = mi.variant()
     if not variant or mi.is_polarized:
         raise PipelineError(
@@ -269,4 +275,5 @@ def register() -> None:
         )
     if variant.startswith("llvm") and (problem := llvm_problem()):
         raise PipelineError(problem)
+    camera.wrap_render()
     mi.register_bsdf("neural", _plugin_class(variant))

@@ -11,7 +11,9 @@ from pipeline.backends import arrays, traced, traced_latents
 from pipeline.errors import PipelineError
 from pipeline.model.latent_texture import LatentTexture
 from pipeline.model.latents import Codes, Family, Latents
-from pipeline.rendering import footprint
+from pipeline.rendering import camera, footprint
+
+MAX_BUMP_STRETCH = 1.5  # of a surface against the fitted one, up to which a bump map is filtered
 
 
 def is_scalar() -> bool:
@@ -20,6 +22,7 @@ def is_scalar() -> bool:
 
 class Uniform:
     is_spatially_varying = False
+    needs_differentials = False
     memory: Any
 
     def __init__(self, latents: Any, props: "mi.Properties", trainable: bool) -> None:
@@ -28,8 +31,11 @@ class Uniform:
     def point(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool") -> list["mi.Float"]:
         return []
 
-    def at(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool") -> list["mi.Float"]:
-        if not (point := self.point(si, active)):
+    def at(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool", is_from_eye: bool = True) -> list["mi.Float"]:
+        return self.latents_at(self.point(si, active), active)
+
+    def latents_at(self, point: list["mi.Float"], active: "mi.Bool") -> list["mi.Float"]:
+        if not point:
             return []
         if is_scalar():
             return self.latents.at(arrays.SCALAR, np.array(point, float), arrays.fetching(self.latents))
@@ -58,20 +64,46 @@ class OnTexture(Uniform):
                 raise ValueError
         except (TypeError, ValueError):
             raise PipelineError(f"level={level} is not known. Use auto, or a number from 0, the finest.") from None
+        self.needs_differentials = self.level is None
         self.memory = None if is_scalar() else traced_latents.upload(latents, trainable)
 
-    def point(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool") -> list["mi.Float"]:
+    def _level(self, si: "mi.SurfaceInteraction3f", is_from_eye: bool) -> "mi.Float":
         if self.level is not None:
-            return [si.uv.x, si.uv.y, self.level]
-        spacing = (self.pixel_angle, 0.0) if self.pixel_angle else footprint.sample_spacing()
-        return [si.uv.x, si.uv.y, footprint.level_at(si, self.latents.grid, *spacing)]
+            return self.level
+        if not is_from_eye:  # the length of a ray from a lamp says nothing of a pixel's footprint
+            return 0.0
+        spacing = camera.Spacing(self.pixel_angle, 0.0) if self.pixel_angle else camera.current_spacing()
+        level = footprint.level_at(si, self.latents.grid, *(spacing or (None, None)))
+        if self.latents.normal == "bump":
+            # The blur of a coarse level is that of the slopes on the fitted surface, and is wrong on any other.
+            for step in (si.dp_du, si.dp_dv):
+                stretch = dr.norm(step) / self.latents.grid.uv_size
+                level = dr.select(dr.maximum(stretch, 1 / stretch) <= MAX_BUMP_STRETCH, level, 0)
+        return level
 
-    def at(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool") -> list["mi.Float"]:
-        x, y, *others = super().at(si, active)
-        if self.latents.normal == "bump":  # its slopes were baked on a unit square
-            steps = dr.dot(si.dp_du, si.sh_frame.s), dr.dot(si.dp_dv, si.sh_frame.t)
-            slopes = (part / dr.select(step != 0, step, 1) for part, step in zip((x, y), steps, strict=True))
-            x, y, _ = dr.normalize(mi.Vector3f(*slopes, dr.sqrt(dr.maximum(1 - x * x - y * y, 1e-4))))
+    def point(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool", is_from_eye: bool = True) -> list["mi.Float"]:
+        return [si.uv.x, si.uv.y, self._level(si, is_from_eye)]
+
+    def _bump_normal(self, si: "mi.SurfaceInteraction3f", x: "mi.Float", y: "mi.Float") -> "mi.Vector3f":
+        """Carry a normal from the fitted square to this surface, whose uv may be scaled, mirrored and sheared."""
+        # How fast the height falls along u and along v, times z.
+        z = dr.sqrt(dr.maximum(1 - x * x - y * y, 1e-4))
+        along_u = x * self.latents.grid.uv_size
+        along_v = y * self.latents.grid.uv_size
+
+        # Solve for the gradient in the shading frame, whose products with dp_du and dp_dv are those two.
+        du = si.sh_frame.to_local(si.dp_du)
+        dv = si.sh_frame.to_local(si.dp_dv)
+        area = du.x * dv.y - du.y * dv.x
+        area = dr.select(area != 0, area, 1)
+        slope_x = (along_u * dv.y - along_v * du.y) / area
+        slope_y = (along_v * du.x - along_u * dv.x) / area
+        return dr.normalize(mi.Vector3f(slope_x, slope_y, z))
+
+    def at(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool", is_from_eye: bool = True) -> list["mi.Float"]:
+        x, y, *others = self.latents_at(self.point(si, active, is_from_eye), active)
+        if self.latents.normal == "bump":
+            x, y, _ = self._bump_normal(si, x, y)
         return [x, y, *others]
 
     def traverse(self, callback: "mi.TraversalCallback") -> None:
@@ -139,13 +171,14 @@ class InCollection(Uniform):
         self.latents, self.memory = latents, None
         if "member" not in props:
             raise PipelineError(f"This model is a collection. Name a member: {', '.join(latents.names)[:2000]}.")
-        member = str(props["member"])
+        self.member = member = str(props["member"])
         try:
             parts = (part.rsplit(":", 1) for part in member.split(","))
             blend = {name.strip(): float(share) for name, share in parts} if member not in latents.names else None
         except ValueError:
             blend = None
         code = latents.code_of(blend or member)
+        self.stored_code = code
         self.code = code if is_scalar() else traced.resident(mi.Float(code))
 
     def point(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool") -> list["mi.Float"]:
@@ -161,6 +194,14 @@ class InCollection(Uniform):
         if len(self.code) != self.latents.count:
             raise PipelineError(f"code must have {self.latents.count} values, and it has {len(self.code)}.")
         dr.make_opaque(self.code)
+
+    def current(self) -> Latents:
+        """A changed code replaces its member's. That of a blend becomes a new member, named by the blend's text."""
+        code = np.array(self.code)
+        if np.array_equal(code, self.stored_code):
+            return self.latents
+        codes = dict(zip(self.latents.names, self.latents.codes, strict=True)) | {self.member: code}
+        return Codes(tuple(codes), np.array(list(codes.values())))
 
 
 def points_for(latents: Latents | None, props: "mi.Properties", trainable: bool) -> Uniform:

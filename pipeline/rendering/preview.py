@@ -69,7 +69,8 @@ def plane_scene(material: Any, height: int, tiles: int = 1) -> dict[str, Any]:
     mesh.set_bsdf(material if isinstance(material, mi.BSDF) else mi.load_dict(material))
     parameters = mi.traverse(mesh)
     parameters["vertex_positions"] = np.pad(tiles * (corners - 0.5), ((0, 0), (0, 1))).ravel().astype(np.float32)
-    parameters["vertex_texcoords"] = (tiles * corners).ravel().astype(np.float32)
+    # An image's first row is at v = 0, so v runs against y, as it does on a mesh from an OBJ file.
+    parameters["vertex_texcoords"] = (tiles * np.abs(corners - [0, 1])).ravel().astype(np.float32)
     parameters["faces"] = [0, 1, 2, 0, 2, 3]
     parameters.update()
     eye, target = (

@@ -42,10 +42,14 @@ class Textured(Varying):
 
     @cached_property
     def grid(self) -> Grid:
-        return Textures(self.material.surface).grid(self.material.is_native, self.settings.resolution)
+        surface = self.material.surface
+        grid = Textures(surface).grid(self.material.is_native, self.settings.resolution, self.settings.uv_size)
+        surface.uv_size = grid.uv_size
+        return grid
 
     def adopt(self, encoding: Encoding) -> None:
         self.grid = encoding.latents.grid  # type: ignore[union-attr]
+        self.material.surface.uv_size = self.grid.uv_size
 
     def encoding(self, inputs: str = "features") -> Encoding:
         grid, started = self.grid, time.perf_counter()
@@ -103,10 +107,11 @@ class Textured(Varying):
         wi, wo = self.pair_on(surface, sampler, seed)
         return Samples(wi, wo, *self.block_mean(wi, wo, mi.Vector3f(*point), sampler.next_2d()), point)
 
-    def at_level(self, level: int, count: int, seed: int) -> Rows:
-        """Held-out samples: anywhere at level 0, and otherwise at the centres of texels."""
+    def at_level(self, level: int, count: int, seed: int, uv: np.ndarray | None = None) -> Rows:
+        """Held-out samples: anywhere at level 0, and otherwise at the centres of texels. Or at the given `uv`."""
         rng, depth = np.random.default_rng(seed), dr.opaque(mi.Float, level)
-        point = on_host(lambda square: self.point(square, depth, depth > 0), rng.random((count, 2)))
+        square = rng.random((count, 2)) if uv is None else np.transpose(self.grid.to_square(*uv.T))
+        point = on_host(lambda square: self.point(square, depth, depth > 0), square)
         here = self.material.surface.at(*map(mi.Float, np.ascontiguousarray(point.T[:2])))
         wi, wo, is_valid = Whole(dataclasses.replace(self.material, surface=here)).pairs(rng, count)
         value, is_known = on_host(

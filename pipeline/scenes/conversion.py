@@ -16,6 +16,7 @@ import torch
 from pipeline.config import TrainConfig, defaults, validate
 from pipeline.errors import PipelineError
 from pipeline.materials.readers.scene_file import SceneFile
+from pipeline.quality.metrics import ONLY_INSIDE, shortcomings
 from pipeline.rendering import plugin, scenes
 from pipeline.rendering.scenes import SCENE_FILE
 from pipeline.run_folder import RunFolder
@@ -24,6 +25,7 @@ from pipeline.scenes.fitting import Fitted, fit_group, folder_of
 from pipeline.scenes.record import require_replaceable, write_scene
 from pipeline.scenes.rewrite import SceneCopy
 from pipeline.scenes.survey import Entry, Group, Survey
+from pipeline.scenes.uv_extent import stays_in_unit_square
 from pipeline.telemetry import console
 
 log = logging.getLogger(__name__)
@@ -74,13 +76,26 @@ def _side_by_side(groups: list[Group], config: TrainConfig, out: Path, workers: 
         pool.shutdown(cancel_futures=True)
 
 
-def _record(entries: list[Entry], fitted: Fitted, out: Path, keeps_poor: bool) -> None:
+def _why_not_used(survey: Survey, group: Group, fitted: Fitted, keeps_poor: bool) -> str | None:
+    """Return why a material stays as it is although it was fitted, or None if its fit is used."""
     quality = fitted.summary.get("quality")
-    is_kept = keeps_poor and quality and quality["verdict"] == "poor"
+    if not quality:
+        return None
+    complaints = shortcomings(quality)
+    if ONLY_INSIDE in complaints:
+        if not all(stays_in_unit_square(survey.scene, index) for index in group.members):
+            return "kept: its fit holds only for uv from 0 to 1, and a mesh goes beyond"
+        complaints.remove(ONLY_INSIDE)
+    return "kept: its fit is poor" if keeps_poor and complaints else None
+
+
+def _record(entries: list[Entry], fitted: Fitted, out: Path, why_not_used: str | None) -> None:
     for entry in entries:
-        entry.quality, entry.weights = quality, fitted.summary.get("parameters")
-        entry.outcome = "kept: its fit is poor" if is_kept else fitted.outcome
-        if fitted.model and not is_kept:
+        entry.quality = fitted.summary.get("quality")
+        entry.weights = fitted.summary.get("parameters")
+        entry.warnings = list(fitted.warnings)
+        entry.outcome = why_not_used or fitted.outcome
+        if fitted.model and not why_not_used:
             entry.model = fitted.model.relative_to(out).as_posix()
             entry.outcome = entry.outcome if entry is entries[0] else f"same as {entries[0].name}"
 
@@ -92,7 +107,8 @@ def _fit_all(survey: Survey, config: TrainConfig, out: Path, choices: Choices) -
     keeps_poor, total, spent = not choices.all and config.steps == defaults().steps, sum(map(_cost, groups)), 0
     with console.progress(len(groups)) as show:
         for done, (group, fitted) in enumerate(_side_by_side(groups, config, out, choices.workers), start=1):
-            _record(entries := [survey.entries[index] for index in group.members], fitted, out, keeps_poor)
+            entries = [survey.entries[index] for index in group.members]
+            _record(entries, fitted, out, _why_not_used(survey, group, fitted, keeps_poor))
             spent += _cost(group)
             left = f"; about {(time.perf_counter() - started) * (total / spent - 1):.0f} s left" * (spent < total)
             show(done, f"{entries[0].name!r} {entries[0].outcome}{left}")
@@ -106,9 +122,12 @@ def table(entries: list[Entry]) -> str:
     rows = [
         [entry.name, entry.kind, entry.outcome, *quality(entry.quality), f"{entry.weights or ''}"] for entry in entries
     ]
-    return console.markdown_table(
-        ["material", "type", "outcome", "SMAPE", "worst albedo error", "PSNR", "fit", "weights"], rows
-    )
+    headings = ["material", "type", "outcome", "SMAPE", "worst albedo error", "PSNR", "fit", "weights"]
+    if any(entry.warnings for entry in entries):
+        headings.append("warnings")
+        for row, entry in zip(rows, entries, strict=True):
+            row.append(" ".join(entry.warnings))
+    return console.markdown_table(headings, rows)
 
 
 @console.phase("converting the scene")

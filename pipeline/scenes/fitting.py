@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,7 +23,7 @@ from pipeline.training.job import run_job
 LATER_KEYS = (
     *("model.activation", "model.inputs", "model._target_", "model.arguments", "optimizer._target_"),
     *("optimizer.arguments", "sampling.held_out", "loss_guard", "init", "stop", "texture"),
-    *("sampling.reuse", "vary", "code_length", "allow_black", "model.horizon"),
+    *("sampling.reuse", "vary", "code_length", "allow_black", "model.horizon", "texture.uv_size"),
 )
 # A stored run must agree with the command line on these, or it could name a module for us to import.
 IMPORTING_KEYS = ("model._target_", "optimizer._target_", "loss")
@@ -43,6 +44,13 @@ class Fitted(NamedTuple):
     outcome: str
     model: Path | None = None
     summary: Mapping[str, Any] = {}
+    warnings: tuple[str, ...] = ()
+
+
+def _warnings_of(run: RunFolder) -> tuple[str, ...]:
+    """Return the warnings in a run's log. It is fitted quietly, and maybe in another process or on another day."""
+    text = run.log.read_text("utf-8", "replace") if run.log.is_file() else ""
+    return tuple(dict.fromkeys(re.findall(r"^[\d-]+ [\d:,]+ WARNING (.*)", text, re.MULTILINE)))
 
 
 def _finish(folder: RunFolder, source: dict[str, Any], config: TrainConfig, cores: int) -> tuple[str, dict[str, Any]]:
@@ -73,7 +81,7 @@ def _recipe(config: TrainConfig) -> dict[str, Any]:
 
     def pruned(settings: dict[str, Any], unset: dict[str, Any], prefix: str) -> dict[str, Any]:
         return {
-            key: pruned(value, unset[key], f"{key}.") if key in ("model", "optimizer", "sampling") else value
+            key: pruned(value, unset[key], f"{key}.") if key in ("model", "optimizer", "sampling", "texture") else value
             for key, value in settings.items()
             if key not in (*MAY_CHANGE, "bsdf") and not (prefix + key in LATER_KEYS and value == unset[key])
         }
@@ -118,4 +126,4 @@ def fit_group(group: Group, config: TrainConfig, folder: Path, cores: int) -> Fi
         plugin.read_renderable(run.model)
     except (PipelineError, RuntimeError) as error:
         return Fitted(f"failed: {error}")
-    return Fitted("fitted" if is_small else outcome, run.model, summary)
+    return Fitted("fitted" if is_small else outcome, run.model, summary, _warnings_of(run))

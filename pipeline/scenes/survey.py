@@ -25,6 +25,7 @@ class Entry:
     model: str | None = None  # relative to the new scene
     quality: dict[str, Any] | None = None
     weights: int | None = None
+    warnings: list[str] = field(default_factory=list)  # of its fit
 
 
 def _on_emitters_only(scene: SceneFile) -> set[int]:

@@ -34,6 +34,24 @@ class Function(NamedTuple):
 WI, WO, CHOICE, SQUARE = Argument("wi", 3), Argument("wo", 3), Argument("choice", 1), Argument("square", 2)
 
 
+def axes(model: Model) -> str:
+    """Say where the shading frame's axes and v point. Every export starts with this."""
+    latents = model.encoding.latents
+    lines = [
+        "Directions are unit vectors in the shading frame, whose z is the normal and whose x follows u.",
+        "v points down: v = 0 is the top row of an image.",
+    ]
+    if isinstance(latents, LatentTexture) and latents.normal == "bump":
+        lines += [
+            "This bump map needs y to point along v, to the image's bottom. Where y = cross(z, x) points to its top,",
+            "as on most meshes, negate the y of wi and wo.",
+            f"Its slopes are those of a surface where one unit of uv is {latents.grid.uv_size:g} long.",
+        ]
+    else:
+        lines.append("y = cross(z, x) points against v, to the image's top, as an OpenGL normal map's green does.")
+    return "\n".join(lines)
+
+
 class Recorder:
     def __init__(self, model: Model, has_samplers: bool) -> None:
         """Without samplers, a texture is filtered by the exported code itself."""
@@ -43,7 +61,7 @@ class Recorder:
         self.latents: list[Any] = []
         if isinstance(latents, LatentTexture):
             self.point = (
-                Argument("uv", 2, "as Mitsuba's"),
+                Argument("uv", 2, "as Mitsuba's and glTF's; pass 1 - v where v points up, as in three.js"),
                 Argument("level", 1, "the MIP level, from 0; it may be fractional"),
             )
 

@@ -8,7 +8,7 @@ from pipeline.backends import symbolic
 from pipeline.backends.symbolic import Term
 from pipeline.errors import PipelineError
 from pipeline.model.model_file import Model
-from pipeline.targets.functions import INDEX, Recorder
+from pipeline.targets.functions import INDEX, Recorder, axes
 
 OPSET, IR_VERSION = 17, 8
 # The others are their own names, capitalised.
@@ -119,7 +119,7 @@ def onnx_bytes(model: Model, name: str) -> bytes:
     graph = helper.make_graph(
         nodes, name, [described(*x[:2]) for x in function.arguments], [described("value", 3)], constants
     )
-    note = f"{model.material.get('name')!a}: the BSDF times |cos| of wo, for unit vectors in the shading frame."
+    note = f"{model.material.get('name')!a}: the BSDF times |cos| of wo.\n{axes(model)}"
     made = helper.make_model(
         graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, doc_string=note
     )

@@ -10,15 +10,14 @@ from pipeline.backends import symbolic
 from pipeline.backends.symbolic import MASKS, Term
 from pipeline.model.latents import Codes
 from pipeline.model.model_file import Model
-from pipeline.targets.functions import SAMPLE, Function, Recorder
+from pipeline.targets.functions import SAMPLE, Function, Recorder, axes
 
 SPELLING = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "truediv": "{} / {}", "neg": "-{}"}
 SPELLING |= {"lt": "{} < {}", "le": "{} <= {}", "gt": "{} > {}", "ge": "{} >= {}"}
 SPELLING |= {"and_": "{} && {}", "or_": "{} || {}", "not_": "!{}", "select": "{} ? {} : {}", "relu": "max({}, 0.0)"}
 SPELLING |= {name: name + "({})" for name in ("abs", "sqrt", "log", "exp", "sin", "cos", "tanh", "floor")}
 CONVENTIONS = """\
-Directions are unit vectors in the shading frame, whose z is the normal and whose x follows u. Both point away from
-the surface: wi to the viewer, and wo to the light. Colours are linear RGB.
+Both point away from the surface: wi to the viewer, and wo to the light. Colours are linear RGB.
 
   {name}_eval    the BSDF times |cos| of wo, without delta lobes
   {name}_pdf     the density, over solid angle, with which {name}_sample draws that wo
@@ -115,7 +114,12 @@ class Printer(ABC):
         lines = [
             f"The material {quoted(str(model.material.get('name')))}, as a network of {model.graph.size:,} weights."
         ]
-        lines += ["Written by python -m pipeline.export.", "", *CONVENTIONS.format(name=name).splitlines()]
+        lines += [
+            "Written by python -m pipeline.export.",
+            "",
+            *axes(model).splitlines(),
+            *CONVENTIONS.format(name=name).splitlines(),
+        ]
         lines += [
             f"  {name}_{kind}  that delta lobe alone: its wo and its weight"
             for kind in (model.delta.kinds if model.delta else ())

@@ -26,12 +26,13 @@ def _shader(model: Model) -> str:
     recorder, (deltas, texture) = printer.recorder, (printer.recorder.deltas(), printer.texture)
     functions: list[Function] = [recorder.eval(), recorder.sample(("reflection", "transmission")), *deltas]
     uniforms = {} if texture else {x.name: printer.types[x.length] for x in recorder.point}
-    a, b, _, d, e, _ = texture.grid.to_uv if texture else (0,) * 6
-    texels = abs(a * e - b * d) * texture.grid.width * texture.grid.height if texture else 1.0
+    texels = texture.grid.texels_per_area if texture else 1.0
+    y_up = -1.0 if texture and texture.normal == "bump" else 1.0  # a bump map's slopes are taken with y along v
     lines = [
         *(f"uniform {kind} {name};" for name, kind in (uniforms | printer.resources()).items()),
         f"#define MORE {printer.more_arguments()}",
         f"#define TEXELS {printer.number(texels)}",
+        f"#define Y_UP ({printer.number(y_up)})",
         f"#define DELTAS {' '.join(f'ADD_DELTA(neural_{x.name})' for x in deltas)}",
     ]
     return "\n".join(["#version 300 es", printer.source(functions), *lines, _part("view.glsl")])

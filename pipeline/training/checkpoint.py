@@ -22,7 +22,7 @@ from pipeline.model.model_file import parse_encoding, stored_encoding
 from pipeline.model.tensor_file import MALFORMED, OWN, TensorFormat, require_size
 from pipeline.run_folder import stored_config
 
-FORMAT = TensorFormat("checkpoint", version=2)
+FORMAT = TensorFormat("checkpoint", version=3)
 OPTIMIZER = f"{OWN}optimizer."
 
 # Settings that say how a run is carried out, and not what it computes.
@@ -105,7 +105,7 @@ class Checkpoint:
         of_encoding, latents = stored_encoding(self.encoding)
         entries = dataclasses.asdict(dataclasses.replace(self, tensors={}, encoding=Encoding(())))
         entries = {key: value for key, value in entries.items() if key != "tensors" and value is not None}
-        FORMAT.write(path, self.tensors | latents, entries | {"encoding": of_encoding})
+        FORMAT.write(path, self.tensors | latents, entries | {"encoding": of_encoding}, self.encoding.format_version)
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":

@@ -17,6 +17,7 @@ from pipeline.errors import Diverged, Interrupted, PipelineError
 from pipeline.files import PathLike, write_atomically
 from pipeline.materials.loading import material_for
 from pipeline.materials.measurements import describe_table
+from pipeline.materials.roughness import roughness_note
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import available_cores, choose_variant, llvm_problem
 from pipeline.sampling.recipes import recipes_for
@@ -54,6 +55,8 @@ def _announce(source: Source) -> None:
     deltas = f"Up to {share:.0%} of its energy is in delta lobes, which stay beside the network."
     notes = (source.caveat(), deltas if material.traits.has_delta and material.traits.is_smooth else None)
     log.info(" ".join([f"Material {material.name}: {kind}.", *filter(None, notes)]))
+    if note := roughness_note(material):
+        log.warning(note)
 
 
 def training_variant(config: TrainConfig) -> str:

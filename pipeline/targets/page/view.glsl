@@ -8,6 +8,7 @@ out vec4 pixel;
 const float PI = 3.14159265, TAN_HALF_FOV = 0.3, LAMP = 3.0, RING = 0.7, TUBE = 0.3;
 
 // The ray's length, uv, the shading frame, and the surface's area for a unit of uv.
+// An image's first row is at v = 0, so v runs downwards on each shape.
 struct Hit { float t; vec2 uv; vec3 s, n; float area; };
 
 vec3 sky(vec3 w) { return vec3(0.2 + 0.15 * w.y); }
@@ -23,14 +24,14 @@ Hit trace(vec3 d) {
         float t = -eye.y / d.y;
         vec3 p = eye + t * d;
         if (!(max(abs(p.x), abs(p.z)) < 1.0)) return miss;
-        return Hit(t, 0.5 + 0.5 * vec2(p.x, -p.z), vec3(1, 0, 0), vec3(0, 1, 0), 4.0);
+        return Hit(t, 0.5 + 0.5 * p.xz, vec3(1, 0, 0), vec3(0, 1, 0), 4.0);
     }
     float b = dot(eye, d), reach = b * b - dot(eye, eye) + 1.0;
     if (reach < 0.0) return miss;
     float t = -b - sqrt(reach);
     vec3 p = eye + t * d;
     if (shape == 0) {
-        vec2 uv = vec2(atan(p.x, p.z), asin(clamp(p.y, -1.0, 1.0))) / PI + 0.5;
+        vec2 uv = vec2(atan(p.x, p.z), -asin(clamp(p.y, -1.0, 1.0))) / PI + 0.5;
         return Hit(t, uv, around_y(p), p, PI * PI * length(p.xz));
     }
     for (int step = 0; step < 200 && t < -b + sqrt(reach); step++) {
@@ -38,7 +39,7 @@ Hit trace(vec3 d) {
         vec2 across = vec2(length(p.xz) - RING, p.y);
         float gap = length(across) - TUBE;
         if (gap < 2e-5) {
-            vec2 uv = vec2(atan(p.x, p.z), 0.5 * atan(across.y, across.x)) / PI + 0.5;
+            vec2 uv = vec2(atan(p.x, p.z), -0.5 * atan(across.y, across.x)) / PI + 0.5;
             vec3 n = normalize(vec3(p.x * across.x / length(p.xz), p.y, p.z * across.x / length(p.xz)));
             return Hit(t, uv, around_y(p), n, 2.0 * PI * PI * TUBE * length(p.xz));
         }
@@ -50,7 +51,7 @@ Hit trace(vec3 d) {
 #define ADD_DELTA(lobe) drawn = lobe(wi MORE); light += drawn.weight * surroundings(frame * drawn.wo);
 
 vec3 shade(Hit hit, vec3 d) {
-    mat3 frame = mat3(hit.s, cross(hit.n, hit.s), hit.n);
+    mat3 frame = mat3(hit.s, Y_UP * cross(hit.n, hit.s), hit.n);
     vec3 wi = -d * frame;
     vec2 uv = hit.uv;
     float width = hit.t * 2.0 * TAN_HALF_FOV / min(size.x, size.y);

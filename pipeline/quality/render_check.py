@@ -1,0 +1,135 @@
+"""The check that does what a renderer does: it draws BSDF samples from the fit and from its source.
+
+The other metrics compare values at directions like those of training. A renderer also meets the fit's own sampling, its
+delta lobes, every MIP level and uv outside the unit square. Here each side scatters the same rays with its own
+`sample`, and the mean weights, which are what a white sky would show, are compared in groups of similar rays.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import drjit as dr
+import mitsuba as mi
+import numpy as np
+
+from pipeline.backends import arrays
+from pipeline.materials import spherical
+from pipeline.materials.surface import Surface, on_host
+from pipeline.model.encoding import EXP_MAX, EXP_SHIFT
+from pipeline.model.model_file import Model
+from pipeline.model.ops import NUMPY
+from pipeline.model.scatterer import Scatterer
+
+RAYS = 2**14  # for a uniform material, or for one level of a texture
+BLOCK = 2**13  # rays at a time, so that the network's activations stay in cache
+COSINE_BANDS = (0.15, 0.5, 0.8, 1.0)  # of wi; a ray that grazes more than that fills few pixels
+DARK = 0.1  # an error is relative to the group's brightness, or to this if the group is darker
+SIGNIFICANCE = 3.0  # standard errors, which are taken off each difference
+MIN_GROUP = 200  # rays
+
+
+@dataclass(frozen=True)
+class Rays:
+    """What both sides are asked."""
+
+    wi: np.ndarray  # [N, 3]
+    numbers: np.ndarray  # [N, 3]: for the choice of a lobe, and for the direction
+
+    @classmethod
+    def draw(cls, rng: np.random.Generator, count: int, sides: list[float]) -> "Rays":
+        cosines = rng.uniform(COSINE_BANDS[0], 1, count) * rng.choice(sides, count)
+        wi = spherical.from_angles(cosines, rng.uniform(0, 2 * np.pi, count))
+        return cls(wi, rng.random((count, 3), np.float32))
+
+
+def _by_hemisphere(wi: np.ndarray, wo: np.ndarray, energy: np.ndarray) -> np.ndarray:
+    """Return [N, 6]: the reflected RGB, and then the transmitted."""
+    is_reflected = (wi[:, 2] * wo[:, 2] > 0)[:, None]
+    return np.nan_to_num(np.hstack([energy * is_reflected, energy * ~is_reflected]), posinf=0, neginf=0)
+
+
+def source_energy(surface: Surface, rays: Rays) -> np.ndarray:
+    """Return the energy [N, 6] that the source's own `sample` gives each ray."""
+
+    def scatter(wi: "mi.Vector3f", numbers: "mi.Vector3f") -> tuple["mi.Vector3f", "mi.Color3f"]:
+        with dr.suspend_grad():
+            sample, weight = surface.bsdf.sample(
+                mi.BSDFContext(), surface.interaction(wi), numbers.x, mi.Point2f(numbers.yz), mi.Bool(True)
+            )
+        # Radiance is compressed on the way into glass. Negative values are no part of what is fitted.
+        eta = dr.select(sample.eta > 0, sample.eta, 1)
+        return sample.wo, dr.select(sample.pdf > 0, dr.maximum(mi.Color3f(weight), 0) * eta * eta, 0)
+
+    return _by_hemisphere(rays.wi, *on_host(scatter, rays.wi, rays.numbers))
+
+
+def latents_of(model: Model, points: np.ndarray | None) -> np.ndarray:
+    """Return the model's latents [count, N] at points [N, P]."""
+    if points is None or model.encoding.latents is None:
+        return np.zeros((0, 0), np.float32)
+    latents = model.encoding.latents
+    return np.array(latents.at(NUMPY, list(points.T.astype(np.float32)), arrays.fetching(latents)), np.float32)
+
+
+def _scatter_block(model: Model, wi: np.ndarray, numbers: np.ndarray, latents: np.ndarray) -> tuple[np.ndarray, ...]:
+    def columns(vector: list[np.ndarray]) -> np.ndarray:
+        return np.stack(np.broadcast_arrays(wi[:, 0], *vector)[1:], axis=1)
+
+    scatterer = Scatterer(model, NUMPY, arrays.run, list(wi.T), list(latents), is_radiance=False)
+    sample = scatterer.sample(numbers[:, 0], list(numbers.T[1:]))
+    weight = columns(sample.delta_weight)
+    if scatterer.is_smooth:
+        inputs, scale = scatterer.arguments(sample.wo)
+        outputs = columns(arrays.run(model.graph, model.flat_weights(), inputs))
+        value = np.exp(np.minimum(outputs + EXP_SHIFT, EXP_MAX)) * scale[:, None]
+        weight = np.where(columns([sample.is_delta]) > 0, weight, value / sample.pdf[:, None])
+    return columns(sample.wo), np.where(sample.pdf[:, None] > 0, weight, 0)
+
+
+def fit_energy(model: Model, surface: Surface, rays: Rays, latents: np.ndarray) -> np.ndarray:
+    """Return the energy [N, 6] that the fit gives each ray.
+
+    It runs the scatterer, which is the plugin's own code, on NumPy arrays: compiling the plugin takes seconds.
+    """
+    blocks = (slice(first, first + BLOCK) for first in range(0, len(rays.wi), BLOCK))
+    with np.errstate(all="ignore"):  # both branches of each choice are computed
+        scattered = [_scatter_block(model, rays.wi[x], rays.numbers[x], latents[:, x]) for x in blocks]
+    wo, energy = (np.concatenate(parts) for parts in zip(*scattered, strict=True))
+    if surface.is_measured:  # the source is black in its gaps, and the fit rightly is not
+        energy = energy * on_host(surface.is_measured, rays.wi, wo)[:, None]
+    return _by_hemisphere(rays.wi, wo, energy)
+
+
+def _groups(rays: Rays, latents: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield masks [N] of similar rays. An error on one kind of texel must not cancel an error on another."""
+    for is_on_side in (rays.wi[:, 2] > 0, rays.wi[:, 2] < 0):
+        cosines = np.abs(rays.wi[:, 2])
+        for low, high in pairwise(COSINE_BANDS):
+            yield is_on_side & (cosines >= low) & (cosines < high)
+        for latent in latents:
+            low, high = np.quantile(latent, (0.25, 0.75))
+            yield is_on_side & (latent <= low)
+            yield is_on_side & (latent >= high)
+
+
+def worst_error(source: np.ndarray, fit: np.ndarray, rays: Rays, latents: np.ndarray) -> float:
+    """Return the largest relative difference between two energies [N, 6] in any group, beyond what noise explains."""
+    worst = 0.0
+    difference = fit - source
+    for group in _groups(rays, latents):
+        count = int(group.sum())
+        if count < MIN_GROUP:
+            continue
+        in_group = difference[group]
+        standard_error = in_group.std(axis=0) / np.sqrt(count)
+        certain = np.abs(in_group.mean(axis=0)) - SIGNIFICANCE * standard_error
+        brightness = source[group].mean(axis=0).reshape(2, 3).sum(axis=0).max()
+        worst = max(worst, float(certain.max() / max(brightness, DARK)))
+    return worst
+
+
+def render_error(model: Model, surface: Surface, rays: Rays, points: np.ndarray | None = None) -> float:
+    """Return how far the fit at `points` [N, P] renders from `surface`, which has a lane for each of the rays."""
+    latents = latents_of(model, points)
+    return worst_error(source_energy(surface, rays), fit_energy(model, surface, rays, latents), rays, latents)

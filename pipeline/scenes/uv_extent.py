@@ -1,0 +1,36 @@
+"""Whether a scene's shapes keep their uv inside the unit square. A fit of a pattern that never repeats needs that."""
+
+import mitsuba as mi
+import numpy as np
+
+from pipeline.materials.readers.scene_file import SceneFile
+
+SLACK = 1e-3
+MESH_FILES = ("obj", "ply", "serialized")
+UNIT_SQUARE_SHAPES = ("rectangle", "cube", "sphere", "disk", "cylinder")
+
+
+def _uses(scene: SceneFile, owner: int, bsdf: int) -> bool:
+    return any(child == bsdf or _uses(scene, child, bsdf) for child in scene.children(owner).values())
+
+
+def _is_inside(scene: SceneFile, shape: int) -> bool:
+    properties = scene.nodes[shape].props
+    kind = properties.plugin_name()
+    if kind not in MESH_FILES:
+        return kind in UNIT_SQUARE_SHAPES
+    description = {key: properties[key] for key in ("shape_index", "flip_tex_coords") if key in properties}
+    try:
+        file = scene.find_file(properties["filename"], scene.path)
+        mesh = mi.load_dict({"type": kind, "filename": str(file), **description})
+    except (RuntimeError, KeyError):
+        return False
+    uv = np.array(mesh.vertex_texcoords_buffer())
+    return bool(((uv > -SLACK) & (uv < 1 + SLACK)).all())
+
+
+def stays_in_unit_square(scene: SceneFile, bsdf: int) -> bool:
+    """Tell whether that is certain for every shape that uses the BSDF with this index."""
+    shapes = (index for index in range(len(scene.nodes)) if scene.nodes[index].type == mi.ObjectType.Shape)
+    drawn = (shape for shape in shapes if scene.nodes[shape].props.plugin_name() not in ("shapegroup", "instance"))
+    return all(_is_inside(scene, shape) for shape in drawn if _uses(scene, shape, bsdf))
