@@ -15,12 +15,40 @@ from types import ModuleType
 # A released module that has moved whole, and its place today.
 MOVED = {
     "engines.cpu.intrinsics": "engines.cpu.host",
-    "materials.legacy": "materials.readers.legacy",
-    "materials.merl": "materials.readers.merl",
-    "materials.rgl": "materials.readers.rgl",
-    "materials.scene_file": "materials.readers.scene_file",
-    "materials.text_files": "materials.readers.text_files",
-    "materials.xml_tree": "materials.readers.xml_tree",
+    "materials.baking": "fitting.baking",
+    "materials.collection": "domains.collection",
+    "materials.delta_probe": "fitting.delta_probe",
+    "materials.dictionary": "readers.dictionary",
+    "materials.family": "domains.family",
+    "materials.inputs": "fitting.inputs",
+    "materials.legacy": "readers.legacy",
+    "materials.lobe_fit": "fitting.lobe_fit",
+    "materials.measurements": "references.table",
+    "materials.merl": "readers.merl",
+    "materials.peak": "references.peak",
+    "materials.probe": "references.probe",
+    "materials.projection": "fitting.projection",
+    "materials.python_bsdf": "references.python_bsdf",
+    "materials.readers.legacy": "readers.legacy",
+    "materials.readers.map_names": "readers.map_names",
+    "materials.readers.maps": "readers.maps",
+    "materials.readers.merl": "readers.merl",
+    "materials.readers.nbrdf": "readers.nbrdf",
+    "materials.readers.rgl": "readers.rgl",
+    "materials.readers.scene_file": "readers.scene_file",
+    "materials.readers.table": "readers.table",
+    "materials.readers.text_files": "readers.text_files",
+    "materials.readers.xml_tree": "readers.xml_tree",
+    "materials.rgl": "readers.rgl",
+    "materials.scene_file": "readers.scene_file",
+    "materials.spherical": "spherical",
+    "materials.surface": "references.surface",
+    "materials.taps": "references.taps",
+    "materials.text_files": "readers.text_files",
+    "materials.textures": "references.textures",
+    "materials.variation": "references.variation",
+    "materials.variety": "domains.base",
+    "materials.xml_tree": "readers.xml_tree",
     "network.batch": "model.layout",
     "network.encoding": "model.encoding",
     "network.features": "model.features",
@@ -33,9 +61,10 @@ MOVED = {
     "quality.sweep_plots": "reports.plots",
     "quality.sweep_report": "reports.sweep",
     "quality.sweep_rows": "reports.runs",
-    "rendering.lobe_fit": "materials.lobe_fit",
+    "rendering.lobe_fit": "fitting.lobe_fit",
     "rendering.rewrite": "scenes.rewrite",
     "training.conversion": "scenes.conversion",
+    "training.heads": "fitting.heads",
 }
 
 # For a module, the released names that it no longer defines, and their places today. The module itself may be gone.
@@ -50,8 +79,8 @@ RENAMED: dict[str, dict[str, str]] = {
     },
     "engines.cuda.kernels": {"reduce_and_descend": "engines.cuda.reduction.reduce_and_descend"},
     "engines.optimizers": {"step_sizes": "engines.schedule.step_sizes"},
-    "materials.measurements": {"unmeasured_share": "materials.measurements.unmeasured_fraction"},
-    "materials.surface": {"is_python": "materials.python_bsdf.is_python"},
+    "references.table": {"unmeasured_share": "references.table.unmeasured_fraction"},
+    "references.surface": {"is_python": "references.python_bsdf.is_python"},
     "reports.runs": {"FIGURES": "reports.runs.METRICS"},
 }
 
@@ -76,7 +105,7 @@ RENAMED_ARGUMENTS: dict[str, dict[str, str]] = {
 }
 
 # Released packages in which nothing is left.
-EMPTY_PACKAGES = ("network",)
+EMPTY_PACKAGES = ("materials.readers", "network")
 
 
 def _forwarding_property(name: str) -> property:

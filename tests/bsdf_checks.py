@@ -7,7 +7,7 @@ from helpers import interaction, random_pairs
 from mitsuba import chi2
 
 import pipeline
-from pipeline.materials.surface import Surface, on_host
+from pipeline.references.surface import Surface, on_host
 from pipeline.rendering.scenes import render
 
 

@@ -9,10 +9,9 @@ from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import pipeline
-from pipeline import config
-from pipeline.materials import spherical
+from pipeline import config, spherical
 from pipeline.materials.material import load_material
-from pipeline.materials.surface import on_host
+from pipeline.references.surface import on_host
 from pipeline.telemetry.reporter import Reporter
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -11,8 +11,8 @@ from safetensors import safe_open
 import pipeline
 from pipeline import config
 from pipeline.materials.material import load_material
-from pipeline.materials.surface import on_host
 from pipeline.quality.pair import on_arrays
+from pipeline.references.surface import on_host
 from pipeline.reports.sweep import write_report
 
 

@@ -7,9 +7,9 @@ from helpers import SMALL, in_full, interaction, random_pairs, thinned
 from texture_sets import QUICK, bitmap, noise
 
 import pipeline
-from pipeline.materials import spherical
-from pipeline.materials.surface import Surface, on_host
+from pipeline import spherical
 from pipeline.quality.renders import compare_halves
+from pipeline.references.surface import Surface, on_host
 from pipeline.rendering.colour import lifted
 from pipeline.rendering.energy import _lattice
 from pipeline.rendering.preview import preview_scene

@@ -13,10 +13,10 @@ from helpers import random_pairs, values_of
 
 import pipeline
 from pipeline import PipelineError
-from pipeline.materials.textures import MAX_TEXELS
 from pipeline.model import tensor_file
 from pipeline.model.latents import Codes
 from pipeline.model.model_file import read_model
+from pipeline.references.textures import MAX_TEXELS
 from pipeline.run_folder import RunFolder
 from pipeline.targets.writing import export
 

@@ -10,7 +10,7 @@ import pipeline
 from pipeline import config
 from pipeline.engines.choice import choose_engine
 from pipeline.engines.cuda.compiled import GraphEngine
-from pipeline.materials.inputs import choose_encoding
+from pipeline.fitting.inputs import choose_encoding
 from pipeline.sampling.stream import Stream
 from pipeline.training.trainer import Trainer
 

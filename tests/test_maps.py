@@ -10,8 +10,8 @@ from test_textures import write_set
 
 from pipeline import PipelineError
 from pipeline.materials.material import load_material
-from pipeline.materials.readers.map_names import place_all
-from pipeline.materials.readers.maps import Shelf, read_maps
+from pipeline.readers.map_names import place_all
+from pipeline.readers.maps import Shelf, read_maps
 
 SETS = {
     "ambientCG": {

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pipeline
-from pipeline.materials import spherical
+from pipeline import spherical
 from pipeline.materials.material import load_material
-from pipeline.materials.readers import merl
-from pipeline.materials.surface import on_host
+from pipeline.readers import merl
+from pipeline.references.surface import on_host
 
 
 def directions(theta_h, theta_d, phi_d, phi_h=0.0):

@@ -7,7 +7,7 @@ import pytest
 from helpers import ROOT, values_of, write_rgl
 
 import pipeline
-from pipeline.materials import spherical
+from pipeline import spherical
 from pipeline.materials.material import load_material
 
 

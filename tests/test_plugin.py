@@ -7,9 +7,9 @@ from bsdf_checks import furnace, load_neural, passes_chi2, samples_of
 from helpers import PRESETS, SMALL, in_full, interaction, preset, random_pairs, thinned, values_of
 
 import pipeline
+from pipeline import spherical
 from pipeline.backends import traced
-from pipeline.materials import spherical
-from pipeline.materials.surface import on_host
+from pipeline.references.surface import on_host
 
 THIN = {"type": "principledthin", "diff_trans": 0.5, "spec_trans": 0.6, "roughness": 0.5}
 TWO_FACED = {"type": "twosided", "a": {"type": "diffuse"}, "b": {"type": "roughconductor", "alpha": 0.3}}

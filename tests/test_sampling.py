@@ -5,7 +5,7 @@ import pytest
 import torch
 from helpers import PRESETS, preset, python_bsdf
 
-from pipeline.materials.inputs import choose_encoding
+from pipeline.fitting.inputs import choose_encoding
 from pipeline.materials.material import load_material
 from pipeline.model.encoding import SLICE
 from pipeline.sampling import handoff

@@ -15,9 +15,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in is
 SAMPLING = """
 import ctypes, os, dataclasses, drjit as dr, mitsuba as mi
 from helpers import PRESETS, preset
-from pipeline.materials import dictionary
-from pipeline.materials.inputs import choose_encoding
-from pipeline.materials.surface import Surface
+from pipeline.readers import dictionary
+from pipeline.fitting.inputs import choose_encoding
+from pipeline.references.surface import Surface
 from pipeline.sampling.stream import Stream
 from pipeline.training.resources import kernel_history
 

@@ -13,8 +13,8 @@ from texture_sets import QUICK, bitmap, noise, write_set
 import pipeline
 from pipeline.config import TextureConfig
 from pipeline.materials.material import load_material
-from pipeline.materials.surface import Surface, on_host
 from pipeline.quality.renders import compare_halves
+from pipeline.references.surface import Surface, on_host
 from pipeline.rendering.preview import plane_scene
 from pipeline.rendering.scenes import render
 from pipeline.sampling.textured import Textured

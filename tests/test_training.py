@@ -9,8 +9,7 @@ import torch
 from helpers import PRESETS, events, preset, python_bsdf, random_pairs, same_weights, values_of
 
 import pipeline
-from pipeline import PipelineError, config
-from pipeline.materials import spherical
+from pipeline import PipelineError, config, spherical
 from pipeline.training.loop import spans
 
 

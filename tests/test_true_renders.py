@@ -13,8 +13,8 @@ from PIL import Image
 
 import pipeline
 from pipeline.materials.material import load_material
-from pipeline.materials.textures import Textures
 from pipeline.model.model_file import read_model
+from pipeline.references.textures import Textures
 from pipeline.rendering.preview import plane_scene
 from pipeline.run_folder import RunFolder
 from pipeline.targets.writing import export

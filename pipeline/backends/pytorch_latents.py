@@ -62,7 +62,7 @@ CALLS: dict[str, tuple[str, tuple[set[str], ...], Any]] = {
 def point_of(latents: Latents | None, **where: Any) -> Tensor | None:
     """[..., P]. `point` gives it as it is."""
     where = {key: value for key, value in where.items() if value is not None}
-    if latents is None:
+    if not latents:
         if where.keys() - {"uv", "level"}:  # it is the same at every uv
             raise PipelineError(f"This model is of one uniform material, and takes no {', '.join(where)}.")
         return None

@@ -21,10 +21,10 @@ from pipeline.benchmark.race import cold_caches
 from pipeline.benchmark.results import CommandRow
 from pipeline.config import load_preset, material_setting
 from pipeline.errors import PipelineError
-from pipeline.materials.dictionary import clean
 from pipeline.materials.material import load_material
 from pipeline.model.model_file import read_model
 from pipeline.quality.pair import on_arrays
+from pipeline.readers.dictionary import clean
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import using_variant
 from pipeline.targets.writing import export

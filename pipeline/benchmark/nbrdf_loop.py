@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from pipeline import spherical
 from pipeline.benchmark.measures import half_difference_pairs, log_error, values_of
 from pipeline.config import material_setting
-from pipeline.materials import spherical
 from pipeline.materials.material import load_material
 
 SAMPLES = 800_000

@@ -12,14 +12,14 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.config import TrainConfig
+from pipeline.domains.base import Variety
+from pipeline.domains.collection import Library
+from pipeline.domains.family import Ranging
 from pipeline.errors import PipelineError
-from pipeline.materials.collection import Library
-from pipeline.materials.family import Ranging
 from pipeline.materials.material import Material, file_of, load_material
-from pipeline.materials.probe import PAIRS, Traits, probe
-from pipeline.materials.readers.collection_folder import member_files
-from pipeline.materials.readers.maps import PRINCIPLED_KEYS
-from pipeline.materials.variety import Variety
+from pipeline.readers.collection_folder import member_files
+from pipeline.readers.maps import PRINCIPLED_KEYS
+from pipeline.references.probe import PAIRS, Traits, probe
 
 MAX_MEMBERS = 512
 

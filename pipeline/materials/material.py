@@ -13,21 +13,21 @@ from typing import Any
 import mitsuba as mi
 import numpy as np
 
+from pipeline import spherical
 from pipeline.config import MATERIAL_SUFFIXES, TABLE_SUFFIXES
+from pipeline.domains.base import Variety
 from pipeline.errors import PipelineError, cause_of, did_you_mean
 from pipeline.files import absolute, require_file
-from pipeline.materials import dictionary, spherical
-from pipeline.materials.measurements import proposing_surface, table_traits
-from pipeline.materials.probe import PAIRS, Traits, probe
-from pipeline.materials.python_bsdf import RETURNS, is_python, runs_python
-from pipeline.materials.readers import merl, nbrdf, text_files
-from pipeline.materials.readers.image_folder import ImageFolder
-from pipeline.materials.readers.map_names import IMAGE_SUFFIXES
-from pipeline.materials.readers.maps import PRINCIPLED_KEYS, read_maps
-from pipeline.materials.readers.scene_file import SceneFile
-from pipeline.materials.readers.table import Rows, read_table
-from pipeline.materials.surface import Surface, floored_surface, on_host
-from pipeline.materials.variety import Variety
+from pipeline.readers import dictionary, merl, nbrdf, text_files
+from pipeline.readers.image_folder import ImageFolder
+from pipeline.readers.map_names import IMAGE_SUFFIXES
+from pipeline.readers.maps import PRINCIPLED_KEYS, read_maps
+from pipeline.readers.scene_file import SceneFile
+from pipeline.readers.table import Rows, read_table
+from pipeline.references.probe import PAIRS, Traits, probe
+from pipeline.references.python_bsdf import RETURNS, is_python, runs_python
+from pipeline.references.surface import Surface, floored_surface, on_host
+from pipeline.references.table import proposing_surface, table_traits
 
 FILE_KEYS = ("type", "path", "id", "parameters", "maps")
 OUR_READERS = {"merl": merl.load, "nbrdf": nbrdf.load}

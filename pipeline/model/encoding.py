@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pipeline.model.features import Geometry, feature
-from pipeline.model.latents import Latents
+from pipeline.model.latents import UNIFORM, Latents
 from pipeline.model.ops import Array, Ops, Vector
 
 # f·cos = exp(min(y + EXP_SHIFT, EXP_MAX)) · scale. The shift starts a new network near a grey diffuse surface.
@@ -59,8 +59,11 @@ class Encoding:
     features: tuple[str, ...]
     output: str = "exp"  # or "linear", which only the slice uses
     support: Support = field(default_factory=Support)
-    latents: Latents | None = None  # of a material that varies
+    latents: Latents = UNIFORM
     horizon: float = 0.0  # the output's scale at a grazing wo, where a measured f·cos does not vanish
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "latents", self.latents or UNIFORM)  # None means the same
 
     @property
     def is_isotropic(self) -> bool:

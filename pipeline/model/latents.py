@@ -51,6 +51,29 @@ class Latents(ABC):
         """For a file: JSON and tensors."""
 
 
+@dataclass(frozen=True)
+class Uniform(Latents):
+    """The latents of a material that is the same everywhere: there are none. Like an empty list, it is false."""
+
+    kind = "uniform"
+
+    @property
+    def count(self) -> int:
+        return 0
+
+    def __bool__(self) -> bool:
+        return False
+
+    def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch) -> list[Array]:
+        return []
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return {}, {}
+
+
+UNIFORM = Uniform()
+
+
 def clamp(ops: Ops, x: Array, low: Array, high: Array) -> Array:
     """A NaN becomes `low`, so that no look-up leaves its texture."""
     return ops.select(x > low, ops.select(x < high, x, high), low)

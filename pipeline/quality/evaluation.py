@@ -14,9 +14,9 @@ import torch
 
 from pipeline.backends.pytorch import Network, NeuralBSDF
 from pipeline.config import TrainConfig, compose
+from pipeline.domains.family import Ranging
 from pipeline.errors import PipelineError
 from pipeline.files import write_json
-from pipeline.materials.family import Ranging
 from pipeline.materials.loading import material_for
 from pipeline.model.latents import Codes, Family
 from pipeline.model.model_file import read_model

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from pipeline.materials import spherical
+from pipeline import spherical
 from pipeline.quality.albedo import DEGREES, Albedo
 from pipeline.quality.images import to_png
 from pipeline.quality.pair import Pair

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pipeline.config import RANGES, TrainConfig, defaults, flatten, with_recipe
-from pipeline.materials.probe import NOTABLE_DELTA_SHARE
+from pipeline.references.probe import NOTABLE_DELTA_SHARE
 
 SHORT_RUN_FRACTION = 0.25  # of the default recipe's samples
 RATES_TO_SWEEP = (0.0003, 0.001, 0.003, 0.01)

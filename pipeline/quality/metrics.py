@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import mitsuba as mi
 import numpy as np
 
-from pipeline.materials import spherical
-from pipeline.materials.probe import reciprocity_factor
-from pipeline.materials.readers.table import MAX_ROWS
-from pipeline.materials.surface import on_host
-from pipeline.materials.textures import Textures
+from pipeline import spherical
 from pipeline.quality import images, render_check
 from pipeline.quality.albedo import Albedo, directional_albedo
 from pipeline.quality.pair import Pair, on_arrays
 from pipeline.quality.sphere import Sphere, shade_sphere, sphere_psnr
 from pipeline.quality.swatch import lit_swatch
+from pipeline.readers.table import MAX_ROWS
+from pipeline.references.probe import reciprocity_factor
+from pipeline.references.surface import on_host
+from pipeline.references.textures import Textures
 from pipeline.sampling.sources import Table, Whole
 from pipeline.sampling.textured import Textured
 from pipeline.sampling.varying import Varied

@@ -14,12 +14,12 @@ from pipeline.backends import arrays
 from pipeline.backends.own_network import evaluating
 from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.config import TrainConfig
-from pipeline.materials.delta_probe import measure
+from pipeline.fitting.delta_probe import measure
 from pipeline.materials.material import Material
-from pipeline.materials.surface import Surface, on_host
 from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY
 from pipeline.model.scatterer import Scatterer
+from pipeline.references.surface import Surface, on_host
 from pipeline.sampling.sources import Source, Whole, source_for, source_of
 
 Fit = Callable[..., torch.Tensor]  # wi and wo [N, 3], and if the material varies `point=` -> f·cos [N, 3]

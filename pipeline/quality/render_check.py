@@ -13,13 +13,13 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline import spherical
 from pipeline.backends import arrays
-from pipeline.materials import spherical
-from pipeline.materials.surface import Surface, on_host
 from pipeline.model.encoding import EXP_MAX, EXP_SHIFT
 from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY
 from pipeline.model.scatterer import Scatterer
+from pipeline.references.surface import Surface, on_host
 
 RAYS = 2**14  # for a uniform material, or for one level of a texture
 BLOCK = 2**13  # rays at a time, so that the network's activations stay in cache
@@ -66,7 +66,7 @@ def source_energy(surface: Surface, rays: Rays) -> np.ndarray:
 
 def latents_of(model: Model, points: np.ndarray | None) -> np.ndarray:
     """Return the model's latents [count, N] at points [N, P]."""
-    if points is None or model.encoding.latents is None:
+    if points is None or not model.encoding.latents:
         return np.zeros((0, 0), np.float32)
     latents = model.encoding.latents
     return np.array(latents.at(NUMPY, list(points.T.astype(np.float32)), arrays.fetching(latents)), np.float32)

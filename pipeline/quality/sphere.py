@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.materials import spherical
+from pipeline import spherical
 from pipeline.quality import images
 from pipeline.quality.pair import Pair
 from pipeline.rendering.preview import studio_radiance

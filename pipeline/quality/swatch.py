@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from pipeline.materials import spherical
-from pipeline.materials.surface import on_host
-from pipeline.materials.textures import Textures
+from pipeline import spherical
 from pipeline.quality import images
 from pipeline.quality.pair import Pair, on_arrays
+from pipeline.references.surface import on_host
+from pipeline.references.textures import Textures
 from pipeline.sampling.textured import Textured
 
 LAMP, EYE = np.array([0.1, 0.1, 0.8]), np.array([0.6, 0.7, 1.5])  # over the picture: right, down, and towards us

@@ -2,9 +2,9 @@
 
 import torch
 
+from pipeline import spherical
 from pipeline.backends.own_network import evaluating
 from pipeline.backends.pytorch import Network
-from pipeline.materials import spherical
 from pipeline.sampling.sources import Source
 
 SAMPLES_PER_STEP = 4  # of the interval, so that validation costs a fixed fraction of training

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pipeline.materials.family import Ranging
+from pipeline.domains.family import Ranging
 from pipeline.quality import metrics
 from pipeline.quality.images import to_png
 from pipeline.quality.pair import Pair

@@ -7,9 +7,9 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.materials import spherical
-from pipeline.materials.surface import Surface, on_host
+from pipeline import spherical
 from pipeline.model.encoding import Support
+from pipeline.references.surface import Surface, on_host
 
 log = logging.getLogger(__name__)
 

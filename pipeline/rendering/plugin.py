@@ -12,12 +12,12 @@ import numpy as np
 from pipeline.backends import arrays, traced
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike
-from pipeline.materials.lobe_fit import fit_lobes
-from pipeline.materials.surface import Surface
+from pipeline.fitting.lobe_fit import fit_lobes
 from pipeline.model.encoding import EXP_MAX, EXP_SHIFT
 from pipeline.model.latents import Codes
 from pipeline.model.model_file import Model, read_model
 from pipeline.model.scatterer import Scatterer, components
+from pipeline.references.surface import Surface
 from pipeline.rendering import camera, energy
 from pipeline.rendering.colour import lifted
 from pipeline.rendering.points import is_scalar, points_for

@@ -6,7 +6,7 @@ from typing import Any
 import mitsuba as mi
 import numpy as np
 
-from pipeline.materials import spherical
+from pipeline import spherical
 
 # Direction (x right, y up, z to the camera), angular radius, and radiance of each lamp.
 LAMPS = (((-0.55, 0.6, 0.58), 0.33, 7.0), ((0.85, 0.1, 0.52), 0.45, 1.5), ((0.5, 0.5, -0.7), 0.4, 3.0))

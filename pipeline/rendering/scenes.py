@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.files import writing
-from pipeline.materials.readers.scene_file import SceneFile, searching
+from pipeline.readers.scene_file import SceneFile, searching
 from pipeline.runtime import exr_threads
 
 log = logging.getLogger(__name__)

@@ -4,10 +4,10 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.backends.traced import DRJIT
-from pipeline.materials import peak
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Support
 from pipeline.model.features import Geometry
+from pipeline.references import peak
 
 Pair = tuple["mi.Vector3f", "mi.Vector3f"]
 

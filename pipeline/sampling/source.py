@@ -9,13 +9,13 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.config import ModelConfig
-from pipeline.materials.inputs import choose_encoding
-from pipeline.materials.lobe_fit import Values
+from pipeline.fitting.inputs import choose_encoding
+from pipeline.fitting.lobe_fit import Values
 from pipeline.materials.material import Material
-from pipeline.materials.readers.table import Rows
-from pipeline.materials.surface import on_host
 from pipeline.model.encoding import Encoding
 from pipeline.model.lobes import Mixture
+from pipeline.readers.table import Rows
+from pipeline.references.surface import on_host
 
 
 class Samples(NamedTuple):

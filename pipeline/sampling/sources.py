@@ -4,15 +4,15 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline import spherical
 from pipeline.config import TrainConfig
 from pipeline.errors import PipelineError
-from pipeline.materials import spherical
-from pipeline.materials.lobe_fit import Values, fit_lobes
+from pipeline.fitting.lobe_fit import Values, fit_lobes
 from pipeline.materials.material import Material
-from pipeline.materials.measurements import CELL_DEGREES, unmeasured_fraction
-from pipeline.materials.readers.table import Rows
 from pipeline.model.encoding import SLICE, Encoding
 from pipeline.model.lobes import Mixture
+from pipeline.readers.table import Rows
+from pipeline.references.table import CELL_DEGREES, unmeasured_fraction
 from pipeline.sampling.source import Samples, Source
 from pipeline.sampling.textured import Textured
 from pipeline.sampling.varying import Varied

@@ -11,15 +11,15 @@ import numpy as np
 
 from pipeline.backends.traced import DRJIT
 from pipeline.config import TextureConfig
-from pipeline.materials import taps
-from pipeline.materials.baking import bake
-from pipeline.materials.inputs import choose_encoding
+from pipeline.fitting.baking import bake
+from pipeline.fitting.inputs import choose_encoding
 from pipeline.materials.material import Material
-from pipeline.materials.readers.table import Rows
-from pipeline.materials.surface import Surface, on_host
-from pipeline.materials.textures import Textures
 from pipeline.model.encoding import Encoding
 from pipeline.model.latent_texture import Grid
+from pipeline.readers.table import Rows
+from pipeline.references import taps
+from pipeline.references.surface import Surface, on_host
+from pipeline.references.textures import Textures
 from pipeline.sampling.source import Samples
 from pipeline.sampling.varying import Varying, run_choice
 from pipeline.sampling.whole import Whole

@@ -9,13 +9,13 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.materials.delta_probe import require_one_refraction
-from pipeline.materials.inputs import choose_encoding
+from pipeline.domains.base import Variety
+from pipeline.fitting.delta_probe import require_one_refraction
+from pipeline.fitting.inputs import choose_encoding
 from pipeline.materials.material import Material
-from pipeline.materials.readers.table import Rows
-from pipeline.materials.surface import Surface
-from pipeline.materials.variety import Variety
 from pipeline.model.encoding import Encoding
+from pipeline.readers.table import Rows
+from pipeline.references.surface import Surface
 from pipeline.sampling import directions
 from pipeline.sampling.source import Samples
 from pipeline.sampling.whole import Whole

@@ -3,12 +3,13 @@
 import mitsuba as mi
 import numpy as np
 
-from pipeline.materials import dictionary, spherical
-from pipeline.materials.lobe_fit import Values, fit_lobes
+from pipeline import spherical
+from pipeline.fitting.lobe_fit import Values, fit_lobes
 from pipeline.materials.material import Material
-from pipeline.materials.readers.table import Rows
-from pipeline.materials.surface import on_host
 from pipeline.model.lobes import Mixture
+from pipeline.readers import dictionary
+from pipeline.readers.table import Rows
+from pipeline.references.surface import on_host
 from pipeline.sampling import directions
 from pipeline.sampling.source import Samples, Source
 

@@ -15,8 +15,8 @@ import torch
 
 from pipeline.config import TrainConfig, defaults, validate
 from pipeline.errors import PipelineError
-from pipeline.materials.readers.scene_file import SceneFile
 from pipeline.quality.metrics import ONLY_INSIDE, shortcomings
+from pipeline.readers.scene_file import SceneFile
 from pipeline.rendering import plugin, scenes
 from pipeline.rendering.scenes import SCENE_FILE
 from pipeline.run_folder import RunFolder

@@ -13,9 +13,9 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from pipeline.files import safe_name, write_atomically, writing
-from pipeline.materials.readers.scene_file import SceneFile, parameter_text
-from pipeline.materials.readers.xml_tree import read_tree, upgrade
 from pipeline.model.model_file import MODEL_FILE
+from pipeline.readers.scene_file import SceneFile, parameter_text
+from pipeline.readers.xml_tree import read_tree, upgrade
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from typing import Any
 import mitsuba as mi
 
 from pipeline.errors import PipelineError, Unfittable, did_you_mean
-from pipeline.materials.dictionary import BSDF_PLUGINS
 from pipeline.materials.material import load_material
-from pipeline.materials.readers.scene_file import SceneFile
+from pipeline.readers.dictionary import BSDF_PLUGINS
+from pipeline.readers.scene_file import SceneFile
 
 WRAPPERS = ("twosided", "mask", "bumpmap", "normalmap")  # these stay, around a neural core
 KEPT_BY_USER = "kept: as asked"

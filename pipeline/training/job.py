@@ -16,8 +16,8 @@ from pipeline.engines.state import Own
 from pipeline.errors import Diverged, Interrupted, PipelineError
 from pipeline.files import PathLike, write_atomically
 from pipeline.materials.loading import material_for
-from pipeline.materials.measurements import describe_table
-from pipeline.materials.roughness import roughness_note
+from pipeline.references.roughness import roughness_note
+from pipeline.references.table import describe_table
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import available_cores, choose_variant, llvm_problem
 from pipeline.sampling.recipes import recipes_for

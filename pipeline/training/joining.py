@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pipeline import spherical
 from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.engines.losses import mean_loss
 from pipeline.errors import PipelineError
-from pipeline.materials import spherical
 from pipeline.materials.material import Material
-from pipeline.materials.readers.table import Rows
 from pipeline.model.latents import Codes
 from pipeline.model.model_file import Model
 from pipeline.quality.metrics import POOR_SMAPE
+from pipeline.readers.table import Rows
 from pipeline.sampling.whole import Whole
 from pipeline.training.joining_limits import QUADRANTS, mismatches, ties_sides
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pipeline import spherical
 from pipeline.backends import arrays
-from pipeline.materials import spherical
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
 from pipeline.model.features import Geometry

@@ -25,7 +25,8 @@ from pipeline.engines.choice import choose_engine
 from pipeline.engines.state import Own
 from pipeline.errors import Uncapturable
 from pipeline.files import write_json
-from pipeline.materials.delta_probe import fit_delta
+from pipeline.fitting import heads
+from pipeline.fitting.delta_probe import fit_delta
 from pipeline.materials.material import Material
 from pipeline.model.model_file import Model, read_model, save_uncaptured
 from pipeline.quality.metrics import assess
@@ -41,7 +42,7 @@ from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
 from pipeline.telemetry.kernels import KernelMonitor
 from pipeline.telemetry.reporter import Reporter
-from pipeline.training import heads, loop
+from pipeline.training import loop
 from pipeline.training.checkpoint import Checkpoint, require_storable
 from pipeline.training.resources import device_of, kernel_history, using_threads
 from pipeline.training.start import starting_network

@@ -1,0 +1,1 @@
+"""What is fitted beside the network: its inputs and latents before training, and its lobes after."""

@@ -1,0 +1,85 @@
+"""The least roughness that a network is asked to fit.
+
+Mitsuba turns a roughness of 0 into a lobe that is 0.0001 radians wide and ten million times as high as a diffuse one.
+The network's inputs cannot tell directions so near apart, so a fit would get its energy wrong. Such a lobe is fitted as
+the narrowest one that the network resolves, which reflects as much, and blurs a reflection by a third of a degree.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import mitsuba as mi
+import numpy as np
+
+from pipeline.references.bitmaps import linear_texels, stored_like
+
+if TYPE_CHECKING:
+    from pipeline.materials.material import Material
+
+MIN_ALPHA = 0.003
+# `principled` squares its roughness to get alpha.
+FLOORS = {"alpha": MIN_ALPHA, "alpha_u": MIN_ALPHA, "alpha_v": MIN_ALPHA, "roughness": math.sqrt(MIN_ALPHA)}
+# A lobe above half of the floor is still fitted well, so a material with none under that is left as it is.
+TOLERATED = {"alpha": 0.5, "alpha_u": 0.5, "alpha_v": 0.5, "roughness": math.sqrt(0.5)}
+
+_KEY = re.compile(rf"(?:.*\.)?({'|'.join(FLOORS)})(?:\.color[01])*(\.value|\.data)?")
+
+
+def is_too_smooth(name: str, value: float) -> bool:
+    """Tell whether a value of the parameter with this name gives a lobe that is too narrow to fit."""
+    return name in FLOORS and value < TOLERATED[name] * FLOORS[name]
+
+
+class RoughnessFloor:
+    """The roughness parameters of a loaded BSDF that are too low, as they are and raised to the floor."""
+
+    def __init__(self, bsdf: "mi.BSDF") -> None:
+        self.parameters = mi.traverse(bsdf)
+        self.original: dict[str, Any] = {}
+        self.raised: dict[str, Any] = {}
+        for key, value in self.parameters.items():
+            match = _KEY.fullmatch(key)
+            if not match:
+                continue
+            is_bitmap = match[2] == ".data"
+            if is_bitmap and len(value.shape) != 3:  # a volume, which the probe refuses
+                continue
+            numbers = linear_texels(self.parameters, key) if is_bitmap else np.array(value)
+            if not is_too_smooth(match[1], float(numbers.min())):
+                continue
+            numbers = np.maximum(numbers, FLOORS[match[1]])
+            self.original[key] = type(value)(value)
+            self.raised[key] = stored_like(self.parameters, key, numbers) if is_bitmap else type(value)(numbers)
+
+    def apply(self) -> None:
+        """Raise them, in the BSDF itself."""
+        self.parameters.update(self.raised)
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """Inside the block, the BSDF is as the user gave it."""
+        self.parameters.update(self.original)
+        try:
+            yield
+        finally:
+            self.apply()
+
+
+def roughness_note(material: "Material") -> str | None:
+    """Return what the user should know of a material whose roughness is too low, or None if it is not."""
+    ranges = getattr(material.variety and material.variety.latents, "ranges", ())
+    starts_too_low = any(is_too_smooth(x.key.removesuffix(".value").rpartition(".")[2], min(x.low)) for x in ranges)
+    if material.surface.roughness_floor or starts_too_low:
+        return (
+            f"Where {material.name} is smoother than alpha={MIN_ALPHA}, it is fitted with that roughness, which blurs "
+            "a reflection slightly. For a perfect mirror or glass, use conductor or dielectric."
+        )
+    if RoughnessFloor(material.surface.bsdf).raised:
+        return (
+            f"{material.name} is smoother in places than a network can resolve. Raise its alpha to {MIN_ALPHA}, or "
+            "give it as a dictionary, in which we may do that."
+        )
+    return None
