@@ -7,7 +7,7 @@ hydra:
   output_subdir: null
   callbacks:
     folder_check:
-      _target_: pipeline.cli.FolderCheck
+      _target_: pipeline.command.FolderCheck
   job:
     chdir: false
   run:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
 
-from pipeline.cli import command
+from pipeline.command import command
 from pipeline.config import require_choice, thread_count
 from pipeline.errors import PipelineError
 from pipeline.files import write_atomically, write_json

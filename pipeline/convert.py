@@ -1,11 +1,11 @@
-"""A scene's materials as networks, in a drop-in scene: `python -m pipeline.convert scene=FILE out=DIR`."""
+"""Fit a scene's materials, and write a copy that uses the fits: `python -m pipeline.convert scene=FILE out=DIR`."""
 
 import dataclasses
 import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
-from pipeline.cli import command, explicit_keys
+from pipeline.command import command, explicit_keys
 from pipeline.config import TrainConfig, thread_count
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
@@ -33,17 +33,23 @@ def main(config: ConvertConfig) -> None:
     from pipeline.training.resources import thread_limit
 
     training = TrainConfig(**{entry.name: getattr(config, entry.name) for entry in dataclasses.fields(TrainConfig)})
-    choices = Choices(config.keep, config.all, thread_count(config.threads) or available_cores())
+    choices = Choices(keep=config.keep, all=config.all, workers=thread_count(config.threads) or available_cores())
+    out = absolute(config.out)
     with thread_limit(config.threads):
-        entries = convert_scene(absolute(config.scene), absolute(config.out), config.parameters, training, choices)
-        problem = load_problem(absolute(config.out), config.variant)
+        entries = convert_scene(absolute(config.scene), out, config.parameters, training, choices)
+        problem = load_problem(out, config.variant)
 
-    tally = f"{sum(bool(entry.model) for entry in entries)} of {len(entries)} materials are now neural."
-    complaints = [f"The new scene does not load. {problem}"] if problem else []
-    if failed := sum(entry.outcome.startswith("failed") for entry in entries):
+    # Say what became of the scene. Any failure also ends the command with an error.
+    neural = sum(bool(entry.model) for entry in entries)
+    failed = sum(entry.outcome.startswith("failed") for entry in entries)
+    tally = f"{neural} of {len(entries)} materials are now neural."
+    complaints = []
+    if problem:
+        complaints.append(f"The new scene does not load. {problem}")
+    else:
+        print(f"Render it with: python -m pipeline.render {shlex.quote(f'scene={out}')}")
+    if failed:
         complaints.append(f"{failed} of {len(entries)} materials failed and stay as they were. The table says why.")
-    if not problem:
-        print(f"Render it with: python -m pipeline.render {shlex.quote(f'scene={absolute(config.out)}')}")
     print(tally, flush=True)
     if complaints:
         raise PipelineError("\n".join([*complaints, tally]))

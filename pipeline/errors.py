@@ -35,12 +35,13 @@ class Interrupted(KeyboardInterrupt):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """Return a sentence that suggests the closest choice, with a leading space, or "" if none is close."""
     folded = {choice.casefold(): choice for choice in choices}
     close = difflib.get_close_matches(word.casefold(), folded, n=1)
     return f" Did you mean {folded[close[0]]!r}?" if close else ""
 
 
 def cause_of(error: BaseException) -> str:
-    """A library's message on one line, without Mitsuba's source locations."""
+    """Return a library's message on one line, without Mitsuba's source locations."""
     text = re.sub(r"\[\w+\.(cpp|h):\d+\] |\u200b", "", str(error))
     return " ".join(text.split())[:600]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pipeline.cli import command
+from pipeline.command import command
 from pipeline.config import material_setting
 from pipeline.run_folder import RunFolder
 
@@ -18,11 +18,14 @@ class EvaluateConfig:
 @command("evaluate", EvaluateConfig)
 def main(config: EvaluateConfig) -> None:
     folder = RunFolder.finished(config.run)
+
+    # These are imported late, so that --help and a wrong path do not wait for PyTorch.
     from pipeline.quality.evaluation import evaluate_run
     from pipeline.training.resources import thread_limit
 
+    material = material_setting(config.material) if config.material else None
     with thread_limit(config.threads):
-        evaluate_run(folder, config.variant, config.material and material_setting(config.material))
+        evaluate_run(folder, config.variant, material)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""A fit as a shader, a C header, an ONNX graph or a page: `python -m pipeline.export run=DIR to=glsl`."""
+"""Write a fit as a shader, a C header, an ONNX graph or a page: `python -m pipeline.export run=DIR to=glsl`."""
 
 from dataclasses import dataclass
 
-from pipeline.cli import command
+from pipeline.command import command
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
 from pipeline.run_folder import RunFolder

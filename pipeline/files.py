@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from pipeline.errors import PipelineError
 
@@ -14,10 +13,12 @@ PathLike = str | os.PathLike[str]
 
 
 def absolute(path: PathLike, base: Path = Path()) -> Path:
+    """Expand `~`, and take a relative path from `base`. Links are not followed."""
     return (base / os.path.expanduser(path)).absolute()  # noqa: PTH111 - Path.expanduser raises on "~name"
 
 
 def require_file(path: Path, max_bytes: int) -> None:
+    """Refuse anything but a readable regular file of 1 to `max_bytes` bytes."""
     try:
         if not path.is_file():
             problem = "is not a regular file" if path.exists() else "does not exist"
@@ -33,7 +34,7 @@ def require_file(path: Path, max_bytes: int) -> None:
 
 
 def first_bytes(path: Path, count: int) -> bytes:
-    """The start of a file, by which to recognise it. Anything but a readable regular file gives no bytes."""
+    """Return the start of a file, by which to recognise it, or no bytes if it cannot be read."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
@@ -43,6 +44,7 @@ def first_bytes(path: Path, count: int) -> bytes:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write inside the block into an error that names `path`."""
     try:
         yield
     except OSError as error:
@@ -50,6 +52,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Write to a hidden file and rename it, so that `path` has either its old content or all of the new."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -63,10 +66,10 @@ def write_atomically(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
     write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
 
 
 def safe_name(text: str, max_length: int = 80) -> str:
-    """A file name that resembles `text`, and cannot leave its folder or mean anything to a shell."""
+    """Return a file name that resembles `text`, and cannot leave its folder or mean anything to a shell."""
     return re.sub(r"[^A-Za-z0-9_=,.-]+", "_", text)[:max_length].strip("._-") or "run"

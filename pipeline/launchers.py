@@ -10,17 +10,18 @@ from omegaconf import DictConfig
 
 
 def parallel_jobs(launcher: DictConfig, cores: int) -> int:
-    """How many jobs share this machine. joblib counts a negative number back from the cores."""
+    """Count the jobs that run on this machine at once. joblib counts a negative number back from the cores."""
     count = int(launcher.get("n_jobs", 1))
     return max(count if count > 0 else cores + 1 + count, 1)
 
 
 def may_requeue(launcher: DictConfig) -> bool:
+    """Tell whether a scheduler such as Slurm may stop the job and start it again."""
     return "submitit" in launcher["_target_"]
 
 
 def claim_slot(folder: Path) -> tuple[int, filelock.BaseFileLock]:
-    """The lowest number that no other process holds in this folder, and the lock that holds it."""
+    """Return the lowest number that no other process holds in this folder, and the lock that now holds it."""
     for slot in itertools.count():
         lock = filelock.FileLock(folder / f".worker-{slot}.lock", blocking=False, thread_local=False)
         try:

@@ -69,6 +69,12 @@ MOVED = {
 
 # For a module, the released names that it no longer defines, and their places today. The module itself may be gone.
 RENAMED: dict[str, dict[str, str]] = {
+    "cli": {
+        name: f"command.{name}" for name in ("command", "explicit_keys", "FolderCheck", "JobFailed", "MAX_FOLDER_NAME")
+    },
+    "readers.dictionary": {"Range": "readers.dictionary.Limits"},
+    "scenes.survey": {"Entry": "scenes.survey.MaterialOutcome", "Group": "scenes.survey.IdenticalMaterials"},
+    "training.supply": {"Supply": "training.supply.ChunkPrefetcher"},
     "engines.cpu.host": {"Library": "engines.cpu.host.NativeLibrary"},
     "engines.cpu.optimizers": {"share_weights": "engines.cpu.optimizers.update_transposed_weights"},
     "engines.cpu.plan": {
@@ -89,6 +95,7 @@ RENAMED_ATTRIBUTES: dict[str, dict[str, str]] = {
     "engines.cpu.plan.KernelPlan": {"row": "row_length"},
     "engines.cpu.plan.PlannedLayer": {"sheet": "layout"},
     "engines.schedule.Ending": {"share": "fraction"},
+    "training.loop.Span": {"unused_share": "unused_fraction"},
 }
 
 # For a function or a method, as "module:name" today, the released names of its arguments, and their names today.
@@ -101,6 +108,8 @@ RENAMED_ARGUMENTS: dict[str, dict[str, str]] = {
     "engines.cpu.plan:PlannedLayer.__new__": {"sheet": "layout"},
     "engines.own_optimizer:OwnOptimizer.step": {"share": "rate_fraction"},
     "engines.schedule:Ending.__new__": {"share": "fraction"},
+    "telemetry.reporter:Reporter.report": {"unused_share": "unused_fraction"},
+    "training.loop:Span.__init__": {"unused_share": "unused_fraction"},
     "telemetry.clock:Clock.lap": {"unused_share": "unused_fraction"},
 }
 

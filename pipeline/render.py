@@ -1,9 +1,9 @@
-"""Reference, neural and error images side by side: `python -m pipeline.render run=DIR`."""
+"""Render the reference, the network and their difference side by side: `python -m pipeline.render run=DIR`."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.cli import command
+from pipeline.command import command
 from pipeline.config import material_setting
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
@@ -30,7 +30,8 @@ def main(config: RenderConfig) -> None:
     from pipeline.quality import renders
     from pipeline.training.resources import thread_limit
 
-    job = renders.RenderJob(config.height, config.spp, config.variant, absolute(config.out) if config.out else None)
+    out = absolute(config.out) if config.out else None
+    job = renders.RenderJob(config.height, config.spp, config.variant, out)
     with thread_limit(config.threads):
         if config.scene:
             renders.render_scene(absolute(config.scene), config.parameters, job)

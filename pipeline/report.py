@@ -1,10 +1,10 @@
-"""One table and plot for a sweep: `python -m pipeline.report runs=DIR`."""
+"""Compare a sweep's runs in tables and plots: `python -m pipeline.report runs=DIR`."""
 
 from dataclasses import dataclass
 
 from threadpoolctl import threadpool_limits
 
-from pipeline.cli import command
+from pipeline.command import command
 from pipeline.config import thread_count
 from pipeline.errors import PipelineError
 from pipeline.files import absolute

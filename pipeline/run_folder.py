@@ -1,4 +1,4 @@
-"""The files of a run."""
+"""The names of a run's files, and the checks that keep a run from overwriting anybody else's."""
 
 import dataclasses
 import re
@@ -31,7 +31,10 @@ def new_output_folder(label: str) -> Path:
 
 
 def stored_config(settings: dict[str, Any]) -> TrainConfig:
-    """The material stays out of OmegaConf, which would read a `${` in its path as an interpolation."""
+    """Rebuild a config from its stored dictionary.
+
+    The material stays out of OmegaConf, which would read a `${` in its path as an interpolation.
+    """
     config = with_settings({key: value for key, value in settings.items() if key != "bsdf"})
     if not isinstance(settings["bsdf"], dict):
         raise PipelineError("bsdf is not a dictionary.")
@@ -39,6 +42,8 @@ def stored_config(settings: dict[str, Any]) -> TrainConfig:
 
 
 class RunFolder:
+    """The paths of one run's files. Making this object touches nothing on disk."""
+
     def __init__(self, path: PathLike) -> None:
         self.path = absolute(path)
         self.config = self.path / "config.yaml"
@@ -54,20 +59,21 @@ class RunFolder:
 
     @classmethod
     def finished(cls, path: PathLike | None) -> "RunFolder":
-        """What a `run=` setting names: a run's folder, or a model file wherever it is."""
+        """Find the run that a `run=` setting names: a run's folder, or a model file wherever it is."""
         if not path:
             raise PipelineError("run is not set. Name a run's folder or a model file: run=outputs/...")
         named = absolute(path)
         folder = cls(named.parent if named.is_file() else named)
-        if named.is_file() and named != folder.model:  # its figures must not replace those of a run beside it
-            folder.model, folder.results = named, named.with_name(f"{named.stem}-results")
+        if named.is_file() and named != folder.model:
+            folder.model = named
+            folder.results = named.with_name(f"{named.stem}-results")  # so they replace none of a run beside it
         if not folder.model.is_file():
             remedy = "Finish it with resume=." if folder.checkpoint.is_file() else "Name the folder of a finished run."
             raise PipelineError(f"run={path} has no {folder.model.name}. {remedy}")
         return folder
 
     def holds_a_run(self) -> bool:
-        """A run that failed before it saved anything does not count."""
+        """Tell whether a run is here. One that failed before it saved anything does not count."""
         has_results = any(file.exists() for file in (self.model, self.checkpoint, self.summary))
         return has_results or (self.config.exists() and not self.error.exists())
 
@@ -83,7 +89,7 @@ class RunFolder:
         return self.log.is_file() and (not start or re.match(LOG_LINE, start) is not None)
 
     def log_to_use(self) -> Path:
-        """A train.log that another program writes, such as the caller's own Hydra application, is left to it."""
+        """Return the log's path. A train.log that another program writes is left to that program."""
         return self.log if self._has_our_log() or not self.log.exists() else self.path / "fit.log"
 
     def has_our_config(self) -> bool:
@@ -104,7 +110,8 @@ class RunFolder:
             files.append(self.trace)
         if config.model._target_:
             files += [self.path / name for name in EVALUATION_PICTURES]
-        if names := [file.name for file in files if file.exists()]:
+        names = [file.name for file in files if file.exists()]
+        if names:
             raise PipelineError(
                 f"A run would overwrite {', '.join(names)} in {self.path}, which no run wrote. Use another folder."
             )
@@ -117,7 +124,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The operating system releases the lock when its process dies, so none is ever stale."""
+        """Keep other processes out. The system releases the lock when its process dies, so none is ever stale."""
         lock = filelock.FileLock(self.lock, blocking=False)
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)

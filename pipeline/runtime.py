@@ -24,12 +24,13 @@ def available_cores() -> int:
 
 
 def oldest_llvm(drjit_version: str) -> int:
-    """Dr.Jit 1.5 emits `fmaximum`, on which libLLVM 15 and 16 abort the process."""
+    """Return the oldest libLLVM that will do. Dr.Jit 1.5 emits `fmaximum`, on which 15 and 16 abort the process."""
     major, minor = (int(part) for part in drjit_version.split(".")[:2])
     return 17 if (major, minor) >= (1, 5) else 15
 
 
 def llvm_problem() -> str | None:
+    """Say why Dr.Jit cannot run on the CPU, or return None if it can."""
     needed = oldest_llvm(dr.__version__)
     remedy = (
         f"Install libLLVM {needed} or newer (apt-get install libllvm19, dnf install llvm-libs, "
@@ -45,6 +46,7 @@ def llvm_problem() -> str | None:
 
 
 def cuda_problem(torch_has_cuda: bool) -> str | None:
+    """Say why training cannot use a GPU, or return None if it can."""
     drjit_has_cuda = bool(dr.has_backend(dr.JitBackend.CUDA))
     if drjit_has_cuda and torch_has_cuda:
         return None
@@ -56,7 +58,7 @@ def cuda_problem(torch_has_cuda: bool) -> str | None:
 
 
 def choose_variant(requested: str, torch_has_cuda: bool) -> str:
-    """The variant to run for the `variant` setting. `mi.variants()` also lists some that cannot run."""
+    """Return the variant to run for the `variant` setting. `mi.variants()` also lists some that cannot run."""
     if requested not in ("auto", *VARIANTS):
         raise PipelineError(
             f"variant={requested} is not supported: the network fits unpolarized RGB values, drawn by a "
@@ -73,9 +75,11 @@ def choose_variant(requested: str, torch_has_cuda: bool) -> str:
         backend = "llvm" if no_cuda else "cuda"
         if no_cuda and (torch_has_cuda or dr.has_backend(dr.JitBackend.CUDA)):
             log.warning(f"Using the CPU: {no_cuda}")
-    if problem := no_cuda if backend == "cuda" else llvm_problem():
+    problem = no_cuda if backend == "cuda" else llvm_problem()
+    if problem:
         raise PipelineError(f"variant={requested}: {problem}")
 
+    # A variant with automatic differentiation gives the same values, and stands in where the plain one is not built.
     wanted = [requested] if "_ad_" in requested else [f"{backend}_rgb", f"{backend}_ad_rgb"]
     built = [name for name in wanted if name in mi.variants()]
     if not built:
@@ -87,25 +91,30 @@ def choose_variant(requested: str, torch_has_cuda: bool) -> str:
 
 @functools.cache
 def optix_problem(variant: str) -> str | None:
-    """Found by building a scene. Where OptiX is there and cannot start, that ends the process: so use another."""
+    """Say why OptiX does not start, or return None. A failure ends the process, so another process tries it."""
     scene = {"type": "scene", "shape": {"type": "cube"}}
     script = f"import mitsuba as mi; mi.set_variant({variant!r}); mi.load_dict({scene})"
     trial = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, errors="replace")
+    if trial.returncode == 0:
+        return None
     last_line = trial.stderr.strip().rpartition("\n")[2].lstrip("> ")
-    return (last_line or f"status {trial.returncode}") if trial.returncode else None
+    return last_line or f"status {trial.returncode}"
 
 
 def choose_render_variant(requested: str, torch_has_cuda: bool, any_colour: bool = False) -> str:
-    """Training traces no rays. Rendering does, and on a GPU that takes OptiX. A scene may take `any_colour`."""
+    """Return the variant to render in. Unlike training, that traces rays, which on a GPU takes OptiX.
+
+    With `any_colour`, scalar, spectral, monochrome and polarized variants are allowed too.
+    """
     backend, _, colour = requested.replace("_ad_", "_").partition("_")
     if requested in mi.variants() and (backend == "scalar" or colour != "rgb") and any_colour:
-        return (
-            requested
-            if backend == "scalar"
-            else choose_render_variant(f"{backend}_ad_rgb", torch_has_cuda).replace("rgb", colour)
-        )
+        if backend == "scalar":
+            return requested
+        return choose_render_variant(f"{backend}_ad_rgb", torch_has_cuda).replace("rgb", colour)
+
     variant = choose_variant(requested, torch_has_cuda)
-    if not (variant.startswith("cuda") and (problem := optix_problem(variant))):
+    problem = optix_problem(variant) if variant.startswith("cuda") else None
+    if not problem:
         return variant
     log.warning(
         f"Rendering on the CPU, with LLVM: OptiX does not start ({problem}). "
@@ -127,6 +136,8 @@ def using_variant(variant: str) -> Iterator[None]:
 
 @contextmanager
 def drjit_threads(count: int) -> Iterator[None]:
+    """Give Dr.Jit this many threads inside the block, counting the calling one."""
+
     def resize(size: int) -> None:
         if size != dr.thread_count():
             dr.sync_thread()
@@ -142,6 +153,6 @@ def drjit_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def exr_threads() -> Iterator[None]:
-    """Reading or writing an EXR hangs forever when Dr.Jit has one thread."""
+    """Give Dr.Jit at least two threads. With one, reading or writing an EXR hangs forever."""
     with drjit_threads(max(dr.thread_count(), 2)):
         yield

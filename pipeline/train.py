@@ -7,7 +7,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
 from pipeline import launchers
-from pipeline.cli import command, explicit_keys
+from pipeline.command import command, explicit_keys
 from pipeline.config import TrainConfig
 from pipeline.reports.names import JobNames, write_names
 from pipeline.run_folder import RunFolder
@@ -23,15 +23,19 @@ def _record_names(folder: RunFolder) -> None:
 
 @command("train", TrainConfig)
 def main(config: TrainConfig) -> float:
-    """Returns the objective of a sweep: the held-out SMAPE, which compares across losses."""
+    """Run one job, and return the objective of a sweep: the held-out SMAPE, which compares across losses."""
     hydra = HydraConfig.get()
     directory = Path(hydra.runtime.output_dir)
     is_sweep = hydra.mode == RunMode.MULTIRUN
+
+    # Adapt to the launcher: parallel jobs take a GPU each, and a requeued job continues where it was.
     if is_sweep and "n_jobs" in hydra.launcher:
         launchers.claim_gpu(directory.parent)
     if is_sweep and launchers.may_requeue(hydra.launcher):
         config.resume = config.resume or "auto"
-    if config.resume not in (None, "auto") and directory != Path(config.resume).absolute():
+
+    resumes_elsewhere = config.resume not in (None, "auto") and directory != Path(config.resume).absolute()
+    if resumes_elsewhere:
         with contextlib.suppress(OSError):
             directory.rmdir()  # Hydra has made it, and the run continues in its own
     elif is_sweep:

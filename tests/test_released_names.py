@@ -1,7 +1,8 @@
-"""Every function and class of a release can still be imported from where it was. Add to the list; never remove."""
+"""Every public name of a release still works. released_names.py lists them: add to the list, and never remove."""
 
 import importlib
 import inspect
+import operator
 import pkgutil
 from pathlib import Path
 
@@ -15,9 +16,30 @@ RELEASED = dict(line.split(": ") for line in LINES)
 HEAVY = ("engines.cuda.fused", "engines.cuda.kernels", "engines.cuda.soap", "benchmark.in_jax")
 
 
+def arguments_of(function):
+    """Return the names that a function or a class takes, with the released ones that moved.py forwards."""
+    function = getattr(function, "fn", function)  # a Triton kernel
+    names = set(inspect.signature(function).parameters)
+    for part in (function.__init__, function.__new__) if inspect.isclass(function) else (function,):
+        place = f"{getattr(part, '__module__', '')}:{part.__qualname__}".removeprefix("pipeline.")
+        if inspect.isclass(function) and issubclass(function, tuple):  # its __new__ has no module of ours
+            place = f"{function.__module__}:{function.__name__}.__new__".removeprefix("pipeline.")
+        names.update(moved.RENAMED_ARGUMENTS.get(place, ()))
+    return names
+
+
 def missing_from(place):
     module = importlib.import_module(f"pipeline.{place}")
-    return [f"{place}.{name}" for name in RELEASED[place].split() if not hasattr(module, name)]
+    for entry in RELEASED[place].split():
+        name, _, arguments = entry.removesuffix(")").partition("(")
+        try:
+            found = operator.attrgetter(name)(module)
+        except AttributeError:
+            yield f"{place}.{name}"
+            continue
+        if arguments:
+            taken = arguments_of(found)
+            yield from (f"{place}.{name}({argument})" for argument in arguments.split(",") if argument not in taken)
 
 
 def test_released_functions_and_classes_import():

@@ -34,6 +34,8 @@ def _save(model: Model, path: PathLike) -> None:
 
 
 class LoadedBSDF(NeuralBSDF):
+    """A fitted material as a PyTorch module, which can be trained further and saved."""
+
     @console.phase("fitting the new member's code")
     def join(self, material: Any, name: str | None = None) -> float:
         """Add a material or a table to a collection, by fitting its code alone. Returns its SMAPE on those samples."""
@@ -54,6 +56,8 @@ class LoadedBSDF(NeuralBSDF):
 
 
 class LoadedOwnBSDF(OwnBSDF):
+    """A fitted material that runs the user's own network class."""
+
     stored: Model
 
     def save(self, path: PathLike) -> None:
@@ -119,7 +123,7 @@ class Run:
         return export(RunFolder(self.directory), to, absolute(out) if out else None, name)
 
     def render(self, height: int = 256, spp: int = 128) -> dict[str, Any]:
-        """What `python -m pipeline.render` does: write render.png into the run's folder, and return its figures."""
+        """What `python -m pipeline.render` does: write render.png into the run's folder, and return its metrics."""
         from pipeline.quality.renders import RenderJob, render_run
 
         return render_run(
@@ -147,14 +151,22 @@ def fit(
     parts: dict[str, Callable[..., Any]] = {}
     if isinstance(network, torch.nn.Module):
         raise PipelineError("network is a module. Give its class, or any function of (inputs, outputs) that makes it.")
-    if network is not None:
-        settings["model._target_"] = name_of(parts.setdefault("network", network)) if callable(network) else network
-    if callable(settings.get("loss")):
-        settings["loss"] = name_of(parts.setdefault("loss", settings["loss"]))
-    if callable(settings.get("optimizer")):
-        settings["optimizer._target_"] = name_of(parts.setdefault("optimizer", settings.pop("optimizer")))
 
-    own, (material, composed, explicit) = Own(**parts), interpret(material, settings)
+    # The config holds the names of the user's parts, and the objects themselves travel beside it.
+    if callable(network):
+        parts["network"] = network
+        settings["model._target_"] = name_of(network)
+    elif network is not None:
+        settings["model._target_"] = network
+    if callable(settings.get("loss")):
+        parts["loss"] = settings["loss"]
+        settings["loss"] = name_of(parts["loss"])
+    if callable(settings.get("optimizer")):
+        parts["optimizer"] = settings.pop("optimizer")
+        settings["optimizer._target_"] = name_of(parts["optimizer"])
+    own = Own(**parts)
+
+    material, composed, explicit = interpret(material, settings)
     with console.quietly(quiet):
         folder, summary = run_job(composed, out or new_output_folder("fit"), explicit, material, own=own)
     return Run(folder.path, summary, material, own)

@@ -29,10 +29,13 @@ def _overridden(entries: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[
     merged = dict(entries)
     for key, value in changes.items():
         name, _, rest = str(key).partition(".")
-        value, old = {rest: value} if rest else config.without_omegaconf(value), merged.get(name)
+        value = {rest: value} if rest else config.without_omegaconf(value)
         if isinstance(value, Mapping):
-            merges = isinstance(old, Mapping) and (rest or value.get("type") in (None, old.get("type")))
-            value = _overridden(old if merges and old else {}, value)
+            old = merged.get(name)
+            if isinstance(old, Mapping) and (rest or value.get("type") in (None, old.get("type"))):
+                value = _overridden(old, value)
+            else:
+                value = _overridden({}, value)
         merged[name] = value
     return merged
 
@@ -51,7 +54,7 @@ def _material_setting(material: Any, overrides: dict[str, Any]) -> Any:
 
 
 def interpret(material: Any, settings: Mapping[str, Any]) -> tuple[Any, config.TrainConfig, list[str]]:
-    """The material with its overrides, the config, and the keys that the caller set."""
+    """Return the material with its overrides, the config, and the keys that the caller set."""
     settings = {
         key: os.fspath(value) if isinstance(value, os.PathLike) else config.without_omegaconf(value)
         for key, value in settings.items()
@@ -63,6 +66,8 @@ def interpret(material: Any, settings: Mapping[str, Any]) -> tuple[Any, config.T
 
     composed = config.compose(settings)
     variant = _variant_in_use(material, composed.variant)
-    explicit = [*config.flatten(settings), *(["variant"] if variant != composed.variant else [])]
+    explicit = list(config.flatten(settings))
+    if variant != composed.variant:
+        explicit.append("variant")
     composed.variant = variant
     return material, composed, explicit

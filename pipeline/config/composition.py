@@ -1,4 +1,4 @@
-"""From presets and settings to a config, for the command line and for Python alike."""
+"""Composes a config from presets and settings, for the command line and for Python alike."""
 
 import dataclasses
 import functools
@@ -36,14 +36,14 @@ def _setting_error(error: OmegaConfBaseException) -> PipelineError:
 
 
 def stored_key(key: str) -> str:
-    """Where a config keeps the setting that the user calls `key`."""
+    """Return where a config keeps the setting that the user calls `key`: model.omega is model.arguments.omega."""
     group, _, name = key.partition(".")
     is_argument = name and group in OPEN_GROUPS and name.partition(".")[0] not in OPEN_GROUPS[group]
     return f"{group}.arguments.{name}" if is_argument else key
 
 
 def open_schema(schema: type) -> DictConfig:
-    """A schema for Hydra, in which a YAML file may give a user's class its arguments. `to_dataclass` finds typos."""
+    """Make a schema for Hydra in which a user's class may take any arguments. `to_dataclass` finds typos."""
     node = OmegaConf.structured(schema)
     for entry in dataclasses.fields(schema):
         if entry.type in (ModelConfig, OptimizerConfig):
@@ -52,16 +52,20 @@ def open_schema(schema: type) -> DictConfig:
 
 
 def _gather_arguments(composed: DictConfig) -> None:
+    """In each group that names a user's class, move the keys that are not ours into `arguments`."""
     for name, own_keys in OPEN_GROUPS.items():
-        if (group := composed.get(name)) and group.get("_target_"):
-            with open_dict(group):
-                for key in [key for key in group if key not in own_keys]:
-                    group.arguments[key] = group[key]
-                    del group[key]
+        group = composed.get(name)
+        if not (group and group.get("_target_")):
+            continue
+        argument_keys = [key for key in group if key not in own_keys]
+        with open_dict(group):
+            for key in argument_keys:
+                group.arguments[key] = group[key]
+                del group[key]
 
 
 def to_dataclass(composed: DictConfig) -> Any:
-    """Hydra's result as its schema's dataclass. Keys added with `+` that the schema lacks are an error."""
+    """Turn Hydra's result into its schema's dataclass. Keys added with `+` that the schema lacks are an error."""
     try:
         _gather_arguments(composed)
         OmegaConf.merge(OmegaConf.structured(OmegaConf.get_type(composed)), OmegaConf.to_container(composed))
@@ -80,13 +84,15 @@ def load_preset(group: str, name: str) -> dict[str, Any]:
 
 
 def material_setting(material: Any) -> Any:
-    """A preset's name or a path, as the `bsdf` setting. Anything else is returned as it is."""
+    """Turn a preset's name or a path into the `bsdf` setting. Anything else is returned as it is."""
     material = without_omegaconf(material)
-    if isinstance(material, str) and (
-        material in presets("bsdf") or (material.isidentifier() and not Path(material).exists())
-    ):
-        return load_preset("bsdf", material)
-    return {"type": "file", "path": os.fspath(material)} if isinstance(material, str | os.PathLike) else material
+    if isinstance(material, str):
+        is_mistyped_preset = material.isidentifier() and not Path(material).exists()
+        if material in presets("bsdf") or is_mistyped_preset:
+            return load_preset("bsdf", material)
+    if isinstance(material, str | os.PathLike):
+        return {"type": "file", "path": os.fspath(material)}
+    return material
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -94,31 +100,32 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """OmegaConf takes neither tuples nor NumPy's numbers and arrays."""
-    if isinstance(value := without_omegaconf(value), list | tuple):
+    """Turn tuples and NumPy's numbers and arrays, which OmegaConf refuses, into lists and Python's numbers."""
+    value = without_omegaconf(value)
+    if isinstance(value, list | tuple):
         return list(map(_plain, value))
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def with_settings(*layers: Mapping[str, Any]) -> TrainConfig:
-    """A config from layers of nested or dotted settings; later layers win."""
-    merged, paths = OmegaConf.structured(TrainConfig), {}
+    """Build a config from layers of nested or dotted settings. Later layers win."""
+    merged = OmegaConf.structured(TrainConfig)
+    paths: dict[str, str] = {}
     try:
         for layer in layers:
             for key, value in flatten(layer).items():
                 if key in PATH_KEYS and isinstance(value, str):
                     paths[key] = value
                 else:
-                    OmegaConf.update(
-                        merged, key, _plain(value), force_add=stored_key(key) != key or key.startswith("vary.")
-                    )
+                    may_be_new = stored_key(key) != key or key.startswith("vary.")
+                    OmegaConf.update(merged, key, _plain(value), force_add=may_be_new)
     except OmegaConfBaseException as error:
         raise _setting_error(error) from None
     return dataclasses.replace(to_dataclass(merged), **paths)
 
 
 def without_omegaconf(value: Any) -> Any:
-    """A value from the caller's own Hydra application, in plain dictionaries and lists."""
+    """Turn a value from the caller's own Hydra application into plain dictionaries and lists."""
     if OmegaConf.is_config(value):
         try:
             return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
@@ -127,33 +134,39 @@ def without_omegaconf(value: Any) -> Any:
     return value
 
 
+def _pop_default_optimizers(layer: dict[str, Any]) -> list[str]:
+    """Remove Hydra's `defaults` list from a file's settings, and return the optimizers that it chooses."""
+    entries = [entry for entry in layer.pop("defaults", []) if isinstance(entry, dict)]
+    return [name for entry in entries for group, name in entry.items() if group.endswith("optimizer")]
+
+
 def compose(settings: Mapping[str, Any]) -> TrainConfig:
-    """What the command line makes of the same settings.
+    """Return the config that the command line would make of the same settings.
 
     This leaves Hydra's global state alone, so it also works inside the caller's own Hydra application.
     """
-
-    def default_optimizer(layer: dict[str, Any]) -> list[str]:
-        entries = [entry for entry in layer.pop("defaults", []) if isinstance(entry, dict)]
-        return [name for entry in entries for group, name in entry.items() if group.endswith("optimizer")]
-
     settings = dict(settings)
     base = _read(CONF_DIR / "train.yaml")
     del base["hydra"]
     experiment = settings.pop("experiment", None)
     overlay = load_preset("experiment", experiment) if experiment else {}
 
-    optimizers = default_optimizer(base) + default_optimizer(overlay)
+    # The optimizer that is named last brings its preset.
+    optimizers = _pop_default_optimizers(base) + _pop_default_optimizers(overlay)
     if isinstance(settings.get("optimizer"), str):
         optimizers.append(settings.pop("optimizer"))
     elif "optimizer.name" in flatten(settings):
         optimizers.append(flatten(settings)["optimizer.name"])
-    return with_settings(base, {"optimizer": load_preset("optimizer", optimizers[-1])}, overlay, settings)
+    optimizer = load_preset("optimizer", optimizers[-1])
+    return with_settings(base, {"optimizer": optimizer}, overlay, settings)
 
 
 def with_recipe(config: TrainConfig, kinds: Iterable[str], explicit: Collection[str]) -> TrainConfig:
-    """With the defaults of these files in conf/recipe/, the last on top, for whatever the user has left alone."""
-    default, now = (flatten(dataclasses.asdict(x)) for x in (defaults(), dataclasses.replace(config, bsdf={})))
+    """Apply these files of conf/recipe/, the last on top, to the settings that the user has left alone."""
+    default = flatten(dataclasses.asdict(defaults()))
+    now = flatten(dataclasses.asdict(dataclasses.replace(config, bsdf={})))
+
+    # The user's choices also decide the settings that depend on them.
     taken = set(explicit)
     if config.optimizer.name != default["optimizer.name"]:
         taken.add("optimizer.lr")
@@ -161,14 +174,16 @@ def with_recipe(config: TrainConfig, kinds: Iterable[str], explicit: Collection[
         taken |= {"model.width", "model.depth", "model.activation", "model.horizon"}
     if config.model._target_ or config.optimizer._target_:
         taken.add("optimizer.lr")
-    recipe = {key: value for kind in kinds for key, value in flatten(load_preset("recipe", kind)).items()}
-    return replaced(
-        config, {key: value for key, value in recipe.items() if key not in taken and now[key] == default[key]}
-    )
+
+    recipe: dict[str, Any] = {}
+    for kind in kinds:
+        recipe.update(flatten(load_preset("recipe", kind)))
+    changes = {key: value for key, value in recipe.items() if key not in taken and now[key] == default[key]}
+    return replaced(config, changes)
 
 
 def replaced(config: TrainConfig, settings: Mapping[str, Any]) -> TrainConfig:
-    """With these dotted settings of our own, which need no checking."""
+    """Return a copy with these dotted settings, which are our own and so are not checked."""
     for key, value in settings.items():
         group, _, name = key.rpartition(".")
         changed = {group: dataclasses.replace(getattr(config, group), **{name: value})} if group else {name: value}
@@ -178,5 +193,5 @@ def replaced(config: TrainConfig, settings: Mapping[str, Any]) -> TrainConfig:
 
 @functools.cache
 def defaults() -> TrainConfig:
-    """To read, and never to change."""
+    """Return the default config. All callers get the same object, so none may change it."""
     return compose({})

@@ -1,6 +1,7 @@
-"""What each setting may be."""
+"""The values that each setting may take, and the checks that refuse any other."""
 
 import math
+import operator
 from typing import Any
 
 from pipeline.config.schema import TrainConfig
@@ -50,7 +51,7 @@ def require_range(key: str, value: object, low: int, high: int) -> None:
 
 
 def thread_count(threads: int | str) -> int | None:
-    """The `threads` setting of any command; None for `auto`."""
+    """Check the `threads` setting of any command, and return its number, or None for `auto`."""
     if threads == "auto":
         return None
     require_range("threads", threads, *RANGES["threads"])
@@ -58,35 +59,49 @@ def thread_count(threads: int | str) -> int | None:
 
 
 def has_own_loss(config: TrainConfig) -> bool:
+    """Tell whether the loss is the user's function, which goes by a dotted name."""
     return "." in config.loss
 
 
 def own_parts(config: TrainConfig) -> list[str]:
-    """Which parts of the recipe are the user's."""
+    """List which of the network, the loss and the optimizer are the user's."""
     parts = {"network": config.model._target_, "loss": has_own_loss(config), "optimizer": config.optimizer._target_}
     return [name for name, is_own in parts.items() if is_own]
 
 
-def validate(config: TrainConfig) -> None:
-    def value_of(key: str) -> Any:
-        group, _, name = key.rpartition(".")
-        return getattr(getattr(config, group) if group else config, name)
+def _value_of(config: TrainConfig, key: str) -> Any:
+    return operator.attrgetter(key)(config)
 
+
+def validate(config: TrainConfig) -> None:
+    """Refuse the first setting that is out of range, by its name."""
+    _check_choices_and_counts(config)
+    _check_numbers(config)
+    _check_memory(config)
+
+
+def _check_choices_and_counts(config: TrainConfig) -> None:
     for key, choices in CHOICES.items():
         if not (key == "loss" and has_own_loss(config)):
-            require_choice(key, value_of(key), choices)
+            require_choice(key, _value_of(config, key), choices)
     for key, (low, high) in RANGES.items():
-        if not (key in MAY_BE_AUTO and value_of(key) == "auto"):
-            require_range(key, value_of(key), low, high)
+        value = _value_of(config, key)
+        if not (key in MAY_BE_AUTO and value == "auto"):
+            require_range(key, value, low, high)
+
+
+def _check_numbers(config: TrainConfig) -> None:
 
     if not 0 < config.optimizer.lr < math.inf:
         raise PipelineError(f"optimizer.lr={config.optimizer.lr} is out of range. Use a finite number above 0.")
     for key in ("optimizer.beta1", "optimizer.beta2"):
-        if not 0 <= value_of(key) < 1:
-            raise PipelineError(f"{key}={value_of(key)} is out of range. Use a number from 0 to below 1.")
+        value = _value_of(config, key)
+        if not 0 <= value < 1:
+            raise PipelineError(f"{key}={value} is out of range. Use a number from 0 to below 1.")
     for key in ("stop.smape", "stop.seconds", "texture.uv_size"):
-        if value_of(key) is not None and not 0 < value_of(key) < math.inf:
-            raise PipelineError(f"{key}={value_of(key)} is out of range. Use a finite number above 0.")
+        value = _value_of(config, key)
+        if value is not None and not 0 < value < math.inf:
+            raise PipelineError(f"{key}={value} is out of range. Use a finite number above 0.")
     if not 0 <= config.model.horizon <= 1:
         raise PipelineError(f"model.horizon={config.model.horizon} is out of range. Use a number from 0 to 1.")
     if not 0 < config.sampling.held_out < 1:
@@ -99,6 +114,8 @@ def validate(config: TrainConfig) -> None:
     if uv is not None and (len(uv) != 2 or not all(isinstance(x, float) and math.isfinite(x) for x in uv)):
         raise PipelineError(f"sampling.uv={uv} is not a point. Give two finite numbers, as in sampling.uv=[0.5,0.5].")
 
+
+def _check_memory(config: TrainConfig) -> None:
     per_launch = config.sampling.steps_per_launch
     if isinstance(per_launch, int) and per_launch * config.batch_size > MAX_LAUNCH_SAMPLES:
         raise PipelineError(

@@ -19,7 +19,8 @@ class PackedOptimizer(NamedTuple):
 
     Attributes:
         structure: JSON. Numbers, text and None stand for themselves. Anything else is an object with a single key:
-            {"tensor": name}, {"list": items}, {"tuple": items}, or {"dict": items}, whose items are (key, value) tuples.
+            {"tensor": name}, {"list": items}, {"tuple": items}, or {"dict": items}.
+            A dictionary's items are (key, value) tuples.
         tensors: The arrays, by those names.
     """
 

@@ -52,8 +52,8 @@ BSDF_PLUGINS = [
     "twosided",
 ]
 
-Range = tuple[float, float]
-_KEYS_BY_RANGE: dict[Range, str] = {
+Limits = tuple[float, float]  # the lowest and the highest value that a key may have
+_KEYS_BY_RANGE: dict[Limits, str] = {
     (0, 1): "reflectance diffuse_reflectance specular_reflectance specular_transmittance transmittance base_color "
     "weight opacity roughness anisotropic metallic specular spec_tint spec_trans sheen sheen_tint flatness clearcoat "
     "clearcoat_gloss longitudinal_roughness azimuthal_roughness",
@@ -66,7 +66,7 @@ _KEYS_BY_RANGE: dict[Range, str] = {
     (-1e9, 1e9): "scale scale_tilt theta delta wavelength normalmap",
 }
 RANGES = {key: limits for limits, keys in _KEYS_BY_RANGE.items() for key in keys.split()}
-ANY_NUMBER: Range = (-1e9, 1e9)
+ANY_NUMBER: Limits = (-1e9, 1e9)
 TEXTURE_VALUES = ("value", "color0", "color1")  # these take the range of the key that their texture stands at
 
 
@@ -75,15 +75,16 @@ def _is_number(value: object) -> bool:
 
 
 def _parsed(value: Any) -> Any:
-    """YAML reads 1e-3 as text."""
+    """Turn text that spells a number into that number, since YAML reads 1e-3 as text."""
     with contextlib.suppress(ValueError):
         return float(value) if isinstance(value, str) else value
     return value
 
 
 def _as_numbers(value: Any) -> Any:
-    """A colour or a number from NumPy, Dr.Jit or PyTorch, as Python's own."""
-    if isinstance(value := without_omegaconf(value), list | tuple):
+    """Turn a colour or a number from NumPy, Dr.Jit or PyTorch into Python's own. Larger arrays pass through."""
+    value = without_omegaconf(value)
+    if isinstance(value, list | tuple):
         return [x if isinstance(x, list | tuple) else _as_numbers(x) for x in value[: MAX_LIST + 1]]
     is_array = dr.is_array_v(value) or hasattr(value, "tolist")
     if not is_array or math.prod(value.shape) > 16:
@@ -91,19 +92,22 @@ def _as_numbers(value: Any) -> Any:
     return np.squeeze(np.array(value) if dr.is_array_v(value) else np.array(value.tolist())).tolist()
 
 
-def _checked(value: Any, limits: Range, where: str) -> float:
+def _checked(value: Any, limits: Limits, where: str) -> float:
     value = _parsed(value)
     if not _is_number(value):
         raise PipelineError(f"{where}: {value!r:.60} is not a number. Give a number, or three for a colour.")
-    if not limits[0] <= value <= limits[1]:
-        raise PipelineError(f"{where}: {value} is out of range. Use a value from {limits[0]:g} to {limits[1]:g}.")
+    low, high = limits
+    if not low <= value <= high:
+        raise PipelineError(f"{where}: {value} is out of range. Use a value from {low:g} to {high:g}.")
     return float(value)
 
 
-def _quantity(value: Any, limits: Range, where: str) -> Any:
-    """A number, or a list of three; a name (`int_ior: water`) or a Mitsuba object passes through."""
-    if isinstance(value, str) and len(words := value.replace(",", " ").split()) > 1 and _is_number(_parsed(words[0])):
-        value = words
+def _quantity(value: Any, limits: Limits, where: str) -> Any:
+    """Check a number, or a list of three. A name (`int_ior: water`) or a Mitsuba object passes through."""
+    if isinstance(value, str):  # XML spells a colour as "0.2, 0.4, 0.6"
+        words = value.replace(",", " ").split()
+        if len(words) > 1 and _is_number(_parsed(words[0])):
+            value = words
     value = _parsed(value)
     if isinstance(value, numbers.Real):
         return _checked(value, limits, where)
@@ -111,13 +115,14 @@ def _quantity(value: Any, limits: Range, where: str) -> Any:
         if len(value) != 3:
             raise PipelineError(f"{where} has {len(value)} values. Give one number, or three for a colour.")
         return [_checked(channel, limits, where) for channel in value]
-    if shape := getattr(value, "shape", None):
+    shape = getattr(value, "shape", None)
+    if shape:
         raise PipelineError(f"{where} has the shape {list(shape)}. Give one number, three for a colour, or a bitmap.")
     return value
 
 
 def _table(value: Any, where: str) -> list[Any]:
-    """A matrix, or a spectrum's (wavelength, value) pairs."""
+    """Check a matrix, or a spectrum's (wavelength, value) pairs."""
     if len(value) > MAX_LIST or any(isinstance(row, list | tuple) and len(row) > 4 for row in value):
         raise PipelineError(f"{where} is too large: the limit for a list is {MAX_LIST:,} entries of up to 4 numbers.")
     return [
@@ -129,11 +134,13 @@ def _table(value: Any, where: str) -> list[Any]:
 
 
 class _Cleaner:
+    """Walks one material's nested plugins, and counts them against the limit."""
+
     def __init__(self, base: Path) -> None:
         self.base = base
         self.plugins = 0
 
-    def plugin(self, entries: Mapping[Any, Any], where: str, limits: Range, depth: int) -> dict[str, Any]:
+    def plugin(self, entries: Mapping[Any, Any], where: str, limits: Limits, depth: int) -> dict[str, Any]:
         self.plugins += 1
         if depth > MAX_DEPTH or self.plugins > MAX_PLUGINS:
             raise PipelineError(
@@ -148,9 +155,11 @@ class _Cleaner:
         clean: dict[str, Any] = {}
         ranges = RANGES if ships_with_mitsuba(kind) else {}  # a user's plugin may mean anything by a key
         for key, value in entries.items():  # in order: blendbsdf and twosided tell their children apart by it
-            key, place = str(key), f"{where}.{key}"
+            key = str(key)
+            place = f"{where}.{key}"
             key_limits = limits if key in TEXTURE_VALUES else ranges.get(key)
-            value = value if key == "data" else _as_numbers(value)
+            if key != "data":  # a bitmap's texels stay an array
+                value = _as_numbers(value)
             if value is None:
                 raise PipelineError(f"{place} is null. Give it a value, or remove it to use Mitsuba's default.")
             if isinstance(value, Mapping):
@@ -176,7 +185,7 @@ class _Cleaner:
 
 
 def clean(entries: Mapping[str, Any], where: str = "bsdf", base: Path = Path()) -> dict[str, Any]:
-    """A checked copy with absolute file names. `where` names it in errors; `base` is the folder of relative names."""
+    """Return a checked copy, with file names made absolute from the folder `base`. `where` names it in errors."""
     description = _Cleaner(base).plugin(entries, where, ANY_NUMBER, depth=1)
     kind = description["type"]
     found = mi.PluginManager.instance().plugin_type(kind)
@@ -190,6 +199,7 @@ def ships_with_mitsuba(kind: str) -> bool:
 
 
 def plugins(description: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """Yield a plugin's dictionary, and those of all the plugins inside it."""
     yield description
     for value in description.values():
         if isinstance(value, Mapping):
@@ -208,11 +218,13 @@ def _with_transforms(description: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def instantiate(description: Mapping[str, Any], where: str = "bsdf") -> "mi.BSDF":
+    """Load a dictionary that `clean` has checked, and turn Mitsuba's errors into ours."""
     try:
         with exr_threads():
             bsdf = mi.load_dict(_with_transforms(description), parallel=False)
     except (RuntimeError, TypeError, ValueError) as error:
-        if absent := re.search(r'Plugin "(.*)" not found', str(error)):
+        absent = re.search(r'Plugin "(.*)" not found', str(error))
+        if absent:
             hint = did_you_mean(absent[1], BSDF_PLUGINS) or " Use one that it has, such as roughplastic."
             raise PipelineError(f"{where}: Mitsuba 3 has no plugin named {absent[1]!r}.{hint}") from None
         raise PipelineError(f"{where}: Mitsuba cannot load this material: {cause_of(error)}") from None

@@ -82,14 +82,14 @@ def _decode(content: bytes, where: str) -> np.ndarray:
 
 
 def as_fractions(pixels: np.ndarray) -> np.ndarray:
-    """A float32 copy, in which an integer type's largest value is 1."""
+    """Return a float32 copy, in which an integer type's largest value is 1."""
     if pixels.dtype.kind == "f":
         return np.nan_to_num(pixels.astype(np.float32), copy=False)
     return (pixels / np.float32(np.iinfo(pixels.dtype).max)).astype(np.float32, copy=False)
 
 
 def is_close(values: np.ndarray, other: np.ndarray | float) -> bool:
-    """Whether they are equal, but for noise and a few stray texels."""
+    """Tell whether two images are equal, but for noise and a few stray texels."""
     return bool(np.mean(np.abs(values - other) > 2 * TOLERANCE) < 0.005)
 
 

@@ -1,13 +1,14 @@
-"""The differences of Mitsuba 0.6's materials that Mitsuba 3's own upgrade leaves."""
+"""Translates what Mitsuba 3's own upgrade leaves of the differences in Mitsuba 0.6's materials."""
 
 from typing import Any
 
 from pipeline.errors import PipelineError
 
-AIR = 1.000277
+AIR = 1.000277  # its index of refraction
 
 
 def _divided(value: Any, divisor: float) -> Any:
+    """Divide a number, a colour, or the values of a spectrum's (wavelength, value) pairs."""
     if isinstance(value, dict):
         return value | {"value": _divided(value["value"], divisor)}
     if isinstance(value, list):
@@ -46,6 +47,7 @@ def _upgrade_bitmap(entries: dict[str, Any]) -> None:
 
 
 def upgrade(entries: dict[str, Any], where: str) -> dict[str, Any]:
+    """Upgrade one plugin's dictionary in place, and return it."""
     kind = entries["type"]
     if kind in ("conductor", "roughconductor"):
         _upgrade_conductor(entries, where)

@@ -29,12 +29,38 @@ def _attribute(name: str, attributes: str) -> str | None:
     return found[2] if found else None
 
 
+def _outline(file: Path) -> tuple[list[str], list[Path]]:
+    """Scan a file's tags without parsing it. Return the names of its root elements, and the files that it includes."""
+    # Only the ASCII of tags matters here, which is the same in UTF-16 but for its zero bytes.
+    text = file.read_bytes().replace(b"\0", b"").decode(errors="replace")
+    roots = []
+    includes = []
+    depth = 0
+    for tag in _TAGS.finditer(text):
+        closes, name, attributes = tag.groups()
+        if not name:  # a comment
+            continue
+        if not closes and depth == 0:
+            roots.append(_attribute("id", attributes) or f"<{name}>")
+        if name == "include":
+            included = file.parent / (_attribute("filename", attributes) or "")
+            if included.is_file():
+                includes.append(included)
+        if not attributes.endswith("/"):
+            depth += -1 if closes else 1
+        if depth > MAX_DEPTH:
+            raise PipelineError(f"{file} is nested past the limit of {MAX_DEPTH} levels. Simplify it.")
+    return roots, includes
+
+
 def _check_outline(path: Path) -> list[Path]:
     """Catch what Mitsuba's parser does not: it keeps the first of several roots, and deep nesting crashes it.
 
     Returns the file and those that it includes.
     """
-    pending, bytes_left, files = [path], MAX_BYTES, []
+    files = []
+    pending = [path]
+    bytes_left = MAX_BYTES
     while pending:
         file = pending.pop()
         require_file(file, MAX_BYTES)
@@ -45,18 +71,8 @@ def _check_outline(path: Path) -> list[Path]:
             raise PipelineError(
                 f"{path} includes itself, or is past the limit of {MAX_INCLUDES:,} files and {MAX_BYTES:,} bytes."
             )
-        depth, roots = 0, []
-        # Only the ASCII of tags matters here, which is the same in UTF-16 but for its zero bytes.
-        for tag in _TAGS.finditer(file.read_bytes().replace(b"\0", b"").decode(errors="replace")):
-            closes, name, attributes = tag.groups()
-            if name and not closes and depth == 0:
-                roots.append(_attribute("id", attributes) or f"<{name}>")
-            if name == "include" and (file.parent / (included := _attribute("filename", attributes) or "")).is_file():
-                pending.append(file.parent / included)
-            if name and not attributes.endswith("/"):
-                depth += -1 if closes else 1
-            if depth > MAX_DEPTH:
-                raise PipelineError(f"{file} is nested past the limit of {MAX_DEPTH} levels. Simplify it.")
+        roots, includes = _outline(file)
+        pending += includes
         if len(roots) > 1:
             raise PipelineError(
                 f"{file} has {len(roots)} root elements ({', '.join(roots[:MAX_LISTED_IDS])}), and Mitsuba reads only "
@@ -66,6 +82,7 @@ def _check_outline(path: Path) -> list[Path]:
 
 
 def parameter_text(value: object) -> str:
+    """Write the value of a scene's `$name` as Mitsuba's XML spells it."""
     if isinstance(value, list | tuple):
         return ", ".join(map(str, value))
     return str(value).lower() if isinstance(value, bool) else str(value)
@@ -89,15 +106,19 @@ class SceneFile:
     """A parsed file. Its plugins are numbered nodes, as in `mi.parser`."""
 
     def __init__(self, path: Path, parameters: Mapping[str, Any], text: str | None = None) -> None:
-        """`text` is parsed in place of the file's own."""
-        self.path, self.files = path, _check_outline(path)
+        """Parse the file, with `parameters` for its `$names`. If `text` is given, it stands for the file's content."""
+        self.path = path
+        self.files = _check_outline(path)
         config = mi.parser.ParserConfig(mi.variant())
         values = {str(name): parameter_text(value) for name, value in (parameters or {}).items()}
         self.originals: dict[Path, Path] = {}
         try:
             with searching([path.parent]), tempfile.TemporaryDirectory() as folder:
-                parse = mi.parser.parse_string if text else mi.parser.parse_file
-                self.state = parse(config, text or str(readable_copy(path, Path(folder), self.originals)), **values)
+                if text:
+                    self.state = mi.parser.parse_string(config, text, **values)
+                else:
+                    readable = readable_copy(path, Path(folder), self.originals)
+                    self.state = mi.parser.parse_file(config, str(readable), **values)
                 # The scene's own <path> elements have joined the search paths by now.
                 self.search_paths = [Path(str(folder)) for folder in mi.file_resolver()]
                 self.search_paths += dict.fromkeys(file.parent for file in self.files[1:])
@@ -106,16 +127,14 @@ class SceneFile:
             self.named = dict(self.state.id_to_index)
         except (RuntimeError, TypeError, UnicodeError) as error:
             self.refuse_other_encodings(error)
-            hint = (
-                " Set it with +bsdf.parameters.NAME=, or for a whole scene +parameters.NAME=."
-                if "undefined parameter" in str(error)
-                else ""
-            )
+            hint = ""
+            if "undefined parameter" in str(error):
+                hint = " Set it with +bsdf.parameters.NAME=, or for a whole scene +parameters.NAME=."
             raise PipelineError(f"{path}: Mitsuba cannot parse it: {self.cause_of(error)}{hint}") from None
         self.nodes = self.state.nodes
 
     def cause_of(self, error: Exception) -> str:
-        """Mitsuba's message, with the user's files in place of their upgraded copies."""
+        """Return Mitsuba's message, with the user's files in place of their upgraded copies."""
         cause = cause_of(error)
         for copy, original in self.originals.items():
             cause = cause.replace(str(copy), str(original))
@@ -130,7 +149,7 @@ class SceneFile:
 
     @classmethod
     def for_materials(cls, path: Path, parameters: Mapping[str, Any]) -> "SceneFile":
-        """Also for a file whose other parts Mitsuba 3 cannot parse, as is common in those of Mitsuba 0.6."""
+        """Parse a file, or only its materials if Mitsuba 3 refuses the rest, as is common with Mitsuba 0.6's."""
         _check_outline(path)
         try:
             return cls(path, parameters)
@@ -141,6 +160,7 @@ class SceneFile:
                 raise error from None  # it has the line numbers of the user's file
 
     def children(self, index: int) -> dict[str, int]:
+        """Return the nodes that a node holds or refers to, by their keys."""
         properties = self.nodes[index].props
         references = (key for key in properties.keys() if properties.type(key).name == "ResolvedReference")  # noqa: SIM118
         return {key: properties[key].index() for key in references}
@@ -148,15 +168,18 @@ class SceneFile:
     def is_bsdf(self, index: int) -> bool:
         return bool(self.nodes[index].type == mi.ObjectType.BSDF)
 
+    def shapes(self) -> list[int]:
+        return [index for index in range(len(self.nodes)) if self.nodes[index].type == mi.ObjectType.Shape]
+
     def materials(self) -> list[int]:
-        """The BSDFs that stand on their own, or that a shape uses: not those that are only part of another."""
+        """List the BSDFs that stand on their own or that a shape uses, and not those that are only part of another."""
         if self.is_bsdf(0):
             return [0]
         owners = (index for index in range(len(self.nodes)) if not self.is_bsdf(index))
         return sorted({child for owner in owners for child in self.children(owner).values() if self.is_bsdf(child)})
 
     def ids(self) -> dict[str, int]:
-        """Every BSDF that can be chosen by name. One without an id goes by its shape's, or as `material_N`."""
+        """Return every BSDF that can be chosen, by name. One without an id goes by its shape's, or as `material_N`."""
         ids = {}
         for name, index in sorted(self.named.items(), key=lambda entry: entry[1]):
             if self.is_bsdf(index):
@@ -175,6 +198,7 @@ class SceneFile:
         return ids
 
     def choose(self, name: str | None) -> int:
+        """Return the node of the material with this name. A file with a single material needs no name."""
         ids, materials = self.ids(), self.materials()
         if name in ids:
             return ids[name]
@@ -189,17 +213,19 @@ class SceneFile:
         raise PipelineError(f"{self.path} has no material with the id {name!r}.{did_you_mean(name, ids)} {remedy}")
 
     def find_file(self, name: str, naming_file: Path) -> Path:
+        """Look for a file as Mitsuba would. If it is nowhere, return the first place that was tried."""
         candidates = [folder / name for folder in (self.path.parent, naming_file.parent, *self.search_paths)]
         return next((path for path in candidates if path.exists()), candidates[0]).absolute()
 
     def describe(self, root: int, where: str) -> dict[str, Any]:
-        """The node as a dictionary, with its references expanded."""
+        """Return a node as a checked dictionary, with its references expanded. `where` names it in errors."""
         visits = 0
 
         def visit(index: int, depth: int) -> dict[str, Any]:
             nonlocal visits
             visits += 1
-            node, children = self.nodes[index], self.children(index)
+            node = self.nodes[index]
+            children = self.children(index)
             entries: dict[str, Any] = {"type": node.props.plugin_name()}
             if visits > dictionary.MAX_PLUGINS or depth > dictionary.MAX_DEPTH:
                 return entries  # enough for the dictionary's check to refuse it
@@ -221,7 +247,9 @@ class SceneFile:
 
 
 def _plain(properties: "mi.Properties", key: str) -> Any:
-    value, kind = properties[key], properties.type(key).name
+    """Return a property as a Mitsuba dictionary would hold it, in Python's own types."""
+    value = properties[key]
+    kind = properties.type(key).name
     if kind == "Color":
         return {"type": "rgb", "value": list(value)}
     if kind == "Spectrum":

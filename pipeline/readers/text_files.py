@@ -24,6 +24,8 @@ def _without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 class _Loader(yaml.SafeLoader):
+    """A safe YAML loader that refuses a repeated key, where PyYAML would keep the last without a word."""
+
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
         super().flatten_mapping(node)
         # Merge keys (<<) repeat entries, and nested merges do so exponentially.
@@ -36,6 +38,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_dictionary(path: Path) -> dict[str, Any]:
+    """Read a YAML or JSON file. Its entries are not yet checked as a material."""
     require_file(path, MAX_BYTES)
     try:
         if path.suffix.lower() == ".json":

@@ -25,21 +25,23 @@ def is_unicode(path: Path) -> bool:
 
 
 def encoding_error(path: Path) -> PipelineError | None:
-    return (
-        None
-        if is_unicode(path)
-        else PipelineError(
-            f"{path} is not in the UTF-8 encoding; it may have been saved as ANSI (Windows-1252). Save it as UTF-8, "
-            'or declare its encoding on the first line: <?xml version="1.0" encoding="windows-1252"?>'
-        )
+    """Return the error to raise for a file that is not in Unicode, or None if it is."""
+    if is_unicode(path):
+        return None
+    return PipelineError(
+        f"{path} is not in the UTF-8 encoding; it may have been saved as ANSI (Windows-1252). Save it as UTF-8, "
+        'or declare its encoding on the first line: <?xml version="1.0" encoding="windows-1252"?>'
     )
+
+
+def _legal_comment(comment: re.Match[bytes]) -> bytes:
+    """Mitsuba takes a comment that is ruled off with hyphens, which XML forbids. Rule it off with = instead."""
+    return b"<!--%s-->" % re.sub(rb"-(?=-|$)", b"=", comment[1])
 
 
 def read_tree(path: Path) -> Element:
-    # Mitsuba takes a comment that is ruled off with hyphens, which XML forbids.
-    content = re.sub(
-        rb"(?s)<!--(.*?)-->", lambda found: b"<!--%s-->" % re.sub(rb"-(?=-|$)", b"=", found[1]), path.read_bytes()
-    )
+    """Parse a file, and keep its comments."""
+    content = re.sub(rb"(?s)<!--(.*?)-->", _legal_comment, path.read_bytes())
     parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
     try:
         return ElementTree.fromstring(content.lstrip(), parser)
@@ -53,11 +55,10 @@ def _upgrade_colour(element: Element) -> None:
     if element.tag == "spectrum" and re.fullmatch(r"([^\s,:]+[\s,]+){2}[^\s,:]+", text):
         element.tag = "rgb"
     elif element.tag == "srgb" or (element.tag == "rgb" and text.startswith("#")):
-        values = (
-            [byte / 255 for byte in bytes.fromhex(text[1:])]
-            if text.startswith("#")
-            else map(float, text.replace(",", " ").split())
-        )
+        if text.startswith("#"):
+            values = [byte / 255 for byte in bytes.fromhex(text[1:])]
+        else:
+            values = [float(word) for word in text.replace(",", " ").split()]
         if element.tag == "srgb":
             values = [x / 12.92 if x <= 0.04045 else ((x + 0.055) / 1.055) ** 2.4 for x in values]
         element.tag = "rgb"
@@ -65,19 +66,24 @@ def _upgrade_colour(element: Element) -> None:
 
 
 def _upgrade_setup(element: Element) -> None:
-    """What Mitsuba 3 dropped, and a render does not miss: tone mapping, a film's decorations, tuning, motion."""
-    element.tag = "lookat" if element.tag == "lookAt" else element.tag
+    """Remove or replace what Mitsuba 3 dropped: tone mapping, a film's decorations, tuning and motion."""
+    if element.tag == "lookAt":
+        element.tag = "lookat"
     if element.tag == "sampler" and element.get("type") in OLD_SAMPLERS:
         element.set("type", "independent")
         element[:] = [child for child in element if child.get("name") == "sampleCount"]
     if element.tag == "bsdf" and element.get("type") == "bump":
         element.set("type", "bumpmap")
     if element.tag == "blackbody":
-        temperature, name = element.get("temperature", "").rstrip("Kk "), element.get("name", "")
-        element.tag, element.attrib = "spectrum", {"type": "blackbody", "name": name}
+        temperature = element.get("temperature", "").rstrip("Kk ")
+        element.tag = "spectrum"
+        element.attrib = {"type": "blackbody", "name": element.get("name", "")}
         element[:] = [Element("float", name="temperature", value=temperature)]
-    if element.tag == "animation" and (pose := element.find("transform")) is not None:  # its first key frame
-        element.tag, element[:] = "transform", list(pose)
+    if element.tag == "animation":
+        first_key_frame = element.find("transform")
+        if first_key_frame is not None:
+            element.tag = "transform"
+            element[:] = list(first_key_frame)
     element[:] = [child for child in element if child.tag != "subsurface" and child.get("name") not in OLD_KEYS]
     if element.tag == "film":
         element.set("type", "hdrfilm" if element.get("type") in OLD_FILMS else element.get("type", ""))
@@ -97,15 +103,20 @@ def upgrade(root: Element) -> bool:
 
 
 def readable_copy(path: Path, folder: Path, originals: dict[Path, Path]) -> Path:
-    """The file, or a copy in `folder` if it or what it includes must be upgraded. `originals` maps copies back."""
+    """Return the file, or a copy in `folder` if it or what it includes must be upgraded.
+
+    Each copy is entered in `originals`, with the file that it stands for.
+    """
     try:
         root = read_tree(path)
     except PipelineError:
         return path  # Mitsuba's parser is more lenient, and has the last word
     has_changed = upgrade(root) or not is_unicode(path)
     for include in root.iter("include"):
-        if (source := (path.parent / include.get("filename", "")).absolute()).is_file():
-            include.set("filename", str(readable := readable_copy(source, folder, originals)))
+        source = (path.parent / include.get("filename", "")).absolute()
+        if source.is_file():
+            readable = readable_copy(source, folder, originals)
+            include.set("filename", str(readable))
             has_changed |= readable != source
     if not has_changed:
         return path
@@ -116,7 +127,7 @@ def readable_copy(path: Path, folder: Path, originals: dict[Path, Path]) -> Path
 
 
 def materials_alone(path: Path) -> str:
-    """The file's XML with only its materials and the shapes' use of them, in forms that Mitsuba 3 parses."""
+    """Return the file's XML with only its materials and the shapes' use of them, upgraded for Mitsuba 3."""
     root = read_tree(path)
     ids = {element.get("id") for element in root.iter("bsdf")}
 

@@ -24,6 +24,7 @@ def _read_record(path: Path) -> dict[str, Any] | None:
 
 
 def _is_untouched(target: Path, source: Path) -> bool:
+    """Tell whether `target` is a conversion of `source` that nobody has edited since."""
     record = _read_record(target.with_name(RECORD_FILE))
     if not (record and target.is_file() and Path(record["source"]).resolve() == source.resolve()):
         return False
@@ -55,7 +56,8 @@ def write_scene(out: Path, source: Path, scene: bytes, details: Mapping[str, Any
     """Write the record and then the scene. The record knows the old scene too, so a failure between is harmless."""
     target = out / SCENE_FILE
     record = {"source": str(source), "sha256": _sha256(scene), **details}
-    if target.exists() and (old := target.read_bytes()) != scene:
+    old = target.read_bytes() if target.exists() else scene
+    if old != scene:
         if not _is_untouched(target, source):
             raise _would_overwrite(out, source)
         record["replaces"] = _sha256(old)

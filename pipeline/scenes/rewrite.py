@@ -21,14 +21,21 @@ log = logging.getLogger(__name__)
 
 
 def _name_for(source: Path) -> str:
-    """Different files get different names, whatever they are called."""
-    return (
-        f"{safe_name(source.stem, 40)}-{hashlib.sha256(bytes(source)).hexdigest()[:8]}.{safe_name(source.suffix, 12)}"
-    )
+    """Name a file's copy. A digest of its path keeps apart files of the same name."""
+    digest = hashlib.sha256(bytes(source)).hexdigest()[:8]
+    return f"{safe_name(source.stem, 40)}-{digest}.{safe_name(source.suffix, 12)}"
+
+
+def _file_attribute(element: Element) -> str | None:
+    """Return the attribute in which an element names a file, if it does."""
+    if element.get("name") == "filename":
+        return "value"
+    return "filename" if element.get("filename") else None
 
 
 def _upgraded(path: Path) -> Element:
-    upgrade(root := read_tree(path))
+    root = read_tree(path)
+    upgrade(root)
     return root
 
 
@@ -38,6 +45,8 @@ def _text_of(root: Element) -> bytes:
 
 
 class SceneCopy:
+    """A scene's XML and all that it includes, with every file name pointing into the copy's own folder."""
+
     def __init__(self, scene: SceneFile, parameters: Mapping[str, object]) -> None:
         self.scene = scene
         self.parameters = {str(name): parameter_text(value) for name, value in parameters.items()}
@@ -46,10 +55,12 @@ class SceneCopy:
         self.assets: dict[str, Path] = {}
         self.elements: list[Element] = []  # the <bsdf>s, in the order in which Mitsuba numbers them
 
+        # The values that the user gave become the copy's defaults.
         for name, value in self.parameters.items():
             default = next((x for x in self.root.findall("default") if x.get("name") == name), None)
             if default is None:
-                self.root.insert(0, default := Element("default", name=name))
+                default = Element("default", name=name)
+                self.root.insert(0, default)
             default.set("value", value)
         self.named_before = self._named_parameters(self.root)
         self._visit(self.root, scene.path)
@@ -68,20 +79,22 @@ class SceneCopy:
         return found / MODEL_FILE if found.is_dir() else found  # a neural BSDF may name a run's folder
 
     def _visit(self, element: Element, file: Path) -> None:
+        """Collect the BSDFs, included files and assets under an element of `file`, and redirect its file names."""
+        attribute = _file_attribute(element)
         if element.tag == "bsdf":
             self.elements.append(element)
         elif element.tag == "default":
             self.parameters.setdefault(element.attrib["name"], element.attrib["value"])
         elif element.tag == "include":
             source = self._find(element.attrib["filename"], file)
-            element.set("filename", place := f"include-{len(self.documents)}-{_name_for(source)}")
+            place = f"include-{len(self.documents)}-{_name_for(source)}"
+            element.set("filename", place)
             self.documents[place] = _upgraded(source)
             self._visit(self.documents[place], source)
-        elif (
-            attribute := "value" if element.get("name") == "filename" else "filename" if element.get("filename") else ""
-        ):
+        elif attribute:
             source = self._find(element.attrib[attribute], file)
-            element.set(attribute, place := f"assets/{_name_for(source)}")
+            place = f"assets/{_name_for(source)}"
+            element.set(attribute, place)
             self.assets[place] = source
 
         for child in list(element):
@@ -103,7 +116,8 @@ class SceneCopy:
             else:
                 pending.extend(inner)
         element[:] = [Element("string", name="filename", value=model)]
-        element.extend([Element("boolean", name="shared", value="true")] if shared else [])
+        if shared:
+            element.append(Element("boolean", name="shared", value="true"))
         element.set("type", "neural")
 
     def _copy_assets(self, folder: Path, documents: list[Element]) -> None:
@@ -129,7 +143,8 @@ class SceneCopy:
         """Write the assets and the included files, and return the text of the scene that names them."""
         documents = [self.root, *self.documents.values()]
         self._copy_assets(folder, documents)
-        if fixed := sorted(self.named_before - self._named_parameters(*documents)):
+        fixed = sorted(self.named_before - self._named_parameters(*documents))
+        if fixed:
             log.info(
                 f"These parameters served only fitted materials or file names, and are now fixed: {', '.join(fixed)}."
             )

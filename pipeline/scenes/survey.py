@@ -1,4 +1,4 @@
-"""Which BSDFs of a scene to fit, and why the others stay."""
+"""Decides which BSDFs of a scene to fit, and why the others stay as they are."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ KEPT_BY_USER = "kept: as asked"
 
 
 @dataclass
-class Entry:
+class MaterialOutcome:
     """What happened to one BSDF of the scene."""
 
     name: str
@@ -29,17 +29,20 @@ class Entry:
 
 
 def _on_emitters_only(scene: SceneFile) -> set[int]:
-    """The BSDFs of area lights, which exporters fill with black."""
-    users: dict[bool, set[int]] = {True: set(), False: set()}
-    for index in range(len(scene.nodes)):
-        if scene.nodes[index].type == mi.ObjectType.Shape:
-            children = scene.children(index).values()
-            users[any(scene.nodes[child].type == mi.ObjectType.Emitter for child in children)].update(children)
-    return users[True] - users[False]
+    """Find the nodes that only area lights use. Exporters give those a black BSDF."""
+    on_emitters: set[int] = set()
+    elsewhere: set[int] = set()
+    for shape in scene.shapes():
+        children = scene.children(shape).values()
+        if any(scene.nodes[child].type == mi.ObjectType.Emitter for child in children):
+            on_emitters.update(children)
+        else:
+            elsewhere.update(children)
+    return on_emitters - elsewhere
 
 
 @dataclass
-class Group:
+class IdenticalMaterials:
     """Identical BSDFs, which are fitted once."""
 
     name: str
@@ -48,51 +51,67 @@ class Group:
     is_textured: bool
     is_smooth: bool
     is_native: bool
-    members: list[int] = field(default_factory=list)
+    members: list[int] = field(default_factory=list)  # their nodes in the scene
 
 
 class Survey:
+    """Looks at every BSDF of a scene once.
+
+    Attributes:
+        entries: The outcome of each BSDF, by its node. It is still blank for those that are to be fitted.
+        groups: The BSDFs to fit, by their fingerprint.
+    """
+
     def __init__(self, scene: SceneFile, keep: Collection[str] = (), takes_all: bool = False) -> None:
-        self.scene, self.takes_all, ids = scene, takes_all, scene.ids()
-        if unknown := [name for name in keep if name not in ids]:
+        self.scene = scene
+        self.takes_all = takes_all
+        ids = scene.ids()
+        unknown = [name for name in keep if name not in ids]
+        if unknown:
             raise PipelineError(f"keep: {scene.path} has no material {unknown[0]!r}.{did_you_mean(unknown[0], ids)}")
         self.kept = {part for name in keep for part in self.parts(ids[name])}
-        self.entries: dict[int, Entry] = {}
-        self.groups: dict[str, Group] = {}
+        self.entries: dict[int, MaterialOutcome] = {}
+        self.groups: dict[str, IdenticalMaterials] = {}
         self.seen: set[int] = set()
-        names, lamps = {index: name for name, index in reversed(ids.items())}, _on_emitters_only(scene)
+
+        first_names = {index: name for name, index in reversed(ids.items())}
+        on_emitters = _on_emitters_only(scene)
         for index in scene.materials():
-            self.visit(index, names[index], index in lamps)
+            self.visit(index, first_names[index], index in on_emitters)
 
     def inner(self, index: int) -> list[int]:
         return [child for child in self.scene.children(index).values() if self.scene.is_bsdf(child)]
 
     def parts(self, index: int) -> set[int]:
-        """Itself, and all that it holds."""
-        found, pending = set(), [index]
+        """Return a BSDF and all the BSDFs inside it, at any depth."""
+        found = set()
+        pending = [index]
         while pending:
-            found.add(index := pending.pop())
+            index = pending.pop()
+            found.add(index)
             pending += [child for child in self.inner(index) if child not in found]
         return found
 
     def visit(self, index: int, name: str, on_emitter: bool) -> None:
+        """Give a BSDF an entry, or else the BSDFs inside it if it is a wrapper or cannot be fitted whole."""
         if index in self.seen:
             return
         self.seen.add(index)
         properties = self.scene.nodes[index].props
-        entry = Entry(properties.id() or name, properties.plugin_name())
+        entry = MaterialOutcome(properties.id() or name, properties.plugin_name())
         if entry.kind not in WRAPPERS:
             entry.outcome = self.examine(index, entry, on_emitter)
         # A blend that cannot be fitted whole may be in parts. Inside a plugin that Mitsuba lacks, that is of no use.
-        inner, is_unknown = self.inner(index), entry.kind not in BSDF_PLUGINS and entry.outcome.startswith("failed")
+        inner = self.inner(index)
+        is_unknown = entry.kind not in BSDF_PLUGINS and entry.outcome.startswith("failed")
         if inner and (entry.kind in WRAPPERS or entry.outcome) and not is_unknown:
             for number, child in enumerate(inner, start=1):
                 self.visit(child, entry.name if len(inner) == 1 else f"{entry.name}, part {number}", on_emitter)
         elif not (on_emitter and entry.outcome == "kept: black"):
             self.entries[index] = entry
 
-    def examine(self, index: int, entry: Entry, on_emitter: bool) -> str:
-        """Why the BSDF stays as it is, or nothing once it has joined a group."""
+    def examine(self, index: int, entry: MaterialOutcome, on_emitter: bool) -> str:
+        """Return why the BSDF stays as it is, or "" once it has joined a group to be fitted."""
         if entry.kind == "neural":
             return "kept: already neural"
         if self.kept & self.parts(index):
@@ -103,9 +122,17 @@ class Survey:
             return f"kept: {refusal.reason}"
         except PipelineError as error:
             return f"failed: {error}"
-        traits, key = material.traits, str(material.fingerprint)
+        traits = material.traits
+        key = str(material.fingerprint)
         if not (traits.is_smooth or self.takes_all):
             return "kept: delta only"
-        group = Group(entry.name, material.source, key, traits.textured, traits.is_smooth, material.is_native)
+        group = IdenticalMaterials(
+            name=entry.name,
+            description=material.source,
+            fingerprint=key,
+            is_textured=traits.textured,
+            is_smooth=traits.is_smooth,
+            is_native=material.is_native,
+        )
         self.groups.setdefault(key, group).members.append(index)
         return ""

@@ -31,6 +31,7 @@ def _is_inside(scene: SceneFile, shape: int) -> bool:
 
 def stays_in_unit_square(scene: SceneFile, bsdf: int) -> bool:
     """Tell whether that is certain for every shape that uses the BSDF with this index."""
-    shapes = (index for index in range(len(scene.nodes)) if scene.nodes[index].type == mi.ObjectType.Shape)
-    drawn = (shape for shape in shapes if scene.nodes[shape].props.plugin_name() not in ("shapegroup", "instance"))
+    drawn = (
+        shape for shape in scene.shapes() if scene.nodes[shape].props.plugin_name() not in ("shapegroup", "instance")
+    )
     return all(_is_inside(scene, shape) for shape in drawn if _uses(scene, shape, bsdf))

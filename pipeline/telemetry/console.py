@@ -50,7 +50,9 @@ ROOT.propagate = False  # Hydra's root handler would print every line again
 
 @contextmanager
 def quietly(quiet: bool = True) -> Iterator[None]:
-    before, _PRINTER.quiet = _PRINTER.quiet, quiet or _PRINTER.quiet
+    """Print nothing inside the block. The run's log still gets every line."""
+    before = _PRINTER.quiet
+    _PRINTER.quiet = quiet or before
     try:
         yield
     finally:
@@ -114,7 +116,7 @@ def logging_to(path: Path) -> Iterator[None]:
 
 @contextmanager
 def progress(total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
-    """Yields `show(done, text)`."""
+    """Yield a function `show(done, text)`, which moves a bar on a terminal, and prints a line anywhere else."""
 
     def log_line(done: int, text: str) -> None:
         ROOT.info(f"{done:>{len(str(total))}}/{total}  {text}", extra={IS_PROGRESS: True})
@@ -138,7 +140,7 @@ def progress(total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
 
 
 def markdown_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Aligned for a terminal, and ready to paste. Control characters in users' text become spaces."""
+    """Lay out a table that is aligned for a terminal. Control characters in users' text become spaces."""
     cells = [
         ["".join(c if c.isprintable() else " " for c in cell).replace("|", "\\|") for cell in row]
         for row in (headings, *rows)

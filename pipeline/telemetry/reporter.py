@@ -29,7 +29,10 @@ RECOMPILE_CAUSES = {
 
 
 class Reporter:
-    """Make one when warm-up is over: whatever compiles from then on is a recompile."""
+    """Collects losses and timings, and reports once an interval.
+
+    Make one when warm-up is over: whatever compiles from then on counts as a recompile.
+    """
 
     def __init__(
         self,
@@ -39,8 +42,12 @@ class Reporter:
         show: Callable[[int, str], None],
         validate: Callable[[], float],
     ) -> None:
-        self.validate, self.smape = validate, math.inf
-        self.engine, self.kernels, self.board, self.show = engine, kernels, board, show
+        self.engine = engine
+        self.kernels = kernels
+        self.board = board
+        self.show = show
+        self.validate = validate
+        self.smape = math.inf  # on the validation samples, at the last report
         self.compilations = engine.compilations
         self.pending: list[Tensor] = []
         self.loss_sum = 0.0
@@ -52,6 +59,7 @@ class Reporter:
         self.clock = Clock(engine.weights.device.type)
 
     def add(self, losses: Tensor) -> None:
+        """Keep a span's losses, [steps], without waiting for the device."""
         self.pending.append(losses)
         if len(self.pending) >= MAX_PENDING_SPANS:
             self.settle()
@@ -64,18 +72,18 @@ class Reporter:
         self.pending.clear()
         total = float(losses.sum(dtype=np.float64))
         if not math.isfinite(total):
-            raise self._diverged(
-                "The loss", self.engine.state.step - len(losses) + int(np.isfinite(losses).argmin()) + 1
-            )
+            first_step = self.engine.state.step - len(losses) + 1
+            raise self._diverged("The loss", first_step + int(np.isfinite(losses).argmin()))
 
         self.clock.settle()
         launches, new_sources = self.kernels.drain()
-        new_graphs, self.compilations = self.engine.compilations - self.compilations, self.engine.compilations
+        new_graphs = self.engine.compilations - self.compilations
+        self.compilations = self.engine.compilations
         self.interval.update(steps=len(losses), launches=launches, drjit=new_sources, torch=new_graphs)
         self.loss_sum += total
 
     def check_state(self) -> None:
-        """The losses do not show what the latest update did."""
+        """Stop the run if a weight is not finite. The losses do not show what the latest update did."""
         self.settle()
         if not all(tensor.isfinite().all() for tensor in (self.engine.weights, *self.engine.state.moments.values())):
             raise self._diverged("A weight or its gradient", self.engine.state.step)
@@ -89,10 +97,13 @@ class Reporter:
             remedy += ", or use loss=log_l1"
         return Diverged(f"{what} stopped being finite at step {step}, so no model was written. {remedy}.")
 
-    def report(self, unused_share: float) -> None:
+    def report(self, unused_fraction: float) -> None:
+        """End an interval. `unused_fraction` is how much of the current chunk is left for later intervals."""
         self.settle()
         self.smape = self.validate()
-        lap, counts, step = self.clock.lap(unused_share), self.interval, self.engine.state.step
+        lap = self.clock.lap(unused_fraction)
+        counts = self.interval
+        step = self.engine.state.step
         steps = counts["steps"]
         ms = {name: 1e3 * seconds / steps for name, seconds in {"step": lap.seconds, **lap.phases}.items()}
         samples_per_s = steps * self.engine.config.batch_size / lap.seconds
@@ -121,10 +132,11 @@ class Reporter:
         for name, value in ms.items():
             self.times[name].append(value)
         self.total.update(counts)
-        self.interval, self.loss_sum = Counter(), 0.0
+        self.interval = Counter()
+        self.loss_sum = 0.0
 
     def summary(self) -> dict[str, Any]:
-        """Empty until an interval has ended."""
+        """Return the last loss, median times and counts of kernels, or nothing before an interval has ended."""
         if self.loss is None:
             return {}
         return {

@@ -76,6 +76,8 @@ def _parse_telemetry(entry: dict[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """All that a run needs in order to go on from a step. The names of the fields are keys in its file."""
+
     config: TrainConfig
     fingerprint: Fingerprint
     encoding: Encoding
@@ -96,7 +98,8 @@ class Checkpoint:
         structure, packed = state.own_optimizer.packed() if state.own_optimizer else (None, {})
         tensors |= {OPTIMIZER + name: array for name, array in packed.items()}
         graph = getattr(state.net, "graph", None)
-        graph = None if graph and graph.stages else graph
+        if graph and graph.stages:  # our own MLP, which the config describes
+            graph = None
         return cls(
             config, fingerprint, state.net.encoding, state.step, tensors, telemetry, state.ending, graph, structure
         )
@@ -124,6 +127,7 @@ class Checkpoint:
             return cls(config, fingerprint, encoding, step, tensors, telemetry, ending, graph, entries.get("optimizer"))
 
     def restore(self, state: State) -> None:
+        """Put the weights, the optimizer's state and the step into `state`."""
         packed = {name.removeprefix(OPTIMIZER): x for name, x in self.tensors.items() if name.startswith(OPTIMIZER)}
         tensors = {name: torch.tensor(x) for name, x in self.tensors.items() if not name.startswith(OPTIMIZER)}
         if {name: x.shape for name, x in state.tensors().items()} != {name: x.shape for name, x in tensors.items()}:
@@ -141,7 +145,7 @@ class Checkpoint:
                 ) from None
 
     def under(self, config: TrainConfig) -> "Checkpoint":
-        """For a run that goes on under these settings."""
+        """Return the checkpoint of a run that goes on under these settings. A new goal cancels a planned end."""
         if config.steps < self.step:
             raise PipelineError(f"steps={config.steps}: the run has already taken {self.step}. Give that many or more.")
         stays = (config.steps, config.stop) == (self.config.steps, self.config.stop)
@@ -149,9 +153,10 @@ class Checkpoint:
 
 
 def continued_config(saved: TrainConfig, asked: TrainConfig, explicit: Iterable[str]) -> TrainConfig:
-    """The saved run's settings, but for the harmless ones that the user has now given."""
+    """Return the saved run's settings, with the harmless changes that the user asks for. Refuse any other."""
     explicit = set(map(stored_key, explicit))
-    before, now = (flatten(dataclasses.asdict(dataclasses.replace(config, bsdf={}))) for config in (saved, asked))
+    before = flatten(dataclasses.asdict(dataclasses.replace(saved, bsdf={})))
+    now = flatten(dataclasses.asdict(dataclasses.replace(asked, bsdf={})))
     compared = explicit.union(*(keys for group, keys in GROUP_KEYS.items() if group in explicit))
     if asked.init and absolute(asked.init) == absolute(saved.init or ""):
         now["init"] = before["init"]

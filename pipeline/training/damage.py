@@ -1,4 +1,4 @@
-"""Which of a run's files can be trusted."""
+"""Finds which of a run's files can be trusted."""
 
 import json
 from collections.abc import Callable
@@ -29,7 +29,7 @@ def _summary(file: Path) -> dict[str, Any]:
 
 
 def damaged_files(folder: RunFolder) -> list[Path]:
-    """Those that do not read, and a model that claims to be the run's result and is not."""
+    """List the files that cannot be read, and a model that claims to be the run's result and is not."""
     readers = {
         folder.config: lambda _: folder.read_config(),
         folder.checkpoint: Checkpoint.read,
@@ -37,7 +37,9 @@ def damaged_files(folder: RunFolder) -> list[Path]:
         folder.summary: _summary,
     }
     found = {file: _read(file, read) for file, read in readers.items() if file.exists()}
-    model, checkpoint, summary = (found.get(file) for file in (folder.model, folder.checkpoint, folder.summary))
+    model = found.get(folder.model)
+    checkpoint = found.get(folder.checkpoint)
+    summary = found.get(folder.summary)
     if model and checkpoint and summary and checkpoint.step == summary.get("steps"):
         is_the_users_own = model.material["fingerprint"] is None or bool(model.own_state)
         if not (is_the_users_own or np.array_equal(model.flat_weights(), checkpoint.tensors["weights"])):
@@ -46,7 +48,7 @@ def damaged_files(folder: RunFolder) -> list[Path]:
 
 
 def set_aside(file: Path) -> Path:
-    """Under a name that nothing has yet."""
+    """Rename a file to a free name that ends in `.damaged` or `.damagedN`, and return that."""
     places = (file.with_name(f"{file.name}.damaged{number or ''}") for number in range(2**16))
     place = next(place for place in places if not place.exists())
     with writing(place):
@@ -54,6 +56,6 @@ def set_aside(file: Path) -> Path:
 
 
 def finished_summary(folder: RunFolder) -> dict[str, Any] | None:
-    """Of a run that has its model, and figures by today's measures."""
+    """Return the summary of a run that has its model and today's metrics, or else None."""
     summary = _read(folder.summary, _summary)
     return summary if summary and folder.model.exists() and is_current(summary["quality"]) else None

@@ -10,9 +10,9 @@ from pipeline.sampling.stream import Stream
 from pipeline.telemetry.reporter import Reporter
 from pipeline.training.signals import DeferredSignals
 from pipeline.training.stopping import Stopper
-from pipeline.training.supply import Supply
+from pipeline.training.supply import ChunkPrefetcher
 
-TIMED_SPAN = 50
+TIMED_SPAN = 50  # the most steps between two looks at the clock, under stop.seconds
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Span:
     chunk: int
     batches: slice  # of the chunk
     starts_chunk: bool
-    unused_share: float  # of the chunk, after this span
+    unused_fraction: float  # of the chunk, after this span
     ends_interval: bool
     ends_checkpoint: bool
     in_last_chunk: bool = False
@@ -31,22 +31,32 @@ class Span:
 def spans(
     config: TrainConfig, steps_per_launch: int, start: int, last_step: Callable[[], int] | None = None
 ) -> Iterator[Span]:
-    """`last_step` is asked anew before each, since an early end moves it."""
-    periods = (steps_per_launch, config.log_interval, config.checkpoint_interval or config.steps)
+    """Cut the steps from `start` on into spans. `last_step` is asked before each, since an early end moves it."""
+    checkpoint_interval = config.checkpoint_interval or config.steps
+    periods = (steps_per_launch, config.log_interval, checkpoint_interval)
+    steps_per_chunk = steps_per_launch * config.sampling.reuse
     step = start
-    while step < (last := last_step() if last_step else config.steps):
+    while True:
+        last = last_step() if last_step else config.steps
+        if step >= last:
+            return
+
+        # A span ends at the next multiple of any period.
         end = min(last, *((step // period + 1) * period for period in periods))
         if config.stop.seconds:  # look at the clock often, and soonest while the speed is unknown
-            end = min(end, step + min(max((step - start) // 4, 5), TIMED_SPAN))
-        first, served = step % steps_per_launch, steps_per_launch * config.sampling.reuse
+            steps_to_next_look = min(max((step - start) // 4, 5), TIMED_SPAN)
+            end = min(end, step + steps_to_next_look)
+
+        chunk = step // steps_per_chunk
+        first_batch = step % steps_per_launch
         yield Span(
-            chunk=step // served,
-            batches=slice(first, first + end - step),
-            starts_chunk=step % served == 0 or step == start,
-            in_last_chunk=step // served == (last - 1) // served,
-            unused_share=(-end % served) / served,
-            ends_interval=end % periods[1] == 0 or end == last,
-            ends_checkpoint=end % periods[2] == 0 or end == last,
+            chunk=chunk,
+            batches=slice(first_batch, first_batch + end - step),
+            starts_chunk=step % steps_per_chunk == 0 or step == start,
+            in_last_chunk=chunk == (last - 1) // steps_per_chunk,
+            unused_fraction=(-end % steps_per_chunk) / steps_per_chunk,
+            ends_interval=end % config.log_interval == 0 or end == last,
+            ends_checkpoint=end % checkpoint_interval == 0 or end == last,
         )
         step = end
 
@@ -59,22 +69,25 @@ def train(
     stopper: Stopper | None = None,
     spare: int = 0,
 ) -> None:
-    clock, state, config = reporter.clock, engine.state, engine.config
-    supply = Supply(stream, reporter, spare)
+    """Train to the last step, with reports and calls of `save` as they fall due. `spare` threads sample ahead."""
+    clock = reporter.clock
+    state = engine.state
+    config = engine.config
+    prefetcher = ChunkPrefetcher(stream, reporter, spare)
     # Dr.Jit's idle workers spin on their cores, so beyond the spare ones they exist only during a launch.
-    with DeferredSignals() as signals, drjit_threads(1 + supply.workers):
+    with DeferredSignals() as signals, drjit_threads(1 + prefetcher.workers):
         for span in spans(config, stream.steps_per_launch, state.step, lambda: state.last_step(config)):
             if span.starts_chunk:
-                chunk = supply.take(span.chunk, span.in_last_chunk)
+                chunk = prefetcher.take(span.chunk, span.in_last_chunk)
             with clock.phase("train"):
                 losses = engine.advance(chunk[span.batches])
             reporter.add(losses)
 
             # The host waits for the device only here.
             if span.ends_interval or span.ends_checkpoint or config.stop.seconds:
-                supply.wait()
+                prefetcher.wait()
             if span.ends_interval:
-                reporter.report(span.unused_share)
+                reporter.report(span.unused_fraction)
             if stopper and span.ends_interval:
                 stopper.watch_the_error(reporter.smape, chunk)
             if stopper and config.stop.seconds:

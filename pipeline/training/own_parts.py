@@ -23,6 +23,7 @@ RATES_FOR_OWN_NETWORKS = {"soap": 0.003, "adam": 0.001}
 
 
 def name_of(function: Callable[..., Any]) -> str:
+    """Return the dotted name that imports a function or a class, or a label if no name does."""
     module, name = getattr(function, "__module__", "__main__"), getattr(function, "__qualname__", None)
     if name and module != "__main__" and getattr(sys.modules.get(module), name, None) is function:
         return f"{module}.{name}"
@@ -59,13 +60,14 @@ def _with_arguments(group: str, config: TrainConfig, given: Callable[..., Any] |
 
 
 def own_parts_of(config: TrainConfig, given: Own | None = None) -> Own:
-    """This imports what the config names. So call it only for a config that the user typed, or asked to resume."""
+    """Import the user's parts that the config names, unless they are `given`.
+
+    Importing runs code, so call this only for a config that the user typed, or asked to resume.
+    """
     given = given or Own()
     loss = (given.loss or _located("loss", config.loss)) if has_own_loss(config) else None
-    network, optimizer = (
-        _with_arguments("model", config, given.network),
-        _with_arguments("optimizer", config, given.optimizer),
-    )
+    network = _with_arguments("model", config, given.network)
+    optimizer = _with_arguments("optimizer", config, given.optimizer)
     return Own(network, loss, optimizer)
 
 
@@ -73,23 +75,27 @@ def with_shared_keys(config: TrainConfig, explicit: Collection[str], given: Own 
     """`model.width` and `optimizer.lr` reach a user's class if the user set them. Our defaults never do."""
     if not (config.model._target_ or config.optimizer._target_):
         return config
-    default, makers = compose({"optimizer": config.optimizer.name}), vars(given or Own())
+    default = compose({"optimizer": config.optimizer.name})
+    given = given or Own()
+    makers = {"model": given.network, "optimizer": given.optimizer}
 
     def is_set(group: str, key: str) -> bool:
-        return f"{group}.{key}" in explicit or getattr(getattr(config, group), key) != getattr(
-            getattr(default, group), key
-        )
+        value = getattr(getattr(config, group), key)
+        default_value = getattr(getattr(default, group), key)
+        return f"{group}.{key}" in explicit or value != default_value
 
     changes = {}
     for group, keys in SHARED_KEYS.items():
         settings = getattr(config, group)
-        if settings._target_ and (shared := {key: getattr(settings, key) for key in keys if is_set(group, key)}):
-            make = makers["network" if group == "model" else group] or _located(f"{group}._target_", settings._target_)
-            try:
-                inspect.signature(make).bind_partial(**shared)
-            except TypeError as error:
-                raise PipelineError(f"{group}: {settings._target_} {error}. Leave that setting out.") from None
-            changes[group] = dataclasses.replace(settings, arguments=shared | settings.arguments)
+        shared = {key: getattr(settings, key) for key in keys if is_set(group, key)}
+        if not (settings._target_ and shared):
+            continue
+        make = makers[group] or _located(f"{group}._target_", settings._target_)
+        try:
+            inspect.signature(make).bind_partial(**shared)
+        except TypeError as error:
+            raise PipelineError(f"{group}: {settings._target_} {error}. Leave that setting out.") from None
+        changes[group] = dataclasses.replace(settings, arguments=shared | settings.arguments)
 
     if config.model._target_ and not config.optimizer._target_ and not is_set("optimizer", "lr"):
         rate = RATES_FOR_OWN_NETWORKS[config.optimizer.name]

@@ -15,7 +15,7 @@ STEPS = 10
 
 
 def write_trace(stream: Stream, engine: Engine, path: Path) -> None:
-    """The steps are undone afterwards, so neither the run's result nor its timings change."""
+    """Profile a few steps and undo them, so that neither the run's result nor its timings change."""
     with engine.state.preserved(), profile(record_shapes=True) as profiler:
         for chunk in range(-(-STEPS // stream.steps_per_launch)):
             with record_function("sample"):

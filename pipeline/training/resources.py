@@ -27,7 +27,7 @@ def _keep_freed_memory() -> None:
 
 @contextmanager
 def using_threads(count: int | None) -> Iterator[None]:
-    """For Dr.Jit and PyTorch alike. None leaves them as they are."""
+    """Set the number of threads of Dr.Jit and PyTorch alike. None leaves them as they are."""
     with ExitStack() as stack:
         if count:
             stack.enter_context(drjit_threads(count))
@@ -38,7 +38,7 @@ def using_threads(count: int | None) -> Iterator[None]:
 
 @contextmanager
 def thread_limit(threads: int | str) -> Iterator[None]:
-    """The `threads` setting of a command that does not train."""
+    """Apply the `threads` setting of a command that does not train."""
     count = thread_count(threads)
     with using_threads(count), threadpool_limits(count, "blas"):
         yield
@@ -46,6 +46,7 @@ def thread_limit(threads: int | str) -> Iterator[None]:
 
 @contextmanager
 def resources(variant: str, threads: int, precision: str) -> Iterator[None]:
+    """Set up Mitsuba and PyTorch for a run, and turn a lack of memory into an error that names the remedy."""
     _keep_freed_memory()
     with ExitStack() as stack:
         stack.enter_context(using_variant(variant))
@@ -64,9 +65,8 @@ def resources(variant: str, threads: int, precision: str) -> Iterator[None]:
         try:
             yield
         except (RuntimeError, MemoryError) as error:
-            if isinstance(error, RuntimeError) and not any(
-                x in str(error) for x in ("out of memory", "allocate memory")
-            ):
+            says_so = "out of memory" in str(error) or "allocate memory" in str(error)
+            if isinstance(error, RuntimeError) and not says_so:
                 raise
             raise PipelineError(
                 f"The {'GPU' if device_of(variant) == 'cuda' else 'machine'} ran out of memory. "

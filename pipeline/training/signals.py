@@ -8,6 +8,8 @@ from pipeline.errors import Interrupted
 
 
 class DeferredSignals:
+    """Notes signals inside its block, and acts on them only in `deliver` or when the block ends."""
+
     def __init__(self) -> None:
         self.pending: list[int] = []
         self.previous: dict[int, Any] = {}
@@ -36,7 +38,8 @@ class DeferredSignals:
         """Call the host's own handlers in the signals' order. Then stop the run, if a signal had none."""
         unhandled = []
         while self.pending:
-            handler = self.previous[number := self.pending.pop(0)]
+            number = self.pending.pop(0)
+            handler = self.previous[number]
             if callable(handler) and handler is not signal.default_int_handler:
                 handler(number, None)
             else:

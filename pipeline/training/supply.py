@@ -9,21 +9,29 @@ from pipeline.telemetry.reporter import Reporter
 
 
 def spare_threads(threads: int, cores: int) -> int:
-    """With under half of the engine's number, a costly material would be waited for longer than without them."""
+    """Return how many threads may sample beside the engine's `threads`.
+
+    It is half as many, or none: with fewer, a costly material would be waited for longer than without them.
+    """
     needed = -(-threads // 2)
     return needed if threads + needed <= cores else 0
 
 
-class Supply:
-    """The panels show the time that the loop spends tracing and waiting, and each launch with the steps it serves."""
+class ChunkPrefetcher:
+    """Gives the loop its chunks of samples, and starts the next one early if there are spare threads.
+
+    The clock counts as sampling only the time that the loop spends tracing and waiting.
+    """
 
     def __init__(self, stream: Stream, reporter: Reporter, spare: int) -> None:
-        self.stream, self.reporter, self.clock = stream, reporter, reporter.clock
+        self.stream = stream
+        self.reporter = reporter
+        self.clock = reporter.clock
         self.workers = spare if stream.uses_workers else 0
         self.ahead: mi.Float | None = None
 
     def take(self, chunk: int, is_last: bool) -> Tensor:
-        """Chunks are taken in order."""
+        """Return a chunk's batches, [steps, batch size, columns]. Chunks must be taken in order."""
         with self.clock.phase("sample"):
             if self.ahead is None:
                 buffer = self.stream.launch(chunk)
@@ -40,7 +48,7 @@ class Supply:
         return batches
 
     def wait(self) -> None:
-        """Counting kernels waits for them, and that time is sampling's."""
+        """Wait for the chunk that is under way, so that this time counts as sampling."""
         if self.ahead is not None:
             with self.clock.phase("sample", continues=True):
                 dr.sync_thread()
