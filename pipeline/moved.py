@@ -72,9 +72,17 @@ RENAMED: dict[str, dict[str, str]] = {
     "cli": {
         name: f"command.{name}" for name in ("command", "explicit_keys", "FolderCheck", "JobFailed", "MAX_FOLDER_NAME")
     },
-    "readers.dictionary": {"Range": "readers.dictionary.Limits"},
-    "scenes.survey": {"Entry": "scenes.survey.MaterialOutcome", "Group": "scenes.survey.IdenticalMaterials"},
-    "training.supply": {"Supply": "training.supply.ChunkPrefetcher"},
+    "engines.choice": {"WORK_FOR_TWO": "engines.choice.FUSED_WORK_FOR_TWO_THREADS"},
+    "engines.cpu.matmul": {
+        "MAX_ROWS": "engines.cpu.matmul.MAX_BLOCK_ROWS",
+        "SUMS": "engines.cpu.matmul.MAX_BLOCK_VECTORS",
+    },
+    "engines.cpu.steps": {
+        "COUNTERS": "engines.cpu.steps.COUNTERS_LENGTH",
+        "DONE": "engines.cpu.steps.FINISHED_COUNTER",
+        "DRAWN": "engines.cpu.steps.DRAWN_COUNTER",
+        "SOURCES": "engines.cpu.steps.SOURCE_PATTERNS",
+    },
     "engines.cpu.host": {"Library": "engines.cpu.host.NativeLibrary"},
     "engines.cpu.optimizers": {"share_weights": "engines.cpu.optimizers.update_transposed_weights"},
     "engines.cpu.plan": {
@@ -83,15 +91,42 @@ RENAMED: dict[str, dict[str, str]] = {
         "Sheet": "engines.cpu.plan.StateLayout",
         "Side": "engines.cpu.plan.SoapSide",
     },
-    "engines.cuda.kernels": {"reduce_and_descend": "engines.cuda.reduction.reduce_and_descend"},
+    "engines.cuda.kernels": {
+        "EPSILON": "engines.cuda.reduction.EPSILON",
+        "reduce_and_descend": "engines.cuda.reduction.reduce_and_descend",
+        **{name: f"engines.cuda.losses.{name}" for name in ("FLOOR", "GUARD_LEVEL", "GUARD_SLOPE", "TINY")},
+    },
+    "engines.cuda.self_check": {"SLOPE_TOLERANCE": "engines.cuda.self_check.GRADIENT_TOLERANCE"},
     "engines.optimizers": {"step_sizes": "engines.schedule.step_sizes"},
+    "readers.dictionary": {"Range": "readers.dictionary.Limits"},
+    "readers.maps": {
+        "CHOICES": "readers.map_roles.CHOICES",
+        "CLEAR_CURL": "readers.map_texels.CLEAR_CURL",
+        "MAX_FILES": "readers.image_folder.MAX_FILES",
+        "MAX_IMAGE_BYTES": "readers.image_folder.MAX_IMAGE_BYTES",
+    },
+    "readers.table": {
+        "LINES_BEFORE_HEADER": "readers.table_csv.MAX_HEADER_LINE",
+        "SPREADSHEET_ERROR": "readers.table_csv.SPREADSHEET_ERROR",
+        "UNIT_TOLERANCE": "readers.table_rows.LENGTH_TOLERANCE",
+    },
+    "references.textures": {
+        name: f"references.tiling.{name}" for name in ("IDENTITY", "MAX_TILED_SIDE", "UNKNOWN_SIDE")
+    },
     "references.table": {"unmeasured_share": "references.table.unmeasured_fraction"},
     "references.surface": {"is_python": "references.python_bsdf.is_python"},
     "reports.runs": {"FIGURES": "reports.runs.METRICS"},
+    "reports.sweep": {"LATEX_ESCAPES": "reports.latex.ESCAPES", "PAPER_FIGURES": "reports.latex.PAPER_METRICS"},
+    "scenes.conversion": {"Entry": "scenes.survey.MaterialOutcome"},
+    "scenes.survey": {"Entry": "scenes.survey.MaterialOutcome", "Group": "scenes.survey.IdenticalMaterials"},
+    "training.joining": {"RATE": "training.joining.LEARNING_RATE"},
+    "training.supply": {"Supply": "training.supply.ChunkPrefetcher"},
 }
 
 # For a class, by its place today, the released names of its methods and attributes, and their names today.
 RENAMED_ATTRIBUTES: dict[str, dict[str, str]] = {
+    "engines.cpu.ir.code.Code": {"label": "start_block", "name": "new_name", "whole": "integer"},
+    "engines.cpu.ir.value.Value": {"cast": "_cast", "shuffled": "shuffle", "spread": "broadcast", "total": "sum"},
     "engines.cpu.plan.KernelPlan": {"row": "row_length"},
     "engines.cpu.plan.PlannedLayer": {"sheet": "layout"},
     "engines.schedule.Ending": {"share": "fraction"},
@@ -100,6 +135,15 @@ RENAMED_ATTRIBUTES: dict[str, dict[str, str]] = {
 
 # For a function or a method, as "module:name" today, the released names of its arguments, and their names today.
 RENAMED_ARGUMENTS: dict[str, dict[str, str]] = {
+    "engines.cpu.ir.code:Code.start_block": {"name": "label"},
+    "engines.cpu.ir.value:Value._cast": {"how": "instruction"},
+    "engines.cpu.ir.value:Value.select": {"a": "if_true", "b": "if_false"},
+    "engines.cpu.optimizers:descend": {
+        "sheet": "layout",
+        "first": "first_gradient",
+        "shards": "shard_count",
+        "own": "scratch",
+    },
     "engines.cpu.layers:add_tile_gradient": {"own": "scratch", "weight": "error_weight"},
     "engines.cpu.losses:error_and_slope": {"p": "prediction", "t": "target"},
     "engines.cpu.optimizers:refresh_basis": {"sheet": "layout", "own": "scratch"},

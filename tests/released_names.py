@@ -40,7 +40,8 @@ def public_names(source):
         if isinstance(node, ast.Assign | ast.AnnAssign):
             yield from (name for name in assigned(node) if name.isupper() and not name.startswith("_"))
         elif isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
-            yield signature(node.name, node)
+            is_command = any(ast.unparse(decorator).startswith("command(") for decorator in node.decorator_list)
+            yield node.name if is_command else signature(node.name, node)  # Hydra supplies a command's argument
         elif isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
             yield from class_names(node)
 

@@ -14,6 +14,7 @@ from omegaconf import OmegaConf
 
 import pipeline.train
 from pipeline import cli, config
+from pipeline.command import _folder_name
 from pipeline.runtime import oldest_llvm
 
 TRAIN = ("-m", "pipeline.train")
@@ -142,7 +143,7 @@ def test_a_narrow_encoding_and_hydras_chdir_change_nothing(python):
 
 
 def test_a_folder_name_is_never_cut_inside_a_value():
-    name = cli._folder_name(f"bsdf.path='/a/{'b' * 300}.xml',sampling.uv=[0.5,0.25],seed={2**62},steps=2000")
+    name = _folder_name(f"bsdf.path='/a/{'b' * 300}.xml',sampling.uv=[0.5,0.25],seed={2**62},steps=2000")
     assert name == f"sampling.uv=_0.5,0.25,seed={2**62},steps=2000"
 
 

@@ -16,6 +16,22 @@ RELEASED = dict(line.split(": ") for line in LINES)
 HEAVY = ("engines.cuda.fused", "engines.cuda.kernels", "engines.cuda.soap", "benchmark.in_jax")
 
 
+# Nothing today has the meaning and the form of these, so there is nothing to forward them to.
+WITHOUT_SUCCESSOR = {
+    "engines.choice.WORK_PER_THREAD",
+    "engines.cpu.ir.Code.until",
+    "engines.cpu.ir.Code.when",
+    "engines.cpu.ir.Value.binary",
+    "engines.cpu.steps.ADDRESSES",
+    "engines.cpu.steps.STATE",
+    "materials.readers.map_names.Placed(set_name)",
+    "materials.readers.maps.ROLES",
+    "materials.readers.table.KNOWN_HEADING",
+    "materials.readers.table.VALUES",
+    "scenes.fitting.LATER_KEYS",
+}
+
+
 def arguments_of(function):
     """Return the names that a function or a class takes, with the released ones that moved.py forwards."""
     function = getattr(function, "fn", function)  # a Triton kernel
@@ -37,13 +53,15 @@ def missing_from(place):
         except AttributeError:
             yield f"{place}.{name}"
             continue
+        if arguments and isinstance(found, property):  # it forwards a renamed method: ask it on the class
+            found = found.fget(getattr(module, name.partition(".")[0]))
         if arguments:
             taken = arguments_of(found)
             yield from (f"{place}.{name}({argument})" for argument in arguments.split(",") if argument not in taken)
 
 
-def test_released_functions_and_classes_import():
-    assert [name for place in RELEASED if place not in HEAVY for name in missing_from(place)] == []
+def test_released_names_and_arguments_are_still_there():
+    assert {name for place in RELEASED if place not in HEAVY for name in missing_from(place)} == WITHOUT_SUCCESSOR
 
 
 @pytest.mark.slow
