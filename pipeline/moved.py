@@ -112,6 +112,26 @@ RENAMED: dict[str, dict[str, str]] = {
     },
     "references.textures": {
         name: f"references.tiling.{name}" for name in ("IDENTITY", "MAX_TILED_SIDE", "UNKNOWN_SIDE")
+    "model.encoding": {"EXP_MAX": "model.output.EXP_MAX", "EXP_SHIFT": "model.output.EXP_SHIFT"},
+    "model.latents": {
+        "Codes": "model.latent_codes.Codes",
+        "Family": "model.latent_family.Family",
+        "LOG_STRETCH": "model.latent_family.LOG_STRETCH",
+        "Range": "model.parameters.Range",
+    },
+    "model.lobes": {"knot_shares": "model.lobes.knot_weights"},
+    "model.scatterer": {"MIN_SMOOTH_CHANCE": "model.delta_sampling.MIN_SMOOTH_PROBABILITY"},
+    "rendering.plugin": {
+        "NEEDS_DIFFERENTIALS": "rendering.flags.NEEDS_DIFFERENTIALS",
+        "OPTIMISED": "rendering.saving.OPTIMISED",
+    },
+    "rendering.points": {
+        "InCollection": "rendering.points.Points",
+        "InFamily": "rendering.points.Points",
+        "OnTexture": "rendering.points.Points",
+        "Uniform": "rendering.points.Points",
+        "is_scalar": "rendering.modes.is_scalar",
+        "points_for": "rendering.points.Points",
     },
     "references.table": {"unmeasured_share": "references.table.unmeasured_fraction"},
     "references.surface": {"is_python": "references.python_bsdf.is_python"},
@@ -131,6 +151,7 @@ RENAMED_ATTRIBUTES: dict[str, dict[str, str]] = {
     "engines.cpu.plan.PlannedLayer": {"sheet": "layout"},
     "engines.schedule.Ending": {"share": "fraction"},
     "training.loop.Span": {"unused_share": "unused_fraction"},
+    "model.delta.Delta": {"shares": "flat_weights"},
 }
 
 # For a function or a method, as "module:name" today, the released names of its arguments, and their names today.

@@ -75,7 +75,7 @@ def sphere_in_python(kind, settings, eye, lamp):
     t = -d @ eye - np.sqrt(reach[reach > 0])
     n = eye + t[:, None] * d
     frame = np.stack([s := unit(np.cross([0, 1, 0], n)), np.cross(n, s), n], axis=1)
-    uv = np.column_stack([np.arctan2(n[:, 0], n[:, 2]), np.arcsin(n[:, 1])]) / np.pi + 0.5
+    uv = np.column_stack([np.arctan2(n[:, 0], n[:, 2]), -np.arcsin(n[:, 1])]) / np.pi + 0.5
     pipeline.register()
     bsdf = mi.load_dict({"type": "neural", "filename": str(stored(kind)), **settings})
 

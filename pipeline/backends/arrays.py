@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pipeline.model.graph import Block, Graph
-from pipeline.model.latents import Fetch
+from pipeline.model.latents import Fetch, Latents, no_texture
+from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY, Array
+from pipeline.model.output import activate
 
 # On one number, Python's own branch is twenty times as fast as np.where.
 SCALAR = NUMPY._replace(select=lambda mask, a, b: np.float64(a if mask else b), relu=lambda x: x * (x > 0))
@@ -39,16 +41,28 @@ class _Backend:
 
 
 def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Array]) -> list[Array]:
-    """On numbers, or on arrays [N]."""
+    """Evaluate a graph on inputs that are numbers, or arrays [N]."""
     stacked = np.array(inputs if np.ndim(inputs[0]) == 0 else np.broadcast_arrays(*inputs), np.float32)
     outputs = graph.evaluate(_Backend(weights), stacked.reshape(len(inputs), -1))
     return list(outputs.reshape(-1, *stacked.shape[1:]))
 
 
-def fetching(latents: Array) -> Fetch:
+def predict(model: Model, inputs: Sequence[Array], scale: Array) -> np.ndarray:
+    """Return f·cos [3, N] from the inputs and the scale, each [N], that `Scatterer.arguments` gives."""
+    outputs = np.array(run(model.graph, model.flat_weights(), inputs))
+    return activate(NUMPY, outputs, scale, model.encoding.output)
+
+
+def fetching(latents: Latents) -> Fetch:
+    """Return the function by which `latents.at` reads its texels."""
+    texture = latents.texture
+    if texture is None:
+        return no_texture
+
     def fetch(level: Array, x: Array, y: Array) -> list[Array]:
         level, x, y = (np.asarray(value).astype(int) for value in (level, x, y))
-        index = np.array(latents.grid.starts)[level] + y * np.maximum(latents.grid.width >> level, 1) + x
-        return list(latents.texels[index].T.astype(np.float32))
+        width = np.maximum(texture.grid.width >> level, 1)
+        index = np.array(texture.grid.starts)[level] + y * width + x
+        return list(texture.texels[index].T.astype(np.float32))
 
     return fetch

@@ -25,7 +25,8 @@ TOLERANCE = 1e-3  # rounding stays far below this, and a wrong graph far above
 class _Capture(torch.fx.Interpreter):
     def __init__(self, traced: torch.fx.GraphModule, builder: Builder) -> None:
         super().__init__(traced)
-        self.builder, self.extra_traceback = builder, False
+        self.builder = builder
+        self.extra_traceback = False
         self.tolerance = TOLERANCE
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
@@ -43,21 +44,29 @@ class _Capture(torch.fx.Interpreter):
         except (RuntimeError, ValueError, IndexError, ArithmeticError):
             raise Uncapturable(f"it uses torch.{name.lstrip('_')} in a way that a graph cannot") from None
 
+    def rearranged(self, name: str, target: Any, first: Any, rest: Any, kwargs: Any) -> Wires | list[Wires]:
+        """Run an operator that only moves numbers around on the wires' names."""
+        lift = self.builder.lift
+        # Some bring further numbers in, which need names too.
+        if name == "constant_pad_nd":
+            padding = rest[1] if len(rest) > 1 else 0
+            rest = (rest[0], int(lift(padding).ids))
+        elif name in ("copy", "slice_scatter", "select_scatter"):
+            if not isinstance(first, Wires):
+                first = first.nan_to_num(0, 0, 0)
+            rest = (lift(rest[0]).ids, *rest[1:])
+
+        if any(isinstance(x, Wires) for index in rest for x in (index if isinstance(index, list) else [index])):
+            raise KeyError(name)  # a look-up by a computed index
+        rest = map_aggregate(rest, lambda x: x.cpu() if torch.is_tensor(x) else x)
+        moved = target(map_aggregate(first, lambda x: lift(x).ids), *rest, **kwargs)
+        return Wires(self.builder, moved) if torch.is_tensor(moved) else [Wires(self.builder, x) for x in moved]
+
     def on_wires(self, name: str, target: Any, args: Any, kwargs: Any) -> Any:
-        lift, first, rest = self.builder.lift, args[0], args[1:]
+        """Add the nodes for an operator, one of whose operands depends on the sample."""
+        first, *rest = args
         if name in REARRANGING:
-            if name == "constant_pad_nd":
-                rest = (rest[0], int(lift(rest[1] if len(rest) > 1 else 0).ids))
-            elif name in ("copy", "slice_scatter", "select_scatter"):
-                first, rest = (
-                    first if isinstance(first, Wires) else first.nan_to_num(0, 0, 0),
-                    (lift(rest[0]).ids, *rest[1:]),
-                )
-            if any(isinstance(x, Wires) for index in rest for x in (index if isinstance(index, list) else [index])):
-                raise KeyError(name)  # a look-up by a computed index
-            rest = map_aggregate(rest, lambda x: x.cpu() if torch.is_tensor(x) else x)
-            moved = target(map_aggregate(first, lambda x: lift(x).ids), *rest, **kwargs)
-            return Wires(self.builder, moved) if torch.is_tensor(moved) else [Wires(self.builder, x) for x in moved]
+            return self.rearranged(name, target, first, rest, kwargs)
         if name in SHAPED_LIKE:
             return target(torch.zeros(first.ids.shape), *rest, **kwargs)
         if name == "_to" and kwargs.get("dtype", torch.float32).is_floating_point:
@@ -69,7 +78,7 @@ class _Capture(torch.fx.Interpreter):
         if name == "addmm" and not kwargs:
             return matrix_product(rest[0], rest[1], first)
         # PyTorch's own composites still update a temporary in place, and go on with the result.
-        return ARITHMETIC[name.removesuffix("_")](lift(first), *rest, **kwargs)
+        return ARITHMETIC[name.removesuffix("_")](self.builder.lift(first), *rest, **kwargs)
 
 
 def capture(module: nn.Module, encoding: Encoding, examples: Tensor) -> Model:
@@ -79,9 +88,9 @@ def capture(module: nn.Module, encoding: Encoding, examples: Tensor) -> Model:
         try:
             traced = make_fx(torch.func.functionalize(lambda x: module(x)))(examples[:1].clone())
         except Exception as error:  # the user's code, under a tracer
-            branches = "_local_scalar_dense" in str(error) or "data-dependent" in str(error)
-            reason = "it reads a tensor's value in Python (`if`, `.item()`)" if branches else cause_of(error)[:200]
-            raise Uncapturable(reason if branches else f"it cannot be traced ({reason})") from None
+            if "_local_scalar_dense" in str(error) or "data-dependent" in str(error):
+                raise Uncapturable("it reads a tensor's value in Python (`if`, `.item()`)") from None
+            raise Uncapturable(f"it cannot be traced ({cause_of(error)[:200]})") from None
         traced.graph.eliminate_dead_code()
         interpreter = _Capture(traced, builder)
         output = interpreter.run(Wires(builder, torch.arange(examples.shape[1])[None]))
@@ -95,7 +104,8 @@ def capture(module: nn.Module, encoding: Encoding, examples: Tensor) -> Model:
         model = Model(encoding, builder.layers, nodes=tuple(builder.nodes))
         if not np.isfinite(model.flat_weights()).all():
             raise Uncapturable("one of its weights or constant tensors is not finite")
-        expected, found = module(examples.clone()).cpu(), NeuralBSDF(model).outputs(examples.T.cpu(), None).T
+        expected = module(examples.clone()).cpu()
+        found = NeuralBSDF(model).outputs(examples.T.cpu(), None).T
     if not expected.isfinite().all():
         raise Uncapturable("its result is not finite for some pairs of directions")
     if not (found - expected).abs().mean() <= interpreter.tolerance * (1 + expected.abs().mean()):

@@ -145,11 +145,14 @@ def matrix_product(a: Any, b: Any, bias: Any = None) -> Wires:
     some = next(x for x in (a, b, bias) if isinstance(x, Wires))
     if isinstance(a, Wires) and torch.is_tensor(b) and b.ndim == 2:
         is_plain_bias = torch.is_tensor(bias) and bias.shape == b.shape[1:]
-        product, bias = (a.times_matrix(b, bias), None) if is_plain_bias else (a.times_matrix(b), bias)
+        if is_plain_bias:
+            return a.times_matrix(b, bias)
+        product = a.times_matrix(b)
     elif isinstance(b, Wires) and torch.is_tensor(a) and a.ndim == 2:
         product = b.like(b.like(b.ids.T).times_matrix(a.T).ids.T)
     else:
-        left, right = some.builder.lift(a).ids, some.builder.lift(b).ids
+        left = some.builder.lift(a).ids
+        right = some.builder.lift(b).ids
         product = (some.like(left.unsqueeze(-1)) * some.like(right.unsqueeze(-3))).sum([-2])
     return product if bias is None else product + bias
 

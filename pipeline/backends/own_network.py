@@ -43,23 +43,26 @@ class OwnBSDF(Network):
 
     def __init__(self, make: MakeNetwork, encoding: Encoding, device: str = "cpu") -> None:
         super().__init__()
-        self.encoding, inputs = encoding, len(encoding.features)
+        self.encoding = encoding
+        inputs = len(encoding.features)
         try:
             module = make(inputs, CHANNELS)
             if not isinstance(module, nn.Module):
                 raise TypeError(f"it is a {type(module).__name__}, and not a torch.nn.Module")
             with torch.no_grad(), evaluating(module.to(device)):
-                shape = getattr(y := module(self.examples().to(device)), "shape", None)
+                y = module(self.examples().to(device))
         except Exception as error:
             raise PipelineError(
                 f"The network fails: {type(error).__name__}: {cause_of(error)}. It is made as network({inputs}, "
                 f"{CHANNELS}), and must map float32 [N, {inputs}] to [N, {CHANNELS}]."
             ) from error
+        shape = getattr(y, "shape", None)
         if shape != (len(self.examples()), CHANNELS):
             found = f"[N, {', '.join(map(str, shape[1:]))}]".replace(", ]", "]") if shape else f"a {type(y).__name__}"
             raise PipelineError(f"The network gives {found}. It must map [N, {inputs}] to [N, {CHANNELS}].")
 
-        self.module, leaves = module, [leaf for leaf in module.parameters() if leaf.requires_grad and leaf.numel()]
+        self.module = module
+        leaves = self.leaves()
         if not leaves or any(leaf.dtype != torch.float32 for leaf in leaves):
             raise PipelineError("The network must have parameters to train, and all of them in float32.")
         for name, tensor in (self.other_state() | module.state_dict()).items():
@@ -77,8 +80,7 @@ class OwnBSDF(Network):
         """The inputs [N, features] of some pairs of directions."""
         pairs = torch.randn(2, 257, 3, generator=torch.Generator().manual_seed(0))
         wi, wo = (pairs / pairs.norm(dim=-1, keepdim=True)).mT
-        count = self.encoding.latents.count if self.encoding.latents else 0
-        latents = torch.rand(count, 257, generator=torch.Generator().manual_seed(1)) - 0.5
+        latents = torch.rand(self.encoding.latents.count, 257, generator=torch.Generator().manual_seed(1)) - 0.5
         return torch.stack(self.encoding.encode(TORCH, wi, wo, list(latents))[0], dim=1)
 
     def leaves(self) -> list[Tensor]:

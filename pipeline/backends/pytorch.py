@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from pipeline.backends.pytorch_latents import TORCH as TORCH
 from pipeline.backends.pytorch_latents import latents_at, point_of
-from pipeline.model.encoding import EXP_MAX, EXP_SHIFT, Encoding
+from pipeline.model.encoding import Encoding
 from pipeline.model.graph import Block, Graph
 from pipeline.model.layout import CHANNELS
 from pipeline.model.model_file import Layer, Model
+from pipeline.model.output import activate
 
 Shapes = Sequence[tuple[int, int]]
 
@@ -86,20 +87,21 @@ class Network(nn.Module):
         return {}
 
     def predict(self, inputs: Tensor, scale: Tensor, leaves: Sequence[Tensor] | None = None) -> Tensor:
-        """f·cos [3, N] from inputs [features, N] and scale [N]."""
-        y = self.outputs(inputs, leaves)
-        return (y if self.encoding.output == "linear" else (y + EXP_SHIFT).clamp(max=EXP_MAX).exp()) * scale
+        """Return f·cos [3, N] from inputs [features, N] and scale [N]."""
+        return activate(TORCH, self.outputs(inputs, leaves), scale, self.encoding.output)
 
     def encode(self, wi: Tensor, wo: Tensor, point: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The arguments of `predict`, for directions [N, 3] and, if the material varies, its points [N, P]."""
+        """Return the arguments of `predict`, for directions [N, 3] and, if the material varies, its points [N, P]."""
         latents = [] if point is None else latents_at(self.encoding.latents, point.to(self.weights))
         wi, wo = (w.to(self.weights).T.contiguous() for w in (wi, wo))
         inputs, scale = self.encoding.encode(TORCH, wi, wo, latents)
         return torch.stack(inputs).to(self.weights), scale
 
     def forward(self, wi: Tensor, wo: Tensor, **where: Any) -> Tensor:
-        """A textured material takes `uv` [..., 2], and `level`: a number or [...], by default 0."""
-        wi, wo, point = torch.as_tensor(wi), torch.as_tensor(wo), point_of(self.encoding.latents, **where)
+        """Return f·cos. A varying material also takes its point, such as `uv=` and `level=`: see `point_of`."""
+        wi = torch.as_tensor(wi)
+        wo = torch.as_tensor(wo)
+        point = point_of(self.encoding.latents, **where)
         if wi.shape[-1:] != (3,) or wo.shape[-1:] != (3,):
             raise ValueError(f"wi and wo must have the shape [..., 3], not {list(wi.shape)} and {list(wo.shape)}")
         given = [wi, wo] if point is None else [wi, wo, point]
@@ -113,14 +115,18 @@ class NeuralBSDF(Network):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model, self.encoding, self.graph, self.sizes = model, model.encoding, model.graph, model.sizes
+        self.model = model
+        self.encoding = model.encoding
+        self.graph = model.graph
+        self.sizes = model.sizes
         self.shapes = [block.shape for block in self.graph.blocks]
         self.weights = nn.Parameter(torch.from_numpy(model.flat_weights()))
 
     @classmethod
     def untrained(cls, encoding: Encoding, width: int, depth: int, seed: int, activation: str = "relu") -> "NeuralBSDF":
         """He initialisation, from a generator of its own so that PyTorch's global one is left alone."""
-        rng, sizes = np.random.default_rng(seed), [len(encoding.features), *[width] * depth, CHANNELS]
+        rng = np.random.default_rng(seed)
+        sizes = [len(encoding.features), *[width] * depth, CHANNELS]
         layers: list[Layer] = []
         for inputs, outputs in pairwise(sizes):
             gain = 0.1 if len(layers) == depth else 1.0
@@ -129,7 +135,7 @@ class NeuralBSDF(Network):
         return cls(Model(encoding, layers, nodes=Graph.mlp(sizes, activation).nodes))
 
     def views(self, flat: Tensor) -> list[Tensor]:
-        """Weight [inputs, outputs], bias [outputs, 1], weight, bias, ..."""
+        """Return each layer's weight [inputs, outputs] and bias [outputs, 1] in turn, as views of `flat`."""
         return [view for layer in matrices(flat, self.shapes) for view in (layer[:-1], layer[-1, :, None])]
 
     def leaves(self) -> list[Tensor]:

@@ -1,66 +1,102 @@
 """From a caller's `uv` or the like to a point, and from that to latents, in PyTorch."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pipeline.errors import PipelineError
-from pipeline.model.latent_texture import LatentTexture
-from pipeline.model.latents import Codes, Family, Latents
+from pipeline.model.latents import Latents
 from pipeline.model.ops import Ops
+from pipeline.model.parameters import Parameter, Role
 
-TORCH = Ops.of(torch, select=torch.where)
-
-
-def _joined(columns: list[Tensor]) -> Tensor:
-    device = next((column.device for column in columns if column.is_cuda), "cpu")
-    return torch.stack(torch.broadcast_tensors(*(column.to(device) for column in columns)), dim=-1)
+TORCH = Ops.of(torch, select=torch.where, minimum=lambda x, limit: x.clamp(max=limit))
 
 
-def _floats(value: Any) -> Tensor:
-    return value if torch.is_tensor(value) and value.is_floating_point() else torch.as_tensor(value).float()
+class _Keywords(NamedTuple):
+    """How a call gives a parameter of one role."""
+
+    names: set[str]  # it uses one of these
+    example: str
+    is_optional: bool = False
 
 
-def _of_texture(latents: LatentTexture, uv: Any, level: Any = 0) -> Tensor:
-    if (uv := _floats(uv)).shape[-1:] != (2,):
-        raise ValueError(f"uv must have the shape [..., 2], not {list(uv.shape)}")
-    return _joined([*uv.unbind(-1), _floats(level)])
-
-
-def _of_family(latents: Family, parameters: Mapping[str, Any]) -> Tensor:
-    if parameters.keys() != {entry.key for entry in latents.ranges}:
-        keys = ", ".join(entry.key for entry in latents.ranges)
-        raise PipelineError(f"parameters has {', '.join(parameters) or 'nothing'}, and this family needs {keys}.")
-    columns: list[Tensor] = []
-    for entry in latents.ranges:
-        value = _floats(parameters[entry.key])
-        is_rgb = len(entry.low) == 3 and value.shape[-1:] == (3,)
-        columns += (
-            value.unbind(-1) if is_rgb else [value[..., 0] if value.shape[1:] == (1,) else value] * len(entry.low)
-        )
-        if not torch.is_tensor(parameters[entry.key]) and value.numel() <= len(entry.low):
-            entry.require(value.tolist())
-    return _joined(columns)
-
-
-def _of_collection(latents: Codes, member: Any = None, code: Any = None) -> Tensor:
-    if code is not None and _floats(code).shape[-1:] != (latents.count,):
-        raise ValueError(f"code must have the shape [..., {latents.count}], not {list(_floats(code).shape)}")
-    return _floats(latents.code_of(member) if code is None else code)
-
-
-# For each kind of latents: how a call names a point, the keywords that it may use, and what reads them.
-CALLS: dict[str, tuple[str, tuple[set[str], ...], Any]] = {
-    "texture": ("is textured: call net(wi, wo, uv=uv, level=0)", ({"uv"}, {"uv", "level"}), _of_texture),
-    "family": ("is a family: call net(wi, wo, parameters={key: values})", ({"parameters"},), _of_family),
-    "collection": ("is a collection: call net(wi, wo, member=name), or code=", ({"member"}, {"code"}), _of_collection),
+KEYWORDS = {
+    Role.UV: _Keywords({"uv"}, "uv=uv"),
+    Role.FOOTPRINT: _Keywords({"level"}, "level=0", is_optional=True),
+    Role.VALUE: _Keywords({"parameters"}, "parameters={key: values}"),
+    Role.CODE: _Keywords({"member", "code"}, "member=name"),
 }
 
 
+def _floats(value: Any) -> Tensor:
+    if torch.is_tensor(value) and value.is_floating_point():
+        return value
+    return torch.as_tensor(value).float()
+
+
+def _require_keywords(latents: Latents, where: Mapping[str, Any]) -> None:
+    """Refuse a call that lacks a parameter, or gives one that the model does not have."""
+    parameters = latents.parameters()
+    roles = dict.fromkeys(parameter.role for parameter in parameters)
+    unused = set(where)
+    is_complete = True
+    for role in roles:
+        given = KEYWORDS[role].names & unused
+        is_complete &= len(given) == 1 or (KEYWORDS[role].is_optional and not given)
+        unused -= given
+    if unused or not is_complete:
+        examples = ", ".join(KEYWORDS[role].example for role in roles)
+        alternative = ", or code=" if Role.CODE in roles else ""
+        raise PipelineError(f"This model is {latents.description}: call net(wi, wo, {examples}){alternative}.")
+
+    needed = [parameter.name for parameter in parameters if parameter.role is Role.VALUE]
+    values = where.get("parameters", {})
+    if set(values) != set(needed):
+        raise PipelineError(
+            f"parameters has {', '.join(values) or 'nothing'}, and this {latents.kind} needs {', '.join(needed)}."
+        )
+
+
+def _vector_columns(keyword: str, given: Any, length: int) -> list[Tensor]:
+    vector = _floats(given)
+    if vector.shape[-1:] != (length,):
+        raise ValueError(f"{keyword} must have the shape [..., {length}], not {list(vector.shape)}")
+    return list(vector.unbind(-1))
+
+
+def _value_columns(parameter: Parameter, given: Any) -> list[Tensor]:
+    """A colour is [..., 3], or a grey. A number or a grey is [...], or a column [N, 1]."""
+    value = _floats(given)
+    if not torch.is_tensor(given) and value.numel() <= parameter.length:
+        parameter.require(value.tolist())
+    if parameter.length == 3 and value.shape[-1:] == (3,):
+        return list(value.unbind(-1))
+    if value.shape[1:] == (1,):
+        value = value[..., 0]
+    return [value] * parameter.length
+
+
+def _columns(parameter: Parameter, where: Mapping[str, Any]) -> list[Tensor]:
+    """Return each of a parameter's numbers as a tensor [...]."""
+    match parameter.role:
+        case Role.UV:
+            return _vector_columns("uv", where["uv"], parameter.length)
+        case Role.FOOTPRINT:
+            return [_floats(where.get("level", 0))]
+        case Role.VALUE:
+            return _value_columns(parameter, where["parameters"][parameter.name])
+        case Role.CODE:
+            code = where["code"] if "code" in where else parameter.value_of(where["member"])
+            return _vector_columns("code", code, parameter.length)
+
+
 def point_of(latents: Latents | None, **where: Any) -> Tensor | None:
-    """[..., P]. `point` gives it as it is."""
+    """Return the point [..., P] that a call's keywords name, or None for a uniform material.
+
+    The keywords are those of `KEYWORDS`, for the roles of the model's parameters. `point=` gives the point as it is.
+    """
     where = {key: value for key, value in where.items() if value is not None}
     if not latents:
         if where.keys() - {"uv", "level"}:  # it is the same at every uv
@@ -68,19 +104,24 @@ def point_of(latents: Latents | None, **where: Any) -> Tensor | None:
         return None
     if where.keys() == {"point"}:
         return _floats(where["point"])
-    usage, keywords, read = CALLS[latents.kind]
-    if where.keys() not in keywords:
-        raise PipelineError(f"This model {usage}.")
-    return read(latents, **where)
+
+    _require_keywords(latents, where)
+    columns = [column for parameter in latents.parameters() for column in _columns(parameter, where)]
+    device = next((column.device for column in columns if column.is_cuda), "cpu")
+    return torch.stack(torch.broadcast_tensors(*(column.to(device) for column in columns)), dim=-1)
 
 
-def latents_at(latents: Any, point: Tensor) -> list[Tensor]:
-    """For points [N, P]."""
+def latents_at(latents: Latents, point: Tensor) -> list[Tensor]:
+    """Return each latent [N] at points [N, P]."""
 
     def fetch(level: Tensor, x: Tensor, y: Tensor) -> list[Tensor]:
         # The texture stays on the host: a call reads little of it.
+        texture = latents.texture
+        assert texture
         level, x, y = (value.long().cpu() for value in (level, x, y))
-        widths, starts = torch.tensor(latents.grid.sizes)[:, 0], torch.tensor(latents.grid.starts)
-        return list(torch.from_numpy(latents.texels)[starts[level] + y * widths[level] + x].to(point).T)
+        widths = torch.tensor(texture.grid.sizes)[:, 0]
+        starts = torch.tensor(texture.grid.starts)
+        texels = torch.from_numpy(texture.texels)[starts[level] + y * widths[level] + x]
+        return list(texels.to(point).T)
 
-    return latents.at(TORCH, point.T, fetch)
+    return latents.at(TORCH, list(point.T), fetch)

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,22 @@ from pipeline.model.ops import NUMPY, Ops
 MASKS = ("lt", "le", "gt", "ge", "and_", "or_", "not_")
 
 
+class ArgumentDetail(NamedTuple):
+    name: str
+    length: int
+    component: int
+
+
+class LayerDetail(NamedTuple):
+    matrix: np.ndarray  # [inputs + 1, outputs], with the bias as its last row
+    activation: str | None
+
+
 class Term:
     """One number of one sample, or one truth. `op` is a name in `operator` or in Ops, or one of:
 
-    constant, argument   `detail` is the value, or the argument's name and component
-    layer                several numbers; `detail` is the matrix, with the bias as its last row, and the activation
+    constant, argument   `detail` is the value, or an ArgumentDetail
+    layer                several numbers; `detail` is a LayerDetail
     texel, filtered      several numbers: a texture's bytes at (level, x, y), or at (level, s, t)
     row                  several numbers: a row of the table in `detail`
     value                several numbers: the exported `eval`, at this wo
@@ -28,7 +39,9 @@ class Term:
     __array_ufunc__ = None  # so that NumPy's numbers defer to it
 
     def __init__(self, op: str, operands: tuple["Term", ...] = (), detail: Any = None) -> None:
-        self.op, self.operands, self.detail = op, operands, detail
+        self.op = op
+        self.operands = operands
+        self.detail = detail
 
     def __bool__(self) -> bool:
         raise TypeError("a recorded number cannot decide a Python branch")
@@ -47,29 +60,53 @@ class Term:
 
 
 def lift(x: Any) -> Term:
-    return (
-        x if isinstance(x, Term) else Term("constant", detail=bool(x) if isinstance(x, bool | np.bool_) else float(x))
-    )
+    """Return a term as it is, and a number or a truth as a constant."""
+    if isinstance(x, Term):
+        return x
+    if isinstance(x, bool | np.bool_):
+        return Term("constant", detail=bool(x))
+    return Term("constant", detail=float(x))
 
 
-def _shortcut(op: str, operands: Sequence[Term]) -> Any:
-    """The result, where a constant operand makes it plain."""
-    known = [x.detail if x.op == "constant" else None for x in operands]
+NEUTRAL = {"add": 0, "mul": 1, "and_": 1, "or_": 0}  # on either side, it leaves the other operand as it is
+RIGHT_NEUTRAL = {"sub": 0, "truediv": 1}  # the same, but only as the second operand
+ABSORBING = {"mul": 0, "and_": 0, "or_": 1}  # it is the result, whatever the other operand
+
+
+def _constant(term: Term) -> float | bool | None:
+    return term.detail if term.op == "constant" else None
+
+
+def _simplified_select(mask: Term, if_true: Term, if_false: Term) -> Term | None:
+    if _constant(if_true) is not None and _constant(if_true) == _constant(if_false):
+        return if_true
+    if _constant(mask) is None:
+        return None
+    return if_true if _constant(mask) else if_false
+
+
+def _simplified(op: str, operands: Sequence[Term]) -> Term | float | bool | None:
+    """Return the result if constant operands decide it, and otherwise None."""
     if op == "select":
-        is_same = known[1] is not None and known[1] == known[2]
-        return operands[1] if is_same or known[0] else None if known[0] is None else operands[2]
-    if None not in known:
-        return getattr(NUMPY if op in Ops._fields else operator, op)(*known)
-    neutral, absorbing = {"add": (0, None), "mul": (1, 0), "and_": (1, 0), "or_": (0, 1)}.get(op, (None, None))
-    for constant, other in zip(known, operands[::-1], strict=True):
-        if constant is not None and constant in (neutral, absorbing):
-            return other if constant == neutral else constant
-    return operands[0] if (op, known[-1]) in (("sub", 0), ("truediv", 1)) else None
+        return _simplified_select(*operands)
+    constants = [_constant(x) for x in operands]
+    if None not in constants:
+        library = NUMPY if op in Ops._fields else operator
+        return getattr(library, op)(*constants)
+    for constant, other in zip(constants, reversed(operands), strict=True):
+        if op in NEUTRAL and constant == NEUTRAL[op]:
+            return other
+        if op in ABSORBING and constant == ABSORBING[op]:
+            return constant
+    if op in RIGHT_NEUTRAL and constants[1] == RIGHT_NEUTRAL[op]:
+        return operands[0]
+    return None
 
 
 def apply(op: str, *operands: Any) -> Term:
+    """Record an operation, unless its result is known already."""
     terms = tuple(map(lift, operands))
-    result = _shortcut(op, terms)
+    result = _simplified(op, terms)
     return Term(op, terms) if result is None else lift(result)
 
 
@@ -96,7 +133,12 @@ def _tanh(x: Term) -> Term:
     return apply("tanh", clamp(SYMBOLIC, lift(x), -15.0, 15.0))  # some drivers overflow beyond
 
 
-SYMBOLIC: Ops = Ops(**{name: _recording(name) for name in Ops._fields} | {"erf": _erf, "tanh": _tanh})
+def _minimum(x: Term, limit: float) -> Term:
+    return apply("select", apply("lt", x, limit), x, limit)
+
+
+_RECORDED = Ops(*(_recording(name) for name in Ops._fields))
+SYMBOLIC: Ops = _RECORDED._replace(erf=_erf, tanh=_tanh, minimum=_minimum)
 
 
 def activation(name: str, x: Term) -> Term:
@@ -114,7 +156,7 @@ class _Backend:
     def linear(self, index: int, block: Block, x: list[Term] | None, then: str | None = None) -> list[Term]:
         if x is None:
             return list(map(lift, block.of(self.weights)[-1]))
-        return Term("layer", tuple(x), (block.of(self.weights), then)).channels(block.outputs)
+        return Term("layer", tuple(x), LayerDetail(block.of(self.weights), then)).channels(block.outputs)
 
     def take(self, values: Sequence[list[Term]], channels: Sequence[int]) -> list[Term]:
         joined = [channel for value in values for channel in value]
@@ -131,7 +173,8 @@ class _Backend:
 
 
 def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Any]) -> list[Term]:
-    backend, x = _Backend(weights), list(map(lift, inputs))
+    backend = _Backend(weights)
+    x = list(map(lift, inputs))
     if not graph.stages:
         return graph.evaluate(backend, x)
     for index, stage in enumerate(graph.stages):  # an activation stays with its layer, and so stays wide
@@ -139,25 +182,44 @@ def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Any]) -> list[Term]:
     return x
 
 
+def _detail_key(term: Term) -> tuple[bytes | str, ...]:
+    """Return something hashable that is equal for equal details."""
+    parts = term.detail if isinstance(term.detail, tuple) else (term.detail,)
+    return tuple(x.tobytes() if isinstance(x, np.ndarray) else repr(x) for x in parts)
+
+
 def schedule(results: Iterable[Term]) -> tuple[list[Term], dict[Term, int]]:
-    """The terms that these need, each once and after its operands; and for every term, its place among them."""
+    """Return the terms that these need, each after its operands; and for every term, its place among them.
+
+    Terms that do the same to the same operands share one place.
+    """
     steps: list[Term] = []
     places: dict[Term, int] = {}
-    seen: dict[Any, int] = {}
-    pending = list(results)[::-1]
-    while pending:
-        term = pending[-1]
-        if missing := [x for x in term.operands if x not in places]:
-            pending += missing[::-1]
-        elif pending.pop() not in places:
-            parts = term.detail if isinstance(term.detail, tuple) else (term.detail,)
-            detail = tuple(x.tobytes() if isinstance(x, np.ndarray) else repr(x) for x in parts)
-            places[term] = seen.setdefault((term.op, detail, *(places[x] for x in term.operands)), len(steps))
-            steps += [term] if places[term] == len(steps) else []
+    place_of_work: dict[tuple[object, ...], int] = {}
+    # Depth first, with a stack of its own: a record is deeper than Python's limit on recursion.
+    stack = list(results)[::-1]
+    while stack:
+        missing = [x for x in stack[-1].operands if x not in places]
+        if missing:
+            stack.extend(reversed(missing))
+            continue
+        term = stack.pop()
+        if term in places:
+            continue
+        work = (term.op, _detail_key(term), *(places[x] for x in term.operands))
+        if work not in place_of_work:
+            place_of_work[work] = len(steps)
+            steps.append(term)
+        places[term] = place_of_work[work]
     return steps, places
 
 
 def literal(number: float) -> str:
-    """The shortest text that gives the same float32, with a point or an exponent."""
+    """Return the shortest text that gives the same float32, with a point or an exponent.
+
+    Compilers refuse or warn of what is nearly too small or too large, so that is rounded to zero or capped.
+    """
+    if not abs(number) > 1e-37:
+        return "0.0"
     largest = float(np.finfo(np.float32).max) * 0.99
-    return str(np.float32(math.copysign(min(abs(number), largest), number) if abs(number) > 1e-37 else 0))
+    return str(np.float32(math.copysign(min(abs(number), largest), number)))

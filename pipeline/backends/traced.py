@@ -6,9 +6,9 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.model.encoding import EXP_MAX, EXP_SHIFT
 from pipeline.model.graph import Block, Graph
 from pipeline.model.ops import Array, Ops
+from pipeline.model.output import activate
 
 # Independent sums in each dot product: a single one would wait out the latency of every multiply-add.
 CHAINS = 4
@@ -57,13 +57,17 @@ def cooperative(weights: "mi.Float") -> Affine:
 
     def view(start: int, rows: int, columns: int) -> "dr.nn.MatrixView":
         matrix = dr.nn.view(mi.TensorXf(weights, shape=(len(weights), 1)))
-        matrix.offset, matrix.shape, matrix.stride, matrix.size = start, (rows, columns), columns, rows * columns
+        matrix.offset = start
+        matrix.shape = (rows, columns)
+        matrix.stride = columns
+        matrix.size = rows * columns
         return matrix
 
     def affine(inputs: Value, block: Block) -> Value:
         if not inputs:
             return gathered(weights)(inputs, block)
-        matrix, bias = view(block.start, block.inputs, block.outputs), view(block.bias, block.outputs, 1)
+        matrix = view(block.start, block.inputs, block.outputs)
+        bias = view(block.bias, block.outputs, 1)
         return list(dr.nn.matvec(matrix, dr.nn.CoopVec(*inputs), bias, transpose=True))
 
     return affine
@@ -95,18 +99,19 @@ class _Backend:
 
 
 def predict(affine: Affine, graph: Graph | Sequence[int], inputs: Value, scale: "mi.Float") -> "mi.Color3f":
-    """f·cos. The twin of `Network.predict`. An MLP may be given by its sizes."""
+    """Return f·cos, for a user's own Dr.Jit code. An MLP may be given by its sizes."""
     graph = graph if isinstance(graph, Graph) else Graph.mlp(graph)
     y = mi.Color3f(*graph.evaluate(_Backend(affine), inputs))
-    return dr.exp(dr.minimum(y + EXP_SHIFT, EXP_MAX)) * scale
+    return activate(DRJIT, y, scale)
 
 
 def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Array]) -> Value:
-    """With the weights compiled in."""
+    """Evaluate a graph whose weights are compiled into the kernel."""
     return graph.evaluate(_Backend(unrolled(weights.item)), [mi.Float(x) for x in inputs])
 
 
 def run_in_memory(graph: Graph, weights: "mi.Float", inputs: Sequence[Array]) -> Value:
-    """With weights that may change, take gradients, or differ between materials that share this code."""
+    """Evaluate a graph whose weights may change, take gradients, or differ between materials that share this code."""
     is_llvm = dr.backend_v(weights) == dr.JitBackend.LLVM
-    return graph.evaluate(_Backend((cooperative if is_llvm else gathered)(weights)), [mi.Float(x) for x in inputs])
+    affine = cooperative(weights) if is_llvm else gathered(weights)
+    return graph.evaluate(_Backend(affine), [mi.Float(x) for x in inputs])

@@ -23,8 +23,9 @@ class Builder:
         self.layers: list[Layer] = []
 
     def add(self, op: str, operands: Sequence[int] = (), argument: Any = None) -> Tensor:
-        """The new value's wires."""
-        node, shapes = Node(op, tuple(operands), argument), [(w.shape[1], len(b)) for w, b in self.layers]
+        """Add a node, and return the wires of its value."""
+        node = Node(op, tuple(operands), argument)
+        shapes = [(layer.weight.shape[1], len(layer.bias)) for layer in self.layers]
         width = width_of(node, [self.starts[value + 1] - self.starts[value] for value in operands], shapes)
         self.nodes.append(node)
         self.starts.append(self.starts[-1] + width)
@@ -41,7 +42,10 @@ class Builder:
         is_whole = wires == list(range(*self.starts[owners[0] : owners[0] + 2]))
         if is_whole and not (is_output and owners[0] != len(self.nodes)):
             return owners[0]
-        shifts, joined = {}, 0
+
+        # Otherwise take them from their owners, laid end to end. A shift leads from a wire to its channel there.
+        shifts = {}
+        joined = 0
         for owner in sorted(set(owners)):
             shifts[owner] = joined - self.starts[owner]
             joined += self.starts[owner + 1] - self.starts[owner]
@@ -62,7 +66,8 @@ class Builder:
 
 class Wires:
     def __init__(self, builder: Builder, ids: Tensor) -> None:
-        self.builder, self.ids = builder, ids
+        self.builder = builder
+        self.ids = ids
 
     def like(self, ids: Tensor) -> "Wires":
         return Wires(self.builder, ids)

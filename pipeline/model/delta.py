@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline.model import fields
 from pipeline.model.features import Geometry
 from pipeline.model.head import Head, Run, parse_head
 from pipeline.model.latents import clamp
-from pipeline.model.ops import Array
+from pipeline.model.ops import Array, Vector
 
 KINDS = ("mirror", "refraction", "null")
 PIECES = FRONT, BACK, TOTAL_REFLECTION = range(3)
@@ -17,15 +17,18 @@ Polynomial = tuple[float, ...]  # highest power first
 
 
 def position(g: Geometry) -> tuple[Array, Array]:
-    """Whether wi is totally reflected, and a coordinate from -1 to 1 in which Fresnel's terms are smooth.
+    """Return whether wi is totally reflected, and a coordinate from -1 to 1 in which Fresnel's terms are smooth.
 
-    That is the root of the cosine on the thinner side; or, under total reflection, of wi's over the critical one.
+    The coordinate follows the root of the cosine on the thinner side. Under total reflection, that cosine is wi's over
+    the critical one.
     """
-    ops, cos_i = g.ops, g.wi[2]
+    ops = g.ops
+    cos_i = g.wi[2]
     cos2_t = 1 - (1 - cos_i * cos_i) / (g.eta * g.eta)
     is_total = (g.eta < 1) & (cos2_t < 0)
-    beyond = cos_i / ops.sqrt(abs(1 - g.eta * g.eta) + 1e-12)
-    cosine = ops.select(is_total, beyond, ops.select(g.eta < 1, ops.sqrt(abs(cos2_t)), cos_i))
+    over_critical = cos_i / ops.sqrt(abs(1 - g.eta * g.eta) + 1e-12)
+    on_thinner_side = ops.select(g.eta < 1, ops.sqrt(abs(cos2_t)), cos_i)
+    cosine = ops.select(is_total, over_critical, on_thinner_side)
     return is_total, 2 * ops.sqrt(clamp(ops, cosine, 1e-12, 1.0)) - 1
 
 
@@ -42,9 +45,19 @@ def _horner(polynomial: Polynomial, t: Array) -> Array:
     return value
 
 
+class DeltaWeights(NamedTuple):
+    """Fractions of the energy that arrives from wi."""
+
+    by_kind: dict[str, Vector]  # RGB
+    smooth: Array  # the smooth part's, which only decides how often that is sampled
+
+
 @dataclass(frozen=True)
 class Delta:
-    """The share of the energy that each kind carries, in RGB; then the smooth part's, which decides how to sample."""
+    """The fraction of the energy that each kind of lobe carries, in RGB, and then the smooth part's.
+
+    A uniform material holds these numbers as polynomials, and a varying one gets them from a head.
+    """
 
     kinds: tuple[str, ...]
     eta: float = 1.0
@@ -55,28 +68,46 @@ class Delta:
     # files choose that lobe by its energy, as any other.
     passes_by_opacity: bool = False
 
-    def shares(self, g: Geometry, latents: Sequence[Array], run: Run) -> list[Array]:
-        """`g` has this index of refraction."""
-        select = g.ops.select
+    def weights(self, g: Geometry, latents: Sequence[Array], run: Run) -> DeltaWeights:
+        """Return the weights at the wi of `g`, whichever form they are in. `g` must have this index of refraction."""
+        *channels, smooth = self.flat_weights(g, latents, run)
+        return DeltaWeights({kind: channels[3 * i : 3 * i + 3] for i, kind in enumerate(self.kinds)}, smooth)
+
+    def flat_weights(self, g: Geometry, latents: Sequence[Array], run: Run) -> list[Array]:
+        """Return the same numbers in one list."""
+        ops = g.ops
         if self.head:
-            values = [clamp(g.ops, y, 0.0, 1.0) for y in self.head(run, head_inputs(g, latents))]
+            values = [clamp(ops, y, 0.0, 1.0) for y in self.head(run, head_inputs(g, latents))]
         else:
-            (is_total, t), values = position(g), []
-            for front, back, total in self.curves:
-                value = _horner(front, t) + 0 * t
-                value = value if front == back else select(g.is_front, value, _horner(back, t))
-                values.append(select(is_total, _horner(total, t), value) if g.refracts else value)
-        is_there = select(g.is_front, float(self.faces[0]), float(self.faces[1]))
-        return [*(g.ops.relu(value) * is_there for value in values[:-1]), g.ops.relu(values[-1])]
+            values = self._from_curves(g)
+        *channels, smooth = (ops.relu(value) for value in values)
+        has_lobes = ops.select(g.is_front, float(self.faces[0]), float(self.faces[1]))
+        return [*(channel * has_lobes for channel in channels), smooth]
+
+    def _from_curves(self, g: Geometry) -> list[Array]:
+        is_total, t = position(g)
+        values = []
+        for front, back, total in self.curves:
+            value = _horner(front, t) + 0 * t  # an array, even if the polynomial is a constant
+            if back != front:
+                value = g.ops.select(g.is_front, value, _horner(back, t))
+            if g.refracts:
+                value = g.ops.select(is_total, _horner(total, t), value)
+            values.append(value)
+        return values
 
 
 def parse_delta(entry: Mapping[str, Any], latents: int) -> Delta:
+    """Read a file's delta lobes, for a model with this many latents."""
     kinds = fields.texts("delta lobes", entry["kinds"])
     front, back = (fields.flag("delta lobes' face", face) for face in entry["faces"])
     curves = tuple(tuple(fields.numbers("delta lobes' curve", piece) for piece in curve) for curve in entry["curves"])
-    count, head = 3 * len(kinds) + 1, parse_head(entry["head"], 4 + latents, 3 * len(kinds) + 1)
-    is_whole = head or (len(curves) == count and all(len(curve) == len(PIECES) and all(curve) for curve in curves))
-    if not (kinds and set(kinds) <= set(KINDS) and len(set(kinds)) == len(kinds) and is_whole):
+    count = 3 * len(kinds) + 1
+    head = parse_head(entry["head"], inputs=4 + latents, outputs=count)
+
+    has_all_curves = len(curves) == count and all(len(curve) == len(PIECES) and all(curve) for curve in curves)
+    has_known_kinds = kinds and set(kinds) <= set(KINDS) and len(set(kinds)) == len(kinds)
+    if not (has_known_kinds and (head or has_all_curves)):
         raise ValueError("its delta lobes are not valid")
     passes_by_opacity = fields.flag("passes_by_opacity", entry.get("passes_by_opacity", False))
     return Delta(kinds, fields.eta(entry["eta"]), (front, back), curves, head, passes_by_opacity)

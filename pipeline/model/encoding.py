@@ -1,4 +1,4 @@
-"""How a pair of directions becomes the MLP's inputs, and its outputs become f·cos."""
+"""How a pair of directions becomes the network's inputs, and the scale of its output."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,10 +6,6 @@ from dataclasses import dataclass, field
 from pipeline.model.features import Geometry, feature
 from pipeline.model.latents import UNIFORM, Latents
 from pipeline.model.ops import Array, Ops, Vector
-
-# f·cos = exp(min(y + EXP_SHIFT, EXP_MAX)) · scale. The shift starts a new network near a grey diffuse surface.
-EXP_SHIFT = -2.0
-EXP_MAX = 40.0
 
 
 @dataclass(frozen=True)
@@ -40,6 +36,7 @@ class Support:
         return self.transmits_front or self.transmits_back
 
     def contains(self, g: Geometry) -> Array:
+        """Tell whether the material may scatter light between this pair of directions."""
         reflected = g.wo[2] > 0
         transmitted = g.is_transmitted & ~g.has_no_facet if self.facets_only else g.is_transmitted
         inside = reflected & False
@@ -56,6 +53,8 @@ class Support:
 
 @dataclass(frozen=True)
 class Encoding:
+    """The names of the network's inputs, and all else that is needed to turn a query into them."""
+
     features: tuple[str, ...]
     output: str = "exp"  # or "linear", which only the slice uses
     support: Support = field(default_factory=Support)
@@ -73,7 +72,7 @@ class Encoding:
     @property
     def format_version(self) -> int:
         """The oldest version of the file formats, from 2 on, whose readers miss nothing of this encoding."""
-        return self.latents.format_version if self.latents else 2
+        return self.latents.format_version
 
     def encode(self, ops: Ops, wi: Vector, wo: Vector, latents: Sequence[Array] = ()) -> tuple[list[Array], Array]:
         """The MLP's inputs, and the scale of its output: from `horizon` to 1 with |cos θo|, and 0 off the support."""
@@ -81,7 +80,9 @@ class Encoding:
         inputs = [feature(name)(g) for name in self.features]
         if self.output == "linear":
             return inputs, abs(g.side)
-        scale = abs(g.wo[2]) * (1 - self.horizon) + self.horizon if self.horizon else abs(g.wo[2])
+        scale = abs(g.wo[2])
+        if self.horizon:
+            scale = scale * (1 - self.horizon) + self.horizon
         return inputs, ops.select(self.support.contains(g), scale, 0.0)
 
 

@@ -15,7 +15,9 @@ class Geometry:
     """A pair of local unit directions, mirrored so that wi is above the surface, and their half vector."""
 
     def __init__(self, ops: Ops, wi: Vector, wo: Vector, eta: float, latents: Sequence[Array] = ()) -> None:
-        self.ops, self.inner_eta, self.latents = ops, eta, latents
+        self.ops = ops
+        self.inner_eta = eta  # inside over outside
+        self.latents = latents
         self.is_front = wi[2] >= 0
         self.side = ops.select(self.is_front, 1.0, -1.0)
         self.raw_wo = wo
@@ -27,34 +29,53 @@ class Geometry:
 
     @cached_property
     def frame(self) -> tuple[Vector, Vector, Vector]:
-        """About the normal whose x and y are the first two latents. As in Mitsuba, it never faces away from wi."""
-        select, x, y = self.ops.select, self.latents[0], self.latents[1]
-        z = self.ops.sqrt(select(x * x + y * y < 0.9999, 1 - x * x - y * y, 1e-4))
+        """The shading frame: a tangent, a bitangent, and the normal whose x and y are the first two latents."""
+        ops = self.ops
+        x, y = self.latents[0], self.latents[1]
+        z = ops.sqrt(ops.select(x * x + y * y < 0.9999, 1 - x * x - y * y, 1e-4))
+
         # Seen from inside a refracting surface, the normal is reversed, and not mirrored.
-        turn = self.side if self.refracts else 1.0
-        turn = select((x * self.wi[0] + y * self.wi[1]) * turn + z * self.wi[2] > 0, turn, -turn)
-        scale = 1 / self.ops.sqrt(x * x + y * y + z * z)
-        x, y, z = x * turn * scale, y * turn * scale, z * scale
-        scale = 1 / self.ops.sqrt(y * y + z * z)
-        return ((1 - x * x) * scale, -x * y * scale, -x * z * scale), (0 * x, z * scale, -y * scale), (x, y, z)
+        sign = self.side if self.refracts else 1.0
+        # As in Mitsuba, it never faces away from wi.
+        faces_wi = (x * self.wi[0] + y * self.wi[1]) * sign + z * self.wi[2] > 0
+        sign = ops.select(faces_wi, sign, -sign)
+        scale = 1 / ops.sqrt(x * x + y * y + z * z)
+        x = x * sign * scale
+        y = y * sign * scale
+        z = z * scale
+
+        # The tangent is the local x axis, made perpendicular to the normal.
+        scale = 1 / ops.sqrt(y * y + z * z)
+        tangent = ((1 - x * x) * scale, -x * y * scale, -x * z * scale)
+        bitangent = (0 * x, z * scale, -y * scale)
+        return tangent, bitangent, (x, y, z)
 
     @cached_property
     def tilted(self) -> "Geometry":
-        """The same pair in that frame."""
-        wi, wo = ([dot(w, axis) for axis in self.frame] for w in (self.wi, self.wo))
-        wi[2], wo[2] = (abs(wi[2]) + 1e-9) * self.side, wo[2] * self.side
+        """The same pair in the shading frame. Model files name its features `tilted.NAME`."""
+        wi = [dot(self.wi, axis) for axis in self.frame]
+        wo = [dot(self.wo, axis) for axis in self.frame]
+        # Undo the mirroring, which the new geometry does again.
+        wi[2] = (abs(wi[2]) + 1e-9) * self.side
+        wo[2] = wo[2] * self.side
         return Geometry(self.ops, wi, wo, self.inner_eta)
 
     @cached_property
     def h(self) -> Vector:
         """The normal of the microfacet that turns wi into wo. A thin sheet transmits the mirror image of its lobe."""
-        wi, wo, select = self.wi, self.wo, self.ops.select
+        wi, wo = self.wi, self.wo
+        select = self.ops.select
         if self.refracts:
             eta = select(self.is_transmitted, self.eta, 1.0)
             x, y, z = (wi[axis] + eta * wo[axis] for axis in range(3))
-            x, y, z = select(z < 0, -x, x), select(z < 0, -y, y), abs(z)
+            # Turn it to point above the surface.
+            x = select(z < 0, -x, x)
+            y = select(z < 0, -y, y)
+            z = abs(z)
         else:
-            x, y, z = wi[0] + wo[0], wi[1] + wo[1], wi[2] + abs(wo[2])
+            x = wi[0] + wo[0]
+            y = wi[1] + wo[1]
+            z = wi[2] + abs(wo[2])
         z = z + 1e-12  # opposite grazing directions have no half vector: give them the normal
         scale = 1 / self.ops.sqrt(x * x + y * y + z * z)
         return x * scale, y * scale, z * scale
@@ -65,12 +86,14 @@ class Geometry:
 
     @cached_property
     def cos_d(self) -> Array:
+        """The cosine of the difference angle, between wi and h."""
         return abs(dot(self.wi, self.h))
 
     @cached_property
     def azimuth_i(self) -> tuple[Array, Array]:
         """The cosine and sine of wi's azimuth, which is taken to be zero at the normal."""
-        x, y = self.wi[0] + 1e-12, self.wi[1]
+        x = self.wi[0] + 1e-12
+        y = self.wi[1]
         scale = 1 / self.ops.sqrt(x * x + y * y + 1e-32)
         return x * scale, y * scale
 
@@ -91,8 +114,10 @@ class Geometry:
 
     @cached_property
     def fresnel(self) -> Array:
-        """The share of light that a dielectric microfacet sends wo's way."""
-        cos_i, eta, select = self.cos_d, self.eta, self.ops.select
+        """The fraction of the light that a dielectric microfacet sends wo's way."""
+        select = self.ops.select
+        cos_i = self.cos_d
+        eta = self.eta
         cos2_t = 1 - (1 - cos_i * cos_i) / (eta * eta)
         cos_t = self.ops.sqrt(select(cos2_t > 1e-12, cos2_t, 1e-12))
         s = (cos_i - eta * cos_t) / (cos_i + eta * cos_t)
@@ -101,7 +126,7 @@ class Geometry:
         return select(self.is_transmitted, abs(1 - reflected), reflected)
 
     def centred_log(self, x: Array, floor: float) -> Array:
-        """x from 0 to 1, on a logarithmic scale from -1 to 1 that flattens out below `floor`."""
+        """Map x from 0 to 1 onto a logarithmic scale from -1 to 1 that flattens out below `floor`."""
         return 1 - self.ops.log(x + floor) * (2 / math.log(floor))
 
 

@@ -128,7 +128,7 @@ class Graph:
 
     @cached_property
     def stages(self) -> tuple[Stage, ...] | None:
-        """If this is an MLP with one activation and one hidden width."""
+        """The layers in order, if this is an MLP with one activation and one hidden width."""
         for activation in ("relu", "smelu"):
             if len(set(self.sizes[1:-1])) == 1 and self == Graph.mlp(self.sizes, activation):
                 return (*(Stage(block, activation) for block in self.blocks[:-1]), Stage(self.blocks[-1], None))
@@ -167,18 +167,24 @@ def _with_ops(function: Function, ops: Ops) -> Function:
 
 
 def width_of(node: Node, widths: Sequence[int], layers: Sequence[tuple[int, int]]) -> int:
-    """The channels of a node's value, from those of its operands."""
+    """Return the number of channels of a node's value, from those of its operands."""
     op, _, argument = node
     if op == "linear":
-        fits, width = len(widths) <= 1 and layers[argument][0] == sum(widths), layers[argument][1]
+        inputs, width = layers[argument]
+        fits = len(widths) <= 1 and inputs == sum(widths)
     elif op == "take":
-        fits, width = all(channel in range(sum(widths)) for channel in argument), len(argument)
+        fits = all(channel in range(sum(widths)) for channel in argument)
+        width = len(argument)
     elif op == "sum":
-        fits, width = len(widths) == 1 and argument > 0 and widths[0] % argument == 0, widths[0] // max(argument, 1)
+        fits = len(widths) == 1 and argument > 0 and widths[0] % argument == 0
+        width = widths[0] // max(argument, 1)
     elif op == "number":
-        fits, width = not math.isnan(argument), 1
+        fits = not math.isnan(argument)
+        width = 1
     elif op in ELEMENTWISE:
-        fits, width = len(widths) == ELEMENTWISE[op][0] and set(widths) <= {1, max(widths)}, max(widths)
+        operand_count, _ = ELEMENTWISE[op]
+        width = max(widths)
+        fits = len(widths) == operand_count and set(widths) <= {1, width}
     else:
         raise ValueError(f"the operation {op!r} is not known; a newer release may have written it")
     if not (fits and width):
@@ -202,7 +208,7 @@ def _parse_node(op: str, operands: Sequence[int], argument: Any) -> Node:
 
 
 def parse_graph(inputs: int, layers: Sequence[Sequence[int]], nodes: Sequence[Sequence[Any]]) -> Graph:
-    """From JSON's lists."""
+    """Read a graph from JSON's lists, and check it."""
     shapes = tuple((fields.whole("layer's size", a), fields.whole("layer's size", b)) for a, b in layers)
     parsed = tuple(_parse_node(*node) for node in fields.sequence("graph", nodes))
     graph = Graph(fields.whole("number of inputs", inputs), shapes, parsed)

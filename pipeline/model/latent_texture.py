@@ -4,16 +4,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.model import fields
-from pipeline.model.latents import Fetch, Latents, clamp
+from pipeline.model.latents import Fetch, Latents, Stored, clamp
 from pipeline.model.ops import Array, Ops
+from pipeline.model.parameters import Parameter, Role
 
 WRAPS = ("repeat", "mirror", "clamp")
 BYTES = "latents.bytes."  # starts the names of the levels in a file
+PARAMETERS = (
+    Parameter("uv", 2, Role.UV, "as Mitsuba's and glTF's; pass 1 - v where v points up, as in three.js"),
+    Parameter("level", 1, Role.FOOTPRINT, "the MIP level, from 0; it may be fractional", default=(0.0,)),
+)
+
+
+class _Tap(NamedTuple):
+    """One of the two rows, or columns, of texels between which a look-up interpolates."""
+
+    position: Array
+    weight: Array
 
 
 @dataclass(frozen=True)
@@ -40,7 +52,7 @@ class Grid:
 
     @cached_property
     def starts(self) -> list[int]:
-        """Of the levels' texels, laid end to end; and their number."""
+        """Where each level starts when all texels are laid end to end, and lastly their number."""
         return list(accumulate((width * height for width, height in self.sizes), initial=0))
 
     def to_square(self, u: Array, v: Array) -> tuple[Array, Array]:
@@ -49,32 +61,46 @@ class Grid:
 
     def from_square(self, s: Array, t: Array) -> tuple[Array, Array]:
         a, b, c, d, e, f = self.to_uv
-        s, t, scale = s - c, t - f, 1 / (a * e - b * d)
+        s = s - c
+        t = t - f
+        scale = 1 / (a * e - b * d)
         return (e * s - b * t) * scale, (a * t - d * s) * scale
 
     def size_at(self, ops: Ops, level: Array) -> list[Array]:
+        """Return the width and height of a whole level."""
         shrink = 1 / ops.floor(ops.exp(level * float(np.log(2))) + 0.5)
         return [clamp(ops, ops.floor(size * shrink + 1e-4), 1.0, float(size)) for size in (self.width, self.height)]
 
     def wrapped(self, ops: Ops, index: Array, size: Array) -> Array:
+        """Bring a texel's index into a row or column of this size."""
         if self.wrap != "clamp":
             period = size * 2 if self.wrap == "mirror" else size
             index = index - period * ops.floor((index + 0.5) / period)
             index = ops.select(index < size, index, period - 1 - index)
         return clamp(ops, index, 0.0, size - 1)
 
+    def _taps(self, ops: Ops, position: Array, size: Array, level: Array) -> tuple[_Tap, _Tap]:
+        first = ops.floor(position * size - 0.5)
+        fraction = position * size - 0.5 - first
+        if self.is_nearest:
+            fraction = ops.select(level > 0, fraction, ops.floor(fraction + 0.5))
+        return _Tap(self.wrapped(ops, first, size), 1 - fraction), _Tap(self.wrapped(ops, first + 1, size), fraction)
+
     def bilinear(self, ops: Ops, s: Array, t: Array, level: Array, fetch: Fetch, hardware: Fetch | None) -> list[Array]:
-        """At a whole level."""
-        if hardware:  # which is nearest at a texel's centre
-            sizes = zip((s, t), (self.width, self.height), strict=True)
-            return hardware(level, *(ops.select(level > 0, x, (ops.floor(x * n) + 0.5) / n) for x, n in sizes))
-        neighbours = []
-        for position, size in zip((s, t), self.size_at(ops, level), strict=True):
-            first = ops.floor(position * size - 0.5)
-            share = position * size - 0.5 - first
-            share = ops.select(level > 0, share, ops.floor(share + 0.5)) if self.is_nearest else share
-            neighbours.append([(self.wrapped(ops, first + i, size), share if i else 1 - share) for i in (0, 1)])
-        corners = [[a * b * c for c in fetch(level, x, y)] for x, a in neighbours[0] for y, b in neighbours[1]]
+        """Return each channel, filtered within one whole level."""
+        if hardware:  # it always interpolates, so at level 0 it is asked for the nearest texel's centre
+            s = ops.select(level > 0, s, (ops.floor(s * self.width) + 0.5) / self.width)
+            t = ops.select(level > 0, t, (ops.floor(t * self.height) + 0.5) / self.height)
+            return hardware(level, s, t)
+
+        width, height = self.size_at(ops, level)
+        columns = self._taps(ops, s, width, level)
+        rows = self._taps(ops, t, height, level)
+        corners = [
+            [column.weight * row.weight * byte for byte in fetch(level, column.position, row.position)]
+            for column in columns
+            for row in rows
+        ]
         return [a + b + c + d for a, b, c, d in zip(*corners, strict=True)]
 
 
@@ -83,6 +109,7 @@ class LatentTexture(Latents):
     """Its point is (u, v, level). It gives its channels, filtered trilinearly, and two numbers for the level."""
 
     kind = "texture"
+    description = "textured"
     grid: Grid
     texels: np.ndarray  # uint8 [all levels' texels, channels]
     scale: tuple[float, ...]  # a channel is byte × scale + offset
@@ -93,9 +120,19 @@ class LatentTexture(Latents):
     def count(self) -> int:
         return len(self.scale) + 2
 
+    def parameters(self) -> tuple[Parameter, ...]:
+        return PARAMETERS
+
     @property
-    def point_length(self) -> int:
-        return 3
+    def texture(self) -> "LatentTexture":
+        return self
+
+    def with_texture(self, texture: "LatentTexture") -> "LatentTexture":
+        return texture
+
+    @property
+    def bump_uv_size(self) -> float | None:
+        return self.grid.uv_size if self.normal == "bump" else None
 
     @property
     def tilts(self) -> bool:
@@ -107,24 +144,47 @@ class LatentTexture(Latents):
 
     def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch, hardware: Fetch | None = None) -> list[Array]:
         """`hardware(level, s, t)` filters the bytes itself, trilinearly."""
-        last, (s, t) = float(len(self.grid.sizes) - 1), self.grid.to_square(point[0], point[1])
-        level = clamp(ops, point[2], 0.0, last)
+        u, v, level = point
+        s, t = self.grid.to_square(u, v)
+        last = float(len(self.grid.sizes) - 1)
+        level = clamp(ops, level, 0.0, last)
+
         if hardware and not self.grid.is_nearest:
             filtered = hardware(level, s, t)
         else:
             finer = ops.floor(level)
-            levels = (finer, clamp(ops, finer + 1, 0.0, last))
-            below, above = (self.grid.bilinear(ops, s, t, x, fetch, hardware) for x in levels)
+            coarser = clamp(ops, finer + 1, 0.0, last)
+            below = self.grid.bilinear(ops, s, t, finer, fetch, hardware)
+            above = self.grid.bilinear(ops, s, t, coarser, fetch, hardware)
             filtered = [a + (level - finer) * (b - a) for a, b in zip(below, above, strict=True)]
+
         latents = [x * scale + offset for x, scale, offset in zip(filtered, self.scale, self.offset, strict=True)]
+        # The network also learns the level, and how far it is from the unfiltered level 0.
         return [*latents, level * 0.25 - 1, 2 * clamp(ops, level, 0.0, 1.0) - 1]
 
+    def at_with_sampler(self, ops: Ops, point: Sequence[Array], fetch: Fetch, sampler: Fetch) -> list[Array]:
+        return self.at(ops, point, fetch, sampler)
+
     def levels(self) -> list[np.ndarray]:
-        """[height, width, channels] each."""
+        """Return the bytes [height, width, channels] of each level."""
         pieces = np.split(self.texels, self.grid.starts[1:-1])
         return [piece.reshape(size[1], size[0], -1) for piece, size in zip(pieces, self.grid.sizes, strict=True)]
 
-    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def requantized(self, values: np.ndarray) -> "LatentTexture":
+        """Return a copy with these texels [all levels' texels, channels], given as bytes that need not be whole.
+
+        A channel that has left the range from 0 to 255 gets a wider one.
+        """
+        low = np.minimum(values.min(axis=0), 0)
+        stretch = (np.maximum(values.max(axis=0), 255) - low) / 255
+        return replace(
+            self,
+            texels=np.rint((values - low) / stretch).astype(np.uint8),
+            scale=tuple(self.scale * stretch),
+            offset=tuple(self.offset + low * self.scale),
+        )
+
+    def stored(self) -> Stored:
         entry = {key: getattr(self.grid, key) for key in ("to_uv", "wrap", "is_nearest")}
         entry |= {"scale": self.scale, "offset": self.offset, "normal": self.normal}
         if self.grid.uv_size != 1:
@@ -134,16 +194,22 @@ class LatentTexture(Latents):
     @classmethod
     def parse(cls, entry: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> "LatentTexture":
         height, width, channels = tensors[f"{BYTES}0"].shape
-        to_uv, scale, offset = (fields.numbers(key, entry[key]) for key in ("to_uv", "scale", "offset"))
-        grid = Grid(width, height, to_uv, entry["wrap"], fields.flag("is_nearest", entry["is_nearest"]))
+        to_uv = fields.numbers("to_uv", entry["to_uv"])
+        scale = fields.numbers("scale", entry["scale"])
+        offset = fields.numbers("offset", entry["offset"])
+        is_nearest = fields.flag("is_nearest", entry["is_nearest"])
+        uv_size = fields.number("uv_size", entry.get("uv_size", 1))
+        grid = Grid(width, height, to_uv, entry["wrap"], is_nearest, uv_size)
         levels = [tensors[f"{BYTES}{level}"] for level in range(len(grid.sizes))]
-        grid = replace(grid, uv_size=fields.number("uv_size", entry.get("uv_size", 1)))
-        fits = 0 < grid.uv_size < 1e30 and all(
-            x.shape == (h, w, channels) and x.dtype == np.uint8 for x, (w, h) in zip(levels, grid.sizes, strict=True)
+
+        levels_fit = all(
+            level.shape == (rows, columns, channels) and level.dtype == np.uint8
+            for level, (columns, rows) in zip(levels, grid.sizes, strict=True)
         )
-        is_known = grid.wrap in WRAPS and entry["normal"] in (None, "map", "bump") and len(to_uv) == 6
-        is_whole = len(scale) == len(offset) == channels >= 4 and channels % 4 == 0
-        is_invertible = is_known and to_uv[0] * to_uv[4] != to_uv[1] * to_uv[3]
-        if not (fits and is_invertible and is_whole):
+        channels_fit = len(scale) == len(offset) == channels >= 4 and channels % 4 == 0
+        is_known = grid.wrap in WRAPS and entry["normal"] in (None, "map", "bump")
+        is_invertible = len(to_uv) == 6 and to_uv[0] * to_uv[4] != to_uv[1] * to_uv[3]
+        if not (levels_fit and channels_fit and is_known and is_invertible and 0 < uv_size < 1e30):
             raise ValueError("its latent texture is not valid")
-        return cls(grid, np.concatenate([x.reshape(-1, channels) for x in levels]), scale, offset, entry["normal"])
+        texels = np.concatenate([level.reshape(-1, channels) for level in levels])
+        return cls(grid, texels, scale, offset, entry["normal"])

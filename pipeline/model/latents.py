@@ -1,54 +1,104 @@
 """What tells one point of a varying material from another: a few numbers, which are inputs of the network.
 
 They are fixed before training, so every engine trains a varying material as it does a uniform one.
+
+To add a kind, subclass `Latents` in a new file, and name the class in `model_file.KINDS_OF_LATENTS`.
 """
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from pipeline.errors import PipelineError, did_you_mean
-from pipeline.model import fields
 from pipeline.model.ops import Array, Ops
+from pipeline.model.parameters import Parameter
+
+if TYPE_CHECKING:
+    from pipeline.model.latent_texture import LatentTexture
 
 Fetch = Callable[[Array, Array, Array], list[Array]]  # level, x and y, as whole floats -> each channel's byte
-
-# A range that is not logarithmic also gives the network log(1 + LOG_STRETCH × fraction), which resolves its low end.
-LOG_STRETCH = 50.0
+Stored = tuple[dict[str, Any], dict[str, np.ndarray]]  # JSON, and tensors whose names start with `latents.`
 
 
 class Latents(ABC):
-    kind: ClassVar[str]
+    """A function from a point, which is the values of `parameters()` laid end to end, to `count` numbers.
+
+    A kind also has a class method `parse(entry, tensors)`, which reads what `stored` wrote.
+    """
+
+    kind: ClassVar[str]  # its name in a file
+    description: ClassVar[str] = "of a material that varies"  # completes "This model is ..."
 
     @property
     @abstractmethod
     def count(self) -> int:
-        """Of the numbers that `at` gives."""
+        """How many numbers `at` gives."""
+
+    @abstractmethod
+    def parameters(self) -> tuple[Parameter, ...]:
+        """Return what a caller gives to name a point, in the point's order."""
+
+    @abstractmethod
+    def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch) -> list[Array]:
+        """Return the latents at a point. `fetch` reads the texels of `self.texture`."""
+
+    @abstractmethod
+    def stored(self) -> Stored:
+        """Return what a file must hold."""
 
     @property
     def point_length(self) -> int:
-        return self.count
+        return sum(parameter.length for parameter in self.parameters())
+
+    @property
+    def texture(self) -> "LatentTexture | None":
+        """The texture that `at` fetches from, which each renderer must keep in its own memory."""
+        return None
 
     @property
     def tilts(self) -> bool:
-        """Whether the first two are the x and y of a shading normal."""
+        """Whether the first two latents are the x and y of a shading normal."""
         return False
+
+    @property
+    def bump_uv_size(self) -> float | None:
+        """If that normal is a bump map's, the length of one unit of uv on the surface where it was taken."""
+        return None
 
     @property
     def format_version(self) -> int:
         """The oldest version of the file formats that can hold these latents."""
         return 2
 
-    @abstractmethod
-    def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch) -> list[Array]: ...
+    def at_with_sampler(self, ops: Ops, point: Sequence[Array], fetch: Fetch, sampler: Fetch) -> list[Array]:
+        """Return the same as `at`, where a GPU's `sampler(level, s, t)` can filter the texture."""
+        return self.at(ops, point, fetch)
 
-    @abstractmethod
-    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """For a file: JSON and tensors."""
+    def settings_at(self, point: np.ndarray) -> dict[str, object]:
+        """Return the plugin's properties for a point [point_length]. What the hit decides is left out."""
+        settings: dict[str, object] = {}
+        start = 0
+        for parameter in self.parameters():
+            settings |= parameter.settings_at(np.asarray(point[start : start + parameter.length]))
+            start += parameter.length
+        return settings
+
+    def shared_points(self, other: "Latents") -> tuple[np.ndarray, np.ndarray] | None:
+        """Return these latents and the other's, each [N, count], at points that both know.
+
+        Return None if they know no common point, or agree at all of them.
+        """
+        return None
+
+    def with_texture(self, texture: "LatentTexture") -> "Latents":
+        """Return a copy with other texels. A kind that has a texture needs this to be saved after optimisation."""
+        raise NotImplementedError
+
+    def with_member(self, name: str, code: np.ndarray) -> "Latents":
+        """Return a copy in which a member, old or new, has this code. A kind that has a code needs this likewise."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -56,6 +106,7 @@ class Uniform(Latents):
     """The latents of a material that is the same everywhere: there are none. Like an empty list, it is false."""
 
     kind = "uniform"
+    description = "of one uniform material"
 
     @property
     def count(self) -> int:
@@ -64,119 +115,24 @@ class Uniform(Latents):
     def __bool__(self) -> bool:
         return False
 
+    def parameters(self) -> tuple[Parameter, ...]:
+        return ()
+
     def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch) -> list[Array]:
         return []
 
-    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def stored(self) -> Stored:
         return {}, {}
 
 
 UNIFORM = Uniform()
 
 
+def no_texture(level: Array, x: Array, y: Array) -> list[Array]:
+    """The `fetch` for latents that have no texture."""
+    return []
+
+
 def clamp(ops: Ops, x: Array, low: Array, high: Array) -> Array:
-    """A NaN becomes `low`, so that no look-up leaves its texture."""
+    """Limit x to a range. A NaN becomes `low`, so that no look-up leaves its texture."""
     return ops.select(x > low, ops.select(x < high, x, high), low)
-
-
-class Range(NamedTuple):
-    key: str
-    low: tuple[float, ...]  # one number, or three for a colour
-    high: tuple[float, ...]
-    is_logarithmic: bool  # how it is sampled
-
-    def require(self, value: Any) -> None:
-        slack = 1e-6 * np.maximum(np.abs(self.low), np.abs(self.high))  # an end itself, rounded to float32
-        if not ((np.array(self.low) - slack <= value) & (value <= np.array(self.high) + slack)).all():
-            low, high = (end[0] if len(set(end)) == 1 else list(end) for end in (self.low, self.high))
-            raise PipelineError(f"{self.key}={np.round(value, 6)} is outside the trained range, {low} to {high}.")
-
-    def value_at(self, share: Array, channel: int = 0) -> Array:
-        low, high = self.low[channel], self.high[channel]
-        return low * (high / low) ** share if self.is_logarithmic else low + (high - low) * share
-
-
-@dataclass(frozen=True)
-class Family(Latents):
-    """Its point is the parameters' values. It gives each from -1 to 1, on a linear and on a logarithmic scale."""
-
-    kind = "family"
-    ranges: tuple[Range, ...]
-
-    @property
-    def point_length(self) -> int:
-        return sum(len(entry.low) for entry in self.ranges)
-
-    @property
-    def count(self) -> int:
-        return 2 * self.point_length
-
-    def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch) -> list[Array]:
-        latents = []
-        limits = [
-            (*pair, entry.is_logarithmic) for entry in self.ranges for pair in zip(entry.low, entry.high, strict=True)
-        ]
-        for value, (low, high, is_logarithmic) in zip(point, limits, strict=True):
-            # At either end itself the gradient must pass, or an optimizer that was clipped to it would stay there.
-            share = (ops.select(value < low, low, ops.select(value > high, high, value)) - low) / (high - low)
-            ratio = high / low - 1 if is_logarithmic else LOG_STRETCH
-            latents += [2 * share - 1, ops.log(1 + share * ratio) * (2 / math.log1p(ratio)) - 1]
-        return latents
-
-    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {"ranges": [entry._asdict() for entry in self.ranges]}, {}
-
-    @classmethod
-    def parse(cls, entry: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> "Family":
-        ranges = []
-        for stored in entry["ranges"]:
-            low, high = (fields.numbers(f"range's {end} end", stored[end]) for end in ("low", "high"))
-            is_logarithmic = fields.flag("is_logarithmic", stored["is_logarithmic"])
-            floor = 0 if is_logarithmic else -math.inf
-            if len(low) not in (1, 3) or not all(floor < a < b for a, b in zip(low, high, strict=True)):
-                raise ValueError("one of its ranges is not valid")
-            ranges.append(Range(fields.text("range's key", stored["key"]), low, high, is_logarithmic))
-        keys = {entry.key for entry in ranges}
-        if not ranges or len(keys) < len(ranges) or "" in keys:
-            raise ValueError("its ranges need names of their own")
-        return cls(tuple(ranges))
-
-
-@dataclass(frozen=True, eq=False)
-class Codes(Latents):
-    """A collection. Its point is a code: a member's, or any other."""
-
-    kind = "collection"
-    names: tuple[str, ...]
-    codes: np.ndarray  # [members, length]
-
-    @property
-    def count(self) -> int:
-        return self.codes.shape[1]
-
-    def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch) -> list[Array]:
-        return list(point)
-
-    def code_of(self, member: str | Mapping[str, float]) -> np.ndarray:
-        """Of one member, or of a blend: `{name: share}`."""
-        shares = {member: 1.0} if isinstance(member, str) else dict(member)
-        for name in shares:
-            if name not in self.names:
-                raise PipelineError(
-                    f"The collection has no member {name!r}.{did_you_mean(str(name), self.names)} "
-                    f"It has: {', '.join(self.names)[:2000]}."
-                )
-        if not (shares and min(shares.values()) >= 0 and 0 < sum(shares.values()) < math.inf):
-            raise PipelineError(f"A blend needs shares of 0 or more, and not all 0. It has {shares}.")
-        codes = self.codes[[self.names.index(name) for name in shares]]
-        return np.average(codes, axis=0, weights=list(shares.values())).astype(np.float32)
-
-    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {"names": self.names}, {"latents.codes": self.codes}
-
-    @classmethod
-    def parse(cls, entry: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> "Codes":
-        codes = cls(fields.texts("members' names", entry["names"]), tensors["latents.codes"])
-        if codes.codes.ndim != 2 or len(codes.codes) != len(codes.names) or not codes.codes.size:
-            raise ValueError("its codes do not fit its members")
-        return codes

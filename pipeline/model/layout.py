@@ -41,10 +41,13 @@ class Layout:
     @property
     def length(self) -> int:
         """Rows are padded with zeros to whole packets of four, which Dr.Jit stores twice as fast."""
-        return -(-(self.point.stop if self.has_directions else self.scale + 1) // 4) * 4
+        used = self.point.stop if self.has_directions else self.scale + 1
+        return used + -used % 4
 
     def row(self, features: Any, value: Any, scale: Any, wi: Any, wo: Any, point: Any = ()) -> list[Any]:
-        columns = [*features, *value, scale, *((*wi, *wo, *point) if self.has_directions else ())]
+        columns = [*features, *value, scale]
+        if self.has_directions:
+            columns += [*wi, *wo, *point]
         return columns + [0.0] * (self.length - len(columns))
 
 

@@ -4,17 +4,20 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline.model import fields
+from pipeline.model.encoding import Encoding, Support
 from pipeline.model.features import Geometry, dot
-from pipeline.model.head import Head, parse_head
+from pipeline.model.head import Head, Run, parse_head
 from pipeline.model.latents import clamp
-from pipeline.model.ops import Array, Ops
+from pipeline.model.ops import Array, Ops, Vector
 
 KINDS = ("cosine", "ggx")
 KNOTS = 10  # of each lobe's weight, evenly spaced in √cos θi
-MIN_ALPHA, COSINE_FLOOR = 2e-4, 0.01  # under a head, which may be wrong at a point that it has not seen
+# Floors under what a head gives, which may be wrong at a point that it has not seen.
+MIN_ALPHA = 2e-4
+COSINE_FLOOR = 0.01
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,13 @@ class Lobe:
         return g.h[0] * (1 / self.alpha[0]), g.h[1] * (1 / self.alpha[1])
 
     def stretched_wi(self, g: Geometry) -> tuple[Array, Array, Array]:
-        """The squares of wi's x and y, scaled by the roughness, and the length of the scaled vector."""
-        x, y = g.wi[0] * self.alpha[0], g.wi[1] * self.alpha[1]
+        """Return the squares of wi's x and y, scaled by the roughness, and the length of the scaled vector."""
+        x = g.wi[0] * self.alpha[0]
+        y = g.wi[1] * self.alpha[1]
         return x * x, y * y, g.ops.sqrt(x * x + y * y + g.wi[2] * g.wi[2])
 
     def density(self, g: Geometry, fresnel: Array = None) -> Array:
-        """Of wo. `fresnel` replaces the chance that a dielectric goes wo's way."""
+        """Return the density of wo. `fresnel`, if given, replaces the probability that a dielectric goes wo's way."""
         select = g.ops.select
         on_its_side = g.is_transmitted if self.transmits else ~g.is_transmitted
         if self.kind == "cosine":
@@ -44,23 +48,45 @@ class Lobe:
         # GGX's visible normals, but for the factor wi·h.
         x, y = self.slopes(g)
         spread = x * x + y * y + g.h[2] * g.h[2]
-        normals = (2 / (math.pi * self.alpha[0] * self.alpha[1])) / (
-            spread * spread * (g.wi[2] + self.stretched_wi(g)[2])
-        )
+        normalization = 2 / (math.pi * self.alpha[0] * self.alpha[1])
+        normals = normalization / (spread * spread * (g.wi[2] + self.stretched_wi(g)[2]))
         if not (self.transmits and g.refracts):
             return select(on_its_side, normals / 4, 0.0)
 
+        # That factor, times the Jacobian from the half vector to wo. For a reflection the two come to 1/4.
         cos_o = dot(g.wo, g.h)
-        reach = g.cos_d + g.eta * cos_o
-        refraction = select(g.has_no_facet, 0.0, g.cos_d * g.eta * g.eta * abs(cos_o) / (reach * reach + 1e-20))
+        length = g.cos_d + g.eta * cos_o  # of the half vector, before it is normalized
+        refraction = select(g.has_no_facet, 0.0, g.cos_d * g.eta * g.eta * abs(cos_o) / (length * length + 1e-20))
         return normals * select(g.is_transmitted, refraction, 0.25) * (g.fresnel if fresnel is None else fresnel)
+
+
+class WeightedLobe(NamedTuple):
+    lobe: Lobe
+    weight: Array
+
+
+class LocalMixture(NamedTuple):
+    """A mixture at one point and one wi."""
+
+    lobes: list[WeightedLobe]  # the weights need not sum to one
+    albedo: Vector  # RGB, of the reflection
 
 
 @dataclass(frozen=True)
 class Mixture:
+    """A uniform material's lobes hold their weights as knots. A varying one's get weight and roughness from a head."""
+
     lobes: tuple[Lobe, ...]
     albedo: tuple[float, float, float]  # reflected, under uniform light
-    head: Head | None = None  # of a varying material: three numbers for each lobe, then the albedo
+    head: Head | None = None  # gives three numbers for each lobe, then the albedo
+
+    def at(self, view: Geometry, run: Run, encoding: Encoding) -> LocalMixture:
+        """Return the weighted lobes and the albedo at the wi and latents of `view`, whichever form they are in."""
+        if self.head is None:
+            return LocalMixture(_lobes_from_knots(self.lobes, view, encoding.support), self.albedo)
+        outputs = self.head(run, head_inputs(view))
+        lobes = lobes_from_head(view.ops, self.lobes, outputs, encoding.is_isotropic)
+        return LocalMixture(lobes, [view.ops.relu(channel) for channel in outputs[-3:]])
 
 
 def head_inputs(g: Geometry) -> list[Array]:
@@ -69,38 +95,56 @@ def head_inputs(g: Geometry) -> list[Array]:
 
 def lobes_from_head(
     ops: Ops, lobes: Sequence[Lobe], outputs: Sequence[Array], is_isotropic: bool
-) -> list[tuple[Lobe, Array]]:
-    """Each with its weight. The head gives that weight's logarithm, and those of factors on the roughness."""
+) -> list[WeightedLobe]:
+    """For each lobe, the head gives three logarithms: of its weight, and of a factor on each axis's roughness."""
     factors = [ops.exp(clamp(ops, y, -8.0, 8.0)) for y in outputs[: 3 * len(lobes)]]
     total = sum(factors[::3])
-    return [
-        (
-            dataclasses.replace(lobe, alpha=(lobe.alpha[0] * x + MIN_ALPHA, lobe.alpha[1] * y + MIN_ALPHA)),
-            weight / total + (COSINE_FLOOR if lobe.kind == "cosine" else 0.0),
-        )
-        for lobe, weight, x, y in zip(lobes, factors[::3], factors[1::3], factors[2 - is_isotropic :: 3], strict=True)
-    ]
+    weighted = []
+    for index, lobe in enumerate(lobes):
+        weight, along_x, along_y = factors[3 * index : 3 * index + 3]
+        if is_isotropic:
+            along_y = along_x
+        alpha = (lobe.alpha[0] * along_x + MIN_ALPHA, lobe.alpha[1] * along_y + MIN_ALPHA)
+        floor = COSINE_FLOOR if lobe.kind == "cosine" else 0.0
+        weighted.append(WeightedLobe(dataclasses.replace(lobe, alpha=alpha), weight / total + floor))
+    return weighted
 
 
-def knot_shares(g: Geometry) -> list[Array]:
-    """How much each of a lobe's weights counts at wi: linear interpolation, as a sum that needs no look-up."""
+def knot_weights(g: Geometry) -> list[Array]:
+    """Return how much each knot counts at wi: linear interpolation, as a sum that needs no look-up."""
     position = g.ops.sqrt(g.wi[2]) * (KNOTS - 1) + g.ops.select(g.is_front, 0.0, float(KNOTS))
-    nearness = (1 - abs(position - knot) for knot in range(2 * KNOTS))
-    return [g.ops.select(share > 0, share, 0.0) for share in nearness]
+    tents = (1 - abs(position - knot) for knot in range(2 * KNOTS))
+    return [g.ops.select(tent > 0, tent, 0.0) for tent in tents]
+
+
+def _lobes_from_knots(lobes: Sequence[Lobe], view: Geometry, support: Support) -> list[WeightedLobe]:
+    if len(lobes) <= 1:
+        return [WeightedLobe(lobe, 1.0) for lobe in lobes]
+    weights = knot_weights(view)
+    # The knots of a black side are left out.
+    first = 0 if support.front else KNOTS
+    stop = 2 * KNOTS if support.back else KNOTS
+    return [WeightedLobe(lobe, sum(weights[i] * lobe.weights[i] for i in range(first, stop))) for lobe in lobes]
+
+
+def _parse_lobe(stored: dict[str, Any], knots: int) -> Lobe:
+    alpha_x, alpha_y = fields.numbers("lobe's alpha", stored["alpha"])
+    transmits = fields.flag("lobe's transmits", stored["transmits"])
+    lobe = Lobe(stored["kind"], transmits, (alpha_x, alpha_y), fields.numbers("lobe's weights", stored["weights"]))
+    in_range = all(1e-12 < alpha < 100 for alpha in lobe.alpha) and all(0 < weight <= 1 for weight in lobe.weights)
+    if lobe.kind not in KINDS or len(lobe.weights) != knots or not in_range:
+        raise ValueError("one of its sampling lobes is not valid")
+    return lobe
 
 
 def parse_mixture(entry: dict[str, Any], latents: int = 0) -> Mixture:
+    """Read a file's mixture, for a model with this many latents."""
     red, green, blue = fields.numbers("albedo", entry["albedo"])
-    lobes = []
-    for stored in fields.sequence("lobes", entry["lobes"]):
-        alpha_x, alpha_y = fields.numbers("lobe's alpha", stored["alpha"])
-        transmits = fields.flag("lobe's transmits", stored["transmits"])
-        lobe = Lobe(stored["kind"], transmits, (alpha_x, alpha_y), fields.numbers("lobe's weights", stored["weights"]))
-        in_range = all(1e-12 < alpha < 100 for alpha in lobe.alpha) and all(0 < weight <= 1 for weight in lobe.weights)
-        if lobe.kind not in KINDS or len(lobe.weights) != (0 if latents else 2 * KNOTS) or not in_range:
-            raise ValueError("one of its sampling lobes is not valid")
-        lobes.append(lobe)
-    head = parse_head(entry["head"], 2 + latents, 3 * len(lobes) + 3) if latents and lobes else None
-    if latents and lobes and head is None:
-        raise ValueError("its lobes do not fit its latents")
-    return Mixture(tuple(lobes), (red, green, blue), head)
+    knots = 0 if latents else 2 * KNOTS
+    lobes = tuple(_parse_lobe(stored, knots) for stored in fields.sequence("lobes", entry["lobes"]))
+    head = None
+    if latents and lobes:
+        head = parse_head(entry["head"], inputs=2 + latents, outputs=3 * len(lobes) + 3)
+        if head is None:
+            raise ValueError("its lobes do not fit its latents")
+    return Mixture(lobes, (red, green, blue), head)

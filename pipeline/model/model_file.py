@@ -15,9 +15,12 @@ from pipeline.model.delta import Delta, parse_delta
 from pipeline.model.encoding import Encoding, Support
 from pipeline.model.features import FEATURES
 from pipeline.model.graph import Graph, Node, parse_graph
+from pipeline.model.latent_codes import Codes
+from pipeline.model.latent_family import Family
 from pipeline.model.latent_texture import LatentTexture
-from pipeline.model.latents import Codes, Family
+from pipeline.model.latents import UNIFORM, Latents
 from pipeline.model.lobes import Mixture, parse_mixture
+from pipeline.model.output import OUTPUTS
 from pipeline.model.tensor_file import OWN, TensorFormat
 
 FORMAT = TensorFormat("model", version=3)
@@ -99,14 +102,14 @@ def _write(
 ) -> None:
     fits_version_1 = entries.keys() <= {"mixture"} and set(encoding.features) <= FEATURES_OF_VERSION_1
     fits_version_1 &= not (own_state or encoding.horizon)
-    of_encoding, latents = stored_encoding(encoding)
-    tensors = tensors | latents | {OWN + name: array for name, array in own_state.items()}
-    entries = {"encoding": of_encoding, "material": material} | entries
+    encoding_entry, latent_tensors = stored_encoding(encoding)
+    tensors = tensors | latent_tensors | {OWN + name: array for name, array in own_state.items()}
+    entries = {"encoding": encoding_entry, "material": material} | entries
     FORMAT.write(absolute(path), tensors, entries, version=1 if fits_version_1 else encoding.format_version)
 
 
 def save_uncaptured(path: PathLike, model: Model, reason: str) -> None:
-    """Only the user's module's own tensors."""
+    """Write only the tensors of a user's module, and the reason why no graph can express it."""
     _write(path, model.encoding, model.material, {}, {"uncaptured": reason}, model.own_state)
 
 
@@ -120,8 +123,8 @@ def stored_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.nd
         entry["horizon"] = encoding.horizon
     if not encoding.latents:
         return entry, {}
-    of_latents, tensors = encoding.latents.stored()
-    return entry | {"latents": {"kind": encoding.latents.kind} | of_latents}, tensors
+    latents_entry, tensors = encoding.latents.stored()
+    return entry | {"latents": {"kind": encoding.latents.kind} | latents_entry}, tensors
 
 
 def _parse_support(entry: dict[str, Any]) -> Support:
@@ -139,23 +142,27 @@ def _parse_material(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def parse_encoding(entry: dict[str, Any], tensors: Mapping[str, np.ndarray] | None = None) -> Encoding:
-    latents = None
+    latents: Latents = UNIFORM
     if "latents" in entry:
-        latents = KINDS_OF_LATENTS[entry["latents"]["kind"]](entry["latents"], tensors or {})
+        parse = KINDS_OF_LATENTS[entry["latents"]["kind"]]
+        latents = parse(entry["latents"], tensors or {})
     horizon = fields.number("horizon", entry.get("horizon", 0), 0, 1)
     features = fields.texts("features", entry["features"])
     encoding = Encoding(features, entry["output"], _parse_support(entry["support"]), latents, horizon)
-    known = {*FEATURES, *(f"latent.{index}" for index in range(latents.count if latents else 0))}
-    known |= {f"tilted.{name}" for name in FEATURES if latents and latents.tilts}
-    if unknown := [name for name in encoding.features if name not in known]:
+
+    known = {*FEATURES, *(f"latent.{index}" for index in range(latents.count))}
+    if latents.tilts:
+        known |= {f"tilted.{name}" for name in FEATURES}
+    unknown = [name for name in encoding.features if name not in known]
+    if unknown:
         raise ValueError(f"the inputs {unknown} are not known; a newer release may have written them")
-    if encoding.output not in ("exp", "linear"):
+    if encoding.output not in OUTPUTS:
         raise ValueError(f"the output {encoding.output!r} is not known")
     return encoding
 
 
 def read_model(path: PathLike, may_be_uncaptured: bool = False) -> Model:
-    """The model in a file, or in a run's folder. One that could not be captured has no layers."""
+    """Read the model in a file, or in a run's folder. One that could not be captured has no layers."""
     path = absolute(path)
     with FORMAT.reading(path / MODEL_FILE if path.is_dir() else path) as (tensors, entries):
         encoding = parse_encoding(entries["encoding"], tensors)
@@ -173,7 +180,7 @@ def read_model(path: PathLike, may_be_uncaptured: bool = False) -> Model:
         layers = [Layer(tensors[f"layers.{i}.weight"], tensors[f"layers.{i}.bias"]) for i in range(depth)]
         if any(weight.ndim != 2 or bias.shape != weight.shape[:1] for weight, bias in layers):
             raise ValueError("its layers do not fit together")
-        latents = encoding.latents.count if encoding.latents else 0
+        latents = encoding.latents.count
         mixture = None if encoding.output == "linear" else parse_mixture(entries["mixture"], latents)
         if mixture and not mixture.lobes and (encoding.support.front or encoding.support.back):
             raise ValueError("it has no sampling lobes")

@@ -24,12 +24,13 @@ class Ops(NamedTuple):
     cos: Function
     tanh: Function
     floor: Function
+    minimum: Function  # of an array and a plain number
 
     @classmethod
     def of(cls, library: Any, **spelt_otherwise: Function) -> "Ops":
-        return cls(
-            **{name: getattr(library, name) for name in cls._fields if name not in spelt_otherwise}, **spelt_otherwise
-        )
+        """Take each function from a library, such as NumPy, unless it is given here."""
+        same = {name: getattr(library, name) for name in cls._fields if name not in spelt_otherwise}
+        return cls(**same, **spelt_otherwise)
 
 
 NUMPY = Ops.of(

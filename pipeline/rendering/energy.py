@@ -36,7 +36,7 @@ def _faces(support: Support) -> list[float]:
 
 
 def largest_albedo(bsdf: "mi.BSDF", support: Support) -> float:
-    """Over the channels, both faces, and angles up to 85°."""
+    """Return the largest albedo over the channels, both faces, and angles up to 85°."""
     cosines = np.cos(np.radians([0, 30, 50, 65, 75, 85]))
     views = [spherical.from_angles(side * cosines, np.radians(phi)) for side in _faces(support) for phi in (0, 90)]
     wi = np.repeat(np.concatenate(views), SAMPLES, axis=0)
@@ -51,10 +51,12 @@ def largest_albedo(bsdf: "mi.BSDF", support: Support) -> float:
 
 
 def reflected_albedo(sample: Callable[..., tuple["mi.Vector3f", "mi.Color3f"]], support: Support) -> "mi.Color3f":
-    """Under uniform light, from `sample(wi, choice, square) -> wo, weight`. Nothing is read on the host."""
+    """Return the albedo under uniform light, from `sample(wi, choice, square) -> wo, weight`, all on the device."""
+    # The points of `_lattice`, in 32-bit fixed point, whose overflow takes the fractional part.
     index = dr.arange(mi.UInt32, SAMPLES)
     u = [mi.Float((index * int(step * 2**32) + 2**31) >> 8) * 2.0**-24 for step in LATTICE_STEP]
-    wi, faces = mi.warp.square_to_cosine_hemisphere(mi.Point2f(u[3], u[4])), _faces(support)
+    wi = mi.warp.square_to_cosine_hemisphere(mi.Point2f(u[3], u[4]))
+    faces = _faces(support)
     wi.z *= dr.select(index < SAMPLES // 2, faces[0], faces[-1])
     wo, weight = sample(wi, u[2], mi.Point2f(u[0], u[1]))
     return mi.Color3f(*(dr.mean(channel) for channel in dr.select(wi.z * wo.z > 0, weight, 0)))

@@ -65,7 +65,8 @@ def preview_scene(materials: Sequence[Any], height: int) -> dict[str, Any]:
 
 def plane_scene(material: Any, height: int, tiles: int = 1) -> dict[str, Any]:
     """A square under a sun and a faint sky. With `tiles` a side it recedes, and the sun alone leaves only aliasing."""
-    mesh, corners = mi.Mesh("plane", 4, 2, has_vertex_texcoords=True), np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+    mesh = mi.Mesh("plane", 4, 2, has_vertex_texcoords=True)
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
     mesh.set_bsdf(material if isinstance(material, mi.BSDF) else mi.load_dict(material))
     parameters = mi.traverse(mesh)
     parameters["vertex_positions"] = np.pad(tiles * (corners - 0.5), ((0, 0), (0, 1))).ravel().astype(np.float32)
@@ -73,9 +74,12 @@ def plane_scene(material: Any, height: int, tiles: int = 1) -> dict[str, Any]:
     parameters["vertex_texcoords"] = (tiles * np.abs(corners - [0, 1])).ravel().astype(np.float32)
     parameters["faces"] = [0, 1, 2, 0, 2, 3]
     parameters.update()
-    eye, target = (
-        ([0, -0.5, 1.05], [0, -0.03, 0]) if tiles == 1 else ([0, -0.45 * tiles, 0.6], [0, 1.5 - 0.45 * tiles, 0])
-    )
+    if tiles == 1:
+        eye = [0, -0.5, 1.05]
+        target = [0, -0.03, 0]
+    else:
+        eye = [0, -0.45 * tiles, 0.6]
+        target = [0, 1.5 - 0.45 * tiles, 0]
     return {
         "type": "scene",
         "integrator": {"type": "path", "max_depth": 3},

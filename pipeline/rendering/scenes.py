@@ -26,7 +26,8 @@ def _instantiate(path: Path, parameters: Mapping[str, Any], height: int) -> Any:
         properties = node.props
         if node.type == mi.ObjectType.Film:
             aspect = properties.get("width", 768) / properties.get("height", 576)
-            properties["width"], properties["height"] = max(round(height * aspect), 1), height
+            properties["width"] = max(round(height * aspect), 1)
+            properties["height"] = height
             for key in [key for key in properties.keys() if key.startswith("crop_")]:  # noqa: SIM118 - not a dict
                 del properties[key]
         elif (
@@ -37,7 +38,8 @@ def _instantiate(path: Path, parameters: Mapping[str, Any], height: int) -> Any:
                 f"Mitsuba 3 has no integrator {properties.plugin_name()!r}. pipeline.render uses 'path' in its place; "
                 f"to load {path.name} yourself, choose another."
             )
-            depth, properties = properties.get("max_depth", -1), mi.Properties("path")
+            depth = properties.get("max_depth", -1)
+            properties = mi.Properties("path")
             properties["max_depth"] = depth
         node.props = properties
         file.nodes[index] = node

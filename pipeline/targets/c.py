@@ -13,11 +13,14 @@ LANES = 8  # outputs are padded to whole vectors of this many floats
 
 
 def _declared(name: str, length: int) -> str:
-    return f"int {name}" if length == INDEX else f"float {name}" + f"[{length}]" * (length > 1)
+    if length == INDEX:
+        return f"int {name}"
+    return f"float {name}" if length == 1 else f"float {name}[{length}]"
 
 
 class C(Printer):
-    suffix, has_samplers = "h", False
+    suffix = "h"
+    has_samplers = False
     spelling: ClassVar[dict[str, str]] = (
         SPELLING
         | {name: name + "f({})" for name in ("sqrt", "log", "exp", "sin", "cos", "tanh", "floor")}
@@ -34,7 +37,9 @@ class C(Printer):
         return f"const {'int' if is_mask else 'float'} {name} = {text};"
 
     def argument(self, name: str, length: int, index: int) -> str:
-        return f"(float){name}" if length == INDEX else name if length == 1 else f"{name}[{index}]"
+        if length == INDEX:
+            return f"(float){name}"
+        return name if length == 1 else f"{name}[{index}]"
 
     def table(self, name: str, rows: np.ndarray) -> str:
         texts = ("{" + ", ".join(map(self.number, row)) + "}" for row in rows)
@@ -46,22 +51,28 @@ class C(Printer):
         return "".join(f", {x.name}" for x in self.recorder.point) + ", texels" * bool(self.texture)
 
     def layer(self, name: str, matrix: np.ndarray, activation: str | None, inputs: list[str]) -> list[str]:
-        count, matrix = len(inputs), np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % LANES)))
-        x, each = inputs[0].partition("[")[0], f"for (int j = 0; j < {matrix.shape[1]}; ++j)"
-        lines = [self.table(f"{name}_w", matrix), f"float {name}[{matrix.shape[1]}];"]
-        if inputs != [f"{x}[{index}]" for index in range(count)]:
-            lines.append(f"const float {(x := f'{name}_in')}[{count}] = {{{', '.join(inputs)}}};")
+        """Return the lines that put a layer's outputs in the array `name`."""
+        count = len(inputs)
+        matrix = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % LANES)))
+        width = matrix.shape[1]
+        lines = [self.table(f"{name}_w", matrix), f"float {name}[{width}];"]
+
+        # Gather the inputs in an array, unless they are one already.
+        array = inputs[0].partition("[")[0]
+        if inputs != [f"{array}[{index}]" for index in range(count)]:
+            array = f"{name}_in"
+            lines.append(f"const float {array}[{count}] = {{{', '.join(inputs)}}};")
+
         # One sum for each output, written out: so it stays in a register, where nested loops would go through memory.
-        sums = (
-            " + ".join(f"{x}[{i}] * {name}_w[{i}][j]" for i in range(count)[first::2]) for first in range(min(count, 2))
-        )
-        lines += [
-            f"{each} {{",
-            f"    const float y = {name}_w[{count}][j] + {' + '.join(f'({text})' for text in sums)};",
-        ]
+        # The even and the odd products are added apart, so that the two chains overlap.
+        products = [f"{array}[{i}] * {name}_w[{i}][j]" for i in range(count)]
+        total = " + ".join(f"({' + '.join(chain)})" for chain in (products[::2], products[1::2]) if chain)
+        output = self.activated(activation, "y", self.spelling) if activation else "y"
         return [
             *lines,
-            f"    {name}[j] = {self.activated(activation, 'y', self.spelling) if activation else 'y'};",
+            f"for (int j = 0; j < {width}; ++j) {{",
+            f"    const float y = {name}_w[{count}][j] + {total};",
+            f"    {name}[j] = {output};",
             "}",
         ]
 
@@ -70,7 +81,8 @@ class C(Printer):
             return [form.format(name, index) for index in range(count)]
 
         if term.op == "layer":
-            return self.layer(name, term.detail[0], term.detail[1], operands), elements(term.detail[0].shape[1])
+            matrix, activation = term.detail
+            return self.layer(name, matrix, activation, operands), elements(matrix.shape[1])
         if term.op == "row":
             lines = [
                 self.table(f"{name}_codes", term.detail),
@@ -86,7 +98,9 @@ class C(Printer):
 
     def wrap(self, function: Function, lines: list[str], results: list[str]) -> list[str]:
         declared = {x.name: "const " * (x.length > 1) + _declared(x.name, x.length) for x in function.arguments}
-        declared |= {"texels": "const unsigned char *texels"} if self.texture else {}
+        if self.texture:
+            declared["texels"] = "const unsigned char *texels"
+        # A function need not use every argument, and a compiler should not warn of that.
         lines = [" ".join(f"(void){name};" for name in declared), *lines]
 
         def head(result: str, more: Iterable[str] = ()) -> str:
@@ -122,7 +136,8 @@ class C(Printer):
         return ["#endif"]
 
     def usage(self) -> list[str]:
-        name, more = self.name, self.more_arguments()
+        name = self.name
+        more = self.more_arguments()
         return [
             "float value[3];",
             f"{name}_eval(to_eye, to_light{more}, value);",

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from pipeline.backends import symbolic
-from pipeline.backends.symbolic import SYMBOLIC, Term, lift
-from pipeline.model.encoding import EXP_MAX, EXP_SHIFT
-from pipeline.model.latent_texture import LatentTexture
-from pipeline.model.latents import Codes, Family, clamp
+from pipeline.backends.symbolic import SYMBOLIC, ArgumentDetail, Term, lift
+from pipeline.model.latents import Fetch, clamp
 from pipeline.model.model_file import Model
+from pipeline.model.ops import Array
+from pipeline.model.output import activate
+from pipeline.model.parameters import Parameter, Role
 from pipeline.model.scatterer import Scatterer
 
 SAMPLE = {"wo": 3, "weight": 3, "pdf": 1, "eta": 1, "is_delta": 1}  # the fields of a sample, and their lengths
@@ -21,8 +24,9 @@ class Argument(NamedTuple):
     length: int
     meaning: str = ""
 
-    def terms(self) -> list[Any]:
-        return [Term("argument", detail=(self.name, self.length, index)) for index in range(max(self.length, 1))]
+    def terms(self) -> list[Array]:
+        details = (ArgumentDetail(self.name, self.length, index) for index in range(max(self.length, 1)))
+        return [Term("argument", detail=detail) for detail in details]
 
 
 class Function(NamedTuple):
@@ -31,96 +35,123 @@ class Function(NamedTuple):
     results: list[Term]  # one number, three, or SAMPLE's
 
 
-WI, WO, CHOICE, SQUARE = Argument("wi", 3), Argument("wo", 3), Argument("choice", 1), Argument("square", 2)
+WI = Argument("wi", 3)
+WO = Argument("wo", 3)
+CHOICE = Argument("choice", 1)
+SQUARE = Argument("square", 2)
 
 
 def axes(model: Model) -> str:
     """Say where the shading frame's axes and v point. Every export starts with this."""
-    latents = model.encoding.latents
     lines = [
         "Directions are unit vectors in the shading frame, whose z is the normal and whose x follows u.",
         "v points down: v = 0 is the top row of an image.",
     ]
-    if isinstance(latents, LatentTexture) and latents.normal == "bump":
+    uv_size = model.encoding.latents.bump_uv_size
+    if uv_size:
         lines += [
             "This bump map needs y to point along v, to the image's bottom. Where y = cross(z, x) points to its top,",
             "as on most meshes, negate the y of wi and wo.",
-            f"Its slopes are those of a surface where one unit of uv is {latents.grid.uv_size:g} long.",
+            f"Its slopes are those of a surface where one unit of uv is {uv_size:g} long.",
         ]
     else:
         lines.append("y = cross(z, x) points against v, to the image's top, as an OpenGL normal map's green does.")
     return "\n".join(lines)
 
 
+def argument_for(parameter: Parameter) -> Argument:
+    """Return the argument by which each exported function takes a parameter of the model."""
+    match parameter.role:
+        case Role.UV:
+            return Argument("uv", parameter.length, parameter.meaning)
+        case Role.FOOTPRINT:
+            return Argument("level", parameter.length, parameter.meaning)
+        case Role.VALUE:  # the prefix keeps the name clear of the language's own words
+            name = re.sub(r"[^A-Za-z0-9]+", "_", parameter.name).strip("_")
+            return Argument(f"in_{name}", parameter.length, parameter.meaning)
+        case Role.CODE:
+            return Argument("member", INDEX, "its number in the list below")
+
+
+def _terms_of(parameter: Parameter) -> list[Array]:
+    """Return a parameter's numbers. Those of a code are looked up in a table, by the member's number."""
+    terms = argument_for(parameter).terms()
+    if parameter.role is not Role.CODE:
+        return terms
+    table = np.array(list(parameter.named_values.values()))
+    index = clamp(SYMBOLIC, terms[0], 0.0, len(table) - 1.0)
+    return Term("row", (index,), table).channels(parameter.length)
+
+
+def _sample_results(
+    wo: Sequence[Array], weight: Sequence[Array], pdf: Array, eta: Array, is_delta: Array
+) -> list[Array]:
+    """Lay a sample's fields out in the order of SAMPLE."""
+    return [*wo, *weight, pdf, eta, is_delta]
+
+
 class Recorder:
+    """Records a model's functions. Without samplers, a texture is filtered by the exported code itself."""
+
     def __init__(self, model: Model, has_samplers: bool) -> None:
-        """Without samplers, a texture is filtered by the exported code itself."""
-        self.model, latents = model, model.encoding.latents
-        self.texture = latents if isinstance(latents, LatentTexture) else None
-        self.point: tuple[Argument, ...] = ()
-        self.latents: list[Any] = []
-        if isinstance(latents, LatentTexture):
-            self.point = (
-                Argument("uv", 2, "as Mitsuba's and glTF's; pass 1 - v where v points up, as in three.js"),
-                Argument("level", 1, "the MIP level, from 0; it may be fractional"),
-            )
+        latents = model.encoding.latents
+        self.model = model
+        self.texture = latents.texture
+        self.parameters = latents.parameters()
+        self.point = tuple(map(argument_for, self.parameters))  # the arguments that follow the directions
 
-            def reading(op: str) -> Any:
-                return lambda *where: Term(op, tuple(map(lift, where))).channels(len(latents.scale))
+        point = [term for parameter in self.parameters for term in _terms_of(parameter)]
+        if has_samplers:
+            self.latents = latents.at_with_sampler(SYMBOLIC, point, self._reading("texel"), self._reading("filtered"))
+        else:
+            self.latents = latents.at(SYMBOLIC, point, self._reading("texel"))
 
-            self.latents = latents.at(
-                SYMBOLIC, self._point(), reading("texel"), reading("filtered") if has_samplers else None
-            )
-        elif isinstance(latents, Family):
-            self.point = tuple(
-                Argument(
-                    f"in_{re.sub(r'[^A-Za-z0-9]+', '_', x.key).strip('_')}",
-                    len(x.low),
-                    f"clamped to {min(x.low):g} .. {max(x.high):g}",
-                )
-                for x in latents.ranges
-            )
-            self.latents = latents.at(SYMBOLIC, self._point(), lambda *_: [])
-        elif isinstance(latents, Codes):
-            self.point = (Argument("member", INDEX, "its number in the list below"),)
-            index = clamp(SYMBOLIC, self._point()[0], 0.0, len(latents.names) - 1.0)
-            self.latents = Term("row", (index,), latents.codes).channels(latents.count)
+    def _reading(self, op: str) -> Fetch:
+        def read(*where: Array) -> list[Array]:
+            assert self.texture
+            return Term(op, tuple(map(lift, where))).channels(len(self.texture.scale))
 
-    def _point(self) -> list[Any]:
-        return [term for argument in self.point for term in argument.terms()]
+        return read
 
     def _scatterer(self, wanted: Collection[str] | None = None) -> Scatterer:
         return Scatterer(self.model, SYMBOLIC, symbolic.run, WI.terms(), self.latents, wanted)
 
-    def _function(self, name: str, arguments: Sequence[Argument], results: Sequence[Any]) -> Function:
+    def _function(self, name: str, arguments: Sequence[Argument], results: Sequence[Array]) -> Function:
         return Function(name, (*arguments, *self.point), list(map(lift, results)))
 
     def eval(self) -> Function:
         inputs, scale = self._scatterer().arguments(WO.terms())
-        outputs: list[Any] = symbolic.run(self.model.graph, self.model.flat_weights(), inputs)
-        values = (
-            SYMBOLIC.exp(SYMBOLIC.select(y + EXP_SHIFT < EXP_MAX, y + EXP_SHIFT, EXP_MAX)) * scale for y in outputs
-        )
-        return self._function("eval", (WI, WO), [SYMBOLIC.select(scale > 0, value, 0.0) for value in values])
+        outputs = symbolic.run(self.model.graph, self.model.flat_weights(), inputs)
+        values = [SYMBOLIC.select(scale > 0, activate(SYMBOLIC, y, scale), 0.0) for y in outputs]
+        return self._function("eval", (WI, WO), values)
 
     def pdf(self) -> Function:
         return self._function("pdf", (WI, WO), [self._scatterer().pdf(WO.terms())])
 
     def sample(self, wanted: Collection[str] | None = None) -> Function:
-        scatterer, select = self._scatterer(wanted), SYMBOLIC.select
-        drawn = scatterer.sample(CHOICE.terms()[0], SQUARE.terms())
-        value: list[Any] = Term("value", tuple(map(lift, drawn.wo))).channels(3) if scatterer.is_smooth else [0.0] * 3
-        pdf: Any = lift(drawn.pdf)
-        parts = zip(drawn.delta_weight, value, strict=True)
+        select = SYMBOLIC.select
+        scatterer = self._scatterer(wanted)
+        (choice,) = CHOICE.terms()
+        drawn = scatterer.sample(choice, SQUARE.terms())
+        pdf: Array = lift(drawn.pdf)
+
+        # The value at wo is a call of the exported `eval`, so that the network is printed only once.
+        value: list[Array] = [0.0] * 3
+        if scatterer.is_smooth:
+            value = Term("value", tuple(map(lift, drawn.wo))).channels(3)
         weight = [
-            select(pdf > 0, select(drawn.is_delta, delta, smooth / (pdf + 1e-30)), 0.0) for delta, smooth in parts
+            select(pdf > 0, select(drawn.is_delta, delta, smooth / (pdf + 1e-30)), 0.0)
+            for delta, smooth in zip(drawn.delta_weight, value, strict=True)
         ]
-        results = [*drawn.wo, *weight, pdf, drawn.eta, select(drawn.is_delta, 1.0, 0.0)]
+        results = _sample_results(drawn.wo, weight, pdf, drawn.eta, is_delta=select(drawn.is_delta, 1.0, 0.0))
         return self._function("sample", (WI, CHOICE, SQUARE), results)
 
     def deltas(self) -> list[Function]:
-        """Each delta lobe by itself, for a renderer that follows them all."""
-        return [self._function(x.kind, (WI,), [*x.wo, *x.weight, 1.0, x.eta, 1.0]) for x in self._scatterer().deltas]
+        """Return a function for each delta lobe by itself, for a renderer that follows them all."""
+        return [
+            self._function(lobe.kind, (WI,), _sample_results(lobe.wo, lobe.weight, 1.0, lobe.eta, is_delta=1.0))
+            for lobe in self._scatterer().deltas
+        ]
 
     def functions(self) -> list[Function]:
         return [self.eval(), self.pdf(), self.sample(), *self.deltas()]

@@ -1,14 +1,15 @@
 """From recorded functions to source text. A language says only how it spells things."""
 
+import io
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import ClassVar
+
+from PIL import Image
 
 from pipeline.backends import symbolic
 from pipeline.backends.symbolic import MASKS, Term
-from pipeline.model.latents import Codes
 from pipeline.model.model_file import Model
 from pipeline.targets.functions import SAMPLE, Function, Recorder, axes
 
@@ -36,31 +37,38 @@ class Printer(ABC):
     spelling: ClassVar[dict[str, str]] = SPELLING
 
     def __init__(self, model: Model, name: str) -> None:
-        self.model, self.name, self.recorder = model, name, Recorder(model, self.has_samplers)
-        self.sample_type, self.texture = f"{name}_Sample", self.recorder.texture
+        self.model = model
+        self.name = name
+        self.recorder = Recorder(model, self.has_samplers)
+        self.sample_type = f"{name}_Sample"
+        self.texture = self.recorder.texture
 
     def number(self, value: float) -> str:
         return symbolic.literal(value)
 
     @abstractmethod
-    def define(self, name: str, text: str, is_mask: bool) -> str: ...
+    def define(self, name: str, text: str, is_mask: bool) -> str:
+        """Return the line that gives a name to one number, or to one truth."""
 
     @abstractmethod
-    def argument(self, name: str, length: int, index: int) -> str: ...
+    def argument(self, name: str, length: int, index: int) -> str:
+        """Return the text of one component of an argument, as a float."""
 
     @abstractmethod
     def several(self, name: str, term: Term, operands: list[str]) -> tuple[list[str], list[str]]:
-        """The lines that work out a term of several numbers, and the text of each of those."""
+        """Return the lines that work out a term of several numbers, and the text of each of those."""
 
     @abstractmethod
     def wrap(self, function: Function, lines: list[str], results: list[str]) -> list[str]:
-        """A function's head, these lines, and its return."""
+        """Return a function's head, these lines, and its return."""
 
     @abstractmethod
-    def preamble(self) -> list[str]: ...
+    def preamble(self) -> list[str]:
+        """Return the lines that come before the functions."""
 
     @abstractmethod
-    def usage(self) -> list[str]: ...
+    def usage(self) -> list[str]:
+        """Return an example of the calls, for the header."""
 
     def epilogue(self) -> list[str]:
         return []
@@ -72,7 +80,7 @@ class Printer(ABC):
         return f"({text})" if text.startswith("-") else text
 
     def activated(self, activation: str, y: str, spelling: dict[str, str]) -> str:
-        """As one expression of `y`, which may be wide."""
+        """Return an activation as one expression of `y`, which may be wide."""
 
         def text(term: Term) -> str:
             if not term.operands:
@@ -83,51 +91,59 @@ class Printer(ABC):
         return text(symbolic.activation(activation, Term("argument")))
 
     def function(self, function: Function) -> str:
-        (steps, places), lines, count = symbolic.schedule(function.results), [], 0
-        texts: list[list[str]] = []
+        """Return a function's source, with a variable for each step of its record."""
+        steps, places = symbolic.schedule(function.results)
+        lines: list[str] = []
+        texts: list[list[str]] = []  # for each step, the text of each of its numbers
+        variables = 0
         for term in steps:
-            operands, name = [texts[places[x]][0] for x in term.operands], f"t{count}"
             if not term.operands:
                 texts.append([self.leaf(term)])
-            elif term.op == "channel":
-                texts.append([texts[places[term.operands[0]]][term.detail]])
-            elif term.op in self.spelling:
+                continue
+            if term.op == "channel":
+                channels = texts[places[term.operands[0]]]
+                texts.append([channels[term.detail]])
+                continue
+
+            name = f"t{variables}"
+            variables += 1
+            operands = [texts[places[x]][0] for x in term.operands]
+            if term.op in self.spelling:
                 lines.append(self.define(name, self.spelling[term.op].format(*operands), term.op in MASKS))
                 texts.append([name])
             else:
-                more, channels = self.several(name, term, operands)
-                lines += more
+                more_lines, channels = self.several(name, term, operands)
+                lines += more_lines
                 texts.append(channels)
-            count += bool(term.operands) and term.op != "channel"
+
         head, *body = self.wrap(function, lines, [texts[places[x]][0] for x in function.results])
         return "\n".join([f"{head} {{", *(f"    {line}" for line in body), "}"])
 
     @staticmethod
     def fields(results: list[str]) -> dict[str, list[str]]:
-        starts = accumulate(SAMPLE.values(), initial=0)
-        return {
-            name: results[first : first + length] for (name, length), first in zip(SAMPLE.items(), starts, strict=False)
-        }
+        """Group a sample's numbers by the fields of SAMPLE."""
+        remaining = iter(results)
+        return {name: [next(remaining) for _ in range(length)] for name, length in SAMPLE.items()}
 
     def header(self) -> str:
-        model, name, latents = self.model, self.name, self.model.encoding.latents
+        """Return the comment that starts the file. By its first two lines, ownership.py knows an export."""
+        model = self.model
+        name = self.name
         lines = [
-            f"The material {quoted(str(model.material.get('name')))}, as a network of {model.graph.size:,} weights."
-        ]
-        lines += [
+            f"The material {quoted(str(model.material.get('name')))}, as a network of {model.graph.size:,} weights.",
             "Written by python -m pipeline.export.",
             "",
             *axes(model).splitlines(),
             *CONVENTIONS.format(name=name).splitlines(),
         ]
-        lines += [
-            f"  {name}_{kind}  that delta lobe alone: its wo and its weight"
-            for kind in (model.delta.kinds if model.delta else ())
-        ]
+        if model.delta:
+            lines += [f"  {name}_{kind}  that delta lobe alone: its wo and its weight" for kind in model.delta.kinds]
+
         if self.recorder.point:
-            lines += ["", "Each also takes:", *(f"  {x.name}: {x.meaning}" for x in self.recorder.point)]
-        if isinstance(latents, Codes):
-            lines += [f"    {index} {quoted(member)}" for index, member in enumerate(latents.names)]
+            lines += ["", "Each also takes:"]
+        for parameter, argument in zip(self.recorder.parameters, self.recorder.point, strict=True):
+            lines.append(f"  {argument.name}: {argument.meaning}")
+            lines += [f"    {index} {quoted(member)}" for index, member in enumerate(parameter.named_values)]
         if self.texture and self.has_samplers:
             lines += [
                 f"  latentsK: RGBA8, linear, not premultiplied; its MIP level L is {name}_latentsK_levelL.png.",
@@ -136,6 +152,20 @@ class Printer(ABC):
         elif self.texture:
             lines += [f"  texels: the bytes of {name}_latents.bin"]
         return "\n".join(f"// {line}".rstrip() for line in [*lines, "", *(f"  {line}" for line in self.usage())])
+
+    def data_files(self) -> dict[str, bytes]:
+        """Return the files that the source needs beside it, by their names."""
+        if not self.texture:
+            return {}
+        if not self.has_samplers:
+            return {f"{self.name}_latents.bin": self.texture.texels.tobytes()}
+        files = {}
+        for level, texels in enumerate(self.texture.levels()):
+            for index in range(texels.shape[2] // 4):
+                png = io.BytesIO()
+                Image.fromarray(texels[..., 4 * index : 4 * index + 4]).save(png, "PNG", compress_level=3)
+                files[f"{self.name}_latents{index}_level{level}.png"] = png.getvalue()
+        return files
 
     def source(self, functions: Sequence[Function] = ()) -> str:
         parts = [self.header(), "\n".join(self.preamble()), *map(self.function, functions or self.recorder.functions())]

@@ -11,12 +11,21 @@ from pipeline.targets.functions import INDEX, SAMPLE, Function
 from pipeline.targets.printer import SPELLING, Printer
 
 
+def _padded(matrix: np.ndarray, rows: int) -> np.ndarray:
+    """Pad a matrix with zeros to this many rows, and to whole vectors of four columns."""
+    return np.pad(matrix, ((0, rows - len(matrix)), (0, -matrix.shape[1] % 4)))
+
+
 class Glsl(Printer):
+    """GLSL. The other two languages differ from it only in spelling."""
+
     suffix = "glsl"
     types: ClassVar[dict[int, str]] = {INDEX: "int", 1: "float", 2: "vec2", 3: "vec3", 4: "vec4"}
-    product, look_up = "mat4({matrix}) * {x}", "textureLod({texture}, {st}, {level})"
-    texture_type, sampler_type = "highp sampler2D", ""
-    wide: ClassVar[dict[str, str]] = SPELLING
+    product = "mat4({matrix}) * {x}"
+    look_up = "textureLod({texture}, {st}, {level})"
+    texture_type = "highp sampler2D"
+    sampler_type = ""
+    wide: ClassVar[dict[str, str]] = SPELLING  # the spelling of operations on four-wide vectors
 
     def typed(self, kind: str, name: str) -> str:
         return f"{kind} {name}"
@@ -45,39 +54,81 @@ class Glsl(Printer):
         return self.let("bool" if is_mask else self.types[1], name, text)
 
     def argument(self, name: str, length: int, index: int) -> str:
-        return f"{self.types[1]}({name})" if length == INDEX else name if length == 1 else f"{name}.{'xyz'[index]}"
+        if length == INDEX:
+            return f"{self.types[1]}({name})"
+        return name if length == 1 else f"{name}.{'xyz'[index]}"
 
     def vector(self, parts: Iterable[str]) -> str:
+        """Return the text of a vector with these components."""
         parts = list(parts)
-        if len(parts) == 4 and (whole := re.fullmatch(r"(\w+)\.x \1\.y \1\.z \1\.w", " ".join(parts))):
+        if len(parts) == 1:
+            return parts[0]
+        whole = re.fullmatch(r"(\w+)\.x \1\.y \1\.z \1\.w", " ".join(parts))
+        if whole:  # they are those of one variable, in order
             return whole[1]
-        return f"{self.types[len(parts)]}({', '.join(parts)})" if parts[1:] else parts[0]
+        return f"{self.types[len(parts)]}({', '.join(parts)})"
+
+    def texture_names(self) -> list[str]:
+        count = len(self.texture.scale) // 4 if self.texture else 0
+        return [f"latents{index}" for index in range(count)]
 
     def resources(self) -> dict[str, str]:
-        """The textures are arguments, so two materials in one shader share no binding."""
-        count = len(self.texture.scale) // 4 if self.texture else 0
-        sampler = {"filtering": self.sampler_type} if count and self.sampler_type else {}
-        return {f"latents{index}": self.texture_type for index in range(count)} | sampler
+        """Return the type of each texture and sampler. They are arguments, so two materials share no binding."""
+        resources = dict.fromkeys(self.texture_names(), self.texture_type)
+        if resources and self.sampler_type:
+            resources["filtering"] = self.sampler_type
+        return resources
 
     def more_arguments(self) -> str:
         return "".join(f", {name}" for name in (*(x.name for x in self.recorder.point), *self.resources()))
 
     def layer(self, name: str, matrix: np.ndarray, activation: str | None, inputs: list[str]) -> list[str]:
+        """Return the lines that put a layer's outputs in the vectors `name_0`, `name_1` and so on."""
+        vec4 = self.types[4]
         inputs = inputs + ["0.0"] * (-len(inputs) % 4)
-        weights, bias = np.pad(matrix[:-1], ((0, len(inputs) + 1 - len(matrix)), (0, -matrix.shape[1] % 4))), matrix[-1]
-        fours, lines = [self.vector(inputs[first : first + 4]) for first in range(0, len(inputs), 4)], []
-        for index, x in enumerate(fours):
-            if not x.isidentifier():
-                lines.append(self.let(self.types[4], f"{name}_in{index}", x))
-                fours[index] = f"{name}_in{index}"
-        for out, columns in enumerate(np.hsplit(weights, weights.shape[1] // 4)):
-            y = f"{name}_{'y' * bool(activation)}{out}"
-            start = self.vector(map(self.number, np.pad(bias, (0, 3))[4 * out : 4 * out + 4]))
-            blocks = (", ".join(map(self.number, block)) for block in columns.reshape(-1, 16))
-            products = (self.product.format(matrix=block, x=x) for block, x in zip(blocks, fours, strict=True))
-            lines.append(self.let(self.types[4], y, "\n        + ".join([start, *products])))
+        weights = _padded(matrix[:-1], rows=len(inputs))
+        (bias,) = _padded(matrix[-1:], rows=1)
+
+        # Gather the inputs in vectors, unless they are in vectors already.
+        lines = []
+        vectors = []
+        for index in range(len(inputs) // 4):
+            vector = self.vector(inputs[4 * index : 4 * index + 4])
+            if not vector.isidentifier():
+                lines.append(self.let(vec4, f"{name}_in{index}", vector))
+                vector = f"{name}_in{index}"
+            vectors.append(vector)
+
+        # Each vector of outputs is its bias, plus a 4×4 block of weights times each vector of inputs.
+        for index in range(len(bias) // 4):
+            columns = slice(4 * index, 4 * index + 4)
+            summands = [self.vector(map(self.number, bias[columns]))]
+            for block, vector in zip(weights[:, columns].reshape(-1, 16), vectors, strict=True):
+                summands.append(self.product.format(matrix=", ".join(map(self.number, block)), x=vector))
+            total = "\n        + ".join(summands)
             if activation:
-                lines.append(self.let(self.types[4], f"{name}_{out}", self.activated(activation, y, self.wide)))
+                y = f"{name}_y{index}"
+                lines.append(self.let(vec4, y, total))
+                total = self.activated(activation, y, self.wide)
+            lines.append(self.let(vec4, f"{name}_{index}", total))
+        return lines
+
+    def _table_row(self, name: str, table: np.ndarray, row: str) -> list[str]:
+        """Return the lines that put one row of a table in the vectors `name_0`, `name_1` and so on."""
+        table = _padded(table, rows=len(table))
+        lines = []
+        for index, part in enumerate(np.hsplit(table, table.shape[1] // 4)):
+            codes = f"{name}_codes{index}"
+            lines.append(self.table(codes, [self.vector(map(self.number, entry)) for entry in part]))
+            lines.append(self.let(self.types[4], f"{name}_{index}", f"{codes}[{self.types[INDEX]}({row})]"))
+        return lines
+
+    def _filtered_bytes(self, name: str, level: str, s: str, t: str) -> list[str]:
+        """Return the lines that put each texture's filtered bytes in the vectors `name_0`, `name_1` and so on."""
+        lines = []
+        for index, texture in enumerate(self.texture_names()):
+            look_up = self.look_up.format(texture=texture, st=self.vector([s, t]), level=level)
+            lines.append(self.let(self.types[4], f"{name}_{index}", f"255.0 * {look_up}"))
         return lines
 
     def several(self, name: str, term: Term, operands: list[str]) -> tuple[list[str], list[str]]:
@@ -85,26 +136,15 @@ class Glsl(Printer):
             call = f"{self.name}_eval(wi, {self.vector(operands)}{self.more_arguments()})"
             return [self.let(self.types[3], name, call)], [f"{name}.{axis}" for axis in "xyz"]
         if term.op == "layer":
-            count, lines = -(-term.detail[0].shape[1] // 4), self.layer(name, term.detail[0], term.detail[1], operands)
+            lines = self.layer(name, term.detail.matrix, term.detail.activation, operands)
+            count = term.detail.matrix.shape[1]
         elif term.op == "row":
-            count, lines = -(-term.detail.shape[1] // 4), []
-            for index, part in enumerate(
-                np.hsplit(np.pad(term.detail, ((0, 0), (0, -term.detail.shape[1] % 4))), count)
-            ):
-                lines.append(self.table(f"{name}_codes{index}", [self.vector(map(self.number, row)) for row in part]))
-                lines.append(
-                    self.let(
-                        self.types[4], f"{name}_{index}", f"{name}_codes{index}[{self.types[INDEX]}({operands[0]})]"
-                    )
-                )
+            lines = self._table_row(name, term.detail, operands[0])
+            count = term.detail.shape[1]
         else:
-            textures, where = (
-                [x for x in self.resources() if x != "filtering"],
-                {"level": operands[0], "st": self.vector(operands[1:])},
-            )
-            count, reads = len(textures), (f"255.0 * {self.look_up.format(texture=x, **where)}" for x in textures)
-            lines = [self.let(self.types[4], f"{name}_{index}", read) for index, read in enumerate(reads)]
-        return lines, [f"{name}_{index}.{axis}" for index in range(count) for axis in "xyzw"]
+            lines = self._filtered_bytes(name, *operands)
+            count = 4 * len(lines)
+        return lines, [f"{name}_{index // 4}.{'xyzw'[index % 4]}" for index in range(count)]
 
     def wrap(self, function: Function, lines: list[str], results: list[str]) -> list[str]:
         kinds = {x.name: self.types[x.length] for x in function.arguments} | self.resources()
@@ -115,7 +155,8 @@ class Glsl(Printer):
         return [head, *lines, *self.sample_of({field: self.vector(x) for field, x in self.fields(results).items()})]
 
     def usage(self) -> list[str]:
-        name, more = self.name, self.more_arguments()
+        name = self.name
+        more = self.more_arguments()
         return [
             self.let(self.types[3], "colour", f"irradiance * {name}_eval(to_eye, to_light{more})"),
             self.let(self.sample_type, "bounce", f"{name}_sample(to_eye, random.x, random.yz{more})"),
@@ -125,8 +166,10 @@ class Glsl(Printer):
 class Hlsl(Glsl):
     suffix = "hlsl"
     types: ClassVar[dict[int, str]] = {INDEX: "int", 1: "float", 2: "float2", 3: "float3", 4: "float4"}
-    product, look_up = "mul({x}, float4x4({matrix}))", "{texture}.SampleLevel(filtering, {st}, {level})"
-    texture_type, sampler_type = "Texture2D<float4>", "SamplerState"
+    product = "mul({x}, float4x4({matrix}))"
+    look_up = "{texture}.SampleLevel(filtering, {st}, {level})"
+    texture_type = "Texture2D<float4>"
+    sampler_type = "SamplerState"
 
     def sample_of(self, fields: dict[str, str]) -> list[str]:
         return [
@@ -145,8 +188,10 @@ class Hlsl(Glsl):
 class Wgsl(Glsl):
     suffix = "wgsl"
     types: ClassVar[dict[int, str]] = {INDEX: "i32", 1: "f32", 2: "vec2f", 3: "vec3f", 4: "vec4f"}
-    product, look_up = "mat4x4f({matrix}) * {x}", "textureSampleLevel({texture}, filtering, {st}, {level})"
-    texture_type, sampler_type = "texture_2d<f32>", "sampler"
+    product = "mat4x4f({matrix}) * {x}"
+    look_up = "textureSampleLevel({texture}, filtering, {st}, {level})"
+    texture_type = "texture_2d<f32>"
+    sampler_type = "sampler"
     spelling: ClassVar[dict[str, str]] = SPELLING | {"select": "select({2}, {1}, {0})"}
     wide: ClassVar[dict[str, str]] = SPELLING | {"relu": "max({}, vec4f())"}
 

@@ -6,11 +6,14 @@ import zlib
 from importlib.resources import files
 from typing import Any
 
-from pipeline.model.latents import Codes, Family
+from pipeline.model.latent_texture import LatentTexture
 from pipeline.model.model_file import Model
-from pipeline.targets.functions import Function
+from pipeline.model.parameters import Role
+from pipeline.model.scatterer import SMOOTH
+from pipeline.targets.functions import argument_for
 from pipeline.targets.shaders import Glsl
 
+# The metrics that the page shows, each with its label and its format.
 FIGURES = {
     "psnr": ("PSNR", "{:.1f} dB"),
     "smape": ("SMAPE", "{:.2%}"),
@@ -23,11 +26,15 @@ FIGURES = {
 def _shader(model: Model) -> str:
     """The model's own functions, and the macros by which page/view.glsl calls them."""
     printer = Glsl(model, "neural")
-    recorder, (deltas, texture) = printer.recorder, (printer.recorder.deltas(), printer.texture)
-    functions: list[Function] = [recorder.eval(), recorder.sample(("reflection", "transmission")), *deltas]
-    uniforms = {} if texture else {x.name: printer.types[x.length] for x in recorder.point}
-    texels = texture.grid.texels_per_area if texture else 1.0
-    y_up = -1.0 if texture and texture.normal == "bump" else 1.0  # a bump map's slopes are taken with y along v
+    recorder = printer.recorder
+    deltas = recorder.deltas()
+    functions = [recorder.eval(), recorder.sample(SMOOTH), *deltas]
+
+    # view.glsl works out the uv and the level of each hit. The other parameters come from the page's controls.
+    controlled = (argument_for(x) for x in recorder.parameters if x.role not in (Role.UV, Role.FOOTPRINT))
+    uniforms = {argument.name: printer.types[argument.length] for argument in controlled}
+    texels = printer.texture.grid.texels_per_area if printer.texture else 1.0
+    y_up = -1.0 if model.encoding.latents.bump_uv_size else 1.0  # a bump map's slopes are taken with y along v
     lines = [
         *(f"uniform {kind} {name};" for name, kind in (uniforms | printer.resources()).items()),
         f"#define MORE {printer.more_arguments()}",
@@ -42,27 +49,33 @@ def _part(name: str) -> str:
     return (files(__package__) / "page" / name).read_text("utf-8")
 
 
+def _texture_settings(texture: LatentTexture) -> dict[str, object]:
+    planes = texture.texels.reshape(len(texture.texels), -1, 4).swapaxes(0, 1)  # [RGBA textures, texels, 4]
+    return {
+        "sizes": texture.grid.sizes,
+        "wrap": texture.grid.wrap,
+        "count": len(planes),
+        "bytes": base64.b64encode(zlib.compress(planes.tobytes())).decode(),
+    }
+
+
 def _settings(model: Model, quality: dict[str, Any]) -> dict[str, Any]:
-    latents, recorder = model.encoding.latents, Glsl(model, "neural").recorder
-    figures = {label: form.format(quality[key]) for key, (label, form) in FIGURES.items() if key in quality}
+    """Return all that page/viewer.js needs to know of a model."""
+    latents = model.encoding.latents
+    metrics = {label: form.format(quality[key]) for key, (label, form) in FIGURES.items() if key in quality}
     settings: dict[str, Any] = {
         "name": str(model.material.get("name")),
-        "figures": {"Weights": f"{model.graph.size:,}"} | figures,
+        "figures": {"Weights": f"{model.graph.size:,}"} | metrics,
+        "ranges": [],
     }
-    if isinstance(latents, Family):
-        ranges = zip(latents.ranges, recorder.point, strict=True)
-        settings["ranges"] = [entry._asdict() | {"uniform": argument.name} for entry, argument in ranges]
-    elif isinstance(latents, Codes):
-        settings["members"] = latents.names
-    elif texture := recorder.texture:
-        planes = texture.texels.reshape(len(texture.texels), -1, 4).swapaxes(0, 1)
-        packed = base64.b64encode(zlib.compress(planes.tobytes())).decode()
-        settings["texture"] = {
-            "sizes": texture.grid.sizes,
-            "wrap": texture.grid.wrap,
-            "count": len(planes),
-            "bytes": packed,
-        }
+    for parameter in latents.parameters():
+        if parameter.role is Role.CODE:
+            settings["members"] = list(parameter.named_values)
+        elif parameter.role is Role.VALUE and parameter.range:
+            control = {"uniform": argument_for(parameter).name, "initial": parameter.default}
+            settings["ranges"].append(parameter.range._asdict() | control)
+    if latents.texture:
+        settings["texture"] = _texture_settings(latents.texture)
     return settings | {"shader": _shader(model)}
 
 

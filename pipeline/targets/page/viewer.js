@@ -1,13 +1,17 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
 const settings = JSON.parse(byId("settings").textContent);
-const [canvas, dot, notice] = ["view", "lamp", "notice"].map(byId);
-const MAX_PIXELS = 1e6, SKY_SAMPLES = 4;
+const canvas = byId("view");
+const dot = byId("lamp");
+const notice = byId("notice");
+const MAX_PIXELS = 1e6;
+const SKY_SAMPLES = 4;
 // The lamp is a point on the unit disc, seen from the camera: its rim is a little behind the shape.
 const view = { azimuth: 0.4, elevation: 0.6, distance: 4.2, lamp: [-0.3, 0.3] };
 const uniforms = { exposure: [1], least_level: [0], shape: [0], member: [0], sky_samples: [SKY_SAMPLES] };
 const clamp = (x, low, high) => Math.min(Math.max(x, low), high);
-let draw = () => {}, isPending = false;
+let draw = () => {}; // until the shader is compiled
+let isPending = false; // whether a frame has been asked for
 
 function add(parent, tag, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
@@ -41,6 +45,21 @@ function addSlider(name, position, use) {
   slider.oninput();
 }
 
+// A slider for a number of the model, or one for each channel of a colour.
+function addRange({ key, low, high, is_logarithmic, uniform, initial }) {
+  uniforms[uniform] = [...initial];
+  low.forEach((from, channel) => {
+    const to = high[channel];
+    const name = low.length > 1 ? `${key} ${"RGB"[channel]}` : key;
+    const scale = is_logarithmic ? Math.log : (x) => x;
+    const position = (scale(initial[channel]) - scale(from)) / (scale(to) - scale(from));
+    addSlider(name, position, (x) => {
+      uniforms[uniform][channel] = is_logarithmic ? from * (to / from) ** x : from + (to - from) * x;
+      return uniforms[uniform][channel];
+    });
+  });
+}
+
 function addControls() {
   document.title = byId("name").textContent = settings.name;
   for (const [name, figure] of Object.entries(settings.figures)) {
@@ -50,12 +69,11 @@ function addControls() {
   addList("Shape", ["Sphere", "Plane", "Ring"], "shape");
   if (settings.members) addList("Member", settings.members, "member");
   addSlider("Exposure", 0.5, (x) => (uniforms.exposure[0] = 2 ** (8 * x - 4)));
-  if (settings.texture) addSlider("Finest MIP level", 0, (x) => (uniforms.least_level[0] = x * (settings.texture.sizes.length - 1)));
-  for (const { key, low, high, is_logarithmic, uniform } of settings.ranges ?? []) {
-    uniforms[uniform] = [...low];
-    low.forEach((from, i) => addSlider(low.length > 1 ? `${key} ${"RGB"[i]}` : key, 0.5, (x) =>
-      (uniforms[uniform][i] = is_logarithmic ? from * (high[i] / from) ** x : from + (high[i] - from) * x)));
+  if (settings.texture) {
+    const coarsest = settings.texture.sizes.length - 1;
+    addSlider("Finest MIP level", 0, (x) => (uniforms.least_level[0] = x * coarsest));
   }
+  settings.ranges.forEach(addRange);
 }
 
 function orbit(right, up) {
@@ -72,17 +90,19 @@ function moveLamp(right, up) {
   view.lamp = [x, y].map((part) => part / Math.max(Math.hypot(x, y), 1));
 }
 
-// `move` takes shares of the picture's width and height.
+// `move` takes fractions of the picture's width and height.
 function makeDraggable(element, move) {
   const pointers = new Map();
   const spread = () => { const [a, b] = pointers.values(); return Math.hypot(a.x - b.x, a.y - b.y) + 1; };
   element.onpointerdown = (event) => { element.setPointerCapture(event.pointerId); pointers.set(event.pointerId, event); };
   element.onpointerup = element.onpointercancel = (event) => pointers.delete(event.pointerId);
   element.onpointermove = (event) => {
-    const last = pointers.get(event.pointerId), before = pointers.size > 1 && spread();
+    const last = pointers.get(event.pointerId);
     if (!last) return;
+    const isPinch = pointers.size > 1;
+    const spreadBefore = isPinch ? spread() : 0;
     pointers.set(event.pointerId, event);
-    if (before) zoom(before / spread());
+    if (isPinch) zoom(spreadBefore / spread());
     else move((event.x - last.x) / canvas.clientWidth, (last.y - event.y) / canvas.clientHeight);
     redraw();
   };
@@ -96,12 +116,16 @@ function makeDraggable(element, move) {
   };
 }
 
+// Set the eye's position and the lamp's direction, in the world.
 function aim() {
-  const { azimuth, elevation, distance, lamp: [x, y] } = view, { sin, cos } = Math;
+  const { azimuth, elevation, distance } = view;
+  const [x, y] = view.lamp;
+  const { sin, cos } = Math;
   const back = [sin(azimuth) * cos(elevation), sin(elevation), cos(azimuth) * cos(elevation)];
   const right = [cos(azimuth), 0, -sin(azimuth)];
   const up = [-sin(azimuth) * sin(elevation), cos(elevation), -cos(azimuth) * sin(elevation)];
-  const radius = Math.hypot(x, y) + 1e-9, angle = 2.4 * radius;
+  const radius = Math.hypot(x, y) + 1e-9;
+  const angle = 2.4 * radius; // between the lamp and the eye
   uniforms.eye = back.map((part) => distance * part);
   uniforms.lamp = back.map((part, i) => cos(angle) * part + (sin(angle) * (x * right[i] + y * up[i])) / radius);
 }
@@ -124,7 +148,8 @@ function link(gl) {
 
 async function upload(gl, { sizes, wrap, count, bytes }) {
   if (Math.max(...sizes[0]) > gl.getParameter(gl.MAX_TEXTURE_SIZE)) throw new Error("its texture is too large for this device");
-  const text = atob(bytes), packed = new Uint8Array(text.length).map((_, i) => text.charCodeAt(i));
+  const text = atob(bytes);
+  const packed = new Uint8Array(text.length).map((_, i) => text.charCodeAt(i));
   const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
   const texels = new Uint8Array(await new Response(stream).arrayBuffer());
   const mode = { repeat: gl.REPEAT, mirror: gl.MIRRORED_REPEAT, clamp: gl.CLAMP_TO_EDGE }[wrap];
@@ -141,6 +166,16 @@ async function upload(gl, { sizes, wrap, count, bytes }) {
   }
 }
 
+function setUniforms(gl, program) {
+  for (let i = 0; i < gl.getProgramParameter(program, gl.ACTIVE_UNIFORMS); i++) {
+    const { name, type } = gl.getActiveUniform(program, i);
+    const values = uniforms[name];
+    const isWhole = type === gl.INT || type === gl.SAMPLER_2D;
+    const setter = `uniform${values.length}${isWhole ? "i" : "f"}v`; // such as uniform3fv
+    gl[setter](gl.getUniformLocation(program, name), values);
+  }
+}
+
 async function start() {
   const gl = canvas.getContext("webgl2", { antialias: false, alpha: false, preserveDrawingBuffer: true });
   if (!gl) throw new Error("it needs WebGL2, which this browser lacks or has switched off");
@@ -148,13 +183,11 @@ async function start() {
   if (settings.texture) await upload(gl, settings.texture);
   draw = () => {
     const scale = Math.min(devicePixelRatio, Math.sqrt(MAX_PIXELS / (canvas.clientWidth * canvas.clientHeight)));
-    uniforms.size = [canvas.width, canvas.height] = [canvas.clientWidth, canvas.clientHeight].map((x) => Math.ceil(scale * x));
+    canvas.width = Math.ceil(scale * canvas.clientWidth);
+    canvas.height = Math.ceil(scale * canvas.clientHeight);
+    uniforms.size = [canvas.width, canvas.height];
     aim();
-    for (let i = 0; i < gl.getProgramParameter(program, gl.ACTIVE_UNIFORMS); i++) {
-      const { name, type } = gl.getActiveUniform(program, i), values = uniforms[name];
-      const isWhole = type === gl.INT || type === gl.SAMPLER_2D;
-      gl[`uniform${values.length}${isWhole ? "i" : "f"}v`](gl.getUniformLocation(program, name), values);
-    }
+    setUniforms(gl, program);
     gl.viewport(0, 0, canvas.width, canvas.height);
     gl.drawArrays(gl.TRIANGLES, 0, 3);
     notice.hidden = true;

@@ -1,0 +1,66 @@
+"""The plugin's network, from its inputs to f·cos: once for single rays, and once for Dr.Jit's arrays."""
+
+import drjit as dr
+import mitsuba as mi
+import numpy as np
+
+from pipeline.backends import arrays, traced
+from pipeline.errors import PipelineError
+from pipeline.model.model_file import Model
+from pipeline.model.output import activate
+
+
+def is_freezing() -> bool:
+    """Tell whether `dr.freeze` is recording. Its replays skip Python, so nothing may be read on the host."""
+    return dr.flag(dr.JitFlag.FreezingScope)
+
+
+class ScalarNetwork:
+    """The network on NumPy. Its weights never change."""
+
+    def __init__(self, model: Model) -> None:
+        self.graph = model.graph
+        self.weights = model.flat_weights()
+
+    def value(self, inputs: list[float], scale: float, active: bool) -> "mi.Color3f":
+        if not (active and scale > 0):
+            return mi.Color3f(0)
+        outputs = arrays.run(self.graph, self.weights, inputs)
+        return activate(traced.DRJIT, mi.Color3f(*map(float, outputs)), float(scale))
+
+    def weights_changed(self) -> None:
+        raise PipelineError("The weights are a scene parameter only in the llvm_ and cuda_ variants.")
+
+
+class TracedNetwork:
+    """The network in Dr.Jit. Its weights are compiled into the kernel, unless they are trainable or shared."""
+
+    def __init__(self, model: Model, trainable: bool, shared: bool) -> None:
+        self.graph = model.graph
+        self.trainable = trainable
+        self.weights = traced.resident(mi.Float(model.flat_weights()))
+        self.constants = None if trainable or shared else model.flat_weights()  # the weights that are compiled in
+
+    def _run(self, inputs: list["mi.Float"], scale: "mi.Float") -> "mi.Color3f":
+        if self.constants is None or is_freezing():  # a replay would keep the constants of its recording
+            outputs = traced.run_in_memory(self.graph, self.weights, inputs)
+        else:
+            outputs = traced.run(self.graph, self.constants, inputs)
+        return activate(traced.DRJIT, mi.Color3f(*outputs), scale)
+
+    def value(self, inputs: list["mi.Float"], scale: "mi.Float", active: "mi.Bool") -> "mi.Color3f":
+        active = (scale > 0) & active
+        inputs = [dr.select(active, x, 0) for x in inputs]
+        scale = dr.select(active, scale, 0)
+        if self.trainable or is_freezing() or dr.grad_enabled(inputs):
+            value = self._run(inputs, scale)
+        else:  # a branch, so that a packet with no light to scatter skips the network
+            value = dr.if_stmt((inputs, scale), active, self._run, lambda *_: mi.Color3f(0), mode="symbolic")
+        return dr.select(active, value, 0)
+
+    def weights_changed(self) -> None:
+        if len(self.weights) != self.graph.size:
+            raise PipelineError(f"weights must have {self.graph.size} values, and it has {len(self.weights)}.")
+        self.weights[:] = traced.resident(self.weights)
+        if self.constants is not None:  # a frozen function's replays change the weights behind Python's back
+            self.constants = None if is_freezing() else np.array(self.weights)

@@ -1,0 +1,36 @@
+"""Writing a plugin whose weights or latents were optimised back to a model file."""
+
+import dataclasses
+
+import mitsuba as mi
+import numpy as np
+
+from pipeline.files import PathLike
+from pipeline.fitting.lobe_fit import fit_lobes
+from pipeline.model.latents import Latents
+from pipeline.model.model_file import Model
+from pipeline.references.surface import Surface
+from pipeline.rendering import energy
+
+OPTIMISED = " (optimised)"
+
+
+def _optimised_record(record: dict[str, object]) -> dict[str, object]:
+    """The model is no longer a fit of its material, so it loses that one's fingerprint."""
+    name = str(record["name"]).removesuffix(OPTIMISED) + OPTIMISED
+    optimised: dict[str, object] = {"name": name, "fingerprint": None}
+    if "source" in record:
+        optimised["source"] = record["source"]
+    return optimised
+
+
+def save_optimised(bsdf: "mi.BSDF", model: Model, weights: np.ndarray, latents: Latents, path: PathLike) -> None:
+    """Write the model with these weights and latents. `bsdf` is the plugin that has them."""
+    encoding = dataclasses.replace(model.encoding, latents=latents)
+    model = model.with_weights(weights).replace(encoding=encoding, material=_optimised_record(model.material))
+    support = encoding.support
+    if latents or not (support.front or support.back):  # its lobes follow its latents, or it has none
+        model.save(path)
+        return
+    model.replace(mixture=fit_lobes(Surface(bsdf), support, encoding.is_isotropic)).save(path)
+    energy.warn_of_gain(energy.largest_albedo(bsdf, support))
