@@ -112,6 +112,7 @@ RENAMED: dict[str, dict[str, str]] = {
     },
     "references.textures": {
         name: f"references.tiling.{name}" for name in ("IDENTITY", "MAX_TILED_SIDE", "UNKNOWN_SIDE")
+    },
     "model.encoding": {"EXP_MAX": "model.output.EXP_MAX", "EXP_SHIFT": "model.output.EXP_SHIFT"},
     "model.latents": {
         "Codes": "model.latent_codes.Codes",

@@ -18,6 +18,7 @@ HEAVY = ("engines.cuda.fused", "engines.cuda.kernels", "engines.cuda.soap", "ben
 
 # Nothing today has the meaning and the form of these, so there is nothing to forward them to.
 WITHOUT_SUCCESSOR = {
+    "backends.pytorch_latents.CALLS",
     "engines.choice.WORK_PER_THREAD",
     "engines.cpu.ir.Code.until",
     "engines.cpu.ir.Code.when",
