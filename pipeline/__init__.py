@@ -10,6 +10,7 @@ from pipeline.moved import Forwarder
 
 if TYPE_CHECKING:
     from pipeline.api import Batch, Run, batches, fit, load, score
+    from pipeline.references.base import Facts, Reference
     from pipeline.rendering.camera import seen_from
     from pipeline.rendering.plugin import register
 
@@ -17,10 +18,23 @@ sys.meta_path.insert(0, Forwarder())
 watch_for_forks()
 
 __version__ = "0.1.0"
-__all__ = ["Batch", "PipelineError", "Run", "batches", "fit", "load", "register", "score", "seen_from"]
+__all__ = [
+    "Batch",
+    "Facts",
+    "PipelineError",
+    "Reference",
+    "Run",
+    "batches",
+    "fit",
+    "load",
+    "register",
+    "score",
+    "seen_from",
+]
 
 # Imported on first use, so that rendering never imports PyTorch.
 _HOMES = dict.fromkeys(("Batch", "Run", "batches", "fit", "load", "score"), "api")
+_HOMES |= dict.fromkeys(("Facts", "Reference"), "references.base")
 _HOMES |= {"register": "rendering.plugin", "seen_from": "rendering.camera"}
 
 

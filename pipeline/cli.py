@@ -9,7 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-from pipeline.config import MATERIAL_SUFFIXES, TABLE_SUFFIXES
+from pipeline.readers.formats import MATERIAL_SUFFIXES, TABLE_SUFFIXES
 
 # Hydra's grammar rejects accents and brackets in a bare value, and reads 007 as a number.
 TEXT_KEYS = (

@@ -19,6 +19,11 @@ log = logging.getLogger(__name__)
 VARIANTS = ("cuda_rgb", "cuda_ad_rgb", "llvm_rgb", "llvm_ad_rgb")
 
 
+def device_of(variant: str) -> str:
+    """Return the PyTorch device on which a Mitsuba variant's arrays live."""
+    return "cuda" if variant.startswith("cuda") else "cpu"
+
+
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

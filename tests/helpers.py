@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import pipeline
 from pipeline import config, spherical
-from pipeline.materials.material import load_material
-from pipeline.references.surface import on_host
+from pipeline.backends.host import on_host
+from pipeline.materials.single import load_material
 from pipeline.telemetry.reporter import Reporter
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -15,10 +15,11 @@ from safetensors import safe_open
 
 import pipeline
 from pipeline import config
+from pipeline.backends.host import on_host
 from pipeline.model import model_file
 from pipeline.model.features import FEATURES
 from pipeline.moved import MOVED
-from pipeline.references.surface import Surface, on_host
+from pipeline.references.surface import Surface
 from pipeline.training import checkpoint
 
 FORMATS = ROOT / "tests/formats"

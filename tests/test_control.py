@@ -10,9 +10,9 @@ from safetensors import safe_open
 
 import pipeline
 from pipeline import config
-from pipeline.materials.material import load_material
+from pipeline.backends.host import on_host
+from pipeline.materials.single import load_material
 from pipeline.quality.pair import on_arrays
-from pipeline.references.surface import on_host
 from pipeline.reports.sweep import write_report
 
 

@@ -8,8 +8,9 @@ from texture_sets import QUICK, bitmap, noise
 
 import pipeline
 from pipeline import spherical
+from pipeline.backends.host import on_host
 from pipeline.quality.renders import compare_halves
-from pipeline.references.surface import Surface, on_host
+from pipeline.references.surface import Surface
 from pipeline.rendering.colour import lifted
 from pipeline.rendering.energy import _lattice
 from pipeline.rendering.preview import preview_scene

@@ -12,7 +12,7 @@ from helpers import events, interaction, interrupted, random_pairs, same_weights
 from texture_sets import bitmap
 
 import pipeline
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 from pipeline.quality.evaluation import evaluate_run
 from pipeline.rendering.preview import preview_scene
 from pipeline.run_folder import RunFolder

@@ -4,11 +4,11 @@ from helpers import seeded
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from pipeline.backends.host import on_host
 from pipeline.backends.pytorch import TORCH
 from pipeline.backends.traced import DRJIT
 from pipeline.model.encoding import Encoding, Support
 from pipeline.model.features import FEATURES
-from pipeline.references.surface import on_host
 
 components = st.one_of(st.sampled_from([0.0, 1.0, -1.0, 1e-20, 1e-7]), st.floats(-1, 1))
 vectors = st.tuples(components, components, components).filter(lambda v: np.linalg.norm(v) > 1e-3)

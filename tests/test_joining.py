@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 from pipeline.model.delta import Delta
 from pipeline.model.model_file import read_model
 from pipeline.training.joining import joined

@@ -13,7 +13,7 @@ from pipeline import PipelineError
 from pipeline.cli import as_meant
 from pipeline.config import defaults
 from pipeline.materials.loading import material_for
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 
 QUICK = {"steps": 4, "threads": 1, "quiet": True, "sampling": {"uv": [0.25, 0.5]}}
 

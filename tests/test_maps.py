@@ -9,7 +9,7 @@ from PIL import Image
 from test_textures import write_set
 
 from pipeline import PipelineError
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 from pipeline.readers.map_names import place_all
 from pipeline.readers.maps import Shelf, read_maps
 

@@ -10,7 +10,7 @@ from helpers import random_pairs, values_of
 
 import pipeline
 from pipeline import PipelineError
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 
 PLASTIC = {"type": "roughplastic", "alpha": 0.25, "int_ior": 2, "diffuse_reflectance": [0.25, 0.5, 1]}
 TWO_SIDED = {"type": "twosided", "inner": PLASTIC}

@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 import pipeline
 from pipeline import PipelineError
 from pipeline.errors import Unfittable
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 from pipeline.model.encoding import Support
 from pipeline.readers.dictionary import BSDF_PLUGINS
 

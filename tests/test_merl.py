@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import pipeline
 from pipeline import spherical
-from pipeline.materials.material import load_material
+from pipeline.backends.host import on_host
+from pipeline.materials.single import load_material
 from pipeline.readers import merl
-from pipeline.references.surface import on_host
 
 
 def directions(theta_h, theta_d, phi_d, phi_h=0.0):

@@ -8,7 +8,7 @@ from helpers import ROOT, values_of, write_rgl
 
 import pipeline
 from pipeline import spherical
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 
 
 def write_keras(path, sizes=(6, 21, 21, 3)):

@@ -13,6 +13,7 @@ from stored_models import COLOUR, stored
 
 import pipeline
 from pipeline.backends import arrays
+from pipeline.backends.host import on_host
 from pipeline.model import model_file
 from pipeline.model.encoding import Encoding
 from pipeline.model.graph import Graph
@@ -24,7 +25,6 @@ from pipeline.model.lobes import Lobe, Mixture
 from pipeline.model.model_file import Model, read_model
 from pipeline.model.ops import NUMPY
 from pipeline.model.parameters import Parameter, Range, Role
-from pipeline.references.surface import on_host
 from pipeline.run_folder import RunFolder
 from pipeline.targets.writing import export
 

@@ -12,7 +12,7 @@ NOTEBOOKS = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
 # What `make test` replaces in each notebook's code. Every line still runs, on less work.
 SMALL_NETWORK = 'model={"width": 12, "depth": 2}'
 SMALLER = {
-    "1-fit-and-render": {"steps=4000": f"steps=3000, {SMALL_NETWORK}", "height=128": "height=16"},
+    "1-fit-and-render": {"steps=4000": f"steps=6000, {SMALL_NETWORK}", "height=128": "height=16"},
     "2-recompiles": {'"steps": 40, "log_interval": 10': '"steps": 8, "log_interval": 2', "[40, 0]": "[8, 0]"},
     "3-does-compile-pay": {"eager,compiled,fused": "eager,fused"},
     "4-material-from-images": {

@@ -12,8 +12,8 @@ from PIL import Image
 from stored_models import KINDS, exported, stored
 
 import pipeline
+from pipeline.backends.host import on_host
 from pipeline.model.model_file import read_model
-from pipeline.references.surface import on_host
 from pipeline.run_folder import RunFolder
 from pipeline.targets.writing import export
 

@@ -9,11 +9,12 @@ from PIL import Image
 
 import pipeline
 from pipeline.backends.pytorch import NeuralBSDF
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 from pipeline.model.encoding import Encoding, Support
-from pipeline.quality import figures, images
+from pipeline.quality import images
+from pipeline.quality import plots as figures
 from pipeline.quality.albedo import directional_albedo
-from pipeline.quality.metrics import assess
+from pipeline.quality.assessment import assess
 from pipeline.quality.pair import Pair
 
 

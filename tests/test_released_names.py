@@ -25,6 +25,9 @@ WITHOUT_SUCCESSOR = {
     "engines.cpu.ir.Value.binary",
     "engines.cpu.steps.ADDRESSES",
     "engines.cpu.steps.STATE",
+    "materials.material.Material(is_native)",  # Both are properties now.
+    "materials.material.Material(table)",
+    "materials.variation.ATTRIBUTE_READERS",
     "materials.readers.map_names.Placed(set_name)",
     "materials.readers.maps.ROLES",
     "materials.readers.table.KNOWN_HEADING",

@@ -6,7 +6,7 @@ import torch
 from helpers import PRESETS, preset, python_bsdf
 
 from pipeline.fitting.inputs import choose_encoding
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 from pipeline.model.encoding import SLICE
 from pipeline.sampling import handoff
 from pipeline.sampling.stream import Stream

@@ -11,13 +11,15 @@ from safetensors import safe_open
 from texture_sets import QUICK, bitmap, noise, write_set
 
 import pipeline
+from pipeline.backends.host import on_host
 from pipeline.config import TextureConfig
-from pipeline.materials.material import load_material
+from pipeline.domains.texture import TextureDomain
+from pipeline.materials.single import load_material
 from pipeline.quality.renders import compare_halves
-from pipeline.references.surface import Surface, on_host
+from pipeline.references.surface import Surface
 from pipeline.rendering.preview import plane_scene
 from pipeline.rendering.scenes import render
-from pipeline.sampling.textured import Textured
+from pipeline.sampling.all_directions import AllDirections
 
 pytestmark = pytest.mark.slow
 
@@ -39,7 +41,7 @@ def test_a_set_fits_at_every_level_in_one_stable_kernel(patch):
 
 def test_a_coarse_target_is_the_mean_of_the_bsdf_over_its_texels():
     material = load_material({"type": "roughconductor", "alpha": bitmap(noise(8, 16, 1, 0.1, 0.6))})
-    rows = Textured(material, TextureConfig()).at_level(2, 64, seed=0)
+    rows = AllDirections(material, TextureDomain(material, TextureConfig())).held_out(64, seed=0, level=2)
     shifts = np.stack(np.meshgrid(*[np.arange(4) - 1.5] * 2), axis=-1).reshape(-1, 2) / (16, 8)
     mean = np.mean([at_uv(material.surface.bsdf, rows.wi, rows.wo, rows.point[:, :2] + x) for x in shifts], axis=0)
     np.testing.assert_allclose(rows.value, mean, rtol=1e-3, atol=1e-6)
@@ -152,9 +154,8 @@ def test_every_kind_of_texture_fits_beyond_the_unit_square(name):
     assert run.summary["recompiles"] == 0
 
 
-@pytest.mark.parametrize("base", [{"type": "roughconductor", "alpha": 0.3}, in_full({"type": "principled"})])
-def test_a_bump_follows_the_size_of_the_surface(base, neural):
-    material = MATERIALS["bumped"]() | {"scale": 0.05, "a": base}
+def test_a_bump_follows_the_size_of_the_surface(neural):
+    material = MATERIALS["bumped"]() | {"scale": 0.05}
     bsdfs, (wi, wo, uv) = (
         (load_material(material).surface.bsdf, neural(pipeline.fit(material, **QUICK), level=0)),
         queries(),

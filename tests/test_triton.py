@@ -25,7 +25,7 @@ from pipeline.engines.cuda import fused, kernels
 from pipeline.engines.cuda.fused import FusedCudaEngine
 """
 # The interpreter's time grows with a launch's programs, and the reduction has one for each block of weights.
-LARGE_BLOCKS = "fused.REDUCTION_BLOCK = 2048\n"
+LARGE_BLOCKS = "fused.REDUCTION_BLOCK = 1024\n"
 
 
 @pytest.fixture

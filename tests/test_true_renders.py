@@ -12,7 +12,7 @@ from helpers import interaction, python_bsdf
 from PIL import Image
 
 import pipeline
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 from pipeline.model.model_file import read_model
 from pipeline.references.textures import Textures
 from pipeline.rendering.preview import plane_scene
@@ -137,7 +137,7 @@ def test_unlike_tilings_hold_over_their_common_period():
 def test_convert_uses_a_fit_that_never_repeats_only_where_it_holds(command):
     Path("s.xml").write_text(
         '<scene version="3.0.0"><shape type="obj"><string name="filename" value="q.obj"/>'
-        f"{two_tilings(1.5, 2.5 * 2**0.5)}</shape></scene>"
+        f"{two_tilings(1.5, 1.5 * 1.618)}</shape></scene>"
     )
     for uvs, is_used in (UNIT, True), (BEYOND, False):
         quad("q.obj", uvs)

@@ -14,7 +14,7 @@ from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.engines.state import Own
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike, absolute
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 from pipeline.model.model_file import Model, Uncaptured, read_model
 from pipeline.rendering.plugin import save_with_new_lobes
 from pipeline.run_folder import RunFolder, new_output_folder

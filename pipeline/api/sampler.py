@@ -1,7 +1,6 @@
 """The trainer's sampler, for a loop that the user owns."""
 
 from collections.abc import Iterator
-from itertools import cycle, islice, repeat
 from typing import Any
 
 import torch
@@ -16,14 +15,15 @@ from pipeline.runtime import available_cores, choose_variant, drjit_threads, usi
 from pipeline.sampling.sources import source_of
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry import console
-from pipeline.training.job import resolved
+from pipeline.training.settings import Request
 
 
 class _Columns(dict[str, tuple[Tensor, ...]]):
     """A chunk's columns, each cut into batches on first use: a view costs as much as drawing forty samples."""
 
     def __init__(self, rows: Tensor, layout: Layout) -> None:
-        self.rows, self.layout = rows, layout
+        self.rows = rows
+        self.layout = layout
 
     def __missing__(self, name: str) -> tuple[Tensor, ...]:
         return self.setdefault(name, self.rows[..., getattr(self.layout, name)].unbind())
@@ -37,13 +37,16 @@ class Batch:
     """Views of the buffer that Dr.Jit wrote. They keep it alive, so a batch stays valid for as long as it is held."""
 
     __slots__ = ("_columns", "_index")
-    wi, wo, value = _column("wi", "[N, 3]"), _column("wo", "[N, 3]"), _column("value", "[N, 3]: f·cos")
+    wi = _column("wi", "[N, 3]: the direction to the viewer")
+    wo = _column("wo", "[N, 3]: the direction to the light")
+    value = _column("value", "[N, 3]: f·cos")
     features = _column("features", "[N, F]: the default network's inputs")
     point = _column("point", "[N, P]: where on a varying material; for a textured one u, v and the level")
     scale = _column("scale", "[N]: |cos θo|, lifted by model.horizon, for a network's output. 0 for a masked sample")
 
     def __init__(self, columns: _Columns, index: int) -> None:
-        self._columns, self._index = columns, index
+        self._columns = columns
+        self._index = index
 
 
 def batches(material: Any, **settings: Any) -> Iterator[Batch]:
@@ -57,7 +60,7 @@ def batches(material: Any, **settings: Any) -> Iterator[Batch]:
     threads = thread_count(config.threads) or auto_threads(config, available_cores())
     with using_variant(variant), drjit_threads(threads), console.phase("preparing the material"):
         source = source_of(material_for(config, material), config)
-        config = resolved(config, source, variant, explicit)
+        config = Request(config, explicit).resolve(source, variant)
         per_launch = int(config.sampling.steps_per_launch)
         encoding = source.encoding_for(config.model)
         stream = Stream(source, encoding, config.batch_size, per_launch, config.seed, with_directions=True)
@@ -67,6 +70,7 @@ def batches(material: Any, **settings: Any) -> Iterator[Batch]:
         for chunk, first in enumerate(range(0, config.steps, served)):
             with using_variant(variant):
                 columns = _Columns(stream.hand_off(stream.launch(chunk)), stream.layout)
-            yield from map(Batch, repeat(columns), islice(cycle(range(per_launch)), min(served, config.steps - first)))
+            for step in range(min(served, config.steps - first)):
+                yield Batch(columns, step % per_launch)
 
     return each()

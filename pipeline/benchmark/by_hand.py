@@ -14,7 +14,7 @@ from torch import nn
 from pipeline.benchmark.case import Case, Method
 from pipeline.engines.losses import FLOOR
 from pipeline.readers.dictionary import clean
-from pipeline.training.resources import device_of
+from pipeline.runtime import device_of
 
 LEARNING_RATE = 0.01
 

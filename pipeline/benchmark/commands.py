@@ -21,7 +21,7 @@ from pipeline.benchmark.race import cold_caches
 from pipeline.benchmark.results import CommandRow
 from pipeline.config import load_preset, material_setting
 from pipeline.errors import PipelineError
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 from pipeline.model.model_file import read_model
 from pipeline.quality.pair import on_arrays
 from pipeline.readers.dictionary import clean

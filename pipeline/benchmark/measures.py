@@ -8,11 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from pipeline import spherical
+from pipeline.backends.host import on_host
 from pipeline.materials.material import Material
 from pipeline.quality import images
 from pipeline.quality.pair import Pair
 from pipeline.quality.sphere import shade_sphere
-from pipeline.references.surface import on_host
 
 Values = Callable[[np.ndarray, np.ndarray], np.ndarray]  # It maps wi and wo [N, 3] to f·cos [N, 3].
 

@@ -14,7 +14,7 @@ from torch import nn
 from pipeline import spherical
 from pipeline.benchmark.measures import half_difference_pairs, log_error, values_of
 from pipeline.config import material_setting
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 
 SAMPLES = 800_000
 BATCH = 512

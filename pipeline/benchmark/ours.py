@@ -5,15 +5,15 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from pipeline.benchmark.case import Case, Method
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 from pipeline.sampling.sources import source_of
 from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
 from pipeline.telemetry.kernels import KernelMonitor
 from pipeline.telemetry.reporter import Reporter
 from pipeline.training import loop
-from pipeline.training.job import resolved
 from pipeline.training.resources import kernel_history
+from pipeline.training.settings import Request
 from pipeline.training.trainer import Trainer
 
 
@@ -24,7 +24,7 @@ def make_trainer(case: Case) -> Trainer:
     config.engine = engine
     config.compile_mode = compile_mode or "default"
     source = source_of(load_material(config.bsdf), config)
-    return Trainer(resolved(config, source, case.variant), source)
+    return Trainer(Request(config, explicit=None).resolve(source, case.variant), source)
 
 
 class Ours(Method):

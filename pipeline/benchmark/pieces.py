@@ -9,7 +9,7 @@ from pipeline.benchmark.case import Case, Method
 from pipeline.engines.cpu.host import LANES, REGISTERS, NativeLibrary
 from pipeline.engines.cpu.ir import POINTER, Code, Matrix, Value
 from pipeline.engines.losses import mean_loss
-from pipeline.training.resources import device_of
+from pipeline.runtime import device_of
 
 
 class Peak(Method):

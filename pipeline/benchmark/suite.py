@@ -18,8 +18,7 @@ from pipeline.benchmark.results import BASELINE, CommandRow, Results, Row
 from pipeline.config import CHOICES
 from pipeline.engines.choice import auto_threads
 from pipeline.engines.cpu.host import LANES
-from pipeline.runtime import available_cores, choose_variant
-from pipeline.training.resources import device_of
+from pipeline.runtime import available_cores, choose_variant, device_of
 from pipeline.training.trainer import versions
 
 log = logging.getLogger(__name__)

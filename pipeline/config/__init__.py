@@ -2,8 +2,6 @@
 
 from pipeline.config.composition import (
     CONF_DIR,
-    MATERIAL_SUFFIXES,
-    TABLE_SUFFIXES,
     compose,
     defaults,
     load_preset,

@@ -18,8 +18,6 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has the configs inside the package; a checkout has them beside it.
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
-TABLE_SUFFIXES = (".npz", ".csv")
-MATERIAL_SUFFIXES = (".xml", ".yaml", ".yml", ".json", ".bsdf", ".binary", ".h5", ".zip", *TABLE_SUFFIXES)
 PATH_KEYS = ("resume", "init")  # OmegaConf would read a `${` in these as an interpolation
 # The groups that take a `_target_`, and their own keys. Any other key is an argument of the target.
 OPEN_GROUPS = {

@@ -1,68 +1,111 @@
-"""Many materials as one: what a family and a collection have in common."""
+"""The interface of what a material varies over."""
 
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import ClassVar, NamedTuple
 
 import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline.backends.host import new_sampler
+from pipeline.model.latent_texture import Grid
 from pipeline.model.latents import Latents
-from pipeline.references.surface import Surface
+from pipeline.references.surface import Surface, Target
 
-Random = Callable[[], "mi.Float"]
-
-
-class Bank:
-    """Stands where a BSDF does, and is for each lane the one that `index` names. It runs `during(point)`."""
-
-    def __init__(
-        self,
-        bsdfs: Sequence["mi.BSDF"],
-        index: "mi.UInt32",
-        point: Sequence["mi.Float"] = (),
-        during: Callable[[Any], AbstractContextManager[Any]] = nullcontext,
-    ) -> None:
-        self.bsdfs, self.index, self.point, self.during = bsdfs, index, point, during
-
-    def _call(self, method: str, ctx: "mi.BSDFContext", *arguments: Any) -> Any:
-        def call(bsdf: "mi.BSDF", point: Any, *arguments: Any) -> Any:  # a branch sees only what it is handed
-            with self.during(point):
-                return getattr(bsdf, method)(ctx, *arguments)
-
-        calls = [functools.partial(call, bsdf) for bsdf in self.bsdfs]
-        return dr.switch(self.index, calls, self.point, *arguments) if calls[1:] else calls[0](self.point, *arguments)
-
-    def eval(self, *arguments: Any) -> Any:
-        return self._call("eval", *arguments)
-
-    def pdf(self, *arguments: Any) -> Any:
-        return self._call("pdf", *arguments)
-
-    def sample(self, *arguments: Any) -> Any:
-        return self._call("sample", *arguments)
+RUN_LENGTH = 32  # So many samples in a row share a random choice, so that whole SIMD packets take one branch.
+SQRT_2_FRACTION = 0x6A09E667  # in 32 bits
 
 
-class Variety(ABC):
-    latents: Latents
+class Points(NamedTuple):
+    """A point of the domain for each lane."""
 
-    def use(self, latents: Any) -> None:  # noqa: B027 - most follow from the settings alone
-        """Take a stored model's latents."""
+    coordinates: list["mi.Float"]  # the model's arguments, in the order of `Latents.parameters`
+    surface: Surface  # whose expected value is the material there
+
+
+class TestPoint(NamedTuple):
+    """One point at which the fit is scored as a uniform material."""
+
+    coordinates: np.ndarray  # [P]
+    surface: Surface
+
+
+def run_choice(sampler: "mi.Sampler", seed: "mi.UInt32") -> "mi.Float":
+    """Return a number from 0 to 1 that each run of lanes shares. The runs' numbers cover that range evenly."""
+    run = dr.arange(mi.UInt32, sampler.wavefront_size()) // RUN_LENGTH + seed
+    return mi.Float(run * SQRT_2_FRACTION) * 2.0**-32
+
+
+class Domain(ABC):
+    """What a material varies over. It draws points to train on, makes the latents, and lists points to test at.
+
+    Attributes:
+        recipe: The file in conf/recipe/ with its own defaults, if it has one.
+        steps_per_launch: How many steps one launch should serve on a CPU. Tracing a long kernel takes time.
+        plot: The name of the plot that `evaluate` draws over it: see `quality/evaluation.py`.
+    """
+
+    recipe: ClassVar[str | None] = None
+    steps_per_launch: ClassVar[int] = 250
+    plot: ClassVar[str]
+
+    @property
+    def is_one_point(self) -> bool:
+        """Whether the material is the same all over it."""
+        return False
+
+    @property
+    def grid(self) -> Grid | None:
+        """Its texels and their MIP levels, if it lies over uv."""
+        return None
 
     @abstractmethod
-    def somewhere(self, choice: "mi.Float", random: Random) -> tuple[list["mi.Float"], Surface]:
-        """A point for each lane, and the surface there. Neighbouring lanes should share `choice`, for speed."""
+    def make_latents(self) -> Latents:
+        """Return the latents of a new model. This may take some seconds."""
+
+    def with_latents(self, latents: Latents) -> "Domain":
+        """Return the domain as a stored model has it. Most follow from the settings alone."""
+        return self
 
     @abstractmethod
-    def examples(self, count: int) -> dict[str, np.ndarray]:
-        """Points to score, by name."""
+    def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Points:
+        """Draw a point to train on for each of the sampler's lanes."""
+
+    def target(self, points: Points, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Target:
+        """Return what to train on at these points."""
+        return points.surface.using(sampler).target(wi, wo)
+
+    def held_out(self, rng: np.random.Generator, count: int, level: int = 0, reach: float = 0.0) -> Points:
+        """Draw points that training has not seen.
+
+        Where there is a `grid`, they lie on this MIP level, and up to `reach` tiles beyond its square.
+        """
+        seed = int(rng.integers(2**31))
+        points = self.draw(new_sampler(seed, count), dr.opaque(mi.UInt32, seed))
+        dr.eval(points.coordinates)
+        return points
+
+    def true_value(self, points: Points, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Target:
+        """Return what to score against at these points. It may cost far more than `target`."""
+        return self.target(points, wi, wo, sampler)
+
+    def averaged_maps(self, level: int) -> AbstractContextManager[None]:
+        """Inside the block, the material's textures are those of ordinary MIP mapping. It needs a `grid`."""
+        raise NotImplementedError
 
     @abstractmethod
     def surface_at(self, point: np.ndarray) -> Surface:
-        """Exactly, and not from a bank."""
+        """Return the material at one point [P]."""
 
     @abstractmethod
-    def describe(self) -> str: ...
+    def test_points(self, count: int) -> dict[str, TestPoint]:
+        """Return about `count` points that show all of it, by names for the user."""
+
+    def describe(self) -> str:
+        """Return what it is, in words, if the material's traits do not already say so."""
+        return ""
+
+    def raises_roughness(self) -> bool:
+        """Tell whether it has points that are too smooth to fit, and are made rougher."""
+        return False

@@ -1,88 +1,106 @@
-"""A library of materials, each with a short code: the principal components of its values."""
+"""A collection of materials. Each has a short code: the principal components of its values."""
 
+import copy
 from collections.abc import Mapping
-from typing import Any
 
 import drjit as dr
 import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
-from pipeline.domains.base import Bank, Random, Variety
+from pipeline.backends.host import on_host
+from pipeline.domains.base import Points
+from pipeline.domains.variety import Random, Variety
 from pipeline.fitting.delta_probe import measure
 from pipeline.fitting.projection import Projection
-from pipeline.materials.material import Material
 from pipeline.model.delta import KINDS
-from pipeline.model.latents import Codes
+from pipeline.model.latent_codes import Codes
+from pipeline.model.latents import Latents
 from pipeline.references import peak
-from pipeline.references.surface import Surface, on_host
+from pipeline.references.bank import Blend
+from pipeline.references.surface import Surface
+from pipeline.references.traits import Probed
 
-PROBES, DELTA_PROBES, PROBE_FLOOR = 1024, 64, 0.01
-CODE_SPREAD = 0.5
-BLENDED_SHARE = 0.04  # of the samples. Without them, a code between two members' would mean anything
+PROBES = 1024  # pairs of directions at which the members are compared
+DELTA_PROBES = 64
+PROBE_FLOOR = 0.01  # It is added before the logarithm is taken.
+CODE_SPREAD = 0.5  # the standard deviation of each number of a code
+# The fraction of the samples that blend two members. Without them, a code between two members' would mean anything.
+BLENDED_FRACTION = 0.04
 
 
-def _delta_energies(member: Material) -> np.ndarray:
-    """`eval` does not show them, and two mirrors differ in nothing else."""
+def _delta_energies(member: Probed) -> np.ndarray:
+    """Return the energies of its delta lobes. `eval` does not show them, and two mirrors differ in nothing else."""
+    if not member.traits.has_delta:
+        return np.zeros(DELTA_PROBES * len(KINDS) * 3)
     wi = spherical.from_angles(np.linspace(-0.98, 0.98, DELTA_PROBES), np.array(0.7))
-    return measure(member, wi)[1].ravel() if member.traits.has_delta else np.zeros(DELTA_PROBES * len(KINDS) * 3)
+    return measure(member, wi).energy.ravel()
 
 
-def _codes(members: list[Material], length: int) -> np.ndarray:
+def _codes(members: list[Probed], length: int) -> np.ndarray:
+    """Return the members' codes [members, length]."""
+    # Half of the pairs are anywhere, and half near the specular peak.
     rng = np.random.default_rng(0)
-    wi, wo = spherical.uniform_sphere(rng, 2 * PROBES).reshape(2, PROBES, 3)
-    h = on_host(peak.sample_normal, rng.random((PROBES, 2)))
-    wo[::2] = (2 * (wi * h).sum(axis=1, keepdims=True) * h - wi)[::2]
-    values = [np.r_[on_host(x.surface.target, wi, wo)[0].ravel(), _delta_energies(x)] for x in members]
-    rows = np.log(np.array(values, float) + PROBE_FLOOR)
-    return (CODE_SPREAD * Projection.principal(rows, length)(rows)).astype(np.float32)
+    wi, wo = spherical.uniform_pairs(rng, PROBES)
+    half_vectors = on_host(peak.sample_normal, rng.random((PROBES, 2)))
+    wo[::2] = spherical.reflected(wi, half_vectors)[::2]
+
+    descriptors = []
+    for member in members:
+        value, _ = on_host(member.surface.target, wi, wo)
+        descriptors.append(np.concatenate([value.ravel(), _delta_energies(member)]))
+    logarithms = np.log(np.array(descriptors, float) + PROBE_FLOOR)
+    return (CODE_SPREAD * Projection.principal(logarithms, length)(logarithms)).astype(np.float32)
 
 
-class _Blend:
-    """Stands where a BSDF does: for each lane, one member with a share of another, which is mostly zero."""
+class CollectionDomain(Variety):
+    """Its points are the members' codes, and a few blends between two of them."""
 
-    def __init__(self, surfaces: list[Surface], first: "mi.UInt32", second: "mi.UInt32", share: "mi.Float") -> None:
-        self.bsdfs, self.first, self.second, self.share = [x.bsdf for x in surfaces], first, second, share
-        tests = [surface.is_measured or (lambda wi, wo: mi.Bool(True)) for surface in surfaces]
-        if any(surface.is_measured for surface in surfaces):
-            self.is_measured = lambda *pair: (
-                dr.switch(first, tests, *pair) & (dr.switch(second, tests, *pair) | (share == 0))
-            )
-
-    def eval(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool") -> Any:
-        other = Bank(self.bsdfs, self.second).eval(ctx, si, wo, active & (self.share > 0))  # a masked packet is skipped
-        return dr.lerp(Bank(self.bsdfs, self.first).eval(ctx, si, wo, active), other, self.share)
-
-    def sample(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", choice: "mi.Float", *rest: Any) -> Any:
-        is_second = choice < self.share
-        choice = dr.select(is_second, choice / self.share, (choice - self.share) / (1 - self.share))
-        return Bank(self.bsdfs, dr.select(is_second, self.second, self.first)).sample(ctx, si, choice, *rest)
-
-
-class Library(Variety):
+    recipe = "collection"
+    plot = "members"
     latents: Codes
 
-    def __init__(self, members: Mapping[str, Material], code_length: int) -> None:
+    def __init__(self, members: Mapping[str, Probed], code_length: int) -> None:
         self.surfaces = [member.surface for member in members.values()]
-        self.use(Codes(tuple(members), _codes(list(members.values()), max(min(code_length, len(members) - 1), 1))))
+        self.is_native = all(surface.reference.is_native for surface in self.surfaces)
+        length = max(min(code_length, len(members) - 1), 1)
+        self.use(Codes(tuple(members), _codes(list(members.values()), length)))
 
     def use(self, latents: Codes) -> None:
-        """A stored model's own codes, which may have been joined by more."""
-        self.latents = Codes(latents.names[: len(self.surfaces)], latents.codes[: len(self.surfaces)])
-        self.table = [mi.Float(np.resize(column, len(column) + 1)) for column in self.latents.codes.T]
+        """Take these codes. Those of materials that joined the model later are left out."""
+        count = len(self.surfaces)
+        self.latents = Codes(latents.names[:count], latents.codes[:count])
+        # One more entry keeps Dr.Jit from taking a lone member's number for a constant.
+        self.code_columns = [mi.Float(np.resize(column, count + 1)) for column in self.latents.codes.T]
 
-    def somewhere(self, choice: "mi.Float", random: Random) -> tuple[list["mi.Float"], Surface]:
+    def with_latents(self, latents: Latents) -> "CollectionDomain":
+        assert isinstance(latents, Codes)
+        stored = copy.copy(self)
+        stored.use(latents)
+        return stored
+
+    def somewhere(self, choice: "mi.Float", random: Random) -> Points:
         count = len(self.surfaces)
         first = dr.minimum(mi.UInt32(choice * count), count - 1)
-        rest = (choice * count - mi.Float(first)) / BLENDED_SHARE
-        second, share = dr.minimum(mi.UInt32(rest * count), count - 1), dr.select(rest < 1, random(), 0)
-        code = [dr.lerp(*(dr.gather(mi.Float, column, x) for x in (first, second)), share) for column in self.table]
-        return code, Surface(_Blend(self.surfaces, first, second, share))
+
+        # What is left of the number decides whether to blend, and with which member.
+        rest = (choice * count - mi.Float(first)) / BLENDED_FRACTION
+        second = dr.minimum(mi.UInt32(rest * count), count - 1)
+        fraction = dr.select(rest < 1, random(), 0)
+
+        code = [
+            dr.lerp(dr.gather(mi.Float, column, first), dr.gather(mi.Float, column, second), fraction)
+            for column in self.code_columns
+        ]
+        references = [surface.reference for surface in self.surfaces]
+        return Points(code, Surface(Blend(references, first, second, fraction)))
 
     def examples(self, count: int) -> dict[str, np.ndarray]:
+        """Return all the members, however many are asked for."""
         return dict(zip(self.latents.names, self.latents.codes, strict=True))
 
     def surface_at(self, point: np.ndarray) -> Surface:
+        """Return the member with the nearest code."""
         return self.surfaces[np.abs(self.latents.codes - point).sum(axis=1).argmin()]
 
     def describe(self) -> str:

@@ -1,8 +1,13 @@
-"""A material some of whose parameters range freely."""
+"""A family: a material some of whose parameters range freely.
+
+One kernel must evaluate a different member in each lane. Where Mitsuba takes a texture for a parameter, it is given one
+that returns the lane's own value. From the other parameters it precomputes tables, so those take their values from a
+bank of instances that are loaded beforehand.
+"""
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,211 +15,192 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.config import flatten
-from pipeline.domains.base import Bank, Random, Variety
-from pipeline.errors import PipelineError, did_you_mean
-from pipeline.model.latents import LOG_STRETCH, Family, Range
+from pipeline.domains.base import Points
+from pipeline.domains.variety import Random, Variety
+from pipeline.domains.vary_setting import KeyPath, as_property, varied_parameters, with_values
+from pipeline.errors import PipelineError
+from pipeline.model.latent_family import LOG_STRETCH, Family
+from pipeline.model.ops import Array
 from pipeline.readers import dictionary
-from pipeline.references.roughness import FLOORS, is_too_smooth
-from pipeline.references.surface import Surface, floored_surface
+from pipeline.references.bank import Bank
+from pipeline.references.base import Reference
+from pipeline.references.mitsuba_bsdf import MitsubaBsdf
+from pipeline.references.surface import Surface
 
-MAX_NUMBERS = 32
-BANK_FOR_ONE, BANK_FOR_MORE, MAX_BANKED = 24, 64, 4  # instances; and the numbers that they can cover
-OVERSHOOT = 0.03  # of a range, sampled beyond each end and moved onto it: a network is weakest at its borders
-COLOURS = ("reflectance", "transmittance", "base_color", "sigma_a")
-ROUGHNESSES = ("alpha", "alpha_u", "alpha_v", "roughness")
-
-Path = tuple[str, ...]
-
-
-def _bsdfs(description: Mapping[str, Any], path: Path = ()) -> dict[Path, Mapping[str, Any]]:
-    found = {path: description}
-    for key, value in description.items():
-        if isinstance(value, Mapping) and value["type"] in dictionary.BSDF_PLUGINS:
-            found |= _bsdfs(value, (*path, key))
-    return found
-
-
-def _resolved(description: Mapping[str, Any], key: str) -> Path:
-    """A nested parameter needs only as much of its path as tells it apart."""
-    (*parents, name), bsdfs = key.removesuffix(".value").split("."), _bsdfs(description)
-    fitting = [path for path in bsdfs if list(path[len(path) - len(parents) :]) == parents]
-    owners = [path for path in fitting if name in bsdfs[path]] or [
-        path
-        for path in fitting
-        if len(_bsdfs(bsdfs[path])) == 1  # it may be left at its default
-    ]
-    if len(owners) > 1 and tuple(parents) not in owners:
-        raise PipelineError(f"vary.{key} is ambiguous. Use one of: {', '.join('.'.join((*x, name)) for x in owners)}.")
-    if not owners:
-        nested = ", ".join(".".join(path) for path in bsdfs if path) or "none"
-        raise PipelineError(f"vary.{key}: the material has no part {'.'.join(parents)}. Its parts are: {nested}.")
-    return (*(owners[0] if len(owners) == 1 else parents), name)
-
-
-def _with(description: Mapping[str, Any], values: Mapping[Path, Any]) -> dict[str, Any]:
-    changed = dict(description)
-    for (name, *rest), value in values.items():
-        changed[name] = _with(changed[name], {tuple(rest): value}) if rest else value
-    return changed
-
-
-def _range(key: str, limits: Any, path: Path, description: Mapping[str, Any]) -> Range:
-    now: Any = _bsdfs(description)[path[:-1]].get(path[-1])
-    is_colour = path[-1].endswith(COLOURS) or (isinstance(now, Mapping) and np.size(now.get("value", 0)) == 3)
-    try:
-        ends = [np.array(end, float) for end in limits]
-        low, high = (np.broadcast_to(end, 3 if is_colour or max(x.size for x in ends) > 1 else 1) for end in ends)
-        if isinstance(limits, str) or not (np.isfinite([low, high]).all() and (low < high).all()):
-            raise ValueError
-    except (TypeError, ValueError):
-        raise PipelineError(
-            f"vary.{key}={limits} is not a range. Give [low,high] with low under high: two numbers, or two colours."
-        ) from None
-    return Range(key, tuple(low.tolist()), tuple(high.tolist()), path[-1].endswith(ROUGHNESSES) and bool(low.min() > 0))
+BANK_FOR_ONE = 24  # instances, if one number is taken from the bank
+BANK_FOR_MORE = 64
+MAX_BANKED = 4  # numbers that so many instances can cover
+# A network is weakest at its borders. So this fraction of a range is sampled beyond each end, and moved onto it.
+OVERSHOOT = 0.03
 
 
 @functools.cache
-def _lanes_class(variant: str) -> type:
-    class Lanes(mi.Texture):  # each variant has its own mi.Texture
-        """A parameter with a value of its own in each lane."""
+def _lane_texture_class(variant: str) -> type:
+    class LaneTexture(mi.Texture):  # Each variant has its own mi.Texture.
+        """A parameter with a value of its own in each lane. It is at `middle` until `values` is set."""
 
         def __init__(self, middle: list[float]) -> None:
             super().__init__(mi.Properties())
             self.middle = middle
-            self.values: Any = middle
+            self.values: list[Array] = middle
 
-        def eval(self, si: Any, active: Any = True) -> "mi.Color3f":
+        def eval(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool" = True) -> "mi.Color3f":
             return mi.Color3f(*self.values)
 
         eval_3 = eval
 
-        def eval_1(self, si: Any, active: Any = True) -> "mi.Float":
+        def eval_1(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool" = True) -> "mi.Float":
             return mi.Float(sum(self.values) / len(self.values))
 
         def mean(self) -> "mi.Float":
             return mi.Float(float(np.mean(self.middle)))
 
-    return Lanes
+    return LaneTexture
 
 
-class Ranging(Variety):
+def _bank_fractions(count: int) -> np.ndarray:
+    """Return [instances, count] numbers from 0 to 1 that cover their cube evenly, with its corners."""
+    if count == 0:
+        return np.zeros((1, 0))
+    if count == 1:
+        return np.linspace(0, 1, BANK_FOR_ONE)[:, None]
+    corners = list(itertools.product((0, 1), repeat=count))
+    irrational_steps = np.sqrt([2, 3, 5, 7][:count])
+    inner = np.arange(1, BANK_FOR_MORE + 1 - len(corners))[:, None] * irrational_steps % 1
+    return np.vstack([corners, inner])
+
+
+class FamilyDomain(Variety):
+    """Its points are the values of the parameters.
+
+    Args:
+        description: The material's dictionary.
+        vary: The setting of that name.
+        uv: The setting `sampling.uv`.
+        like: The material's reference. The members are taken to be as native and as noisy as that is.
+    """
+
+    recipe = "family"
+    plot = "ranges"
     latents: Family
 
-    def __init__(self, description: Mapping[str, Any], vary: Mapping[str, Any], uv: Any) -> None:
-        self.description, self.uv, vary = description, uv, flatten(vary)
-        self.paths = [_resolved(description, key) for key in vary]
-        self.latents = Family(
-            tuple(_range(*item, path, description) for item, path in zip(vary.items(), self.paths, strict=True))
-        )
-        if len(set(self.paths)) < len(self.paths) or self.latents.point_length > MAX_NUMBERS:
-            raise PipelineError(f"vary must name each parameter once, and at most {MAX_NUMBERS} numbers in all.")
-        for entry, path in zip(self.latents.ranges, self.paths, strict=True):
-            self._require_allowed(entry, path)
+    def __init__(
+        self,
+        description: Mapping[str, Any],
+        vary: Mapping[str, Any],
+        uv: Sequence[float] | None,
+        like: Reference | None = None,
+    ) -> None:
+        self.description = description
+        self.uv = uv
+        self.is_native = like.is_native if like else True
+        self.is_noisy = like.facts.is_noisy if like else False
+        self.parameters = varied_parameters(description, vary)
+        self.latents = Family(tuple(parameter.range for parameter in self.parameters))
+        self.lane_textures = self._make_lane_textures()
+        self.banked = self._banked_numbers()
 
-        # Mitsuba takes a texture wherever it precomputes nothing. The other parameters need a bank of instances.
-        self.lanes, self.places, first = {}, {}, 0
-        for entry, path in zip(self.latents.ranges, self.paths, strict=True):
-            self.places[path], first = slice(first, first + len(entry.low)), first + len(entry.low)
-            lanes = _lanes_class(mi.variant())([entry.value_at(0.5, channel) for channel in range(len(entry.low))])
+        # The bank's points have the other numbers in the middle of their ranges.
+        spread = _bank_fractions(len(self.banked))
+        fractions = np.full((len(spread), self.latents.point_length), 0.5)
+        fractions[:, self.banked] = spread
+        self.bank = np.transpose(self.point_at(fractions.T))  # [instances, numbers]
+        self.bank_columns = [mi.Float(column.astype(np.float32)) for column in self.bank.T]
+        instances = (self._instance(self._floored(point, max), self.lane_textures) for point in self.bank)
+        self.references = [surface.with_roughness_floor().reference for surface in instances]
+
+    def _make_lane_textures(self) -> dict[KeyPath, "mi.Texture"]:
+        """Return a texture for each parameter for which Mitsuba accepts one."""
+        textures = {}
+        for parameter in self.parameters:
+            middle = [parameter.range.value_at(0.5, channel) for channel in range(len(parameter.range.low))]
+            texture = _lane_texture_class(mi.variant())(middle)
             with suppress(PipelineError):
-                dictionary.instantiate(_with(description, {path: lanes}))
-                self.lanes[path] = lanes
-        self.banked = [i for path, place in self.places.items() if path not in self.lanes for i in range(first)[place]]
-        if len(self.banked) > MAX_BANKED:
-            names = ", ".join(".".join(path) for path in self.paths if path not in self.lanes)
+                dictionary.instantiate(with_values(self.description, {parameter.path: texture}))
+                textures[parameter.path] = texture
+        return textures
+
+    def _banked_numbers(self) -> list[int]:
+        """Return the places, in a point, of the numbers that the bank must cover."""
+        banked = [parameter for parameter in self.parameters if parameter.path not in self.lane_textures]
+        places = [index for parameter in banked for index in range(parameter.place.start, parameter.place.stop)]
+        if len(places) > MAX_BANKED:
+            names = ", ".join(".".join(parameter.path) for parameter in banked)
             raise PipelineError(
                 f"vary: Mitsuba precomputes from {names}, and at most {MAX_BANKED} such numbers can vary."
             )
-        self.bank = self._bank_points()
-        instances = (self._instance(np.array(self._floored(point, max)), self.lanes) for point in self.bank)
-        self.bsdfs = [floored_surface(bsdf).bsdf for bsdf in instances]
-        self.table = [mi.Float(column.astype(np.float32)) for column in self.bank.T]
+        return places
 
-    def _require_allowed(self, entry: Range, path: Path) -> None:
-        for end in (entry.low, entry.high):
-            try:
-                dictionary.instantiate(dictionary.clean(_with(self.description, {path: self._typed(np.array(end))})))
-            except PipelineError as error:
-                if "unreferenced" in str(error).lower():
-                    hint = did_you_mean(path[-1], set(dictionary.RANGES) - {path[-1]})
-                    kind = _bsdfs(self.description)[path[:-1]]["type"]
-                    raise PipelineError(f"vary.{entry.key}: this {kind} has no parameter {path[-1]}.{hint}") from None
-                raise PipelineError(f"vary.{entry.key}: the material does not allow this range. {error}") from None
+    def _instance(self, point: Sequence[float], textures: Mapping[KeyPath, "mi.Texture"]) -> Surface:
+        values = {parameter.path: as_property(np.array(point[parameter.place])) for parameter in self.parameters}
+        bsdf = dictionary.instantiate(with_values(self.description, values | dict(textures)))
+        return Surface(MitsubaBsdf(bsdf, self.is_native, self.is_noisy), self.uv)
 
-    @staticmethod
-    def _typed(numbers: np.ndarray) -> Any:
-        return float(numbers[0]) if len(numbers) == 1 else {"type": "rgb", "value": numbers.tolist()}
+    def _floored(self, point: Any, maximum: Callable[[Array, float], Array]) -> list[Array]:
+        """Return the point's numbers, with any roughness raised to its floor."""
+        floored = list(point)
+        for parameter in self.parameters:
+            if parameter.floor:
+                floored[parameter.place] = [maximum(number, parameter.floor) for number in floored[parameter.place]]
+        return floored
 
-    def _instance(self, point: np.ndarray, textures: Mapping[Path, Any]) -> "mi.BSDF":
-        values = {path: self._typed(point[place]) for path, place in self.places.items()}
-        return dictionary.instantiate(_with(self.description, values | dict(textures)))
-
-    def _floor(self, path: Path) -> float | None:
-        """Return the least value that is fitted, for a roughness whose range starts too low."""
-        entry = self.latents.ranges[self.paths.index(path)]
-        return FLOORS[path[-1]] if is_too_smooth(path[-1], min(entry.low)) else None
-
-    def _floored(self, point: Any, maximum: Any) -> list[Any]:
-        floors = [self._floor(path) for path, place in self.places.items() for _ in range(place.start, place.stop)]
-        return [x if floor is None else maximum(x, floor) for x, floor in zip(point, floors, strict=True)]
-
-    def point_at(self, shares: Any) -> list[Any]:
-        """From a share of each number's range."""
+    def point_at(self, fractions: Any) -> list[Array]:
+        """Return the point whose numbers lie at these fractions of their ranges."""
         point = []
-        fractions = iter(shares)
-        for entry, path in zip(self.latents.ranges, self.paths, strict=True):
-            for channel in range(len(entry.low)):
-                fraction = next(fractions)
-                if self._floor(path) and not entry.is_logarithmic:  # the lobe changes fastest near a roughness of 0
+        for parameter in self.parameters:
+            for channel, fraction in enumerate(fractions[parameter.place]):
+                if parameter.floor and not parameter.range.is_logarithmic:
+                    # A lobe changes fastest near a roughness of 0, so more of the points go there.
                     fraction = ((1 + LOG_STRETCH) ** fraction - 1) / LOG_STRETCH
-                point.append(entry.value_at(fraction, channel))
+                point.append(parameter.range.value_at(fraction, channel))
         return point
 
-    def _bank_points(self) -> np.ndarray:
-        """Evenly spaced; or for several numbers the corners, and a low-discrepancy sequence between them."""
-        count, spread = len(self.banked), np.linspace(0, 1, BANK_FOR_ONE if self.banked else 1)[:, None]
-        if count > 1:
-            inner = np.arange(1, BANK_FOR_MORE + 1 - 2**count)[:, None] * np.sqrt([2, 3, 5, 7][:count]) % 1
-            spread = np.vstack([list(itertools.product((0, 1), repeat=count)), inner])
-        shares = np.full((len(spread), self.latents.point_length), 0.5)
-        shares[:, self.banked] = spread[:, :count]
-        return np.transpose(self.point_at(shares.T))
+    @contextmanager
+    def _lanes_at(self, point: list["mi.Float"]) -> Iterator[None]:
+        floored = self._floored(point, dr.maximum)
+        try:
+            for parameter in self.parameters:
+                if parameter.path in self.lane_textures:
+                    self.lane_textures[parameter.path].values = floored[parameter.place]
+            yield
+        finally:  # A render traces every BSDF that is alive, and must not meet these lanes.
+            for texture in self.lane_textures.values():
+                texture.values = texture.middle
 
-    def somewhere(self, choice: "mi.Float", random: Random) -> tuple[list["mi.Float"], Surface]:
+    def somewhere(self, choice: "mi.Float", random: Random) -> Points:
         index = dr.minimum(mi.UInt32(choice * len(self.bank)), len(self.bank) - 1)
-        point = self.point_at([dr.clip(random() * (1 + 2 * OVERSHOOT) - OVERSHOOT, 0, 1) for _ in self.table])
-        for number in self.banked:
-            point[number] = dr.gather(mi.Float, self.table[number], index)
-
-        @contextmanager
-        def during(point: list["mi.Float"]) -> Iterator[None]:
-            try:
-                for path, lanes in self.lanes.items():
-                    lanes.values = self._floored(point, dr.maximum)[self.places[path]]
-                yield
-            finally:  # a render traces every BSDF that is alive, and would meet these lanes
-                for lanes in self.lanes.values():
-                    lanes.values = lanes.middle
-
-        return point, Surface(Bank(self.bsdfs, index, point, during), self.uv)
+        fractions = [dr.clip(random() * (1 + 2 * OVERSHOOT) - OVERSHOOT, 0, 1) for _ in self.bank_columns]
+        point = self.point_at(fractions)
+        for place in self.banked:
+            point[place] = dr.gather(mi.Float, self.bank_columns[place], index)
+        return Points(point, Surface(Bank(self.references, index, point, self._lanes_at), self.uv))
 
     def name_of(self, point: np.ndarray) -> str:
-        values = (",".join(f"{x:.3g}" for x in point[place]) for place in self.places.values())
-        return " ".join(f"{entry.key}={value}" for entry, value in zip(self.latents.ranges, values, strict=True))
+        """Return a point as text, such as "alpha=0.1"."""
+        names = []
+        for parameter in self.parameters:
+            numbers = ",".join(f"{number:.3g}" for number in point[parameter.place])
+            names.append(f"{parameter.range.key}={numbers}")
+        return " ".join(names)
 
     def examples(self, count: int) -> dict[str, np.ndarray]:
-        """Each number takes both ends of its range and even steps between, in an order of its own."""
-        rng, steps = np.random.default_rng(0), np.linspace(0, 1, count)
-        shares = [steps, *(rng.permutation(steps) for _ in self.table[1:])]
-        return {self.name_of(point): point for point in np.transpose(self.point_at(shares))}
+        """Let each number take both ends of its range and even steps between, in an order of its own."""
+        rng = np.random.default_rng(0)
+        steps = np.linspace(0, 1, count)
+        fractions = [steps, *(rng.permutation(steps) for _ in range(self.latents.point_length - 1))]
+        return {self.name_of(point): point for point in np.transpose(self.point_at(fractions))}
 
     def surface_at(self, point: np.ndarray) -> Surface:
-        surface = floored_surface(self._instance(point, {}), self.uv)
-        if not surface.roughness_floor and list(point) != self._floored(point, max):  # just under the floor
-            return Surface(self._instance(np.array(self._floored(point, max)), {}), self.uv)
-        return surface
+        """Load that very member, and not the nearest of the bank."""
+        surface = self._instance(list(point), {}).with_roughness_floor()
+        floored = self._floored(point, max)
+        is_just_under_the_floor = not surface.roughness_floor and floored != list(point)
+        return self._instance(floored, {}) if is_just_under_the_floor else surface
 
     def describe(self) -> str:
-        keys = ", ".join(entry.key + " (logarithmic)" * entry.is_logarithmic for entry in self.latents.ranges)
-        return f"a family over {keys}" + f", from a bank of {len(self.bank)} instances" * bool(self.banked)
+        keys = [f"{entry.key} (logarithmic)" if entry.is_logarithmic else entry.key for entry in self.latents.ranges]
+        bank = f", from a bank of {len(self.bank)} instances" if self.banked else ""
+        return f"a family over {', '.join(keys)}{bank}"
+
+    def raises_roughness(self) -> bool:
+        return any(parameter.floor for parameter in self.parameters)

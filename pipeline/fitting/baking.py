@@ -1,8 +1,9 @@
-"""A textured material as a latent texture.
+"""Baking a textured material into a latent texture, before training.
 
-Two channels are the normal of the texel's sharpest lobe. The others are the principal components of its BSDF, probed
-about that normal and averaged over the texel. At level 0 they are the material's own textures, where those fit: latents
-are then interpolated exactly as the textures are.
+If the material has normal maps, two channels are the normal of each texel's sharpest lobe. The other channels describe
+the texel's BSDF: it is evaluated at some probe directions about that normal, averaged over the texel, and reduced to
+its principal components. At level 0 they are the material's own textures instead, if there are channels enough. The
+latents are then interpolated exactly as the textures are.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,186 +12,253 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline import spherical
 from pipeline.backends.traced import DRJIT
+from pipeline.fitting.probe_directions import probe_pairs
 from pipeline.fitting.projection import Projection
-from pipeline.materials.material import Material
-from pipeline.model.encoding import Support
 from pipeline.model.features import Geometry
 from pipeline.model.latent_texture import Grid, LatentTexture
-from pipeline.references import taps
 from pipeline.references.surface import Surface
 from pipeline.references.textures import Textures
+from pipeline.references.traits import Probed
 
 MAX_TAPS = 16  # a side, in one texel's mean
-BAND = 2**18  # texels in one launch
-STUDIED_TEXELS = 2**13  # of each level, for the principal components
-PROBE_FLOOR = 0.03
-SPREAD = 0.5  # the standard deviation of a channel, as an input
-SOURCE_STEP = 2 / 255  # of an 8-bit normal map
+TEXELS_PER_LAUNCH = 2**18
+STUDIED_TEXELS = 2**13  # of each level, from which the principal components are found
+PROBE_FLOOR = 0.03  # It is added before the logarithm is taken.
+SPREAD = 0.5  # the standard deviation of a channel, as an input of the network
+NORMAL_MAP_STEP = 2 / 255  # between two values of an 8-bit normal map
 
-Values = list["mi.Float"]
-Texels = Callable[["mi.UInt32"], Values]
-
-
-def _probes(support: Support) -> tuple[np.ndarray, np.ndarray]:
-    """wi and wo: at the peak, on rings around it, and far from it; on each side that is lit."""
-    tilt = np.array([0, *np.repeat([0.03, 0.1, 0.3], 3)])
-    h = spherical.from_angles(np.cos(tilt), np.arange(len(tilt)) * 2 * np.pi * (1 / 3 + 1 / 27))
-    wi = spherical.from_angles(np.resize([0.9, 0.6], len(tilt)), np.arange(len(tilt)) * 2.4)
-    around = np.arange(4) * np.pi / 2
-    wo = np.vstack([2 * (wi * h).sum(axis=1, keepdims=True) * h - wi, spherical.from_angles(np.full(4, 0.4), around)])
-    wi = np.vstack([wi, spherical.from_angles(np.full(4, 0.7), around + 0.5)])
-    pairs = [(wi, wo)] if support.reflects or not support.transmits else []
-    if support.transmits:
-        xy = wo[:, :2] / max(support.eta, 1)
-        pairs.append((wi, np.column_stack([xy, -np.sqrt(1 - (xy * xy).sum(axis=1))])))
-    sides = [side for side, present in ((1, support.front), (-1, support.back)) if present] or [1]
-    stacked = np.concatenate([np.stack(pair) * [1, 1, side] for side in sides for pair in pairs], axis=1)
-    return stacked[0], stacked[1]
+Values = list["mi.Float"]  # several numbers for each lane
+OfTexels = Callable[["mi.UInt32"], Values]  # from the indices of texels in one level
 
 
-def _over(function: Texels, texels: np.ndarray | int) -> np.ndarray:
-    """At these texels, or at so many from the first: [results, texels], in half precision."""
-    count, parts = texels if isinstance(texels, int) else len(texels), []
-    for first in range(0, count, BAND):
-        size = min(BAND, count - first)
-        listed = np.arange(first, first + size) if isinstance(texels, int) else texels[first : first + size]
-        dr.eval(results := function(mi.UInt32(np.resize(listed, max(size, 2)).astype(np.uint32))))
-        parts.append(np.stack([np.resize(x.numpy(), size).astype(np.float16) for x in results]))
+def _uploaded(values: np.ndarray) -> "mi.Float":
+    """Return the array in Dr.Jit. It gets at least two lanes, since one would be compiled in as a constant."""
+    return mi.Float(np.resize(values, max(len(values), 2)).astype(np.float32))
+
+
+def _evaluated(function: OfTexels, texels: np.ndarray | range) -> np.ndarray:
+    """Return the function's results at these texels, as [results, texels] in half precision."""
+    parts = []
+    for first in range(0, len(texels), TEXELS_PER_LAUNCH):
+        band = texels[first : first + TEXELS_PER_LAUNCH]
+        indices = np.arange(band.start, band.stop) if isinstance(band, range) else band
+        results = function(mi.UInt32(np.resize(indices, max(len(band), 2)).astype(np.uint32)))
+        dr.eval(results)
+        parts.append(np.stack([np.resize(result.numpy(), len(band)).astype(np.float16) for result in results]))
     return np.concatenate(parts, axis=1)
 
 
-def _by_peaks(normals: Sequence[Values], peaks: Values) -> Values:
-    """Their mean, weighted by the heights of their lobes: so it follows a flat tile, and not its bevel."""
+def _mean_normal(normals: Sequence[Values], peaks: Values) -> Values:
+    """Average normals (x, y), weighted by the heights of their lobes. So it follows a flat tile, and not its bevel."""
     weights = [peak + 1e-3 for peak in peaks]
-    return [sum(n[axis] * w for n, w in zip(normals, weights, strict=True)) / sum(weights) for axis in (0, 1)]
+    sums = [sum(normal[axis] * weight for normal, weight in zip(normals, weights, strict=True)) for axis in (0, 1)]
+    return [component / sum(weights) for component in sums]
 
 
 class _Baker:
-    def __init__(self, material: Material, grid: Grid) -> None:
-        self.material, self.textures, self.grid = material, Textures(material.surface), grid
-        self.wi, self.wo = _probes(material.traits.support)
-        self.normals: list[np.ndarray] = []  # of each level: [x and y, texels]
+    """The work on one material. Sizes are opaque to Dr.Jit throughout, so that all levels share their kernels."""
 
-    def mean(self, level: int, index: "mi.UInt32", at: Callable[[Surface], Values], results: int) -> Values:
-        """Over each of these texels. All levels share one kernel."""
-        grid, most = self.grid, MAX_TAPS if self.material.is_native else int(taps.UNROLLED**0.5)
-        width, height, side = (dr.opaque(mi.UInt32, x) for x in (*grid.sizes[level], min(2**level, most)))
+    def __init__(self, material: Probed, grid: Grid) -> None:
+        self.surface = material.surface
+        self.traits = material.traits
+        self.textures = Textures(material.surface)
+        self.grid = grid
+        self.wi, self.wo = probe_pairs(material.traits.support)
+        self.normals: list[np.ndarray] = []  # for each level, [x and y, texels]
 
-        def tap(number: "mi.UInt32") -> Values:
+    def _size_of(self, level: int) -> tuple["mi.UInt32", "mi.UInt32"]:
+        width, height = self.grid.sizes[level]
+        return dr.opaque(mi.UInt32, width), dr.opaque(mi.UInt32, height)
+
+    def _texels_of(self, level: int) -> range:
+        width, height = self.grid.sizes[level]
+        return range(width * height)
+
+    def _texel_mean(self, level: int, index: "mi.UInt32", at: Callable[[Surface], Values], results: int) -> Values:
+        """Return the mean of `at(surface)`, which has `results` numbers, over each of these texels."""
+        grid = self.grid
+        width, height = self._size_of(level)
+        taps_per_side = min(2**level, int(self.surface.most_terms(MAX_TAPS**2) ** 0.5))
+        side = dr.opaque(mi.UInt32, taps_per_side)
+
+        def tap(surface: Surface, number: "mi.UInt32") -> Values:
             s = (mi.Float(index % width) + (mi.Float(number % side) + 0.5) / mi.Float(side)) / mi.Float(width)
             t = (mi.Float(index // width) + (mi.Float(number // side) + 0.5) / mi.Float(side)) / mi.Float(height)
-            centres = ((dr.floor(x * size) + 0.5) / size for x, size in ((s, grid.width), (t, grid.height)))
-            return at(self.material.surface.at(*grid.from_square(*centres)))
+            # Move it to the centre of a texel of level 0.
+            s = (dr.floor(s * grid.width) + 0.5) / grid.width
+            t = (dr.floor(t * grid.height) + 0.5) / grid.height
+            return at(surface.at(*grid.from_square(s, t)))
 
-        if self.material.is_native:
-            sums = taps.total(tap, results, side * side, dr.width(index), is_native=True)
-        else:  # a launch for each tap: with all the probes, an unrolled kernel would compile for minutes
+        if self.surface.reference.is_native:
+            sums = self.surface.total(tap, results, side * side, dr.width(index))
+        else:  # Each tap is a launch. With all the probes in it, an unrolled kernel would compile for minutes.
             sums = [mi.Float(0)] * results
-            for number in range(min(2**level, most) ** 2):
-                dr.eval(sums := [x + y for x, y in zip(sums, tap(dr.opaque(mi.UInt32, number)), strict=True)])
-        return [x / mi.Float(side * side) for x in sums]
+            for number in range(taps_per_side**2):
+                terms = tap(self.surface, dr.opaque(mi.UInt32, number))
+                sums = [total + term for total, term in zip(sums, terms, strict=True)]
+                dr.eval(sums)
+        return [total / mi.Float(side * side) for total in sums]
 
-    def probed(self, surface: Surface, normal: Values, count: int) -> Values:
+    def _probed(self, surface: Surface, normal: Values, count: int) -> Values:
+        """Return the RGB of the first `count` probes, taken about the normal (x, y) if one is given."""
         values: Values = []
-        for pair in zip(self.wi[:count], self.wo[:count], strict=True):
-            wi, wo = (mi.Vector3f(*w.tolist()) for w in pair)
+        for wi_numbers, wo_numbers in zip(self.wi[:count].tolist(), self.wo[:count].tolist(), strict=True):
+            wi = mi.Vector3f(*wi_numbers)
+            wo = mi.Vector3f(*wo_numbers)
             if normal:
-                g = Geometry(DRJIT, wi, wo, self.material.traits.support.eta, normal)
+                g = Geometry(DRJIT, wi, wo, self.traits.support.eta, normal)
                 s, t, n = (mi.Vector3f(*axis) for axis in g.frame)
                 wi, wo = ((s * x + t * y + n * z) * mi.Vector3f(1, 1, g.side) for x, y, z in (g.wi, g.wo))
-            values.extend(surface.target(wi, wo, range(1))[0])
+            values.extend(surface.target(wi, wo, repeats=range(1)).value)
         return values
 
-    def of_layers(self, surface: Surface) -> Values:
-        normals = [[n.x, n.y] for n in self.textures.normals(surface)]
-        return _by_peaks(normals, [sum(self.probed(surface, n, 1)) for n in normals]) if normals[1:] else normals[0]
+    def _peak(self, surface: Surface, normal: Values) -> "mi.Float":
+        """Return the height of the lobe about a normal."""
+        return sum(self._probed(surface, normal, 1))
 
-    def of_children(self, level: int, index: "mi.UInt32", finer: Values) -> Values:
-        width, height, *before = (
-            dr.opaque(mi.UInt32, x) for x in (*self.grid.sizes[level], *self.grid.sizes[level - 1])
-        )
-        xs = [(4 * (index % width) + quarter) * before[0] // (4 * width) for quarter in (1, 3)]
-        ys = [(4 * (index // width) + quarter) * before[1] // (4 * height) for quarter in (1, 3)]
-        children = [[dr.gather(mi.Float, values, y * before[0] + x) for values in finer] for x in xs for y in ys]
-        return _by_peaks([child[:2] for child in children], [child[2] for child in children])
+    # The normals.
 
-    def add_normals(self, level: int, finer: Values) -> Values:
-        """`finer` has the x, y and peak of the level below, and the result has this one's."""
+    def _normal_of_lobes(self, surface: Surface) -> Values:
+        normals = [[normal.x, normal.y] for normal in self.textures.normals(surface)]
+        if len(normals) == 1:
+            return normals[0]
+        return _mean_normal(normals, [self._peak(surface, normal) for normal in normals])
+
+    def _normal_of_children(self, level: int, index: "mi.UInt32", finer: Values) -> Values:
+        """Return the mean of the four normals under each texel. `finer` has their level's x, y and peak."""
+        width, height = self._size_of(level)
+        finer_width, finer_height = self._size_of(level - 1)
+        # The children lie a quarter and three quarters of the way across the texel.
+        columns = [(4 * (index % width) + quarter) * finer_width // (4 * width) for quarter in (1, 3)]
+        rows = [(4 * (index // width) + quarter) * finer_height // (4 * height) for quarter in (1, 3)]
+
+        normals = []
+        peaks = []
+        for column in columns:
+            for row in rows:
+                x, y, peak = (dr.gather(mi.Float, values, row * finer_width + column) for values in finer)
+                normals.append([x, y])
+                peaks.append(peak)
+        return _mean_normal(normals, peaks)
+
+    def _bake_normals_of(self, level: int, finer: Values) -> np.ndarray:
+        """Return the level's [x, y and peak, texels], given those of the level before."""
 
         def normal_and_peak(index: "mi.UInt32") -> Values:
-            normal = self.of_children(level, index, finer) if level else self.mean(0, index, self.of_layers, 2)
-            (peak,) = self.mean(level, index, lambda surface: [sum(self.probed(surface, normal, 1))], 1)
+            if level == 0:
+                normal = self._texel_mean(0, index, self._normal_of_lobes, 2)
+            else:
+                normal = self._normal_of_children(level, index, finer)
+            (peak,) = self._texel_mean(level, index, lambda surface: [self._peak(surface, normal)], 1)
             return [*normal, dr.minimum(peak, float(np.finfo(np.float16).max))]
 
-        found = _over(normal_and_peak, int(np.prod(self.grid.sizes[level])))
-        self.normals.append(found[:2])
-        return [mi.Float(np.resize(values, max(len(values), 2)).astype(np.float32)) for values in found]
+        return _evaluated(normal_and_peak, self._texels_of(level))
 
-    def descriptor(self, level: int, probes: int, with_textures: bool) -> Texels:
-        normals = (
-            [mi.Float(np.resize(x, max(len(x), 2)).astype(np.float32)) for x in self.normals[level]]
-            if self.normals
-            else []
-        )
+    def bake_normals(self) -> None:
+        """Fill `self.normals`, from the finest level to the coarsest."""
+        finer: Values = []
+        for level in range(len(self.grid.sizes)):
+            found = self._bake_normals_of(level, finer)
+            self.normals.append(found[:2])
+            finer = [_uploaded(values) for values in found]
+
+    # The other channels.
+
+    def _descriptor(self, level: int, probes: int, with_textures: bool) -> OfTexels:
+        """Return the function that describes a texel: by the logarithms of its probes, and then its textures."""
+        normals = [_uploaded(values) for values in self.normals[level]] if self.normals else []
+        length = 3 * probes + (self.textures.count if with_textures else 0)
 
         def describe(index: "mi.UInt32") -> Values:
             normal = [dr.gather(mi.Float, values, index) for values in normals]
 
             def at(surface: Surface) -> Values:
-                return self.probed(surface, normal, probes) + (self.textures.values(surface) if with_textures else [])
+                of_textures = self.textures.values(surface) if with_textures else []
+                return self._probed(surface, normal, probes) + of_textures
 
-            means = self.mean(level, index, at, 3 * probes + self.textures.count * with_textures)
-            return [*(dr.log(x + PROBE_FLOOR) for x in means[: 3 * probes]), *means[3 * probes :]]
+            means = self._texel_mean(level, index, at, length)
+            return [*(dr.log(mean + PROBE_FLOOR) for mean in means[: 3 * probes]), *means[3 * probes :]]
 
         return describe
 
-    def channels(self, count: int) -> list[np.ndarray]:
-        """Of each level: [count, texels]."""
-        rng, areas, probes = np.random.default_rng(0), [w * h for w, h in self.grid.sizes], len(self.wi)
-        picks = (rng.integers(0, area, min(STUDIED_TEXELS, 4 * area)) for area in areas)
-        studied = [_over(self.descriptor(level, probes, True), x).T.astype(float) for level, x in enumerate(picks)]
+    def _study(self) -> list[np.ndarray]:
+        """Return the whole descriptors [texels, numbers] of some random texels of each level."""
+        rng = np.random.default_rng(0)
+        studied = []
+        for level in range(len(self.grid.sizes)):
+            area = len(self._texels_of(level))
+            texels = rng.integers(0, area, min(STUDIED_TEXELS, 4 * area))
+            studied.append(_evaluated(self._descriptor(level, len(self.wi), True), texels).T.astype(float))
+        return studied
+
+    def bake_channels(self, count: int) -> list[np.ndarray]:
+        """Return the channels [count, texels] of each level."""
+        probes = len(self.wi)
+        probe_part = np.s_[:, : 3 * probes]
+        texture_part = np.s_[:, 3 * probes :]
+        studied = self._study()
+
+        # See if level 0 can hold the textures themselves. All levels are asked, since a speck that a study of level 0
+        # misses shows in the coarser ones.
         of_textures = None
-        if self.material.is_native and self.textures.count and self.textures.has_one_normal:
-            # From every level, since a speck that a study of level 0 misses shows in the coarser ones.
-            of_textures = Projection.lossless(np.vstack(studied)[:, 3 * probes :], count)
-        rows, has_delta = (
-            np.vstack(studied[1:] if of_textures and studied[1:] else studied),
-            self.material.traits.has_delta,
-        )
-        described = rows if has_delta else rows[:, : 3 * probes]  # no probe shows a delta lobe
+        if self.surface.reference.is_native and self.textures.count and self.textures.has_one_normal:
+            of_textures = Projection.lossless(np.vstack(studied)[texture_part], count)
+
+        # The other levels are described by their probes. No probe shows a delta lobe, so that takes the textures too.
+        rows = np.vstack(studied[1:] if of_textures and len(studied) > 1 else studied)
+        needs_textures = self.traits.has_delta
+        described = rows if needs_textures else rows[probe_part]
         of_probes = Projection.principal(described, count)
-        if of_textures:  # so that a level's latents mean much what the next one's do
-            of_probes = of_probes.turned_towards(described, of_textures(rows[:, 3 * probes :]))
+        if of_textures:  # Let the latents of level 0 mean much what those of level 1 do.
+            of_probes = of_probes.turned_towards(described, of_textures(rows[texture_part]))
 
-        def projected(level: int) -> Texels:
+        def channels_of(level: int) -> np.ndarray:
             if of_textures and level == 0:
-                projection, describe = of_textures, self.descriptor(0, 0, True)
+                projection = of_textures
+                describe = self._descriptor(0, probes=0, with_textures=True)
             else:
-                projection, describe = of_probes, self.descriptor(level, probes, has_delta)
-            return lambda index: projection.traced(describe(index))
+                projection = of_probes
+                describe = self._descriptor(level, probes, needs_textures)
+            return _evaluated(lambda index: projection.traced(describe(index)), self._texels_of(level))
 
-        return [_over(projected(level), area) for level, area in enumerate(areas)]
+        return [channels_of(level) for level in range(len(self.grid.sizes))]
 
 
-def bake(material: Material, grid: Grid, channels: int) -> LatentTexture:
-    baker, finer = _Baker(material, grid), []  # type: ignore[var-annotated]
+def _byte_scale(values: np.ndarray, is_normal: bool) -> tuple[float, float]:
+    """Return the value of the byte 0, and the step from one byte to the next."""
+    low = float(values.min())
+    step = max(float(np.ptp(values)), 1e-6) / 255
+    if is_normal:  # Choose steps that include an 8-bit map's own values, and so add no error to those.
+        subdivisions = int(NORMAL_MAP_STEP / step * 254 / 255)
+        step = NORMAL_MAP_STEP / min(max(subdivisions, 1), 64)
+        low = float(np.floor((low + 1) / step) * step - 1)
+    return low, step
+
+
+def bake(material: Probed, grid: Grid, channels: int) -> LatentTexture:
+    """Return the material's latent texture, with `channels` bytes for each texel of the grid."""
+    baker = _Baker(material, grid)
     normal = baker.textures.normal
-    for level in range(len(grid.sizes) if normal else 0):
-        finer = baker.add_normals(level, finer)
-    levels = baker.channels(channels - 2 * bool(normal))
+    normal_channels = 2 if normal else 0
+    if normal:
+        baker.bake_normals()
+    other_channels = baker.bake_channels(channels - normal_channels)
 
-    texels, scales, offsets = np.empty((grid.starts[-1], channels), np.uint8), [], []
+    # Round each channel to bytes, over the range that it has in all levels.
+    texels = np.empty((grid.starts[-1], channels), np.uint8)
+    scales = []
+    offsets = []
     for channel in range(channels):
-        is_normal = bool(normal) and channel < 2
-        rows = [x[channel] for x in baker.normals] if is_normal else [x[channel - channels] for x in levels]
-        values = np.nan_to_num(np.concatenate(rows, dtype=np.float32), copy=False, posinf=0, neginf=0)
-        low, step = float(values.min()), max(float(np.ptp(values)), 1e-6) / 255
-        if is_normal:  # on a grid that has an 8-bit map's own values, and so adds no error
-            step = SOURCE_STEP / min(max(int(SOURCE_STEP / step * 254 / 255), 1), 64)
-            low = float(np.floor((low + 1) / step) * step - 1)
+        is_normal = channel < normal_channels
+        if is_normal:
+            levels = [level[channel] for level in baker.normals]
+        else:
+            levels = [level[channel - normal_channels] for level in other_channels]
+        values = np.nan_to_num(np.concatenate(levels, dtype=np.float32), copy=False, posinf=0, neginf=0)
+        low, step = _byte_scale(values, is_normal)
         texels[:, channel] = np.clip(np.rint((values - low) / step), 0, 255)
-        scales.append(step * (1 if is_normal else SPREAD))
-        offsets.append(low * (1 if is_normal else SPREAD))
+        spread = 1 if is_normal else SPREAD
+        scales.append(step * spread)
+        offsets.append(low * spread)
     return LatentTexture(grid, texels, tuple(scales), tuple(offsets), normal)

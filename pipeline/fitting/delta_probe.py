@@ -1,7 +1,8 @@
-"""A material's delta lobes, found by drawing from it: `eval` does not show them."""
+"""Measuring a material's delta lobes, and fitting those of a uniform one. Only `sample` shows them."""
 
 import dataclasses
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import drjit as dr
 import mitsuba as mi
@@ -9,118 +10,157 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from pipeline import spherical
+from pipeline.backends.host import on_host
 from pipeline.errors import Unfittable
-from pipeline.materials.material import Material
-from pipeline.model.delta import BACK, FRONT, KINDS, PIECES, Delta, Polynomial
+from pipeline.model.delta import BACK, FRONT, KINDS, PIECES, TOTAL_REFLECTION, Delta, Polynomial
 from pipeline.references import taps
-from pipeline.references.surface import Surface, on_host
+from pipeline.references.surface import Surface
+from pipeline.references.traits import Probed
 
-STRATA = taps.UNROLLED  # of the choice of a lobe, in one lane
-NODES, MAX_DEGREE = 48, 14
-TOLERANCE, SMOOTH_TOLERANCE = 6e-4, 0.03  # the smooth part's share only decides how often it is sampled
-NOTABLE_SHARE, ETA_SPREAD = 1e-4, 1.01
-COLUMNS = 7  # for each kind: its energy in RGB; then wo and η, times the mean of that
+STRATA = taps.UNROLLED  # of the number that chooses a lobe, in each lane
+AZIMUTH = np.array(0.7)  # of wi. Delta lobes do not depend on it.
+NOTABLE_ENERGY = 1e-4
+ETA_SPREAD = 1.01  # Indices of refraction within this factor count as one.
 
+NODES = 48  # values of wi to which a polynomial is fitted
+MAX_DEGREE = 14
+TOLERANCE = 6e-4
+SMOOTH_TOLERANCE = 0.03  # The smooth part's energy decides only how often it is sampled.
 
-def traced_shares(surface: Surface, wi: "mi.Vector3f", jitter: "mi.Float", is_native: bool) -> list["mi.Float"]:
-    """COLUMNS numbers for each of KINDS, and then the smooth part's energy."""
-
-    def term(number: "mi.UInt32") -> list["mi.Float"]:
-        square = (mi.Float(number) + 61 * jitter) * mi.Point2f(0.7549, 0.5698)
-        bs, weight, is_valid, is_delta = surface.drawn(
-            wi, (mi.Float(number) + jitter) / STRATA, square - dr.floor(square)
-        )
-        eta = dr.select(bs.eta > 0, bs.eta, 1)
-        energy, crosses, bends = weight * eta * eta, wi.z * bs.wo.z < 0, dr.abs(eta - 1) > 1e-4
-        mean = dr.mean(energy, axis=0)
-        kinds = {"mirror": ~crosses, "refraction": crosses & bends, "null": crosses & ~bends}
-        numbers = (*energy, *(bs.wo * mean), eta * mean)
-        of_deltas = [dr.select(is_valid & is_delta & kinds[kind], x, 0) for kind in KINDS for x in numbers]
-        return [*of_deltas, dr.select(is_valid & ~is_delta, mean, 0)]
-
-    sums = taps.total(term, COLUMNS * len(KINDS) + 1, mi.UInt32(STRATA), dr.width(wi, jitter), is_native)
-    return [x / STRATA for x in sums]
+# What is summed for each kind of lobe: its energy in RGB, and then wo and η, each times the mean of that energy.
+ENERGY = slice(0, 3)
+WEIGHTED_WO = slice(3, 6)
+WEIGHTED_ETA = slice(6, 7)
+COLUMNS = 7
 
 
-def measure(material: Material, wi: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each kind's wo [N, kind, 3], energy [N, kind, 3] and η [N, kind, 1]; and the smooth part's energy [N]."""
-    lanes = int(np.clip(2**17 // len(wi), 8, 512))
+class DeltaMeasurement(NamedTuple):
+    """A material's delta lobes at N directions of wi. The second axis is that of `KINDS`."""
+
+    wo: np.ndarray  # [N, kind, 3]
+    energy: np.ndarray  # [N, kind, 3]
+    eta: np.ndarray  # [N, kind, 1]
+    smooth_energy: np.ndarray  # [N]
+
+
+def traced_energies(surface: Surface, wi: "mi.Vector3f", jitter: "mi.Float") -> list["mi.Float"]:
+    """Return the COLUMNS of each of `KINDS`, and then the smooth part's energy, as means of stratified samples."""
+
+    def one_sample(surface: Surface, number: "mi.UInt32") -> list["mi.Float"]:
+        choice = (mi.Float(number) + jitter) / STRATA
+        square = (mi.Float(number) + 61 * jitter) * mi.Point2f(0.7549, 0.5698)  # a low-discrepancy sequence
+        sample, weight, is_valid, is_delta = surface.drawn(wi, choice, square - dr.floor(square))
+
+        # Undo the compression of refracted radiance.
+        eta = dr.select(sample.eta > 0, sample.eta, 1)
+        energy = weight * eta * eta
+        mean_energy = dr.mean(energy, axis=0)
+        columns = (*energy, *(sample.wo * mean_energy), eta * mean_energy)
+
+        crosses = wi.z * sample.wo.z < 0
+        bends = dr.abs(eta - 1) > 1e-4
+        is_of_kind = {"mirror": ~crosses, "refraction": crosses & bends, "null": crosses & ~bends}
+        terms = [dr.select(is_valid & is_delta & is_of_kind[kind], column, 0) for kind in KINDS for column in columns]
+        return [*terms, dr.select(is_valid & ~is_delta, mean_energy, 0)]
+
+    sums = surface.total(one_sample, COLUMNS * len(KINDS) + 1, mi.UInt32(STRATA), dr.width(wi, jitter))
+    return [total / STRATA for total in sums]
+
+
+def measure(material: Probed, wi: np.ndarray) -> DeltaMeasurement:
+    """Measure the delta lobes for the directions wi [N, 3]."""
+    lanes = int(np.clip(2**17 // len(wi), 8, 512))  # for each wi
     jitter = np.tile((np.arange(lanes) + 0.5) / lanes, len(wi))
-    found = on_host(
-        lambda wi, jitter: tuple(traced_shares(material.surface, wi, jitter, material.is_native)),
-        wi.repeat(lanes, 0),
-        jitter,
+    columns = on_host(
+        lambda wi, jitter: tuple(traced_energies(material.surface, wi, jitter)), wi.repeat(lanes, 0), jitter
     )
-    means = np.stack([x.reshape(-1, lanes).mean(axis=1, dtype=float) for x in found], axis=1)
-    energy, wo, eta = np.split(means[:, :-1].reshape(len(wi), len(KINDS), COLUMNS), [3, 6], axis=2)
+    means = np.stack([column.reshape(-1, lanes).mean(axis=1, dtype=float) for column in columns], axis=1)
+
+    by_kind = means[:, :-1].reshape(len(wi), len(KINDS), COLUMNS)
+    energy = by_kind[..., ENERGY]
     weight = energy.mean(axis=2, keepdims=True)
-    wo = np.where(weight > 0, wo / (np.linalg.norm(wo, axis=2, keepdims=True) + 1e-30), wi[:, None])
-    return wo, energy, np.where(weight > 0, eta / (weight + 1e-30), 1), means[:, -1]
+    wo = by_kind[..., WEIGHTED_WO]
+    return DeltaMeasurement(
+        wo=np.where(weight > 0, wo / (np.linalg.norm(wo, axis=2, keepdims=True) + 1e-30), wi[:, None]),
+        energy=energy,
+        eta=np.where(weight > 0, by_kind[..., WEIGHTED_ETA] / (weight + 1e-30), 1),
+        smooth_energy=means[:, -1],
+    )
 
 
 def outline(wi: np.ndarray, energy: np.ndarray, eta: np.ndarray) -> Delta | None:
-    """Which lobes there are, without their weights."""
-    is_there, is_front = energy.mean(axis=2) > NOTABLE_SHARE, wi[:, 2] > 0
-    if not is_there.any():
+    """Return which lobes a measurement shows, and on which faces, without their weights."""
+    is_present = energy.mean(axis=2) > NOTABLE_ENERGY  # [N, kind]
+    if not is_present.any():
         return None
+    is_front = wi[:, 2] > 0
     refraction = KINDS.index("refraction")
-    etas = np.where(is_front, eta[:, refraction, 0], 1 / eta[:, refraction, 0])[is_there[:, refraction]]
+    inner_eta = np.where(is_front, eta[:, refraction, 0], 1 / eta[:, refraction, 0])[is_present[:, refraction]]
     return Delta(
-        tuple(kind for kind, column in zip(KINDS, is_there.T, strict=True) if column.any()),
-        round(float(np.median(etas)), 6) if len(etas) else 1.0,
-        (bool(is_there[is_front].any()), bool(is_there[~is_front].any())),
+        kinds=tuple(kind for kind, column in zip(KINDS, is_present.T, strict=True) if column.any()),
+        eta=round(float(np.median(inner_eta)), 6) if len(inner_eta) else 1.0,
+        faces=(bool(is_present[is_front].any()), bool(is_present[~is_front].any())),
         passes_by_opacity=True,
     )
 
 
-def outline_of(material: Material) -> Delta | None:
-    wi = spherical.from_angles(np.linspace(-0.99, 0.99, 64), np.array(0.7))
-    return outline(wi, *measure(material, wi)[1:3])
+def outline_of(material: Probed) -> Delta | None:
+    """Return the `outline` of a uniform material."""
+    wi = spherical.from_angles(np.linspace(-0.99, 0.99, 64), AZIMUTH)
+    found = measure(material, wi)
+    return outline(wi, found.energy, found.eta)
 
 
-def require_one_refraction(material: Material, surfaces: Mapping[str, Surface]) -> None:
-    """A model's delta lobe bends light by one index, wherever in a family or a collection it is."""
-    outlines = {name: outline_of(dataclasses.replace(material, surface=x)) for name, x in surfaces.items()}
-    etas = sorted((x.eta, name) for name, x in outlines.items() if x and "refraction" in x.kinds)
-    if etas and etas[-1][0] > ETA_SPREAD * etas[0][0]:
-        ends = " and ".join(f"{eta:.4g} for {name}" for eta, name in (etas[0], etas[-1]))
+def require_one_refraction(material: Probed, surfaces: Mapping[str, Surface]) -> None:
+    """Refuse a family or a collection whose smooth refraction bends light by several indices. A model keeps one."""
+    etas = {}
+    for name, surface in surfaces.items():
+        found = outline_of(dataclasses.replace(material, surface=surface))
+        if found and "refraction" in found.kinds:
+            etas[name] = found.eta
+    if etas and max(etas.values()) > ETA_SPREAD * min(etas.values()):
+        by_eta = sorted(etas, key=lambda name: etas[name])
+        ends = " and ".join(f"{etas[name]:.4g} for {name}" for name in (by_eta[0], by_eta[-1]))
         raise Unfittable(
             f"A model keeps one index for its smooth refraction, and {material.name} has {ends}. Fit each on its own."
         )
 
 
-def _polynomial(t: np.ndarray, values: np.ndarray, tolerance: float) -> Polynomial:
-    """Of the lowest degree that will do."""
+def _polynomial(positions: np.ndarray, values: np.ndarray, tolerance: float) -> Polynomial:
+    """Return the polynomial of the lowest degree that is within the tolerance of the values."""
     for degree in range(MAX_DEGREE + 1):
-        series = chebyshev.chebfit(t, values, degree)
-        if np.abs(chebyshev.chebval(t, series) - values).max() < tolerance:
+        series = chebyshev.chebfit(positions, values, degree)
+        if np.abs(chebyshev.chebval(positions, series) - values).max() < tolerance:
             break
     return tuple(np.round(chebyshev.cheb2poly(series)[::-1], 6).tolist())
 
 
-def _directions(piece: int, eta: float, t: np.ndarray) -> np.ndarray:
-    """The inverse of `delta.position`."""
-    side = {FRONT: 1, BACK: -1}.get(piece, -1 if eta > 1 else 1)
-    cosine, relative = ((t + 1) / 2) ** 2, eta**side
-    if relative < 1:
-        cosine = (
-            np.sqrt(1 - relative**2 * (1 - cosine**2)) if piece in (FRONT, BACK) else cosine * np.sqrt(1 - relative**2)
-        )
-    return spherical.from_angles(side * cosine, np.array(0.7))
+def _directions(piece: int, eta: float, positions: np.ndarray) -> np.ndarray:
+    """Return the wi at these positions, from -1 to 1, on one piece of a curve. This inverts `model.delta.position`."""
+    denser_side = -1 if eta > 1 else 1
+    side = {FRONT: 1, BACK: -1, TOTAL_REFLECTION: denser_side}[piece]
+    relative_eta = eta**side
+    cosine = ((positions + 1) / 2) ** 2
+    if relative_eta < 1 and piece == TOTAL_REFLECTION:  # That was a fraction of the critical angle's cosine.
+        cosine = cosine * np.sqrt(1 - relative_eta**2)
+    elif relative_eta < 1:  # That was the cosine on the thinner side.
+        cosine = np.sqrt(1 - relative_eta**2 * (1 - cosine**2))
+    return spherical.from_angles(side * cosine, AZIMUTH)
 
 
-def fit_delta(material: Material) -> Delta | None:
-    """Of a uniform material."""
-    if not material.traits.has_delta:
-        return None
-    if not (found := outline_of(material)):
+def fit_delta(material: Probed) -> Delta | None:
+    """Return the delta lobes of a uniform material, with their energies as polynomials in wi."""
+    lobes = outline_of(material) if material.traits.has_delta else None
+    if not lobes:
         return None
     # The last degree before grazing, or before the critical angle, is too narrow to resolve in float32.
-    t = 0.04 + 0.96 * chebyshev.chebpts1(NODES)
-    _, energy, _, smooth = measure(material, np.vstack([_directions(piece, found.eta, t) for piece in PIECES]))
-    columns = [(energy[:, KINDS.index(kind), channel], TOLERANCE) for kind in found.kinds for channel in range(3)]
-    curves = tuple(
-        tuple(_polynomial(t, values, tolerance) for values in column.reshape(len(PIECES), -1))
-        for column, tolerance in (*columns, (smooth, SMOOTH_TOLERANCE))
-    )
-    return dataclasses.replace(found, curves=curves)
+    positions = 0.04 + 0.96 * chebyshev.chebpts1(NODES)
+    found = measure(material, np.vstack([_directions(piece, lobes.eta, positions) for piece in PIECES]))
+
+    def curve(values: np.ndarray, tolerance: float) -> tuple[Polynomial, ...]:
+        return tuple(_polynomial(positions, piece, tolerance) for piece in values.reshape(len(PIECES), -1))
+
+    curves = [
+        curve(found.energy[:, KINDS.index(kind), channel], TOLERANCE) for kind in lobes.kinds for channel in range(3)
+    ]
+    return dataclasses.replace(lobes, curves=(*curves, curve(found.smooth_energy, SMOOTH_TOLERANCE)))

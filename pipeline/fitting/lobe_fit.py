@@ -1,4 +1,8 @@
-"""Fitting the sampling lobes by maximum likelihood: expectation-maximisation, adding lobes while they help."""
+"""Fitting the sampling lobes of a uniform material, by maximum likelihood.
+
+The material's own samples are drawn once. Expectation-maximisation (EM) then finds the mixture under which they are
+likeliest, and GGX lobes are added to it for as long as each one helps.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -7,28 +11,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline import spherical
+from pipeline.backends.host import on_host
 from pipeline.model.encoding import Support
 from pipeline.model.features import Geometry
-from pipeline.model.lobes import Lobe, Mixture, knot_shares
+from pipeline.model.lobes import Lobe, Mixture, knot_weights
 from pipeline.model.ops import NUMPY
-from pipeline.references.surface import Surface, on_host
+from pipeline.references.surface import Surface
 
 SAMPLES = 2**14
 MAX_GGX_LOBES = 4
 ITERATIONS = 25
-WORTHWHILE_GAIN = 0.002  # in nats; each lobe costs render time
+WORTHWHILE_GAIN = 0.002  # of the log-likelihood. Each lobe costs render time.
 STARTING_ALPHAS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+STARTING_WEIGHT = np.float32(0.2)  # of a lobe that is added
 ALPHA_RANGE = (1e-4, 3.0)
-MIN_WEIGHT = 2e-4  # keeps the density positive wherever the network is
+MIN_WEIGHT = 2e-4  # It keeps the density positive wherever the network is.
 
-Values = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Values = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from wi and wo [N, 3] to f·cos [N, 3]
 
 
 @dataclass
 class _Samples:
-    g: Geometry
-    energy: np.ndarray  # [N], sums to 1
-    knots: np.ndarray  # [knots, N]
+    geometry: Geometry
+    energy: np.ndarray  # [N], which sums to 1
+    knots: np.ndarray  # [knots, N]: how much each of a lobe's weights counts at the sample's wi
     isotropic: bool
 
 
@@ -40,80 +46,106 @@ class _Fit:
     likelihood: float
 
 
-def _better_alpha(lobe: Lobe, samples: _Samples, energy: np.ndarray) -> Lobe:
-    """A fixed-point step towards the roughness at which the lobe's own samples are likeliest."""
-    g = samples.g
+def crossings(support: Support) -> list[bool]:
+    """Return False if the material reflects, and then True if it transmits: the `transmits` that its lobes need."""
+    return [transmits for transmits, is_present in ((False, support.reflects), (True, support.transmits)) if is_present]
+
+
+def _with_better_alpha(lobe: Lobe, samples: _Samples, energy: np.ndarray) -> Lobe:
+    """Take a step towards the roughness at which the lobe's part of the samples, `energy` [N], is likeliest.
+
+    The likelihood's derivative by each alpha is the difference of two sums. Their ratio is the factor to apply.
+    """
+    g = samples.geometry
     x, y = lobe.slopes(g)
-    *stretched, length = lobe.stretched_wi(g)
+    *stretched_squares, length = lobe.stretched_wi(g)
     widening = np.stack([x * x, y * y]) @ (4 * energy / (x * x + y * y + g.h[2] ** 2))
-    narrowing = energy.sum() + np.stack(stretched) @ (energy / (length * (g.wi[2] + length)))
+    narrowing = energy.sum() + np.stack(stretched_squares) @ (energy / (length * (g.wi[2] + length)))
     if samples.isotropic:
-        widening, narrowing = np.full(2, widening.mean()), narrowing.mean()
-    alpha = np.clip(lobe.alpha * np.clip((widening + 1e-30) / (narrowing + 1e-30), 0.5, 2), *ALPHA_RANGE)
+        widening = np.full(2, widening.mean())
+        narrowing = narrowing.mean()
+
+    factor = np.clip((widening + 1e-30) / (narrowing + 1e-30), 0.5, 2)
+    alpha = np.clip(lobe.alpha * factor, *ALPHA_RANGE)
     return dataclasses.replace(lobe, alpha=(float(alpha[0]), float(alpha[1])))
 
 
 def _maximise(lobes: list[Lobe], weights: np.ndarray, samples: _Samples) -> _Fit:
     for _ in range(ITERATIONS):
-        densities = np.stack([lobe.density(samples.g) for lobe in lobes])
-        parts = (weights @ samples.knots) * densities
-        density = parts.sum(axis=0) + np.float32(1e-20)
-        # Each sample's energy is shared between the lobes by how likely each is to have drawn it.
-        per_density = samples.energy / density
-        weights = weights * ((densities * per_density) @ samples.knots.T + np.float32(1e-12))
+        # Expectation: divide each sample's energy between the lobes, by how likely each is to have drawn it.
+        densities = np.stack([lobe.density(samples.geometry) for lobe in lobes])
+        weighted_densities = (weights @ samples.knots) * densities
+        density = weighted_densities.sum(axis=0) + np.float32(1e-20)
+        energy_over_density = samples.energy / density
+
+        # Maximisation: give each lobe the weights and the roughness that suit its part.
+        weights = weights * ((densities * energy_over_density) @ samples.knots.T + np.float32(1e-12))
         weights = np.maximum(weights / weights.sum(axis=0), MIN_WEIGHT)
         weights /= weights.sum(axis=0)
         lobes = [
-            _better_alpha(lobe, samples, part * per_density) if lobe.kind == "ggx" else lobe
-            for lobe, part in zip(lobes, parts, strict=True)
+            _with_better_alpha(lobe, samples, weighted * energy_over_density) if lobe.kind == "ggx" else lobe
+            for lobe, weighted in zip(lobes, weighted_densities, strict=True)
         ]
     return _Fit(lobes, weights, density, float(samples.energy @ np.log(density)))
 
 
 def _with_one_more(fit: _Fit, candidates: dict[Lobe, np.ndarray], samples: _Samples) -> _Fit:
-    share = np.float32(0.2)
-    best = max(
-        candidates, key=lambda lobe: samples.energy @ np.log((1 - share) * fit.density + share * candidates[lobe])
-    )
-    return _maximise(
-        [*fit.lobes, best], np.vstack([(1 - share) * fit.weights, np.full_like(fit.weights[0], share)]), samples
-    )
+    """Add the candidate that helps most. Each comes with its density [N]."""
+
+    def likelihood_with(lobe: Lobe) -> float:
+        return samples.energy @ np.log((1 - STARTING_WEIGHT) * fit.density + STARTING_WEIGHT * candidates[lobe])
+
+    best = max(candidates, key=likelihood_with)
+    weights = np.vstack([(1 - STARTING_WEIGHT) * fit.weights, np.full_like(fit.weights[0], STARTING_WEIGHT)])
+    return _maximise([*fit.lobes, best], weights, samples)
 
 
 def _draw(surface: Surface, support: Support, values: Values | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """wi, the material's own wo, and f·cos over its density."""
+    """Return wi, the material's own wo, and the sample's weight [N, 3]: f·cos over the density of wo."""
     rng = np.random.default_rng(3)
-    sides = rng.choice([side for side, present in ((1, support.front), (-1, support.back)) if present], SAMPLES)
+    lit_sides = [side for side, is_lit in ((1, support.front), (-1, support.back)) if is_lit]
+    sides = rng.choice(lit_sides, SAMPLES)
     wi = spherical.from_angles(sides * rng.uniform(1e-3, 1, SAMPLES), rng.uniform(0, 2 * np.pi, SAMPLES))
-    wo, weight, is_delta, _ = on_host(surface.sample, wi, rng.random(SAMPLES), rng.random((SAMPLES, 2)))
-    pdf = on_host(surface.pdf, wi, wo)
-    valid = (weight > 0) & ~is_delta & (pdf > 0)
-    value = values(wi, wo) if values else on_host(surface.target, wi, wo)[0]
-    return wi, wo, value * (valid / np.where(valid, pdf, 1))[:, None]
+    choice = rng.random(SAMPLES)
+    square = rng.random((SAMPLES, 2))
+
+    if values:
+        wo, pdf = on_host(surface.blind_sample, wi, choice, square)
+        is_valid = pdf > 0
+        value = values(wi, wo)
+    else:
+        wo, weight, is_delta, _ = on_host(surface.sample, wi, choice, square)
+        pdf = on_host(surface.pdf, wi, wo)
+        is_valid = (weight > 0) & ~is_delta & (pdf > 0)
+        value, _ = on_host(surface.target, wi, wo)
+    return wi, wo, value * (is_valid / np.where(is_valid, pdf, 1))[:, None]
 
 
 def fit_lobes(surface: Surface, support: Support, isotropic: bool, values: Values | None = None) -> Mixture:
-    """`values(wi, wo)` takes the place of the surface's own, which then only proposes directions."""
-    wi, wo, throughput = _draw(surface, support, values)
+    """Return the lobes to sample the surface with. If it has no values of its own, `values(wi, wo)` gives them."""
+    wi, wo, weight = _draw(surface, support, values)
     g = Geometry(NUMPY, np.ascontiguousarray(wi.T), np.ascontiguousarray(wo.T), support.eta)
-    red, green, blue = np.average(throughput * ~g.is_transmitted[:, None], axis=0, weights=g.wi[2]).tolist()
-    # Radiance is compressed on the way into glass and expands on the way out, so a path keeps only the energy.
-    energy = throughput.mean(axis=1) * np.where(g.is_transmitted, g.eta**2, 1).astype(np.float32)
-    energy = np.minimum(energy, np.quantile(energy[energy > 0], 0.999)) if energy.any() else energy + 1  # no fireflies
-    samples = _Samples(g, energy / energy.sum(), np.stack(knot_shares(g)), isotropic)
+    red, green, blue = np.average(weight * ~g.is_transmitted[:, None], axis=0, weights=g.wi[2]).tolist()
 
-    crossings = [transmits for transmits, present in ((False, support.reflects), (True, support.transmits)) if present]
-    cosines = [Lobe("cosine", transmits) for transmits in crossings]
+    # Radiance is compressed on the way into glass and expands on the way out, so a path keeps only the energy.
+    energy = weight.mean(axis=1) * np.where(g.is_transmitted, g.eta**2, 1).astype(np.float32)
+    if not energy.any():
+        energy = np.ones_like(energy)
+    energy = np.minimum(energy, np.quantile(energy[energy > 0], 0.999))  # This removes fireflies.
+    samples = _Samples(g, energy / energy.sum(), np.stack(knot_weights(g)), isotropic)
+
+    # Start with cosine lobes alone.
+    cosines = [Lobe("cosine", transmits) for transmits in crossings(support)]
     fit = _maximise(cosines, np.ones((len(cosines), len(samples.knots)), np.float32) / len(cosines), samples)
-    starts = (Lobe("ggx", transmits, (alpha, alpha)) for transmits in crossings for alpha in STARTING_ALPHAS)
-    candidates = {lobe: lobe.density(g) for lobe in starts}
+
+    glossy = [Lobe("ggx", transmits, (alpha, alpha)) for transmits in crossings(support) for alpha in STARTING_ALPHAS]
+    candidates = {lobe: lobe.density(g) for lobe in glossy}
     for _ in range(MAX_GGX_LOBES):
         larger = _with_one_more(fit, candidates, samples)
         if larger.likelihood < fit.likelihood + WORTHWHILE_GAIN:
             break
         fit = larger
 
-    lobes = (
-        dataclasses.replace(lobe, weights=tuple(row)) for lobe, row in zip(fit.lobes, fit.weights.tolist(), strict=True)
-    )
-    return Mixture(tuple(lobes), (red, green, blue))
+    weighted = zip(fit.lobes, fit.weights.tolist(), strict=True)
+    lobes = tuple(dataclasses.replace(lobe, weights=tuple(weights)) for lobe, weights in weighted)
+    return Mixture(lobes, (red, green, blue))

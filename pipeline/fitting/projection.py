@@ -1,4 +1,4 @@
-"""From many numbers that describe a material to a few latents, by principal components."""
+"""From many numbers that describe a material to a few latents, by principal component analysis."""
 
 from dataclasses import dataclass
 
@@ -8,36 +8,50 @@ import numpy as np
 
 @dataclass
 class Projection:
+    """An affine map: latents = numbers @ matrix + shift."""
+
     matrix: np.ndarray  # [numbers, latents]
-    shift: np.ndarray
+    shift: np.ndarray  # [latents]
 
     @classmethod
     def principal(cls, rows: np.ndarray, count: int) -> "Projection":
-        """Onto the `count` largest components, each with a variance of 1. Those that the rows lack are zero."""
+        """Return the map onto the `count` largest components of rows [N, numbers], each with a variance of 1.
+
+        If the rows have fewer components, the other latents are zero.
+        """
         mean = rows.mean(axis=0)
-        _, spreads, axes = np.linalg.svd((rows - mean) / np.sqrt(len(rows)), full_matrices=False)
-        spreads, axes = spreads[:count], axes[:count].T
-        axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(spreads))])
-        is_real = spreads > max(1e-3 * spreads[0], 1e-5)  # and not the rounding of half precision
-        matrix = np.pad(axes * is_real / (spreads + 1e-30), ((0, 0), (0, count - len(spreads))))
+        _, deviations, axes = np.linalg.svd((rows - mean) / np.sqrt(len(rows)), full_matrices=False)
+        deviations = deviations[:count]
+        axes = axes[:count].T
+
+        # An axis's sign is arbitrary. Making its largest entry positive gives the same latents on every machine.
+        largest_entries = axes[np.abs(axes).argmax(axis=0), np.arange(len(deviations))]
+        axes = axes * np.sign(largest_entries)
+
+        is_above_rounding = deviations > max(1e-3 * deviations[0], 1e-5)  # The rows may be in half precision.
+        matrix = axes * is_above_rounding / (deviations + 1e-30)
+        matrix = np.pad(matrix, ((0, 0), (0, count - len(deviations))))
         return cls(matrix, -mean @ matrix)
 
     @classmethod
     def lossless(cls, rows: np.ndarray, count: int) -> "Projection | None":
-        """The same, if the rows have no more components than that."""
-        return None if cls.principal(rows, count + 1).matrix[:, -1].any() else cls.principal(rows, count)
+        """Return `principal` if the rows have no more than `count` components, and otherwise None."""
+        has_one_more = cls.principal(rows, count + 1).matrix[:, -1].any()
+        return None if has_one_more else cls.principal(rows, count)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return rows @ self.matrix + self.shift
 
     def turned_towards(self, rows: np.ndarray, goal: np.ndarray) -> "Projection":
-        """Rotated so that it takes the rows as near to `goal` as may be (orthogonal Procrustes)."""
-        left, _, right = np.linalg.svd(self(rows).T @ (goal - goal.mean(axis=0)))
-        return Projection(self.matrix @ left @ right, self.shift @ left @ right + goal.mean(axis=0))
+        """Return it rotated, so that it takes the rows as near to `goal` as it can (orthogonal Procrustes)."""
+        centre = goal.mean(axis=0)
+        left, _, right = np.linalg.svd(self(rows).T @ (goal - centre))
+        return Projection(self.matrix @ left @ right, self.shift @ left @ right + centre)
 
     def traced(self, numbers: list["mi.Float"]) -> list["mi.Float"]:
-        columns = zip(self.matrix.T.tolist(), self.shift.tolist(), strict=True)
-        return [
-            sum((x * weight for x, weight in zip(numbers, column, strict=True)), mi.Float(shift))
-            for column, shift in columns
-        ]
+        """Apply it in Dr.Jit."""
+        latents = []
+        for weights, shift in zip(self.matrix.T.tolist(), self.shift.tolist(), strict=True):
+            terms = (number * weight for number, weight in zip(numbers, weights, strict=True))
+            latents.append(sum(terms, mi.Float(shift)))
+        return latents

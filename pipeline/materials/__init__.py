@@ -1,1 +1,1 @@
-"""Presets, files and Python objects in; a probed `Material` out. This package knows Mitsuba, and never PyTorch."""
+"""From whatever the user has to a probed `Material`. This package knows Mitsuba, and never PyTorch."""

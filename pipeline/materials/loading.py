@@ -1,4 +1,4 @@
-"""The material that a run's settings name: one, a family of it, or a collection."""
+"""The material that a run's settings name: a single one, a family of it, or a collection."""
 
 import dataclasses
 import hashlib
@@ -12,28 +12,37 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.config import TrainConfig
-from pipeline.domains.base import Variety
-from pipeline.domains.collection import Library
-from pipeline.domains.family import Ranging
+from pipeline.domains.collection import CollectionDomain
+from pipeline.domains.family import FamilyDomain
+from pipeline.domains.variety import Variety
 from pipeline.errors import PipelineError
-from pipeline.materials.material import Material, file_of, load_material
+from pipeline.fitting.delta_probe import require_one_refraction
+from pipeline.materials.file_setting import file_of
+from pipeline.materials.material import Material
+from pipeline.materials.single import load_material
 from pipeline.readers.collection_folder import member_files
 from pipeline.readers.maps import PRINCIPLED_KEYS
-from pipeline.references.probe import PAIRS, Traits, probe
+from pipeline.references.probe import PAIRS, probe_surface
 
 MAX_MEMBERS = 512
+COMPARED_POINTS = 8  # of a family, whose smooth refraction must have one index
 
 
-def _as_one(material: Material, variety: Variety, identity: Any, **changes: Any) -> Material:
-    """Its traits are those that hold over the whole variety."""
+def _as_one(material: Material, variety: Variety, identity: object) -> Material:
+    """Return the material that stands for a whole variety. Its traits are those that hold all over that."""
     rng = np.random.default_rng(0)
-    _, surface = variety.somewhere(mi.Float(np.sort(rng.random(PAIRS))), lambda: mi.Float(rng.random(PAIRS)))
-    traits: Traits = probe(surface, material.name, may_be_noisy=False, may_vary=False)
+    points = variety.somewhere(mi.Float(np.sort(rng.random(PAIRS))), lambda: mi.Float(rng.random(PAIRS)))
+    traits = probe_surface(points.surface, material.name, may_vary=False).traits
     digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-    return dataclasses.replace(material, traits=traits, variety=variety, fingerprint=digest, **changes)
+    whole = dataclasses.replace(material, traits=traits, variety=variety, fingerprint=digest)
+
+    if traits.has_delta:
+        surfaces = {name: point.surface for name, point in variety.test_points(COMPARED_POINTS).items()}
+        require_one_refraction(whole, surfaces)
+    return whole
 
 
-def _family(given: Any, config: TrainConfig) -> Material:
+def _family(given: object, config: TrainConfig) -> Material:
     material = load_material(given, config.sampling.uv, may_be_black=True)
     if not material.description or not isinstance(material.fingerprint, str):
         raise PipelineError(
@@ -44,8 +53,8 @@ def _family(given: Any, config: TrainConfig) -> Material:
             f"vary needs a uniform material, and {material.name} is textured. Give it numbers in place of its "
             "textures, vary those, and hand the textures to the plugin."
         )
-    family = Ranging(material.description, config.vary, config.sampling.uv)
-    return _as_one(material, family, [material.fingerprint, family.latents.ranges])
+    family = FamilyDomain(material.description, config.vary, config.sampling.uv, like=material.surface.reference)
+    return _as_one(material, family, identity=[material.fingerprint, family.latents.ranges])
 
 
 def _collection(path: Path, files: list[Path], config: TrainConfig) -> Material:
@@ -56,22 +65,27 @@ def _collection(path: Path, files: list[Path], config: TrainConfig) -> Material:
     members = {file.stem: load_material(file) for file in files}
     if textured := [name for name, member in members.items() if member.traits.textured]:
         raise PipelineError(f"{path}: {textured[0]} is textured, and a collection's members must be uniform.")
-    library = Library(members, config.code_length)
+
     source: dict[str, Any] = {"type": "file", "path": str(path), "id": None, "parameters": {}}
+    first = dataclasses.replace(members[files[0].stem], name=path.name, source=source)
     identity = [(name, member.fingerprint) for name, member in members.items()]
-    is_native = all(member.is_native for member in members.values())
-    return _as_one(members[files[0].stem], library, identity, name=path.name, source=source, is_native=is_native)
+    return _as_one(first, CollectionDomain(members, config.code_length), identity)
 
 
-def material_for(config: TrainConfig, given: Any = None) -> Material:
-    """`given` takes the place of `config.bsdf`."""
-    given = config.bsdf if given is None else given
-    path = file_of(given)
+def material_for(config: TrainConfig, given: object = None) -> Material:
+    """Load and probe the material of a run. `given` takes the place of `config.bsdf`."""
+    if given is None:
+        given = config.bsdf
     settings = given if isinstance(given, Mapping) else {}
-    if path and path.is_dir() and not settings.get("maps") and (files := member_files(path)):
+
+    path = file_of(given)
+    may_be_a_collection = path and path.is_dir() and not settings.get("maps")
+    if path and may_be_a_collection and (files := member_files(path)):
         if keys := [key for key in settings if key in PRINCIPLED_KEYS]:
             raise PipelineError(f"bsdf.{keys[0]} applies to a folder of maps, and {path} is a collection.")
         if config.vary:
             raise PipelineError(f"vary applies to one material, and {path} is a collection.")
         return _collection(path, files, config)
-    return _family(given, config) if config.vary else load_material(given, config.sampling.uv, config.allow_black)
+    if config.vary:
+        return _family(given, config)
+    return load_material(given, config.sampling.uv, config.allow_black)

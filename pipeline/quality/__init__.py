@@ -1,1 +1,1 @@
-"""How good a fit is: metrics and figures."""
+"""How good a fit is: its metrics, a verdict on them, plots and renders."""

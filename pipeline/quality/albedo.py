@@ -1,4 +1,4 @@
-"""Directional albedo: the share of light that a surface scatters, by the angle that it arrives from."""
+"""Directional albedo: the fraction of the light that a surface scatters, by the angle from which it arrives."""
 
 from dataclasses import dataclass
 
@@ -6,25 +6,36 @@ import numpy as np
 
 from pipeline import spherical
 from pipeline.quality.pair import Pair
+from pipeline.quality.scattering import scatter
 
 DEGREES = np.array([0, 10, 20, 30, 40, 50, 60, 65, 70, 75, 80, 85])
+DARKEST = 1e-3  # Errors are relative to at least this, so that an all but black angle does not count as the worst.
 
 
 @dataclass(frozen=True)
 class Albedo:
     curves: list[str]  # a label for each side and azimuth
     reference: np.ndarray  # [curve, angle, 3]
-    fit: np.ndarray
+    fit: np.ndarray  # likewise
 
     def errors(self) -> np.ndarray:
-        """[curve, angle], relative. The floor keeps an all but black angle from counting as the worst."""
-        return np.abs(self.fit - self.reference).mean(axis=-1) / np.maximum(self.reference.mean(axis=-1), 1e-3)
+        """Return the relative errors [curve, angle]."""
+        return np.abs(self.fit - self.reference).mean(axis=-1) / np.maximum(self.reference.mean(axis=-1), DARKEST)
+
+
+def energy_gain(albedo: np.ndarray) -> float:
+    """Return by how much the largest of these albedos is over 1."""
+    return max(float(albedo.max()) - 1, 0.0)
 
 
 def directional_albedo(pair: Pair, samples: int) -> Albedo:
-    views = pair.views(pair.faces())
+    """Return the albedo at each of DEGREES, from so many samples each."""
+    views = pair.views(pair.material.traits.faces())
     cosines = np.cos(np.radians(DEGREES))
-    wi = np.concatenate([spherical.from_angles(side * cosines, np.radians(azimuth)) for side, azimuth, _ in views])
-    _, reference, fit, to_energy = pair.scatter(wi, samples)
-    curves = [label for *_, label in views]
-    return Albedo(curves, *((v * to_energy).mean(axis=1).reshape(len(views), -1, 3) for v in (reference, fit)))
+    wi = np.concatenate([spherical.from_angles(view.side * cosines, np.radians(view.azimuth)) for view in views])
+    scattered = scatter(pair, wi, samples)
+
+    def integral(values: np.ndarray) -> np.ndarray:
+        return (values * scattered.to_energy).mean(axis=1).reshape(len(views), len(DEGREES), 3)
+
+    return Albedo([view.label for view in views], integral(scattered.reference), integral(scattered.fit))

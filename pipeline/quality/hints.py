@@ -5,21 +5,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pipeline.config import RANGES, TrainConfig, defaults, flatten, with_recipe
-from pipeline.references.probe import NOTABLE_DELTA_SHARE
+from pipeline.quality.metrics import Metrics
+from pipeline.references.traits import NOTABLE_DELTA_SHARE
 
 SHORT_RUN_FRACTION = 0.25  # of the default recipe's samples
 RATES_TO_SWEEP = (0.0003, 0.001, 0.003, 0.01)
 MAX_CHANNELS = 16
 
 
-def hint(config: TrainConfig, metrics: Mapping[str, Any], recipes: Sequence[str] = ()) -> str:
+def hint(config: TrainConfig, metrics: Metrics | Mapping[str, Any], recipes: Sequence[str] = ()) -> str:
     """Name the first way in which the run falls short of its default recipe, or else suggest more of everything.
 
     `config.steps` is the number of steps that were taken, and `recipes` names the material's files in conf/recipe/.
     """
-    if metrics["left_out"] > NOTABLE_DELTA_SHARE:
+    metrics = Metrics.of(metrics)
+    if (metrics.left_out or 0) > NOTABLE_DELTA_SHARE:
         return "It was stored without its delta lobes. Fit it again, and it keeps them."
-    if not metrics.get("holds_outside", True):
+    if metrics.holds_outside is False:
         return "Use it on meshes whose uv stays in that square, or give its textures one tiling and one wrap mode."
     if "delta" in recipes:
         return "It has only delta lobes, and no setting changes how those are fitted."
@@ -30,9 +32,9 @@ def hint(config: TrainConfig, metrics: Mapping[str, Any], recipes: Sequence[str]
     if config.model._target_:
         rates = ",".join(str(rate) for rate in RATES_TO_SWEEP if rate != config.optimizer.lr)
         return f"For a network of your own, sweep the rate first: -m optimizer.lr={rates}."
-    if "held_out_rows" in metrics:
+    if metrics.held_out_rows:
         return "A table may be too sparse or too noisy for this network: try a smaller one, or measure more rows."
-    return _return_to_default(config, default) or _grow(config, default, is_textured="levels" in metrics)
+    return _return_to_default(config, default) or _grow(config, default, is_textured=metrics.levels is not None)
 
 
 def _train_for_longer(config: TrainConfig, default: TrainConfig) -> str:

@@ -1,49 +1,67 @@
 """Telling the user how good a fit is: on the console, in TensorBoard and as a picture."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline.config import TrainConfig
 from pipeline.files import write_atomically
 from pipeline.quality import images
+from pipeline.quality.assessment import Assessment
 from pipeline.quality.hints import hint
-from pipeline.quality.metrics import Assessment, shortcomings
+from pipeline.quality.metrics import Metrics
+from pipeline.quality.verdict import shortcomings
 from pipeline.rendering.energy import warn_of_gain
 from pipeline.telemetry.board import Board
 from pipeline.telemetry.console import markdown_table
 
 log = logging.getLogger(__name__)
 
-HEADLINE = ("smape", "log_error", "albedo_error_worst", "psnr")
-FIGURES = (
+
+class Column(NamedTuple):
+    heading: str
+    form: str
+
+
+HEADLINE = ("smape", "log_error", "albedo_error_worst", "psnr")  # These go to TensorBoard.
+LONG_SUMMARY = (
     "Held out (cosine-distributed / the material's own samples): SMAPE {smape_cosine:.2%} / {smape_own:.2%}, "
     "log error {log_error_cosine:.2e} / {log_error_own:.2e}\n"
     "Albedo error {albedo_error:.2%} (worst angle {albedo_error_worst:.2%}), "
     "energy gain {energy_gain:.2%} (the material's: {reference_energy_gain:.2%}), "
     "reciprocity error {reciprocity_error:.2%} (the material's: {reference_reciprocity_error:.2%}), "
-    "sphere PSNR {psnr:.1f} dB, render error {render_error:.2%}"
+    "sphere PSNR {psnr:.1f} dB"
 )
-SHORT_FIGURES = "Held out: SMAPE {smape:.2%}, log error {log_error:.2e}"
+SHORT_SUMMARY = "Held out: SMAPE {smape:.2%}, log error {log_error:.2e}"
 COLUMNS = {
-    "smape": ("SMAPE", "{:.2%}"),
-    "log_error": ("log error", "{:.2e}"),
-    "albedo_error_worst": ("worst albedo error", "{:.2%}"),
-    "psnr": ("PSNR", "{:.1f} dB"),
-    "psnr_of_averaged_maps": ("of averaged maps", "{:.1f} dB"),
-    "render_error": ("render error", "{:.2%}"),
+    "smape": Column("SMAPE", "{:.2%}"),
+    "log_error": Column("log error", "{:.2e}"),
+    "albedo_error_worst": Column("worst albedo error", "{:.2%}"),
+    "psnr": Column("PSNR", "{:.1f} dB"),
+    "psnr_of_averaged_maps": Column("of averaged maps", "{:.1f} dB"),
+    "render_error": Column("render error", "{:.2%}"),
 }
 
 
-def _table(heading: str, rows: dict[str, dict[str, float]]) -> str:
-    keys = [key for key in COLUMNS if any(key in row for row in rows.values())]
-    cells = [
-        [name, *(COLUMNS[key][1].format(row[key]) if key in row else "" for key in keys)] for name, row in rows.items()
-    ]
-    return markdown_table([heading, *(COLUMNS[key][0] for key in keys)], cells)
+def _table(heading: str, by_name: Mapping[str, Metrics]) -> str:
+    rows = {name: metrics.as_dict() for name, metrics in by_name.items()}
+    columns = {key: column for key, column in COLUMNS.items() if any(key in row for row in rows.values())}
+    lines = []
+    for name, row in rows.items():
+        lines.append([name, *(column.form.format(row[key]) if key in row else "" for key, column in columns.items())])
+    return markdown_table([heading, *(column.heading for column in columns.values())], lines)
+
+
+def _summary(metrics: Metrics) -> str:
+    text = (SHORT_SUMMARY if metrics.smape_own is None else LONG_SUMMARY).format(**metrics.as_dict())
+    if metrics.render_error is not None:
+        text += f", render error {metrics.render_error:.2%}"
+    return text
 
 
 def publish_picture(png: bytes, name: str, folder: Path, board: Board, step: int) -> None:
+    """Write a picture into the folder, and into TensorBoard."""
     write_atomically(folder / f"{name}.png", png)
     board.image(step, name, png)
 
@@ -51,19 +69,21 @@ def publish_picture(png: bytes, name: str, folder: Path, board: Board, step: int
 def publish(
     assessment: Assessment, config: TrainConfig, folder: Path, board: Board, group: str, recipes: Sequence[str] = ()
 ) -> None:
-    figures = assessment.figures
-    board.scalars(config.steps, {f"{group}/{name}": figures[name] for name in HEADLINE if name in figures})
-    if assessment.sphere:
-        picture = images.labelled_row(images.comparison(assessment.sphere.reference, assessment.sphere.fit))
-        publish_picture(
-            picture, f"{group}_{'swatch' if 'levels' in figures else 'sphere'}", folder, board, config.steps
-        )
-    for key, heading in (("levels", "level"), ("each", "of")):
-        if key in figures:
-            log.info(_table(heading, figures[key]))
-    log.info((FIGURES if "smape_own" in figures else SHORT_FIGURES).format(**figures))
-    if "verdict" not in figures:
-        return
-    if complaints := shortcomings(figures):
-        log.warning(f"This fit is poor: {', and '.join(complaints)}. {hint(config, figures, recipes)}")
-    warn_of_gain(1 + figures["energy_gain"])
+    """Show an assessment. `group` starts the names of its scalars and its picture, and `recipes` are for `hint`."""
+    metrics = assessment.metrics
+    stored = metrics.as_dict()
+    board.scalars(config.steps, {f"{group}/{name}": stored[name] for name in HEADLINE if name in stored})
+    if preview := assessment.preview:
+        picture = images.labelled_row(images.comparison(preview.reference, preview.fit))
+        publish_picture(picture, f"{group}_{preview.name}", folder, board, config.steps)
+
+    if metrics.levels:
+        log.info(_table("level", metrics.levels))
+    if metrics.each:
+        log.info(_table("of", metrics.each))
+    log.info(_summary(metrics))
+
+    if metrics.verdict == "poor":
+        log.warning(f"This fit is poor: {', and '.join(shortcomings(metrics))}. {hint(config, metrics, recipes)}")
+    if metrics.energy_gain:
+        warn_of_gain(1 + metrics.energy_gain)

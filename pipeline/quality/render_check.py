@@ -15,11 +15,11 @@ import numpy as np
 
 from pipeline import spherical
 from pipeline.backends import arrays
-from pipeline.model.encoding import EXP_MAX, EXP_SHIFT
+from pipeline.backends.host import on_host
 from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY
 from pipeline.model.scatterer import Scatterer
-from pipeline.references.surface import Surface, on_host
+from pipeline.references.surface import Surface
 
 RAYS = 2**14  # for a uniform material, or for one level of a texture
 BLOCK = 2**13  # rays at a time, so that the network's activations stay in cache
@@ -53,10 +53,7 @@ def source_energy(surface: Surface, rays: Rays) -> np.ndarray:
     """Return the energy [N, 6] that the source's own `sample` gives each ray."""
 
     def scatter(wi: "mi.Vector3f", numbers: "mi.Vector3f") -> tuple["mi.Vector3f", "mi.Color3f"]:
-        with dr.suspend_grad():
-            sample, weight = surface.bsdf.sample(
-                mi.BSDFContext(), surface.interaction(wi), numbers.x, mi.Point2f(numbers.yz), mi.Bool(True)
-            )
+        sample, weight = surface.propose(wi, numbers.x, mi.Point2f(numbers.yz))
         # Radiance is compressed on the way into glass. Negative values are no part of what is fitted.
         eta = dr.select(sample.eta > 0, sample.eta, 1)
         return sample.wo, dr.select(sample.pdf > 0, dr.maximum(mi.Color3f(weight), 0) * eta * eta, 0)
@@ -64,12 +61,11 @@ def source_energy(surface: Surface, rays: Rays) -> np.ndarray:
     return _by_hemisphere(rays.wi, *on_host(scatter, rays.wi, rays.numbers))
 
 
-def latents_of(model: Model, points: np.ndarray | None) -> np.ndarray:
+def latents_of(model: Model, points: np.ndarray) -> np.ndarray:
     """Return the model's latents [count, N] at points [N, P]."""
-    if points is None or not model.encoding.latents:
-        return np.zeros((0, 0), np.float32)
     latents = model.encoding.latents
-    return np.array(latents.at(NUMPY, list(points.T.astype(np.float32)), arrays.fetching(latents)), np.float32)
+    values = latents.at(NUMPY, list(points.T.astype(np.float32)), arrays.fetching(latents))
+    return np.array(values, np.float32).reshape(latents.count, len(points))
 
 
 def _scatter_block(model: Model, wi: np.ndarray, numbers: np.ndarray, latents: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -80,9 +76,7 @@ def _scatter_block(model: Model, wi: np.ndarray, numbers: np.ndarray, latents: n
     sample = scatterer.sample(numbers[:, 0], list(numbers.T[1:]))
     weight = columns(sample.delta_weight)
     if scatterer.is_smooth:
-        inputs, scale = scatterer.arguments(sample.wo)
-        outputs = columns(arrays.run(model.graph, model.flat_weights(), inputs))
-        value = np.exp(np.minimum(outputs + EXP_SHIFT, EXP_MAX)) * scale[:, None]
+        value = arrays.predict(model, *scatterer.arguments(sample.wo)).T
         weight = np.where(columns([sample.is_delta]) > 0, weight, value / sample.pdf[:, None])
     return columns(sample.wo), np.where(sample.pdf[:, None] > 0, weight, 0)
 
@@ -96,8 +90,8 @@ def fit_energy(model: Model, surface: Surface, rays: Rays, latents: np.ndarray) 
     with np.errstate(all="ignore"):  # both branches of each choice are computed
         scattered = [_scatter_block(model, rays.wi[x], rays.numbers[x], latents[:, x]) for x in blocks]
     wo, energy = (np.concatenate(parts) for parts in zip(*scattered, strict=True))
-    if surface.is_measured:  # the source is black in its gaps, and the fit rightly is not
-        energy = energy * on_host(surface.is_measured, rays.wi, wo)[:, None]
+    # The source is black in its gaps, and the fit rightly is not.
+    energy = energy * on_host(surface.reference.is_known, rays.wi, wo)[:, None]
     return _by_hemisphere(rays.wi, wo, energy)
 
 
@@ -129,7 +123,7 @@ def worst_error(source: np.ndarray, fit: np.ndarray, rays: Rays, latents: np.nda
     return worst
 
 
-def render_error(model: Model, surface: Surface, rays: Rays, points: np.ndarray | None = None) -> float:
+def render_error(model: Model, surface: Surface, rays: Rays, points: np.ndarray) -> float:
     """Return how far the fit at `points` [N, P] renders from `surface`, which has a lane for each of the rays."""
     latents = latents_of(model, points)
     return worst_error(source_energy(surface, rays), fit_energy(model, surface, rays, latents), rays, latents)

@@ -1,9 +1,8 @@
-"""Path-traced images of a fit beside its reference, and the part of their difference that is not noise."""
+"""Path-traced images of a fit beside its reference: what `python -m pipeline.render` does."""
 
-import importlib.util
+import dataclasses
 import json
 import logging
-import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -14,33 +13,35 @@ import mitsuba as mi
 import numpy as np
 import torch
 
-from pipeline.config import TABLE_SUFFIXES, require_range
+from pipeline.config import require_range
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import write_json
-from pipeline.model.latent_texture import LatentTexture
-from pipeline.model.latents import Codes
+from pipeline.model.latents import Latents
 from pipeline.quality import images
-from pipeline.quality.evaluation import reopened, stored_run
+from pipeline.quality.pair import Pair
 from pipeline.quality.publish import publish_picture
+from pipeline.quality.render_metrics import Halves, RenderMetrics, flip
+from pipeline.quality.stored import reopened, stored_run
+from pipeline.readers.formats import TABLE_SUFFIXES
 from pipeline.rendering import plugin, scenes
-from pipeline.rendering.points import InFamily
 from pipeline.rendering.preview import plane_scene, preview_scene
 from pipeline.rendering.scenes import RECORD_FILE, SCENE_FILE
 from pipeline.run_folder import RunFolder, new_output_folder
 from pipeline.runtime import choose_render_variant, using_variant
-from pipeline.sampling.textured import Textured
-from pipeline.sampling.varying import Varied
 from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
 
 log = logging.getLogger(__name__)
 
 ROW = 8  # spheres, at most
-RECEDING_TILES, FEW_SAMPLES = 64, 4
+RECEDING_TILES = 64
+FEW_SAMPLES = 4
 
 
 @dataclass(frozen=True)
 class RenderJob:
+    """The settings of the same names in conf/render.yaml."""
+
     height: int
     spp: int
     variant: str
@@ -51,167 +52,159 @@ class RenderJob:
         require_range("spp", self.spp, 2, 2**20)
 
 
-def compare_halves(reference: np.ndarray, neural: np.ndarray) -> dict[str, Any]:
-    """Figures from two independent renders of each, [2, height, width, 3].
+@dataclass(frozen=True)
+class _Output:
+    """Where the results go."""
 
-    The halves' differences share the fit's error and nothing else, so the mean of their product is its square.
-    """
-    first, second = images.display(neural) - images.display(reference)
-    products = (first * second).mean(axis=-1, dtype=np.float64)
-    square, doubt = products.mean(), 2 * products.std() / np.sqrt(products.size)
-    noise = [np.sqrt(np.mean(np.diff(images.display(halves), axis=0) ** 2)) / 2 for halves in (reference, neural)]
-    return {
-        "psnr": images.psnr(reference.mean(axis=0), neural.mean(axis=0)),
-        "psnr_of_noise": images.decibels(np.mean((first - second) ** 2) / 4),
-        "psnr_of_fit": images.decibels(square) if square > doubt else None,  # None: lost in the noise
-        "psnr_of_fit_at_least": images.decibels(max(square, 0) + doubt),
-        "noise_ratio": float(noise[1] / noise[0]) if noise[0] else None,
-    }
+    folder: Path
+    step: int = 0  # in TensorBoard
+
+    def picture(self, name: str, panels: Mapping[str, np.ndarray]) -> None:
+        with closing(Board(self.folder)) as board:
+            publish_picture(images.labelled_row(panels), name, self.folder, board, self.step)
 
 
-def _flip(reference: np.ndarray, neural: np.ndarray) -> float | None:
-    if not importlib.util.find_spec("flip_evaluator"):
-        return None
-    import flip_evaluator
+def _compare(reference: Halves, neural: Halves, output: _Output) -> dict[str, Any]:
+    """Write the two images with their error, and return the metrics."""
+    metrics = RenderMetrics.between(reference.pixels, neural.pixels)
+    flip_error = flip(reference.image, neural.image)
+    of_flip = "" if flip_error is None else f", FLIP {flip_error:.4f}"
+    of_fit = f"{metrics.psnr_of_fit:.1f} dB" if metrics.psnr_of_fit else "below what this noise can show"
+    log.info(
+        f"Image PSNR {metrics.psnr:.1f} dB{of_flip}; noise alone would give {metrics.psnr_of_noise:.1f} dB.\n"
+        f"The fit's own error is {of_fit} (at least {metrics.psnr_of_fit_at_least:.1f} dB).\n"
+        f"Rendering took {neural.seconds:.1f} s with the network and {reference.seconds:.1f} s with the reference."
+    )
 
-    # In its HDR mode, an all-black reference ends the process.
-    return float(flip_evaluator.evaluate(images.display(reference), images.display(neural), "LDR", applyMagma=False)[1])
-
-
-def _halves(scene: "mi.Scene", spp: int) -> tuple[np.ndarray, float]:
-    """Two independent renders, and the seconds that both would take without the first's compilation."""
-    first, started = scenes.render(scene, spp // 2, seed=0), time.perf_counter()
-    return np.stack([first, scenes.render(scene, spp // 2, seed=1)]), 2 * (time.perf_counter() - started)
+    scenes.write_exr(output.folder / "reference.exr", reference.image)
+    scenes.write_exr(output.folder / "error.exr", np.abs(neural.image - reference.image))
+    # Two images that each have one half from the fit and one from the reference differ by noise alone.
+    noise = images.error((reference.pixels[0] + neural.pixels[1]) / 2, (neural.pixels[0] + reference.pixels[1]) / 2)
+    output.picture("render", images.comparison(reference.image, neural.image) | {f"noise x{images.ERROR_GAIN}": noise})
+    return dataclasses.asdict(metrics) | {"flip": flip_error, "reference_s": reference.seconds}
 
 
 def _render(
     reference_scene: "mi.Scene | None",
     neural_scene: "mi.Scene",
     spp: int,
-    out: Path,
-    step: int,
-    more: Mapping[str, float] | None = None,
+    output: _Output,
+    more_results: Mapping[str, float] | None = None,
 ) -> dict[str, Any]:
-    neural, neural_s = _halves(neural_scene, spp)
-    figures: dict[str, Any] = {"spp": spp // 2 * 2, "neural_s": neural_s, **(more or {})}
-    exrs = {"neural": neural.mean(axis=0)}
-    panels = {"neural": images.display(exrs["neural"])}
+    """Render the fit, beside its reference if there is one. Return what render.json holds."""
+    neural = Halves.render(neural_scene, spp)
+    scenes.write_exr(output.folder / "neural.exr", neural.image)
+    results = {"spp": spp // 2 * 2, "neural_s": neural.seconds, **(more_results or {})}
     if reference_scene:
-        reference, reference_s = _halves(reference_scene, spp)
-        exrs |= {"reference": reference.mean(axis=0), "error": np.abs((neural - reference).mean(axis=0))}
-        figures |= compare_halves(reference, neural)
-        figures |= {"flip": _flip(exrs["reference"], exrs["neural"]), "reference_s": reference_s}
-        # The same samples with one half's sign flipped: the error's noise, without the error.
-        noise = images.error(reference[0] / 2 + neural[1] / 2, neural[0] / 2 + reference[1] / 2)
-        panels = images.comparison(exrs["reference"], exrs["neural"]) | {f"noise x{images.ERROR_GAIN}": noise}
-        fit = f"{figures['psnr_of_fit']:.1f} dB" if figures["psnr_of_fit"] else "below what this noise can show"
-        flip = "" if figures["flip"] is None else f", FLIP {figures['flip']:.4f}"
-        log.info(
-            f"Image PSNR {figures['psnr']:.1f} dB{flip}; noise alone would give {figures['psnr_of_noise']:.1f} dB.\n"
-            f"The fit's own error is {fit} (at least {figures['psnr_of_fit_at_least']:.1f} dB).\n"
-            f"Rendering took {neural_s:.1f} s with the network and {reference_s:.1f} s with the reference."
-        )
+        results |= _compare(Halves.render(reference_scene, spp), neural, output)
+    else:
+        output.picture("render", {"neural": images.display(neural.image)})
+    write_json(output.folder / "render.json", results)
+    log.info(f"Wrote {output.folder / 'render.png'}, with EXR files and render.json beside it.")
+    return results
 
-    for name, image in exrs.items():
-        scenes.write_exr(out / f"{name}.exr", image)
-    with closing(Board(out)) as board:
-        publish_picture(images.labelled_row(panels), "render", out, board, step)
-    write_json(out / "render.json", figures)
-    log.info(f"Wrote {out / 'render.png'}, with EXR files and render.json beside it.")
-    return figures
+
+def _render_alone(network: dict[str, Any], latents: Latents, job: RenderJob, output: _Output) -> dict[str, Any]:
+    members = [name for parameter in latents.parameters() for name in parameter.named_values]
+    row = [network | {"member": name} for name in members[:ROW]] or [network]
+    scene = plane_scene(network, job.height) if latents.texture else preview_scene(row, job.height)
+    return _render(None, mi.load_dict(scene), job.spp, output)
+
+
+def _render_spheres(
+    pair: Pair, network: dict[str, Any], latents: Latents, job: RenderJob, output: _Output
+) -> dict[str, Any]:
+    """Render a sphere for each of some points of the domain."""
+    negative_fraction = pair.material.traits.negative_share
+    if negative_fraction:
+        log.info(f"{negative_fraction:.1%} of the material's values are negative. The reference has zero for them.")
+    shown = list(pair.source.domain.test_points(ROW // 2 + 1).items())[:ROW]
+    if not pair.source.domain.is_one_point:
+        log.info(f"From left to right: {'; '.join(name for name, _ in shown)}.")
+
+    references = []
+    fits = []
+    with ExitStack() as stack:
+        for _, (point, surface) in shown:
+            stack.enter_context(surface.as_given())
+            references.append(surface.as_bsdf() if negative_fraction or surface.is_one_point else surface.bsdf)
+            fits.append(network | latents.settings_at(point))
+        reference_scene = mi.load_dict(preview_scene(references, job.height))
+        return _render(reference_scene, mi.load_dict(preview_scene(fits, job.height)), job.spp, output)
+
+
+def _render_planes(source: "mi.BSDF", network: "mi.BSDF", job: RenderJob, output: _Output) -> dict[str, Any]:
+    """Render a lit square, and a plane that recedes, at so few samples that the source aliases."""
+    far_source = mi.load_dict(plane_scene(source, job.height, RECEDING_TILES))
+    far_network = mi.load_dict(plane_scene(network, job.height, RECEDING_TILES))
+    converged = scenes.render(far_source, max(4 * job.spp, 64 * FEW_SAMPLES), seed=2)
+    aliased = scenes.render(far_source, FEW_SAMPLES, seed=0)
+    filtered = scenes.render(far_network, FEW_SAMPLES, seed=0)
+
+    panels = {"converged": converged, f"source, {FEW_SAMPLES} spp": aliased, f"neural, {FEW_SAMPLES} spp": filtered}
+    output.picture("receding", {label: images.display(image) for label, image in panels.items()})
+    psnr = images.psnr(converged, filtered)
+    psnr_of_source = images.psnr(converged, aliased)
+    log.info(
+        f"On a receding plane at {FEW_SAMPLES} samples a pixel, against a converged image: the network "
+        f"{psnr:.1f} dB, the source {psnr_of_source:.1f} dB."
+    )
+
+    near_source = mi.load_dict(plane_scene(source, job.height))
+    near_network = mi.load_dict(plane_scene(network, job.height))
+    receding = {"receding_psnr": psnr, "receding_psnr_of_source": psnr_of_source}
+    return _render(near_source, near_network, job.spp, output, receding)
+
+
+def _why_alone(material: object) -> str | None:
+    """Return why there is no reference to render, given the `bsdf` setting or a Python object."""
+    if isinstance(material, Mapping) and not material:
+        return "To compare it, name its material with material=FILE."
+    if isinstance(material, Mapping) and Path(str(material.get("path"))).suffix.lower() in TABLE_SUFFIXES:
+        return "A table cannot be rendered."
+    return None
 
 
 @console.phase("rendering")
-def render_run(folder: RunFolder, job: RenderJob, given: Any = None) -> dict[str, Any]:
+def render_run(folder: RunFolder, job: RenderJob, given: object = None) -> dict[str, Any]:
+    """Render a fit in a preview scene. `given` is a material to use in place of the one that the run names."""
     latents = plugin.read_renderable(folder.model).encoding.latents
-    config, out = stored_run(folder), job.out or folder.results
+    config = stored_run(folder)
+    output = _Output(job.out or folder.results, config.steps)
     variant = choose_render_variant(job.variant, torch.cuda.is_available())
     network = {"type": "neural", "filename": str(folder.model)}
-    is_table = (
-        Path(str((given if isinstance(given, dict) else config.bsdf).get("path"))).suffix.lower() in TABLE_SUFFIXES
-    )
-    if is_table or (given is None and not config.bsdf):
-        hint = "A table cannot be rendered." if is_table else "To compare it, name its material with material=FILE."
-        log.info(f"{folder.model} is rendered alone. {hint}")
+
+    if reason := _why_alone(config.bsdf if given is None else given):
+        log.info(f"{folder.model} is rendered alone. {reason}")
         with using_variant(variant):
             plugin.register()
-            row = (
-                [network | {"member": name} for name in latents.names[:ROW]]
-                if isinstance(latents, Codes)
-                else [network]
-            )
-            scene = (
-                plane_scene(network, job.height)
-                if isinstance(latents, LatentTexture)
-                else preview_scene(row, job.height)
-            )
-            return _render(None, mi.load_dict(scene), job.spp, out, step=0)
+            return _render_alone(network, latents, job, output)
 
     with reopened(folder, variant, given) as pair:
         plugin.register()
-        if isinstance(pair.source, Textured):
-            with pair.material.surface.as_given():
-                return _render_textured(pair.material.surface.bsdf, mi.load_dict(network), job, out, config.steps)
-        if negative_share := pair.material.traits.negative_share:
-            log.info(f"{negative_share:.1%} of the material's values are negative. The reference has zero for them.")
-        shown = [(pair.material.surface, network)]
-        if isinstance(pair.source, Varied):
-            examples = list(pair.source.examples(ROW // 2 + 1).items())[:ROW]
-            log.info(f"From left to right: {'; '.join(name for name, _ in examples)}.")
-            shown = [(surface, network | _settings_at(latents, name, point)) for name, (point, surface) in examples]
-        references = [x.as_bsdf() if negative_share or x.is_one_point else x.bsdf for x, _ in shown]
-        reference, neural = (
-            mi.load_dict(preview_scene(row, job.height)) for row in (references, [x for _, x in shown])
-        )
-        with ExitStack() as stack:
-            for surface, _ in shown:
-                stack.enter_context(surface.as_given())
-            return _render(reference, neural, job.spp, out, config.steps)
-
-
-def _settings_at(latents: Any, name: str, point: np.ndarray) -> dict[str, Any]:
-    """The plugin's, for a member or a family's point."""
-    if isinstance(latents, Codes):
-        return {"member": name}
-    values = np.split(point, np.cumsum([len(entry.low) for entry in latents.ranges])[:-1])
-    return {
-        InFamily.name(entry.key): float(x[0]) if len(x) == 1 else {"type": "rgb", "value": x.tolist()}
-        for entry, x in zip(latents.ranges, values, strict=True)
-    }
-
-
-def _render_textured(source: "mi.BSDF", network: "mi.BSDF", job: RenderJob, out: Path, step: int) -> dict[str, Any]:
-    """A lit swatch; and a plane that recedes, at so few samples that the source aliases."""
-    far = [mi.load_dict(plane_scene(bsdf, job.height, RECEDING_TILES)) for bsdf in (source, network)]
-    converged = scenes.render(far[0], max(4 * job.spp, 64 * FEW_SAMPLES), seed=2)
-    plain, neural = (scenes.render(scene, FEW_SAMPLES, seed=0) for scene in far)
-    more = {"receding_psnr": images.psnr(converged, neural), "receding_psnr_of_source": images.psnr(converged, plain)}
-    panels = {"converged": converged, f"source, {FEW_SAMPLES} spp": plain, f"neural, {FEW_SAMPLES} spp": neural}
-    with closing(Board(out)) as board:
-        publish_picture(
-            images.labelled_row({x: images.display(y) for x, y in panels.items()}), "receding", out, board, step
-        )
-    log.info(
-        f"On a receding plane at {FEW_SAMPLES} samples a pixel, against a converged image: the network "
-        f"{more['receding_psnr']:.1f} dB, the source {more['receding_psnr_of_source']:.1f} dB."
-    )
-    reference, fitted = (mi.load_dict(plane_scene(bsdf, job.height)) for bsdf in (source, network))
-    return _render(reference, fitted, job.spp, out, step, more)
+        if not pair.source.domain.grid:
+            return _render_spheres(pair, network, latents, job, output)
+        with pair.material.surface.as_given():
+            return _render_planes(pair.material.surface.bsdf, mi.load_dict(network), job, output)
 
 
 @console.phase("rendering the scene")
 def render_scene(path: Path, parameters: Mapping[str, Any], job: RenderJob) -> dict[str, Any]:
-    path = path / SCENE_FILE if path.is_dir() else path
+    """Render a scene. If `convert` wrote it, it is shown beside its source."""
+    if path.is_dir():
+        path = path / SCENE_FILE
+    record_path = path.parent / RECORD_FILE
     with using_variant(choose_render_variant(job.variant, torch.cuda.is_available(), any_colour=True)):
         plugin.register()
         neural = scenes.load_scene(path, parameters, job.height)
-        if path.name != SCENE_FILE or not (path.parent / RECORD_FILE).exists():
+        if path.name != SCENE_FILE or not record_path.exists():
             log.info(f"{path} was not written by pipeline.convert, so it has no reference to compare with.")
-            return _render(None, neural, job.spp, job.out or new_output_folder("render"), step=0)
+            return _render(None, neural, job.spp, _Output(job.out or new_output_folder("render")))
+
         try:
-            record = json.loads((path.parent / RECORD_FILE).read_bytes())
+            record = json.loads(record_path.read_bytes())
             reference = scenes.load_scene(Path(record["source"]), {**record["parameters"], **parameters}, job.height)
         except (OSError, ValueError, LookupError, PipelineError) as error:
             log.warning(f"The scene's source does not load, so there is no reference: {cause_of(error)}")
             reference = None
-        return _render(reference, neural, job.spp, job.out or path.parent / "render", step=0)
+        return _render(reference, neural, job.spp, _Output(job.out or path.parent / "render"))

@@ -1,46 +1,56 @@
-"""A textured material and its fit, shaded side by side under a lamp. There is no noise: each pixel is one pair."""
+"""A textured material and its fit, flat under a lamp. Each pixel is one pair of directions, and is not sampled."""
 
 import numpy as np
 
 from pipeline import spherical
 from pipeline.quality import images
-from pipeline.quality.pair import Pair, on_arrays
-from pipeline.references.surface import on_host
+from pipeline.quality.images import Preview
+from pipeline.quality.pair import Pair
 from pipeline.references.textures import Textures
-from pipeline.sampling.textured import Textured
 
-LAMP, EYE = np.array([0.1, 0.1, 0.8]), np.array([0.6, 0.7, 1.5])  # over the picture: right, down, and towards us
+# Their places over the picture, which is a unit square: to the right, down, and towards us.
+LAMP = np.array([0.1, 0.1, 0.8])
+EYE = np.array([0.6, 0.7, 1.5])
 ERROR_LAMPS = 8
 
 
-def _square(size: int) -> np.ndarray:
-    return np.stack(np.meshgrid(*[(np.arange(size) + 0.5) / size] * 2), axis=-1).reshape(-1, 2)
+def _pixel_centres(size: int) -> np.ndarray:
+    """Return [size², 2] places in the unit square, row by row."""
+    axis = (np.arange(size) + 0.5) / size
+    return np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
 
 
-def _shaded(pair: Pair, source: Textured, square: np.ndarray, wi: np.ndarray, wo: np.ndarray) -> np.ndarray:
-    """[reference and fit, size, size, 3], at level 0."""
-    point, size = (
-        np.column_stack([*source.grid.from_square(*square.T), np.zeros(len(square))]),
-        round(len(square) ** 0.5),
-    )
-    wi, wo = (spherical.on_side(w, source.sides()[0]) for w in (wi, wo))
-    reference = on_host(lambda wi, wo, at: source.material.surface.at(at.x, at.y).target(wi, wo)[0], wi, wo, point)
-    return np.pi * np.stack([reference, on_arrays(pair.net, wi, wo, point)]).reshape(2, size, size, 3)
+def _shaded(pair: Pair, size: int, wi: np.ndarray, wo: np.ndarray) -> Preview:
+    """Return the grid's square at level 0, given each pixel's directions [size², 3]."""
+    domain = pair.source.domain
+    assert domain.grid
+    square = _pixel_centres(size)
+    points = np.column_stack([*domain.grid.from_square(*square.T), np.zeros(len(square))])
+    lit_side = pair.material.traits.sides()[0]
+    pixels = pair.at(points, domain.surface_at(points.T))
+    reference, fit = pixels.values(spherical.on_side(wi, lit_side), spherical.on_side(wo, lit_side))
+    return Preview(np.pi * reference.reshape(size, size, 3), np.pi * fit.reshape(size, size, 3), name="swatch")
 
 
-def lit_swatch(pair: Pair, source: Textured, size: int) -> np.ndarray:
-    wi, wo = (place - np.pad(_square(size), ((0, 0), (0, 1))) for place in (EYE, LAMP))
-    if Textures(source.material.surface).normal != "bump":  # whose slopes are taken with y along v
-        wi, wo = wi * [1, -1, 1], wo * [1, -1, 1]  # the frame's y points to the picture's top
-    return _shaded(pair, source, _square(size), *(w / np.linalg.norm(w, axis=1, keepdims=True) for w in (wi, wo)))
+def shade_swatch(pair: Pair, size: int) -> Preview:
+    """Return two pictures of `size` pixels a side, lit from the top left."""
+    pixels = np.pad(_pixel_centres(size), ((0, 0), (0, 1)))
+    # The shading frame's y points to the picture's top. But a bump map's slopes are taken with y along v.
+    to_frame = [1, 1, 1] if Textures(pair.material.surface).normal == "bump" else [1, -1, 1]
+    wi = spherical.normalized((EYE - pixels) * to_frame)
+    wo = spherical.normalized((LAMP - pixels) * to_frame)
+    return _shaded(pair, size, wi, wo)
 
 
-def error_over_uv(pair: Pair, source: Textured, size: int) -> np.ndarray:
-    """[size, size]: the RMS error of display values, under lamps of which half are near the mirror direction."""
-    rng, square, squares = np.random.default_rng(0), _square(size), []
+def error_map(pair: Pair, size: int) -> np.ndarray:
+    """Return the RMS error [size, size] of display values, under lamps of which half are near the mirror direction."""
+    rng = np.random.default_rng(0)
+    squared_errors = []
     for lamp in range(ERROR_LAMPS):
-        wi, wo = (spherical.cosine_hemisphere(rng.random((len(square), 2))) for _ in range(2))
-        near = wi * [-1, -1, 1] + 0.1 * wo
-        wo = near / np.linalg.norm(near, axis=1, keepdims=True) if lamp % 2 else wo
-        squares.append(np.diff(images.display(_shaded(pair, source, square, wi, wo)), axis=0)[0] ** 2)
-    return np.sqrt(np.mean(squares, axis=(0, 3)))
+        wi = spherical.cosine_hemisphere(rng.random((size * size, 2)))
+        wo = spherical.cosine_hemisphere(rng.random((size * size, 2)))
+        if lamp % 2:
+            wo = spherical.normalized(wi * [-1, -1, 1] + 0.1 * wo)
+        shaded = _shaded(pair, size, wi, wo)
+        squared_errors.append((images.display(shaded.fit) - images.display(shaded.reference)) ** 2)
+    return np.sqrt(np.mean(squared_errors, axis=(0, 3)))

@@ -5,7 +5,7 @@ import torch
 from pipeline import spherical
 from pipeline.backends.own_network import evaluating
 from pipeline.backends.pytorch import Network
-from pipeline.sampling.sources import Source
+from pipeline.sampling.source import Source
 
 SAMPLES_PER_STEP = 4  # of the interval, so that validation costs a fixed fraction of training
 MIN_SAMPLES = 256
@@ -14,6 +14,8 @@ SEED = 5  # not that of the final metrics
 
 
 class Validation:
+    """Call it for the SMAPE of a network that is being trained."""
+
     def __init__(self, source: Source, net: Network, log_interval: int | None) -> None:
         """Without an interval to keep cheap, it takes the most samples."""
         count = min(max(SAMPLES_PER_STEP * (log_interval or MAX_SAMPLES), MIN_SAMPLES), MAX_SAMPLES)

@@ -3,8 +3,8 @@
 import logging
 from pathlib import Path, PurePosixPath
 
-from pipeline.config import MATERIAL_SUFFIXES, TABLE_SUFFIXES
 from pipeline.errors import PipelineError
+from pipeline.readers.formats import MATERIAL_SUFFIXES, TABLE_SUFFIXES
 from pipeline.readers.image_folder import ImageFolder
 from pipeline.readers.map_names import place_all, words_of
 

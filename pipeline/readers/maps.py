@@ -25,8 +25,6 @@ from pipeline.readers.specular_maps import shows_metal, to_metallic_workflow
 
 log = logging.getLogger(__name__)
 
-Shelf = ImageFolder  # its released name
-
 # The keys of `principled`, which may be set beside a folder of maps.
 PRINCIPLED_KEYS = (
     *("base_color", "roughness", "metallic", "specular", "eta", *EXTRA_ROLES),

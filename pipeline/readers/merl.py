@@ -13,7 +13,9 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.files import require_file
-from pipeline.references import peak
+from pipeline.model.encoding import Support
+from pipeline.readers.formats import FileRequest
+from pipeline.references.base import Facts, Reference
 
 SHAPE = (90, 90, 180)
 CHANNEL_SCALE = np.array([1.0, 1.15, 1.66]) / 1500
@@ -22,7 +24,7 @@ FILE_BYTES = HEADER_BYTES + 3 * math.prod(SHAPE) * 8
 
 
 def read_table(path: Path) -> np.ndarray:
-    """f as [θh, θd, φd, 4]: RGB, and 1 where it was measured. Missing entries are all zero."""
+    """Return f as [θh, θd, φd, 4]: RGB, and 1 where it was measured. Missing entries are all zero."""
     require_file(path, 2 * FILE_BYTES)
     content = path.read_bytes()
     if content[:HEADER_BYTES] != np.array(SHAPE, "<i4").tobytes():
@@ -38,12 +40,14 @@ def read_table(path: Path) -> np.ndarray:
 
 
 def table_index(wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.UInt32":
-    """The cell of Rusinkiewicz's half and difference angles that a pair falls in."""
+    """Return the cell of Rusinkiewicz's half and difference angles that a pair falls in."""
+    # The difference vector is wi, seen in a frame about the half vector.
     h = dr.normalize(wi + wo)
     sin_h = dr.norm(h.xy)
     bitangent = dr.select(sin_h > 1e-9, mi.Vector3f(-h.y, h.x, 0) / sin_h, mi.Vector3f(0, 1, 0))
     d = mi.Vector3f(dr.dot(wi, dr.cross(bitangent, h)), dr.dot(wi, bitangent), dr.dot(wi, h))
 
+    # Each angle becomes a fraction of its axis of the table.
     phi_d = dr.atan2(d.y, d.x)
     fractions = (
         dr.safe_sqrt(dr.atan2(sin_h, h.z) / (dr.pi / 2)),
@@ -56,17 +60,24 @@ def table_index(wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.UInt32":
     return index
 
 
-def load(path: Path) -> "mi.BSDF":
-    table = mi.Float(read_table(path).ravel())
+class Merl(Reference):
+    """The nearest cell of a table [θh, θd, φd, 4]."""
 
-    def look_up(wi: "mi.Vector3f", wo: "mi.Vector3f", active: "mi.Bool") -> "mi.Vector4f":
-        return dr.gather(mi.Vector4f, table, table_index(wi, wo), active & (wi.z > 0) & (wo.z > 0))
+    facts = Facts(is_noisy=False, is_textured=False, support=Support())
+    is_native = True
 
-    def evaluate(
-        ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool"
-    ) -> "mi.Color3f":
-        return mi.Color3f(look_up(si.wi, wo, active).xyz) * dr.abs(wo.z)
+    def __init__(self, table: np.ndarray) -> None:
+        self.table = mi.Float(table.ravel())
 
-    bsdf = peak.sampled_bsdf(evaluate, mi.BSDFFlags.GlossyReflection | mi.BSDFFlags.FrontSide)
-    bsdf.is_measured = lambda wi, wo: (wi.z <= 0) | (wo.z <= 0) | (look_up(wi, wo, True).w > 0)
-    return bsdf
+    def _look_up(self, wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.Vector4f":
+        return dr.gather(mi.Vector4f, self.table, table_index(wi, wo), (wi.z > 0) & (wo.z > 0))
+
+    def estimate(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> "mi.Color3f":
+        return mi.Color3f(self._look_up(si.wi, wo).xyz) * dr.abs(wo.z)
+
+    def is_known(self, wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.Bool":
+        return (wi.z <= 0) | (wo.z <= 0) | (self._look_up(wi, wo).w > 0)
+
+
+def read(request: FileRequest) -> Merl:
+    return Merl(read_table(request.path))

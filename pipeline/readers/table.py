@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from pipeline.readers.formats import FileRequest
 from pipeline.readers.table_csv import read_csv
 from pipeline.readers.table_npz import read_npz
-from pipeline.readers.table_rows import MAX_ROWS, MIN_ROWS, Rows
-
-__all__ = ["MAX_ROWS", "MIN_ROWS", "Rows", "read_table"]
+from pipeline.references.rows import Rows
+from pipeline.references.table import Measurements
 
 
 def read_table(path: Path) -> Rows:
@@ -14,3 +14,7 @@ def read_table(path: Path) -> Rows:
     if path.suffix.lower() == ".npz":
         return read_npz(path)
     return read_csv(path)
+
+
+def read(request: FileRequest) -> Measurements:
+    return Measurements(read_table(request.path))

@@ -15,15 +15,8 @@ from pipeline.readers.foreign import open_text, refuse_foreign_format
 from pipeline.readers.table_angles import directions_from_angles
 from pipeline.readers.table_header import Header, find_header, is_number, to_number
 from pipeline.readers.table_headings import ANGLES, VECTORS
-from pipeline.readers.table_rows import (
-    MAX_ROWS,
-    Rows,
-    listed,
-    make_rows,
-    require_finite,
-    require_row_count,
-    too_many_rows,
-)
+from pipeline.readers.table_rows import MAX_ROWS, listed, make_rows, require_finite, require_row_count, too_many_rows
+from pipeline.references.rows import Rows
 
 log = logging.getLogger(__name__)
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.errors import PipelineError
+from pipeline.references.rows import Rows
 
 MIN_ROWS = 10
 MAX_ROWS = 2**24
@@ -16,23 +16,6 @@ MAX_LISTED = 50  # names in one message
 
 # Says where a row stands in its file, as the start of a message.
 Locate = Callable[[int], str]
-
-
-class Rows(NamedTuple):
-    """Samples of a material, with directions in the shading frame."""
-
-    wi: np.ndarray  # [N, 3]
-    wo: np.ndarray  # [N, 3]
-    value: np.ndarray  # [N, 3]: f·cos
-    point: np.ndarray | None = None  # [N, P], of a material that varies
-
-    def at(self, index: np.ndarray) -> "Rows":
-        """The rows that an array of indices or a mask selects."""
-        return Rows(*(column[index] for column in self if column is not None))
-
-    def first(self, count: int) -> "Rows":
-        """The first `count` rows, or all of them if there are fewer."""
-        return self.at(np.arange(min(count, len(self.wi))))
 
 
 def listed(names: Sequence[object]) -> str:

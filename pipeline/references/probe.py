@@ -1,93 +1,86 @@
-"""What a material is like, found by evaluating it. Mitsuba's flags miss textures, anisotropy and more."""
+"""The probe, which finds out by evaluating a reference whatever that has not declared."""
 
 import dataclasses
-import functools
 import logging
-from dataclasses import dataclass
+from typing import NamedTuple
 
-import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
+from pipeline.backends.host import columns_to_device, on_host
 from pipeline.errors import Unfittable
 from pipeline.model.encoding import Support
 from pipeline.model.features import Geometry
 from pipeline.model.ops import NUMPY
 from pipeline.references import variation
-from pipeline.references.surface import Surface, on_host
+from pipeline.references.surface import Surface
+from pipeline.references.table import table_traits
+from pipeline.references.traits import NOISY_ABOVE, NOISY_REPEATS, Probed, Traits, reciprocity_factor, support_of
+from pipeline.references.user_code import nested_mistake
 
 log = logging.getLogger(__name__)
 
 PAIRS = 2**13
-SYMMETRIC_BELOW = 1e-3  # SMAPE; well under what a fit reaches, and well over rounding
-NOISY_ABOVE = 5e-3  # SMAPE between two evaluations
-NOISY_REPEATS = 16  # `log_l1` learns the median of a noisy target, which only a mean of many brings near the truth
-NOTABLE_DELTA_SHARE = 1e-3
+SYMMETRIC_BELOW = 1e-3  # This SMAPE is well under what a fit reaches, and well over rounding.
+MIRRORS = np.array([[1, -1, 1], [-1, 1, 1]])  # in the xz plane, and in the yz plane
 
 
-@dataclass(frozen=True)
-class Traits:
-    support: Support
-    isotropic: bool  # unchanged by turning both directions about the normal
-    mirror_symmetric: bool  # unchanged by mirroring both in the xz plane, and in the yz plane
-    same_both_sides: bool
-    reciprocal: bool
-    delta_share: float  # of the scattered energy: `eval` leaves it out
-    negative_share: float  # of the values; they are clamped
-    unknown_share: float  # of the values: not finite or not measured; they are masked
-    delta_by_face: tuple[float, float] = (0.0, 0.0)  # that share for the front and the back, fitted or not
-    noise: float = 0.0  # SMAPE between two evaluations of a Monte Carlo BSDF
-    textured: bool = False  # it varies with uv, and the rest holds over all of it
+class _Pairs(NamedTuple):
+    """The directions that are probed. Half of them follow the material's own lobes, however narrow."""
 
-    @property
-    def has_delta(self) -> bool:
-        return max(self.delta_by_face) > NOTABLE_DELTA_SHARE
+    wi: np.ndarray
+    wo: np.ndarray
+    follows: np.ndarray  # whether wo is the material's own sample
+    weight: np.ndarray  # of the material's sample for this wi, whether or not it became wo
+    is_delta: np.ndarray  # likewise
+    eta: np.ndarray  # likewise
 
-    @property
-    def is_smooth(self) -> bool:
-        """Whether there is anything for a network to fit."""
-        return self.support.front or self.support.back
+    @classmethod
+    def draw(cls, surface: Surface, rng: np.random.Generator) -> "_Pairs":
+        wi = spherical.uniform_sphere(rng, PAIRS)
+        sampled, weight, is_delta, eta = on_host(surface.sample, wi, rng.random(PAIRS), rng.random((PAIRS, 2)))
+        follows = (weight > 0) & ~is_delta & (np.arange(PAIRS) % 2 == 0)
+        wo = np.where(follows[:, None], sampled, spherical.uniform_sphere(rng, PAIRS))
+        return cls(wi, wo, follows, weight, is_delta, eta)
 
-    def describe(self) -> str:
-        support = self.support
-        if not self.is_smooth:
-            return "textured, " * self.textured + ("only delta lobes" if self.has_delta else "black")
-        if support.transmits:
-            kind = f"refracts (η = {support.eta:.4g})" if support.eta != 1 else "transmits as a thin sheet"
-        elif support.front and support.back:
-            kind = "two-sided" if self.same_both_sides else "two-sided with different sides"
-        else:
-            kind = "one-sided" if support.front else "back side only"
-        notes = [
-            "textured" if self.textured else "",
-            kind,
-            "isotropic" if self.isotropic else "anisotropic",
-            "" if self.mirror_symmetric else "not mirror-symmetric",
-            "reciprocal" if self.reciprocal else "not reciprocal",
-            f"{self.noise:.0%} noise ({NOISY_REPEATS} evaluations are averaged)" if self.noise > NOISY_ABOVE else "",
-            f"{self.negative_share:.2%} negative values (clamped)" if self.negative_share else "",
-            f"{self.unknown_share:.2%} missing or non-finite values (masked)" if self.unknown_share else "",
-        ]
-        return ", ".join(filter(None, notes))
+    def delta_fraction(self, among: np.ndarray) -> float:
+        """Return the fraction of the energy that goes into delta lobes, for the wi that a mask selects."""
+        return float(self.weight[among & self.is_delta].sum() / max(self.weight[among].sum(), 1e-30))
 
 
-def support_of(wi: np.ndarray, wo: np.ndarray, lit: np.ndarray, sampled_eta: np.ndarray) -> Support:
-    front, through = wi[:, 2] > 0, wi[:, 2] * wo[:, 2] < 0
-    etas = np.where(front, sampled_eta, 1 / sampled_eta)[lit & through & np.isfinite(sampled_eta)]
-    refracting = etas[np.abs(etas - 1) > 1e-4]
-    eta = round(float(np.median(refracting)), 6) if len(refracting) else 1.0
-    return Support(
-        reflects_front=bool((lit & front & ~through).any()),
-        reflects_back=bool((lit & ~front & ~through).any()),
-        transmits_front=bool((lit & front & through).any()),
-        transmits_back=bool((lit & ~front & through).any()),
-        eta=eta,
-    )
+def _noise(surface: Surface, pairs: _Pairs) -> float:
+    """Return the SMAPE between two targets for the same directions, where the material is lit."""
+    if surface.reference.facts.is_noisy is False:
+        return 0.0
+    seeded = (surface.replace(seed=draw * surface.repeats) for draw in range(3))
+    values = np.stack([on_host(each.target, pairs.wi, pairs.wo)[0] for each in seeded])
+    values = values[:, values.max(axis=(0, 2)) > 0]
+    return spherical.smape(values, np.roll(values, 1, axis=0))
 
 
-def _only_facets_transmit(wi: np.ndarray, wo: np.ndarray, lit: np.ndarray, eta: float) -> bool:
-    no_facet = Geometry(NUMPY, wi.T, wo.T, eta).has_no_facet
-    return eta != 1 and bool(lit[no_facet].mean() < 2e-3)  # rounding lights a few pairs on the border
+def _is_textured(surface: Surface, pairs: _Pairs, name: str) -> bool:
+    """Tell whether all of uv is to be fitted. A material that varies with anything else is refused."""
+    is_textured = surface.reference.facts.is_textured
+    if is_textured is None:
+        reasons = variation.variations(surface, pairs.wi, pairs.wo)
+        is_textured = variation.TEXTURED in reasons
+        for reason in reasons:
+            if reason == variation.POSITION and surface.is_one_point:
+                log.warning(
+                    f"{name} {reason}. The fit and its metrics hold only at the point (u, v, 0) of sampling.uv."
+                )
+            elif reason != variation.TEXTURED:
+                raise variation.refusal(name, reason)
+    return is_textured and not surface.is_one_point
+
+
+def _measure_support(pairs: _Pairs, is_lit: np.ndarray) -> Support:
+    sampled_eta = np.where(pairs.follows & (pairs.eta > 0), pairs.eta, np.nan)
+    support = support_of(pairs.wi, pairs.wo, is_lit, sampled_eta)
+    has_no_facet = Geometry(NUMPY, pairs.wi.T, pairs.wo.T, support.eta).has_no_facet
+    # Rounding lights a few pairs on the border.
+    facets_only = support.eta != 1 and bool(is_lit[has_no_facet].mean() < 2e-3)
+    return dataclasses.replace(support, facets_only=facets_only)
 
 
 def _refuse_dark(name: str, has_unknown: bool) -> Unfittable:
@@ -96,80 +89,86 @@ def _refuse_dark(name: str, has_unknown: bool) -> Unfittable:
     return Unfittable(f"{name} is black in every direction: there is nothing to fit. Check its colours.", "black")
 
 
-def _noise(surface: Surface, wi: np.ndarray, wo: np.ndarray, count: int) -> float:
-    """The SMAPE between two means of `count` evaluations each, where the material is lit."""
-    draws = (range(start * count, (start + 1) * count) for start in range(3))
-    values = np.stack([on_host(functools.partial(surface.target, repeats=draw), wi, wo)[0] for draw in draws])
-    values = values[:, values.max(axis=(0, 2)) > 0]
-    return spherical.smape(values, np.roll(values, 1, axis=0))
+def _measure_traits(surface: Surface, pairs: _Pairs, rng: np.random.Generator, name: str, may_be_black: bool) -> Traits:
+    wi = pairs.wi
+    wo = pairs.wo
+    value, is_known = on_host(surface.target, wi, wo)
+    is_lit = value.max(axis=1) > 0
+    has_light = is_lit.any() or pairs.weight[pairs.is_delta].any()
+    if not (has_light or (may_be_black and is_known.all())):
+        raise _refuse_dark(name, has_unknown=not is_known.all())
 
+    facts = surface.reference.facts
+    support = facts.support or _measure_support(pairs, is_lit)
+    tolerance = SYMMETRIC_BELOW + 1.25 * _noise(surface, pairs)
 
-def _is_textured(surface: Surface, wi: np.ndarray, wo: np.ndarray, name: str) -> bool:
-    """Any other variation is refused."""
-    reasons = variation.variations(surface, wi, wo)
-    for reason in reasons:
-        if reason == variation.POSITION and surface.is_one_point:
-            log.warning(f"{name} {reason}. The fit and its figures hold only at the point (u, v, 0) of sampling.uv.")
-        elif reason != variation.TEXTURED:
-            raise variation.refusal(name, reason)
-    return variation.TEXTURED in reasons and not surface.is_one_point
+    def is_unchanged_at(other_wi: np.ndarray, other_wo: np.ndarray, factor: np.ndarray | float = 1.0) -> bool:
+        other, other_is_known = on_host(surface.target, other_wi, other_wo)
+        compared = is_known & other_is_known & (is_lit | (other.max(axis=1) > 0))
+        return spherical.smape(value[compared], (other * factor)[compared]) < tolerance
 
-
-def _pairs(surface: Surface, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """Half of them follow the material's own lobes, however narrow, and half are anywhere."""
-    wi = spherical.uniform_sphere(rng, PAIRS)
-    own, weight, is_delta, eta = on_host(surface.sample, wi, rng.random(PAIRS), rng.random((PAIRS, 2)))
-    follows = (weight > 0) & ~is_delta & (np.arange(PAIRS) % 2 == 0)
-    return wi, np.where(follows[:, None], own, spherical.uniform_sphere(rng, PAIRS)), follows, weight, is_delta, eta
-
-
-def probe(
-    surface: Surface, name: str, may_be_noisy: bool = True, may_be_black: bool = False, may_vary: bool = True
-) -> Traits:
-    """Measure the traits, or refuse the material."""
-    rng = np.random.default_rng(0)
-    wi, wo, follows, weight, is_delta, eta = _pairs(surface, rng)
-    noise = noise_left = _noise(surface, wi, wo, 1) if may_be_noisy else 0.0
-    if noise > NOISY_ABOVE:
-        surface.repeats, noise_left = NOISY_REPEATS, _noise(surface, wi, wo, NOISY_REPEATS)
-    if textured := may_vary and _is_textured(surface, wi, wo, name):  # each pair gets a point of its own
-        surface = surface.at(*map(mi.Float, rng.uniform(-1, 2, (2, PAIRS))))
-        wi, wo, follows, weight, is_delta, eta = _pairs(surface, rng)
-
-    value, known = on_host(surface.target, wi, wo)
-    raw, lit = on_host(surface.raw, wi, wo), value.max(axis=1) > 0
-    if not (lit.any() or weight[is_delta].any() or (may_be_black and known.all())):
-        raise _refuse_dark(name, not known.all())
-
-    def holds(other_wi: np.ndarray, other_wo: np.ndarray, factor: np.ndarray | float = 1.0) -> bool:
-        other, other_known = on_host(surface.target, other_wi, other_wo)
-        compared = known & other_known & (lit | (other.max(axis=1) > 0))
-        return spherical.smape(value[compared], (other * factor)[compared]) < SYMMETRIC_BELOW + 1.25 * noise_left
-
-    support = support_of(wi, wo, lit, np.where(follows & (eta > 0), eta, np.nan))
-    support = dataclasses.replace(support, facets_only=_only_facets_transmit(wi, wo, lit, support.eta))
-    is_front = wi[:, 2] > 0
-
-    def delta_share(among: np.ndarray) -> float:
-        return float(weight[among & is_delta].sum() / max(weight[among].sum(), 1e-30))
-
+    # A symmetry holds if the material has the same values at the transformed directions.
     angle = rng.uniform(0, 2 * np.pi, PAIRS)
+    tests = {
+        "isotropic": lambda: is_unchanged_at(spherical.turned(wi, angle), spherical.turned(wo, angle)),
+        "mirror_symmetric": lambda: all(is_unchanged_at(wi * mirror, wo * mirror) for mirror in MIRRORS),
+        "same_both_sides": lambda: is_unchanged_at(wi * spherical.MIRROR_Z, wo * spherical.MIRROR_Z),
+        "reciprocal": lambda: is_unchanged_at(wo, wi, reciprocity_factor(wi, wo, support.eta)),
+    }
+    symmetries = {key: test() if getattr(facts, key) is None else getattr(facts, key) for key, test in tests.items()}
+
+    # Count the flaws among the pairs that are not simply black.
+    raw = on_host(surface.raw, wi, wo)
+    is_not_black = is_lit | (raw < 0).any(axis=1)
+    negative_fraction = float((raw[is_not_black] < -1e-6).mean()) if is_lit.any() else 0.0
+    unknown_count = (~is_known & ~pairs.follows).sum()
+    unknown_fraction = float(unknown_count / max(((is_lit | ~is_known) & ~pairs.follows).sum(), 1))
+
+    is_front = wi[:, 2] > 0
     return Traits(
         support=support,
-        isotropic=holds(spherical.turned(wi, angle), spherical.turned(wo, angle)),
-        mirror_symmetric=all(holds(wi * mirror, wo * mirror) for mirror in np.array([[1, -1, 1], [-1, 1, 1]])),
-        same_both_sides=holds(wi * spherical.MIRROR_Z, wo * spherical.MIRROR_Z),
-        reciprocal=holds(wo, wi, reciprocity_factor(wi, wo, support.eta)),
-        delta_share=delta_share(np.where(is_front, support.front, support.back)),
-        negative_share=float((raw[lit | (raw < 0).any(axis=1)] < -1e-6).mean()) if lit.any() else 0.0,
-        unknown_share=float((~known & ~follows).sum() / max(((lit | ~known) & ~follows).sum(), 1)),
-        delta_by_face=(delta_share(is_front), delta_share(~is_front)),
-        noise=noise,
-        textured=textured,
+        **symmetries,
+        delta_share=pairs.delta_fraction(np.where(is_front, support.front, support.back)),
+        negative_share=negative_fraction,
+        unknown_share=unknown_fraction,
+        delta_by_face=(pairs.delta_fraction(is_front), pairs.delta_fraction(~is_front)),
     )
 
 
-def reciprocity_factor(wi: np.ndarray, wo: np.ndarray, eta: float) -> np.ndarray:
-    """[N, 1]: what turns eval(wo, wi) into eval(wi, wo) for a reciprocal material."""
-    relative_eta = np.where(wi[:, 2] * wo[:, 2] > 0, 1, np.where(wi[:, 2] > 0, eta, 1 / eta))
-    return (np.abs(wo[:, 2]) / np.maximum(np.abs(wi[:, 2]), 1e-9) / relative_eta**2)[:, None]
+def _probe(surface: Surface, name: str, may_be_black: bool, may_vary: bool) -> Probed:
+    rng = np.random.default_rng(0)
+    pairs = _Pairs.draw(surface, rng)
+
+    noise = _noise(surface, pairs)
+    if noise > NOISY_ABOVE:
+        surface = surface.replace(repeats=NOISY_REPEATS)
+    else:
+        surface = surface.replace(reference=surface.reference.known_to_be_exact())
+
+    # On a textured material, each pair of directions gets a point of its own.
+    is_textured = may_vary and _is_textured(surface, pairs, name)
+    all_over = surface
+    if is_textured:
+        all_over = surface.at(*columns_to_device(rng.uniform(-1, 2, (2, PAIRS)).T))
+        pairs = _Pairs.draw(all_over, rng)
+
+    traits = _measure_traits(all_over, pairs, rng, name, may_be_black)
+    return Probed(name, surface, dataclasses.replace(traits, noise=noise, textured=is_textured))
+
+
+def probe_surface(surface: Surface, name: str, may_be_black: bool = False, may_vary: bool = True) -> Probed:
+    """Return a material's traits, with its surface set up to suit them. Or refuse it.
+
+    Args:
+        name: What messages call it.
+        may_be_black: Whether a black material is meant. Otherwise it is taken for a mistake.
+        may_vary: Whether to look for textures, and for other variation, which is refused.
+    """
+    if rows := surface.reference.measurements():
+        return Probed(name, surface, table_traits(rows, name))
+    try:
+        return _probe(surface, name, may_be_black, may_vary)
+    except RuntimeError as error:
+        if mistake := nested_mistake(error, name):
+            raise mistake from None
+        raise

@@ -9,15 +9,12 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mitsuba as mi
 import numpy as np
 
 from pipeline.references.bitmaps import linear_texels, stored_like
-
-if TYPE_CHECKING:
-    from pipeline.materials.material import Material
 
 MIN_ALPHA = 0.003
 # `principled` squares its roughness to get alpha.
@@ -36,14 +33,15 @@ def is_too_smooth(name: str, value: float) -> bool:
 class RoughnessFloor:
     """The roughness parameters of a loaded BSDF that are too low, as they are and raised to the floor."""
 
-    def __init__(self, bsdf: "mi.BSDF") -> None:
-        self.parameters = mi.traverse(bsdf)
+    def __init__(self, parameters: "mi.SceneParameters") -> None:
+        self.parameters = parameters
         self.original: dict[str, Any] = {}
         self.raised: dict[str, Any] = {}
-        for key, value in self.parameters.items():
+        for key in self.parameters.keys():  # noqa: SIM118 - not a dict, and some of its values cannot be read
             match = _KEY.fullmatch(key)
             if not match:
                 continue
+            value = self.parameters[key]
             is_bitmap = match[2] == ".data"
             if is_bitmap and len(value.shape) != 3:  # a volume, which the probe refuses
                 continue
@@ -68,18 +66,17 @@ class RoughnessFloor:
             self.apply()
 
 
-def roughness_note(material: "Material") -> str | None:
-    """Return what the user should know of a material whose roughness is too low, or None if it is not."""
-    ranges = getattr(material.variety and material.variety.latents, "ranges", ())
-    starts_too_low = any(is_too_smooth(x.key.removesuffix(".value").rpartition(".")[2], min(x.low)) for x in ranges)
-    if material.surface.roughness_floor or starts_too_low:
-        return (
-            f"Where {material.name} is smoother than alpha={MIN_ALPHA}, it is fitted with that roughness, which blurs "
-            "a reflection slightly. For a perfect mirror or glass, use conductor or dielectric."
-        )
-    if RoughnessFloor(material.surface.bsdf).raised:
-        return (
-            f"{material.name} is smoother in places than a network can resolve. Raise its alpha to {MIN_ALPHA}, or "
-            "give it as a dictionary, in which we may do that."
-        )
-    return None
+def raised_note(name: str) -> str:
+    """Return the warning for a material whose roughness has been raised."""
+    return (
+        f"Where {name} is smoother than alpha={MIN_ALPHA}, it is fitted with that roughness, which blurs "
+        "a reflection slightly. For a perfect mirror or glass, use conductor or dielectric."
+    )
+
+
+def too_smooth_note(name: str) -> str:
+    """Return the warning for a user's own object whose roughness is too low. We may not change that."""
+    return (
+        f"{name} is smoother in places than a network can resolve. Raise its alpha to {MIN_ALPHA}, or "
+        "give it as a dictionary, in which we may do that."
+    )

@@ -1,65 +1,115 @@
-"""A BSDF at one point of a flat surface, as functions of directions alone."""
+"""A reference at one point of a flat surface, where it is a function of the two directions alone."""
 
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import drjit as dr
 import mitsuba as mi
-import numpy as np
 
-from pipeline.references.python_bsdf import checked, complete, wrong_return
+from pipeline.backends.host import new_sampler
+from pipeline.references import peak, taps
+from pipeline.references.base import Proposal, Reference
+from pipeline.references.mitsuba_bsdf import MitsubaBsdf
 from pipeline.references.roughness import RoughnessFloor
+from pipeline.references.user_code import checked
+
+T = TypeVar("T")
 
 
-def on_host(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
-    """Call a Dr.Jit function on NumPy arrays [N] or [N, k], in one kernel, and return its results likewise."""
-    count = len(arrays[0])
-    types = {(): mi.Float, (2,): mi.Point2f, (3,): mi.Vector3f}
-    results = function(*(types[a.shape[1:]](np.ascontiguousarray(a.T, np.float32)) for a in arrays))
-    dr.eval(results)
+class Target(NamedTuple):
+    """What the network should give for a pair of directions."""
 
-    def to_numpy(result: Any) -> np.ndarray:
-        if dr.depth_v(result) == 2:
-            return np.stack([to_numpy(component) for component in result], axis=1)
-        return np.broadcast_to(result.numpy(), count).copy()  # a constant has width 1
-
-    return tuple(map(to_numpy, results)) if isinstance(results, tuple) else to_numpy(results)
+    value: "mi.Color3f"  # f·cos, never negative, and zero where it is not known
+    is_known: "mi.Bool"
 
 
-def floored_surface(bsdf: "mi.BSDF", uv: Sequence[float] | None = None) -> "Surface":
-    """Return the surface of a BSDF that we loaded ourselves, with any roughness that is too low to fit raised."""
-    surface = Surface(bsdf, uv)
-    floor = RoughnessFloor(bsdf)
-    if floor.raised:
-        floor.apply()
-        surface.roughness_floor = floor
-    return surface
+class Drawn(NamedTuple):
+    """A BSDF sample of the reference's own."""
+
+    sample: "mi.BSDFSample3f"
+    weight: "mi.Color3f"
+    is_valid: "mi.Bool"
+    is_delta: "mi.Bool"
+
+
+class Direction(NamedTuple):
+    """The same, reduced to what finding directions takes."""
+
+    wo: "mi.Vector3f"
+    weight: "mi.Float"  # the mean of RGB, which is zero if the sample failed
+    is_delta: "mi.Bool"
+    eta: "mi.Float"
 
 
 class Surface:
-    def __init__(self, bsdf: "mi.BSDF", uv: Sequence[float] | None = None) -> None:
-        # A Python BSDF may mark its gaps with a method is_measured(wi, wo); they are left out of the fit.
-        self.is_measured = getattr(bsdf, "is_measured", None)
-        complete(bsdf)
-        self.bsdf = bsdf
-        self.repeats = 1  # evaluations that a target is the mean of; the probe raises it for a noisy BSDF
+    """Everything that samples a reference goes through this class. Its methods that change it return copies.
+
+    Args:
+        bsdf: A `Reference`, or a Mitsuba BSDF.
+        uv: The one point of a textured material that is to be fitted, if the rest of it is not.
+
+    Attributes:
+        uv_size: The length of one unit of uv, on which a bump map's slopes depend.
+        repeats: The number of estimates that a target is the mean of.
+        sampler: Where a noisy reference's random numbers come from. Without one, each call makes its own from `seed`.
+        roughness_floor: How the roughness has been raised, if it was too low to fit.
+    """
+
+    def __init__(self, bsdf: "Reference | mi.BSDF", uv: Sequence[float] | None = None) -> None:
+        self.reference = bsdf if isinstance(bsdf, Reference) else MitsubaBsdf(bsdf)
         self.is_one_point = uv is not None
         self.uv = uv or (0.5, 0.5)
-        self.uv_size = 1.0  # the length of one unit of uv, which decides a bump map's slopes
-        self.roughness_floor: RoughnessFloor | None = None  # if the BSDF's roughness has been raised
+        self.uv_size = 1.0
+        self.repeats = 1
+        self.sampler: mi.Sampler | None = None
+        self.seed = 0
+        self.roughness_floor: RoughnessFloor | None = None
+
+    def replace(self, **attributes: object) -> "Surface":
+        """Return a copy with these attributes changed."""
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
 
     def at(self, u: "mi.Float", v: "mi.Float") -> "Surface":
-        """The same at another point, which may differ from lane to lane."""
-        moved = copy.copy(self)
-        moved.uv = (u, v)
-        return moved
+        """Return the same surface at another point, which may differ from lane to lane."""
+        return self.replace(uv=(u, v))
+
+    def using(self, sampler: "mi.Sampler") -> "Surface":
+        """Return the same surface, with its noise drawn from this sampler. An exact one draws nothing."""
+        return self if self.reference.facts.is_noisy is False else self.replace(sampler=sampler)
+
+    def with_roughness_floor(self) -> "Surface":
+        """Raise any roughness that is too low to fit. This changes the BSDF, so it must be one that we loaded."""
+        floor = RoughnessFloor(self.reference.scene_parameters())
+        if not floor.raised:
+            return self
+        floor.apply()
+        return self.replace(roughness_floor=floor)
+
+    def as_given(self) -> AbstractContextManager[None]:
+        """Inside the block, the reference has the user's own roughness, however low."""
+        return self.roughness_floor.lifted() if self.roughness_floor else nullcontext()
+
+    @property
+    def bsdf(self) -> "mi.BSDF":
+        """The reference as a BSDF for a scene."""
+        return self.reference.native_bsdf() or self.as_bsdf()
+
+    def as_bsdf(self) -> "mi.BSDF":
+        """Return what the network is fitted to, as a BSDF for a scene. It has no negative values."""
+        from pipeline.references.in_scene import bsdf_of  # It imports this module.
+
+        return bsdf_of(self)
 
     def interaction(self, wi: "mi.Vector3f", uv: "mi.Point2f | None" = None) -> "mi.SurfaceInteraction3f":
-        """With a frame and tangents: bump and normal maps turn black without them."""
+        """Return a hit on this surface. It has a frame and tangents, without which bump and normal maps turn black."""
         si = dr.zeros(mi.SurfaceInteraction3f)
-        si.t, si.wi, si.uv = 1.0, wi, mi.Point2f(*self.uv) if uv is None else uv
+        si.t = 1.0
+        si.wi = wi
+        si.uv = mi.Point2f(*self.uv) if uv is None else uv
         si.p = mi.Point3f(si.uv.x, si.uv.y, 0)
         si.dp_du = mi.Vector3f(self.uv_size, 0, 0)
         si.dp_dv = mi.Vector3f(0, self.uv_size, 0)
@@ -67,72 +117,89 @@ class Surface:
         si.sh_frame = mi.Frame3f(mi.Vector3f(1, 0, 0), mi.Vector3f(0, 1, 0), mi.Vector3f(si.n))
         return si
 
-    def as_given(self) -> AbstractContextManager[None]:
-        """Inside the block, the BSDF has the user's own roughness, however low."""
-        return self.roughness_floor.lifted() if self.roughness_floor else nullcontext()
+    def _with_sampler(self, lanes: int) -> "Surface":
+        """Return the surface with a sampler, if it needs one and has none."""
+        if self.sampler is not None or self.reference.facts.is_noisy is False:
+            return self
+        return self.replace(sampler=new_sampler(self.seed, lanes))
 
-    def as_bsdf(self) -> "mi.BSDF":
-        """What the network is fitted to, for a renderer: this one point everywhere, with no negative values."""
-        surface, bsdf = self, self.bsdf
-
-        class Fitted(mi.BSDF):
-            def __init__(self) -> None:
-                super().__init__(mi.Properties())
-                self.m_flags, self.m_components = bsdf.flags(), [bsdf.flags()]
-
-            def eval(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", *rest: Any) -> Any:
-                return dr.maximum(bsdf.eval(ctx, surface.interaction(si.wi), *rest), 0)
-
-            def pdf(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", *rest: Any) -> Any:
-                return bsdf.pdf(ctx, surface.interaction(si.wi), *rest)
-
-            def sample(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", *rest: Any) -> Any:
-                bs, weight = bsdf.sample(ctx, surface.interaction(si.wi), *rest)
-                return bs, dr.maximum(weight, 0)
-
-        return Fitted()
+    # Values.
 
     def evaluate(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", repeat: int = 0) -> "mi.Color3f":
-        """f·cos, just as Mitsuba gives it."""
-        if repeat:  # a Monte Carlo BSDF may seed itself from the directions' bits
-            si.wi, wo = (w * (1 + repeat * 2.0**-22) for w in (si.wi, wo))
+        """Return one estimate of f·cos, just as the reference gives it. Another `repeat` gives other noise."""
+        lanes = dr.width(si.wi, wo, si.uv)
+        sampler = self.replace(seed=self.seed + repeat)._with_sampler(lanes).sampler
         with dr.suspend_grad():
-            value = self.bsdf.eval(mi.BSDFContext(), si, wo, mi.Bool(True))
-        return checked("eval", value, mi.Color3f, dr.width(si.wi, wo, si.uv))
+            value = self.reference.estimate(si, wo, sampler)
+        return checked("estimate", value, mi.Color3f, lanes)
 
     def raw(self, wi: "mi.Vector3f", wo: "mi.Vector3f", uv: "mi.Point2f | None" = None) -> "mi.Color3f":
+        """Return one estimate of f·cos, which may be negative or not finite."""
         return self.evaluate(self.interaction(wi, uv), wo)
 
-    def target(
-        self, wi: "mi.Vector3f", wo: "mi.Vector3f", repeats: range | None = None
-    ) -> tuple["mi.Color3f", "mi.Bool"]:
-        """f·cos without negative values, and where it is known. It is zero where it is not."""
-        first, *others = (self.evaluate(self.interaction(wi), wo, repeat) for repeat in repeats or range(self.repeats))
-        value = sum(others, first) / (len(others) + 1)
-        known = dr.all(dr.isfinite(value))
-        if self.is_measured:
-            known &= self.is_measured(wi, wo)
-        return dr.select(known, dr.maximum(value, 0), 0), known
+    def target(self, wi: "mi.Vector3f", wo: "mi.Vector3f", repeats: range | None = None) -> Target:
+        """Return the mean of several estimates: those numbered `repeats`, or by default `self.repeats` of them."""
+        estimates = [self.evaluate(self.interaction(wi), wo, repeat) for repeat in repeats or range(self.repeats)]
+        value = sum(estimates[1:], estimates[0]) / len(estimates)
+        is_known = dr.all(dr.isfinite(value)) & self.reference.is_known(wi, wo)
+        return Target(dr.select(is_known, dr.maximum(value, 0), 0), is_known)
+
+    # Directions.
 
     def pdf(self, wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.Float":
+        """Return the density with which the reference proposes wo."""
         with dr.suspend_grad():
-            density = self.bsdf.pdf(mi.BSDFContext(), self.interaction(wi), wo, mi.Bool(True))
-        return checked("pdf", density, mi.Float, dr.width(wi, wo))
+            return self.reference.proposal_pdf(self.interaction(wi), wo)
 
-    def drawn(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> tuple[Any, Any, Any, Any]:
-        """The sample, its weight, whether it is valid, and whether its lobe is a delta."""
+    def propose(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> Proposal:
+        """Return the reference's own sample, just as it gives it."""
+        si = self.interaction(wi)
+        sampler = self._with_sampler(dr.width(wi, choice, square, si.uv)).sampler
         with dr.suspend_grad():
-            result = self.bsdf.sample(mi.BSDFContext(), self.interaction(wi), choice, square, mi.Bool(True))
-        if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[0], mi.BSDFSample3f)):
-            raise wrong_return("sample", result)
-        bs, weight = result[0], dr.abs(checked("sample", result[1], mi.Color3f, dr.width(wi, choice, square)))
-        valid = (bs.pdf > 0) & dr.all(dr.isfinite(weight)) & (dr.abs(dr.squared_norm(bs.wo) - 1) < 1e-2)
-        return bs, weight, valid, mi.has_flag(bs.sampled_type, mi.BSDFFlags.Delta)
+            return self.reference.propose(si, choice, square, sampler)
 
-    def sample(
+    def drawn(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> Drawn:
+        """Return the reference's own sample, and whether it can be used."""
+        sample, weight = self.propose(wi, choice, square)
+        weight = dr.abs(weight)
+        is_unit_vector = dr.abs(dr.squared_norm(sample.wo) - 1) < 1e-2
+        is_valid = (sample.pdf > 0) & dr.all(dr.isfinite(weight)) & is_unit_vector
+        return Drawn(sample, weight, is_valid, mi.has_flag(sample.sampled_type, mi.BSDFFlags.Delta))
+
+    def sample(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> Direction:
+        """Return the direction of the reference's own sample."""
+        drawn = self.drawn(wi, choice, square)
+        return Direction(
+            wo=dr.select(drawn.is_valid, dr.normalize(drawn.sample.wo), wi),
+            weight=dr.select(drawn.is_valid, dr.mean(drawn.weight, axis=0), 0),
+            is_delta=drawn.is_delta,
+            eta=drawn.sample.eta,
+        )
+
+    def blind_sample(
         self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f"
-    ) -> tuple["mi.Vector3f", "mi.Float", "mi.Bool", "mi.Float"]:
-        """wo, its weight (the mean of RGB; 0 for a failed sample), whether its lobe is a delta, and η."""
-        bs, weight, valid, is_delta = self.drawn(wi, choice, square)
-        wo = dr.select(valid, dr.normalize(bs.wo), wi)
-        return wo, dr.select(valid, dr.mean(weight, axis=0), 0), is_delta, bs.eta
+    ) -> tuple["mi.Vector3f", "mi.Float"]:
+        """Return a direction around the specular peak and its density. This asks the reference for no value."""
+        transmits = bool(self.reference.lobe_flags() & +mi.BSDFFlags.Transmission)
+        sample = peak.draw(wi, choice, square, transmits)
+        return sample.wo, sample.pdf
+
+    # Loops and branches. A user's code may do what Dr.Jit's symbolic ones forbid, so for it they are spelt out.
+
+    def most_terms(self, wanted: int) -> int:
+        """Return how many terms `total` can add up, if this many are wanted."""
+        return wanted if self.reference.is_native else min(wanted, taps.UNROLLED)
+
+    def total(
+        self, term: Callable[["Surface", "mi.UInt32"], list["mi.Float"]], results: int, count: "mi.UInt32", lanes: int
+    ) -> list["mi.Float"]:
+        """Add up `term(surface, 0)` to `term(surface, count - 1)`, each a list of `results` numbers, in one kernel."""
+        surface = self._with_sampler(lanes)
+        is_native = self.reference.is_native
+        return taps.total(lambda number: term(surface, number), results, count, lanes, is_native, surface.sampler)
+
+    def where(self, condition: "mi.Bool", costly: Callable[[], T], otherwise: T) -> T:
+        """Return `costly()` where the condition holds. If it can, it skips that call for lanes where it does not."""
+        if self.reference.is_native and self.reference.facts.is_noisy is False:
+            return dr.if_stmt((otherwise,), condition, lambda _: costly(), lambda unchanged: unchanged)
+        return dr.select(condition, costly(), otherwise)

@@ -1,21 +1,41 @@
-"""What a table of measurements shows of its material, and what it leaves open."""
+"""A table of measurements as a reference: what it shows of its material, and what it leaves open."""
 
-import drjit as dr
+import hashlib
+
 import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
 from pipeline.errors import Unfittable
-from pipeline.model.encoding import Support
-from pipeline.readers.table import Rows
-from pipeline.references import peak
-from pipeline.references.probe import Traits, support_of
-from pipeline.references.surface import Surface
+from pipeline.references.base import Facts, Reference
+from pipeline.references.rows import Rows
+from pipeline.references.traits import Traits, support_of
 
 CELL_DEGREES = 15
 FLAT = 1e-3  # a sine under this is rounding
 IN_PLANE = 0.02  # the sine of the azimuth between two planes of incidence that count as one
 TEST_PAIRS = 2**14
+
+
+class Measurements(Reference):
+    """A material that is known only at its rows. It has no `estimate`, and proposes directions around any peak."""
+
+    facts = Facts(is_noisy=False, is_textured=False)
+    is_native = True
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+
+    def measurements(self) -> Rows:
+        return self.rows
+
+    def lobe_flags(self) -> int:
+        crosses = self.rows.wi[:, 2] * self.rows.wo[:, 2] < 0
+        transmits = (self.rows.value[crosses] > 0).any()
+        return +mi.BSDFFlags.GlossyTransmission if transmits else +mi.BSDFFlags.GlossyReflection
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(np.hstack([self.rows.wi, self.rows.wo, self.rows.value]).tobytes()).hexdigest()
 
 
 def _azimuths(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +86,7 @@ def _cells(rows: Rows, traits: Traits) -> np.ndarray:
 
 def unmeasured_fraction(rows: Rows, traits: Traits) -> float:
     """The fraction of all pairs of directions in the material's support whose cell holds no row."""
-    wi, wo = spherical.uniform_sphere(np.random.default_rng(0), 2 * TEST_PAIRS).reshape(2, TEST_PAIRS, 3)
+    wi, wo = spherical.uniform_pairs(np.random.default_rng(0), TEST_PAIRS)
     support = traits.support
     has_side = np.where(wi[:, 2] > 0, support.front, support.back)
     has_lobe = np.where(wi[:, 2] * wo[:, 2] < 0, support.transmits, support.reflects)
@@ -74,13 +94,8 @@ def unmeasured_fraction(rows: Rows, traits: Traits) -> float:
     return float(1 - np.isin(_cells(pairs, traits), _cells(rows, traits)).mean())
 
 
-def proposing_surface(support: Support) -> Surface:
-    """A table cannot be asked for a direction. This draws them around any peak, and its own values mean nothing."""
-    flags = mi.BSDFFlags.GlossyTransmission if support.transmits else mi.BSDFFlags.GlossyReflection
-    return Surface(peak.sampled_bsdf(lambda ctx, si, wo, active: mi.Color3f(dr.abs(wo.z)), +flags))
-
-
 def describe_table(rows: Rows, traits: Traits) -> str:
+    """Return the table and the symmetries that it is taken to have, in words."""
     notes = [f"a table of {len(rows.wi):,} rows"]
     if traits.isotropic:
         notes.append("taken to be isotropic, since it has one plane of incidence")

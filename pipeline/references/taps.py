@@ -1,4 +1,4 @@
-"""Summing many evaluations of a material inside one kernel."""
+"""Adding up many evaluations of a material inside one kernel. Each is called a tap, as in a texture filter."""
 
 from collections.abc import Callable
 
@@ -7,18 +7,26 @@ import mitsuba as mi
 
 Term = Callable[["mi.UInt32"], list["mi.Float"]]
 
-UNROLLED = 16  # the most terms for a user's own code, which may do what a symbolic loop forbids
+UNROLLED = 16  # The most terms for a user's own code, whose loop is written out in the kernel's source.
 
 
-def total(term: Term, results: int, count: "mi.UInt32", lanes: int, is_native: bool) -> list["mi.Float"]:
-    """term(0) + ... + term(count - 1), for each of its results. Lanes may differ in `count`."""
+def total(
+    term: Term, results: int, count: "mi.UInt32", lanes: int, is_native: bool, sampler: "mi.Sampler | None" = None
+) -> list["mi.Float"]:
+    """Return term(0) + ... + term(count - 1), for each of its results. Lanes may differ in `count`.
 
-    def add(number: "mi.UInt32", sums: list["mi.Float"]) -> tuple["mi.UInt32", list["mi.Float"]]:
-        return number + 1, [x + dr.select(number < count, y, 0) for x, y in zip(sums, term(number), strict=True)]
+    `sampler` is the one that the terms draw from, if they do. A symbolic loop must know all that changes in it.
+    """
 
-    state = (dr.zeros(mi.UInt32, lanes), [dr.zeros(mi.Float, lanes) for _ in range(results)])
+    def add(number: "mi.UInt32", sums: list["mi.Float"], sampler: "mi.Sampler | None") -> tuple:
+        added = [x + dr.select(number < count, y, 0) for x, y in zip(sums, term(number), strict=True)]
+        return number + 1, added, sampler
+
+    state = (dr.zeros(mi.UInt32, lanes), [dr.zeros(mi.Float, lanes) for _ in range(results)], sampler)
     if is_native:
-        return dr.while_loop(state, lambda number, _: number < count, add)[1]
-    for _ in range(UNROLLED):
-        state = add(*state)
-    return state[1]
+        state = dr.while_loop(state, lambda number, *_: number < count, add)
+    else:
+        for _ in range(UNROLLED):
+            state = add(*state)
+    _, sums, _ = state
+    return sums

@@ -6,27 +6,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline.backends.host import on_host
 from pipeline.errors import PipelineError
 from pipeline.model.latent_texture import Grid
 from pipeline.references.bitmaps import linear_texels, stored_like
-from pipeline.references.surface import Surface, on_host
+from pipeline.references.surface import Surface
 from pipeline.references.tiling import Tiling
 
 log = logging.getLogger(__name__)
 
-MAX_TEXELS, MAX_SIDE = 8192**2, 2**14
+MAX_TEXELS = 8192**2
+MAX_SIDE = 2**14
 # A bump map that is steeper than this on a unit square was made for a larger surface, where it has the usual slope.
 STEEPEST_SLOPE = 1.5
 USUAL_SLOPE = 0.5
 
 
 def require_size(width: int, height: int, what: str) -> None:
+    """Refuse an image that is too large. `what` starts the message."""
     if width * height > MAX_TEXELS or max(width, height) > MAX_SIDE:
         raise PipelineError(
             f"{what} has {width:,} × {height:,} texels, and the limit is 8,192², with at most {MAX_SIDE:,} a side. "
@@ -36,81 +38,115 @@ def require_size(width: int, height: int, what: str) -> None:
 
 @dataclass
 class _Texture:
-    node: Any
-    to_uv: tuple[float, ...]
-    size: tuple[int, int] | None  # of a bitmap
-    tilts: bool
+    """One of a material's textures that lie over uv."""
 
-    def varies(self) -> bool:
-        return self.size != (1, 1)
+    node: "mi.Texture"
+    to_uv: tuple[float, ...]  # two rows of an affine map, from uv to the texture's own unit square
+    size: tuple[int, int] | None  # of a bitmap
+    gives_normals: bool  # whether it belongs to a normal map or a bump map
+
+
+def _changes_normal(node: "mi.Object | None") -> bool:
+    return node is not None and node.class_name() in ("NormalMap", "BumpMap")
+
+
+def _block_means(texels: np.ndarray, axis: int, block: float) -> np.ndarray:
+    """Average an image [height, width, channels] along one axis, over blocks of about `block` texels."""
+    length = texels.shape[axis]
+    count = max(min(int(length / block), length), 1)
+    edges = np.arange(count + 1) * length // count
+    widths = np.expand_dims(np.diff(edges), (1 - axis, 2)).astype(np.float32)
+    means = np.add.reduceat(texels, edges[:-1], axis) / widths
+    return means.repeat(2, axis) if count == 1 else means  # Mitsuba needs two texels a side.
 
 
 class Textures:
+    """The textures of a surface's reference. Mitsuba shows a material as a tree of nodes, each with its parameters."""
+
     def __init__(self, surface: Surface) -> None:
-        self.surface, self.parameters = surface, mi.traverse(surface.bsdf)
+        self.surface = surface
+        self.parameters = surface.reference.scene_parameters()
         self.parent = {node: parent for node, (parent, _) in self.parameters.hierarchy.items()}
-        self.numbers: dict[Any, dict[str, Any]] = {node: {} for node in self.parent}
+
+        # For each node, the full key of each of its parameters, by the parameter's name.
+        self.keys: dict[mi.Object, dict[str, str]] = {node: {} for node in self.parent}
         for key, (_, _, node, _) in self.parameters.properties.items():
-            self.numbers[node][key.rpartition(".")[2]] = key
-        self.textures = [self._read(node) for node in self.parent if "to_uv" in self.numbers[node]]
-        self.textures = [texture for texture in self.textures if texture.varies()]
+            self.keys[node][key.rpartition(".")[2]] = key
 
-    def _read(self, node: Any) -> _Texture:
-        to_uv = np.array(self.parameters[self.numbers[node]["to_uv"]].matrix).reshape(3, 3)[:2]
-        size = tuple(map(int, node.resolution())) if "data" in self.numbers[node] else None
-        return _Texture(node, tuple(to_uv.ravel().tolist()), size, self._tilts(self.parent[node]))  # type: ignore[arg-type]
+        textures = [self._read(node) for node in self.parent if "to_uv" in self.keys[node]]
+        self.textures = [texture for texture in textures if texture.size != (1, 1)]
 
-    @staticmethod
-    def _tilts(node: Any) -> bool:
-        return node is not None and node.class_name() in ("NormalMap", "BumpMap")
+    def _read(self, node: "mi.Texture") -> _Texture:
+        to_uv = np.array(self.parameters[self.keys[node]["to_uv"]].matrix).reshape(3, 3)[:2]
+        size = None
+        if "data" in self.keys[node]:
+            width, height = node.resolution()
+            size = (int(width), int(height))
+        return _Texture(node, tuple(to_uv.ravel().tolist()), size, _changes_normal(self.parent[node]))
 
     @property
     def normal(self) -> str | None:
-        kinds = {node.class_name() for node in self.parent if self._tilts(node)}
-        return None if not kinds else "bump" if kinds == {"BumpMap"} else "map"
+        """What gives its shading normals: "bump" for bump maps alone, "map" for any normal map, or None."""
+        kinds = {node.class_name() for node in self.parent if _changes_normal(node)}
+        if not kinds:
+            return None
+        return "bump" if kinds == {"BumpMap"} else "map"
 
-    def _slope(self, node: Any, si: "mi.SurfaceInteraction3f") -> "mi.Vector2f":
-        texture = next(x for x, parent in self.parent.items() if parent is node and isinstance(x, mi.Texture))
+    def _slope(self, node: "mi.BSDF", si: "mi.SurfaceInteraction3f") -> "mi.Vector2f":
+        """Return the x and y of the normal that a normal map or a bump map gives, over its z."""
+        children = (child for child, parent in self.parent.items() if parent is node)
+        texture = next(child for child in children if isinstance(child, mi.Texture))
         if node.class_name() == "BumpMap":
-            scale = self.parameters[self.numbers[node]["scale"]] / self.surface.uv_size
+            scale = self.parameters[self.keys[node]["scale"]] / self.surface.uv_size
             return -scale * mi.Vector2f(texture.eval_1_grad(si))
         normal = 2 * mi.Vector3f(texture.eval_3(si)) - 1
         return normal.xy / dr.maximum(normal.z, 1e-2)
 
+    def _maps_around(self, node: "mi.BSDF") -> list["mi.BSDF"]:
+        """Return the normal maps and bump maps that a BSDF is nested in."""
+        maps = []
+        ancestor = self.parent[node]
+        while ancestor is not None:
+            if _changes_normal(ancestor):
+                maps.append(ancestor)
+            ancestor = self.parent[ancestor]
+        return maps
+
     @cached_property
-    def _chains(self) -> list[list[Any]]:
-        """For each layer, the normal and bump maps around it; without repeats."""
-        chains = {}
+    def _map_chains(self) -> list[list["mi.BSDF"]]:
+        """For each innermost BSDF, the maps around it. BSDFs that share all their maps count once."""
         bsdfs = [node for node in self.parent if isinstance(node, mi.BSDF)]
-        for node in (node for node in bsdfs if not any(self.parent[other] is node for other in bsdfs)):
-            above = []
-            while (node := self.parent[node]) is not None:
-                above += [node] if self._tilts(node) else []
-            chains[tuple(map(id, above))] = above
+        innermost = [node for node in bsdfs if not any(self.parent[other] is node for other in bsdfs)]
+        chains = {tuple(map(id, chain)): chain for chain in map(self._maps_around, innermost)}
         return list(chains.values())
 
     @property
     def has_one_normal(self) -> bool:
-        return len(self._chains) == 1
+        """Whether all its lobes share one shading normal."""
+        return len(self._map_chains) == 1
 
     @property
     def count(self) -> int:
-        """Of `values`."""
-        return 3 * sum(not texture.tilts for texture in self.textures)
+        """The length of `values`."""
+        return 3 * sum(not texture.gives_normals for texture in self.textures)
 
     def normals(self, surface: Surface) -> list["mi.Vector3f"]:
-        """The shading normal of each layer."""
+        """Return each of the material's shading normals, at the surface's point."""
         si = surface.interaction(mi.Vector3f(0, 0, 1))
-        slopes = (sum((self._slope(node, si) for node in chain), mi.Vector2f(0)) for chain in self._chains)
-        return [dr.normalize(mi.Vector3f(slope.x, slope.y, 1)) for slope in slopes]
+        normals = []
+        for chain in self._map_chains:
+            slope = sum((self._slope(node, si) for node in chain), mi.Vector2f(0))
+            normals.append(dr.normalize(mi.Vector3f(slope.x, slope.y, 1)))
+        return normals
 
     def values(self, surface: Surface) -> list["mi.Float"]:
-        """Of all textures but the normals', three for each."""
+        """Return the RGB of each texture that gives no normals, at the surface's point."""
         si = surface.interaction(mi.Vector3f(0, 0, 1))
-        return [x for texture in self.textures if not texture.tilts for x in texture.node.eval(si)]
+        colours = [texture.node.eval(si) for texture in self.textures if not texture.gives_normals]
+        return [channel for colour in colours for channel in colour]
 
     def is_height_map(self, texture: _Texture) -> bool:
-        return texture.tilts and self.parent[texture.node].class_name() == "BumpMap"
+        return texture.gives_normals and self.parent[texture.node].class_name() == "BumpMap"
 
     def telling_points(self, count: int) -> np.ndarray:
         """Return the uv [N, 2] of up to `count` texels of each bitmap: those that differ most from its corner."""
@@ -118,7 +154,7 @@ class Textures:
         for texture in self.textures:
             if not texture.size or not np.linalg.det(np.reshape(texture.to_uv, (2, 3))[:, :2]):
                 continue
-            texels = np.asarray(self.parameters[self.numbers[texture.node]["data"]])
+            texels = np.asarray(self.parameters[self.keys[texture.node]["data"]])
             corner = texels[0, 0].astype(np.float32)
             found = []
             contrasts = []
@@ -162,29 +198,26 @@ class Textures:
         return size
 
     def grid(self, is_native: bool, resolution: int | None, uv_size: float | None = None) -> Grid:
-        """In the textures' own square if they share one, so that a tile is stored once; otherwise over uv."""
+        """Return the latent texture's grid. It covers one tile if the textures share one, and otherwise uv's square."""
         for texture in self.textures:
             require_size(*(texture.size or (1, 1)), "A texture")
-        grid = Tiling(self, is_native).grid(resolution)
+        grid = Tiling(self, is_native).grid(resolution or self.surface.reference.facts.resolution)
         require_size(grid.width, grid.height, "The latent texture")
         return dataclasses.replace(grid, uv_size=self._uv_size(uv_size))
 
     @contextmanager
     def averaged(self, level: int) -> Iterator[None]:
-        """Ordinary MIP mapping, for comparison: for the while, each bitmap is its mean over blocks of that level."""
+        """Inside the block, each bitmap is averaged over the texels of this level, as in ordinary MIP mapping."""
         bitmaps = [texture for texture in self.textures if texture.size]
         finest = max((max(texture.size or ()) for texture in bitmaps), default=1)
-        keys = [self.numbers[texture.node]["data"] for texture in bitmaps]
+        keys = [self.keys[texture.node]["data"] for texture in bitmaps]
         originals = {key: type(self.parameters[key])(self.parameters[key]) for key in keys}
         means = {}
         for key in keys:
             texels = linear_texels(self.parameters, key)  # as a GPU averages them, and not in sRGB
             block = 2**level * max(texels.shape[:2]) / finest
             for axis in (0, 1):
-                count = max(min(int(texels.shape[axis] / block), texels.shape[axis]), 1)
-                edges = np.arange(count + 1) * texels.shape[axis] // count
-                widths = np.expand_dims(np.diff(edges), (1 - axis, 2)).astype(np.float32)
-                texels = (np.add.reduceat(texels, edges[:-1], axis) / widths).repeat(2 if count == 1 else 1, axis)
+                texels = _block_means(texels, axis, block)
             means[key] = stored_like(self.parameters, key, texels)
         try:
             self.parameters.update(means)

@@ -12,8 +12,8 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
+from pipeline.backends.host import on_host
 from pipeline.model.latent_texture import WRAPS, Grid
-from pipeline.references.surface import on_host
 
 if TYPE_CHECKING:
     from pipeline.references.textures import Textures
@@ -64,8 +64,8 @@ class Tiling:
             for normal in self.textures.normals(surface):
                 found += [normal.x, normal.y]
             if not self.is_native:  # the user's code may vary in ways that no texture shows
-                _, weight, is_valid, _ = surface.drawn(wi, numbers.z, mi.Point2f(numbers.xy))
-                found += list(dr.select(is_valid, weight, 0))
+                drawn = surface.drawn(wi, numbers.z, mi.Point2f(numbers.xy))
+                found += list(dr.select(drawn.is_valid, drawn.weight, 0))
             return tuple(found)
 
         return np.column_stack(on_host(describe, uv, wi, rng.random((len(uv), 3))))

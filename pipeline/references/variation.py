@@ -1,57 +1,69 @@
-"""Whether a material varies with anything but the two directions, which are all that a uniform fit sees."""
+"""Whether a material varies with anything but the two directions, which are all that a uniform fit sees.
+
+Each field of the hit is changed in turn, and the material's values before and after are compared.
+"""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
 
 import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline.backends.host import on_host
 from pipeline.errors import Unfittable
-from pipeline.references.surface import Surface, on_host
+from pipeline.references.surface import Surface
 
-TEXTURED, POSITION, MESH_ATTRIBUTE = "textured", "varies with position", "varies with a mesh attribute"
+TEXTURED = "textured"
+POSITION = "varies with position"
+MESH_ATTRIBUTE = "varies with a mesh attribute"
 ORIENTATION = "varies with the surface's orientation"
-SIGNIFICANT = 6.0  # standard errors, for a pattern under a BSDF's own noise
-ATTRIBUTE_READERS = ("eval_attribute", "eval_attribute_1", "eval_attribute_3", "eval_attribute_x", "has_attribute")
+SIGNIFICANT = 6.0  # standard errors, for a pattern under a material's own noise
 
-Change = Callable[["mi.SurfaceInteraction3f", "mi.Vector3f"], None]  # by three random numbers for each lane
-
-
-def _at_any_scale(x: Any) -> Any:
-    """From [0, 1) to both signs of 0.01 to 1,000: a scene may be in any unit, and anywhere."""
-    return dr.mulsign(0.01 * dr.power(1e5, dr.abs(2 * x - 1)), x - 0.5)
+# It changes a hit in place, by three random numbers for each lane.
+Change = Callable[["mi.SurfaceInteraction3f", "mi.Vector3f"], None]
 
 
-def _uv(si: "mi.SurfaceInteraction3f", u: "mi.Vector3f") -> None:
-    si.uv = 3 * u.xy - 1
+def _at_any_scale(number: "mi.Float") -> "mi.Float":
+    """Map [0, 1) to 0.01 ... 1,000, since a scene may be in any unit."""
+    return 0.01 * dr.power(1e5, dr.abs(2 * number - 1))
 
 
-def _position(si: "mi.SurfaceInteraction3f", u: "mi.Vector3f") -> None:
-    scale = dr.abs(_at_any_scale(1024 * u.x - dr.floor(1024 * u.x)))
-    si.p = (2 * u - 1) * scale
+def _nothing(si: "mi.SurfaceInteraction3f", numbers: "mi.Vector3f") -> None:
+    pass
 
 
-def _orientation(si: "mi.SurfaceInteraction3f", u: "mi.Vector3f") -> None:
-    """The frame is turned from axes to axes, which adds no rounding."""
-    axis = mi.UInt32(3 * u.x)
-    s, t = (mi.Vector3f(*(dr.select((axis + shift) % 3 == i, 1.0, 0.0) for i in range(3))) for shift in (0, 1))
-    si.dp_du, si.dp_dv = dr.mulsign(s, u.y - 0.5), dr.mulsign(t, u.z - 0.5)
+def _uv(si: "mi.SurfaceInteraction3f", numbers: "mi.Vector3f") -> None:
+    si.uv = 3 * numbers.xy - 1
+
+
+def _position(si: "mi.SurfaceInteraction3f", numbers: "mi.Vector3f") -> None:
+    fourth_number = 1024 * numbers.x - dr.floor(1024 * numbers.x)
+    si.p = (2 * numbers - 1) * _at_any_scale(fourth_number)
+
+
+def _orientation(si: "mi.SurfaceInteraction3f", numbers: "mi.Vector3f") -> None:
+    """Turn the frame from axes to other axes, which adds no rounding."""
+
+    def axis(index: "mi.UInt32") -> "mi.Vector3f":
+        return mi.Vector3f(*(dr.select(index % 3 == component, 1.0, 0.0) for component in range(3)))
+
+    first_axis = mi.UInt32(3 * numbers.x)
+    si.dp_du = dr.mulsign(axis(first_axis), numbers.y - 0.5)
+    si.dp_dv = dr.mulsign(axis(first_axis + 1), numbers.z - 0.5)
     si.n = dr.cross(si.dp_du, si.dp_dv)
     si.sh_frame = mi.Frame3f(si.dp_du, si.dp_dv, mi.Vector3f(si.n))
 
 
-def _time(si: "mi.SurfaceInteraction3f", u: "mi.Vector3f") -> None:
-    si.time = dr.abs(_at_any_scale(u.x))
+def _time(si: "mi.SurfaceInteraction3f", numbers: "mi.Vector3f") -> None:
+    si.time = _at_any_scale(numbers.x)
 
 
-def _distance(si: "mi.SurfaceInteraction3f", u: "mi.Vector3f") -> None:
-    si.t = dr.abs(_at_any_scale(u.x))
+def _distance(si: "mi.SurfaceInteraction3f", numbers: "mi.Vector3f") -> None:
+    si.t = _at_any_scale(numbers.x)
 
 
-def _primitive(si: "mi.SurfaceInteraction3f", u: "mi.Vector3f") -> None:
-    si.prim_index = mi.UInt32(1e4 * u.x)
+def _primitive(si: "mi.SurfaceInteraction3f", numbers: "mi.Vector3f") -> None:
+    si.prim_index = mi.UInt32(1e4 * numbers.x)
 
 
 CHANGES: dict[str, Change] = {
@@ -64,89 +76,112 @@ CHANGES: dict[str, Change] = {
 }
 
 
-@contextmanager
-def _watching_attributes() -> Iterator[list[str]]:
-    """No shape can stand in for the user's, whose attributes' names are unknown. So note who asks for one."""
-    asked: list[str] = []
-    originals = {name: getattr(mi.ShapePtr, name) for name in ATTRIBUTE_READERS if hasattr(mi.ShapePtr, name)}
+def _reads_mesh_attribute(surface: Surface) -> bool:
+    """Tell whether the material asks the hit's shape for an attribute, such as a vertex colour.
 
-    def noting(original: Any) -> Any:
-        def read(*arguments: Any, **keywords: Any) -> Any:
-            asked.append(original.__name__)
-            return original(*arguments, **keywords)
-
-        return read
-
-    for name, original in originals.items():
-        setattr(mi.ShapePtr, name, noting(original))
+    No shape can stand in for the user's, whose attributes' names are unknown. So the hit gets a list of shapes of the
+    wrong length. Dr.Jit refuses any call on that, and its error names the method.
+    """
+    up = mi.Vector3f(0, 0, dr.ones(mi.Float, 2))
+    si = surface.interaction(up)
+    si.shape = dr.zeros(mi.ShapePtr, 3)
     try:
-        yield asked
-    finally:
-        for name, original in originals.items():
-            setattr(mi.ShapePtr, name, original)
+        surface.evaluate(si, up)
+    except RuntimeError as error:
+        return "_attribute" in str(error)
+    return False
 
 
-def _in_parameters(bsdf: "mi.BSDF") -> Iterator[str]:
-    """What Mitsuba's own textures vary with: samples can miss a small detail, or a distant one."""
-    parameters = mi.traverse(bsdf)
+def _in_parameters(parameters: "mi.SceneParameters") -> Iterator[str]:
+    """Yield what Mitsuba's own textures vary with. Random samples could miss a small detail, or a distant one."""
     keys = set(parameters.keys())
     if any(node.class_name() == "MeshAttribute" for node in parameters.hierarchy):
         yield MESH_ATTRIBUTE
-    for key in (key for key in keys if key.endswith(".data") and dr.is_tensor_v(parameters[key])):
+
+    # Bitmaps and volumes.
+    for key in keys:
+        if not (key.endswith(".data") and dr.is_tensor_v(parameters[key])):
+            continue
         cells = np.array(parameters[key])
-        if np.ptp(cells.reshape(-1, cells.shape[-1]), axis=0).any():
-            if cells.ndim == 4:
-                yield POSITION
-            elif f"{key.removesuffix('data')}to_uv" in keys:
-                yield TEXTURED
+        is_constant = not np.ptp(cells.reshape(-1, cells.shape[-1]), axis=0).any()
+        if is_constant:
+            continue
+        if cells.ndim == 4:
+            yield POSITION
+        elif f"{key.removesuffix('data')}to_uv" in keys:
+            yield TEXTURED
+
+    # Checkerboards.
     for texture in (key.removesuffix("to_uv") for key in keys if key.endswith(".to_uv")):
-        first, second = f"{texture}color0.value", f"{texture}color1.value"
+        first = f"{texture}color0.value"
+        second = f"{texture}color1.value"
         if {first, second} <= keys and (np.array(parameters[first]) != np.array(parameters[second])).any():
             yield TEXTURED
 
 
-def _differs_under_noise(here: list[np.ndarray], there: list[np.ndarray]) -> bool:
-    """Two independent differences share a pattern and nothing else, so only a pattern correlates them."""
-    totals = (np.nan_to_num(np.abs(values), posinf=0).sum(axis=1) for values in (*here, *there))
-    a, b, c, d = (total / max(np.median(total[total > 0]), 1e-30) if total.any() else total for total in totals)
-    lit = a + b + c + d > 0
-    first, second = ((x - y)[lit] / (x + y + 1e-9)[lit] for x, y in ((a, c), (b, d)))
+def _brightness(values: np.ndarray) -> np.ndarray:
+    """Return the sum of RGB [N], relative to its median."""
+    total = np.nan_to_num(np.abs(values), posinf=0).sum(axis=1)
+    if not total.any():
+        return total
+    return total / max(np.median(total[total > 0]), 1e-30)
+
+
+def _differs_under_noise(before: list[np.ndarray], after: list[np.ndarray]) -> bool:
+    """Tell whether a change did more than the noise does, from two independent estimates before and two after.
+
+    Each of the two differences is the change's effect plus noise of its own. So only an effect correlates them.
+    """
+    before = [_brightness(values) for values in before]
+    after = [_brightness(values) for values in after]
+    is_lit = np.sum([*before, *after], axis=0) > 0
+    first, second = (((x - y) / (x + y + 1e-9))[is_lit] for x, y in zip(before, after, strict=True))
     products = (first - first.mean()) * (second - second.mean())
-    return bool(products.mean() > SIGNIFICANT * products.std() / np.sqrt(len(products)))
+    standard_error = products.std() / np.sqrt(len(products))
+    return bool(products.mean() > SIGNIFICANT * standard_error)
+
+
+def _are_close(first: np.ndarray, second: np.ndarray) -> bool:
+    return np.allclose(first, second, rtol=1e-3, atol=1e-5, equal_nan=True)
 
 
 def variations(surface: Surface, wi: np.ndarray, wo: np.ndarray) -> list[str]:
-    """What the material varies with, in words, found at these pairs of directions."""
+    """Return what the material varies with, in words, as found at these pairs of directions."""
     numbers = np.random.default_rng(4).random((len(wi), 3))
 
-    def values(change: Change | None, repeat: int = 0) -> np.ndarray:
-        def evaluate(wi: "mi.Vector3f", wo: "mi.Vector3f", u: "mi.Vector3f") -> "mi.Color3f":
+    def values(change: Change, repeat: int = 0) -> np.ndarray:
+        def evaluate(wi: "mi.Vector3f", wo: "mi.Vector3f", numbers: "mi.Vector3f") -> "mi.Color3f":
             si = surface.interaction(wi)
-            if change:
-                change(si, u)
+            change(si, numbers)
             return surface.evaluate(si, wo, repeat)
 
         return on_host(evaluate, wi, wo, numbers)
 
-    def same(a: np.ndarray, b: np.ndarray) -> bool:
-        return np.allclose(a, b, rtol=1e-3, atol=1e-5, equal_nan=True)
+    before = values(_nothing)
 
-    with _watching_attributes() as asked:
-        here = values(None)
-    found = {*_in_parameters(surface.bsdf), *([MESH_ATTRIBUTE] if asked else [])}
+    def has_effect(change: Change) -> bool:
+        after = values(change)
+        if _are_close(before, after):
+            return False
+        is_exact = surface.repeats == 1 and _are_close(before, values(_nothing))
+        return is_exact or _differs_under_noise([before, values(_nothing, 1)], [after, values(change, 1)])
+
+    parameters = surface.reference.scene_parameters()
+    found = set(_in_parameters(parameters))
+    if not surface.reference.is_native and _reads_mesh_attribute(surface):
+        found.add(MESH_ATTRIBUTE)
+
     # Mitsuba's bump map mixes world and local axes in its tangent, which is no property of the material.
-    is_bumped = any(node.class_name() == "BumpMap" for node in mi.traverse(surface.bsdf).hierarchy)
+    has_bump_map = any(node.class_name() == "BumpMap" for node in parameters.hierarchy)
+    skipped = {ORIENTATION} if has_bump_map else set()
     for reason, change in CHANGES.items():
-        if is_bumped and reason == ORIENTATION:
-            continue
-        if reason not in found and not same(here, there := values(change)):
-            is_exact = surface.repeats == 1 and same(here, values(None))
-            if is_exact or _differs_under_noise([here, values(None, 1)], [there, values(change, 1)]):
-                found.add(reason)
+        if reason not in found | skipped and has_effect(change):
+            found.add(reason)
     return [reason for reason in (MESH_ATTRIBUTE, *CHANGES) if reason in found]
 
 
 def refusal(name: str, reason: str) -> Unfittable:
+    """Return the error for a material that varies with something that the network does not see."""
     return Unfittable(
         f"{name} {reason}, which the network does not see, so a fit would be right at one point only. "
         "Make that part constant, or bake it into a bitmap over uv.",

@@ -8,8 +8,9 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
+from pipeline.backends.host import on_host
 from pipeline.model.encoding import Support
-from pipeline.references.surface import Surface, on_host
+from pipeline.references.surface import Surface
 
 log = logging.getLogger(__name__)
 

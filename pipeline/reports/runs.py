@@ -13,7 +13,7 @@ from typing import Any
 from pipeline.config import flatten
 from pipeline.config.composition import stored_key
 from pipeline.errors import PipelineError
-from pipeline.references.probe import NOTABLE_DELTA_SHARE
+from pipeline.references.traits import NOTABLE_DELTA_SHARE
 from pipeline.reports.names import read_names
 from pipeline.run_folder import RunFolder
 

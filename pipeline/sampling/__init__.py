@@ -1,1 +1,1 @@
-"""Training data: directions, targets and inputs from one Dr.Jit kernel, and the one hand-off to PyTorch."""
+"""Training data: points, directions, targets and inputs from one Dr.Jit kernel, and the one hand-off to PyTorch."""

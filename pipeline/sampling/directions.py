@@ -4,20 +4,17 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.backends.traced import DRJIT
-from pipeline.materials.material import Material
+from pipeline.domains.base import RUN_LENGTH
 from pipeline.model.encoding import Support
 from pipeline.model.features import Geometry
 from pipeline.references import peak
+from pipeline.references.traits import Probed
 
-Pair = tuple["mi.Vector3f", "mi.Vector3f"]
-
-# Shares of wo; the rest is uniform.
-OWN_SHARE = 0.3
-PEAK_SHARE = 0.3
-JITTERED_SHARE = 0.3  # of the material's own samples
-# Runs of this many samples share a strategy, so whole SIMD packets skip the costly `bsdf.sample`.
-RUN_LENGTH = 32
-GOLDEN_RATIO_32 = 0x9E3779B9
+# The fractions of wo that are the material's own samples, and that are near the specular peak. The rest is uniform.
+OWN_FRACTION = 0.3
+PEAK_FRACTION = 0.3
+JITTERED_FRACTION = 0.3  # of the material's own samples
+GOLDEN_RATIO_FRACTION = 0x9E3779B9  # in 32 bits
 
 
 def _uniform(square: "mi.Point2f", side: "mi.Float") -> "mi.Vector3f":
@@ -25,51 +22,53 @@ def _uniform(square: "mi.Point2f", side: "mi.Float") -> "mi.Vector3f":
     return mi.Vector3f(w.x, w.y, w.z * side)
 
 
-def _either(first: bool, second: bool, sampler: "mi.Sampler") -> "mi.Float":
-    """+1 for the first and -1 for the second, among those that are present."""
-    return dr.select(sampler.next_1d() < 0.5, 1.0, -1.0) if first and second else mi.Float(1 if first else -1)
+def _random_sign(may_be_plus: bool, may_be_minus: bool, sampler: "mi.Sampler") -> "mi.Float":
+    if may_be_plus and may_be_minus:
+        return dr.select(sampler.next_1d() < 0.5, 1.0, -1.0)
+    return mi.Float(1 if may_be_plus else -1)
 
 
-def _about_peak(wi: "mi.Vector3f", square: "mi.Point2f", through: "mi.Bool", support: Support) -> "mi.Vector3f":
+def _about_peak(wi: "mi.Vector3f", square: "mi.Point2f", crosses: "mi.Bool", support: Support) -> "mi.Vector3f":
+    """Reflect wi at a microfacet near the surface's normal, or where `crosses` holds, transmit it."""
     normal = mi.Normal3f(peak.sample_normal(square))
-    wo = mi.reflect(wi, normal)
+    reflected = mi.reflect(wi, normal)
     if not support.transmits:
-        return wo
-    if support.eta == 1:
-        return dr.select(through, mi.Vector3f(wo.x, wo.y, -wo.z), wo)
-    reflected, cos_t, _, eta_ti = mi.fresnel(dr.dot(wi, normal), mi.Float(support.eta))
-    return dr.select(through & (reflected < 1), mi.refract(wi, normal, cos_t, eta_ti), wo)
+        return reflected
+    if support.eta == 1:  # A thin sheet transmits the mirror image of its lobe.
+        return dr.select(crosses, mi.Vector3f(reflected.x, reflected.y, -reflected.z), reflected)
+    reflectance, cos_t, _, inverse_eta = mi.fresnel(dr.dot(wi, normal), mi.Float(support.eta))
+    return dr.select(crosses & (reflectance < 1), mi.refract(wi, normal, cos_t, inverse_eta), reflected)
 
 
-def _own(material: Material, wi: "mi.Vector3f", numbers: "mi.Vector3f", fallback: "mi.Vector3f") -> "mi.Vector3f":
-    wo, weight, is_delta, _ = material.surface.sample(wi, numbers.z, mi.Point2f(numbers.xy))
-    return dr.select((weight > 0) & ~is_delta, wo, fallback)
-
-
-def training_pair(sampler: "mi.Sampler", material: Material, run_offset: "mi.UInt32") -> Pair:
-    """wi is uniform. wo is uniform, near the specular peak, or the material's own sample.
-
-    A wo where the material is known to be black is replaced by the uniform one, so shapes stay static.
-    """
+def training_pair(
+    sampler: "mi.Sampler", material: Probed, run_offset: "mi.UInt32"
+) -> tuple["mi.Vector3f", "mi.Vector3f"]:
+    """Draw wi, which is uniform, and wo, which is uniform, near the specular peak, or the material's own sample."""
     support = material.traits.support
-    side = _either(support.front, support.back, sampler)
+    surface = material.surface.using(sampler)
+    side = _random_sign(support.front, support.back, sampler)
     wi = _uniform(sampler.next_2d(), side)
-    crossing = _either(support.reflects, support.transmits, sampler)
+    crossing = _random_sign(support.reflects, support.transmits, sampler)
     uniform = _uniform(sampler.next_2d(), side * crossing)
 
-    # A golden-ratio sequence gives every batch nearly the exact mix.
+    # A run of lanes shares its strategy, so that whole SIMD packets skip the material's costly `sample`. The runs step
+    # by the golden ratio, which gives every batch nearly the exact mix.
     run = dr.arange(mi.UInt32, sampler.wavefront_size()) // RUN_LENGTH + run_offset
-    strategy = mi.Float(run * GOLDEN_RATIO_32) * 2.0**-32
+    strategy = mi.Float(run * GOLDEN_RATIO_FRACTION) * 2.0**-32
     square = sampler.next_2d()
-    wo = dr.select(strategy < OWN_SHARE + PEAK_SHARE, _about_peak(wi, square, crossing < 0, support), uniform)
+    choice = sampler.next_1d()
 
-    numbers = mi.Vector3f(square.x, square.y, sampler.next_1d())
-    if material.is_native:
-        wo = dr.if_stmt((wo,), strategy < OWN_SHARE, lambda _: _own(material, wi, numbers, uniform), lambda wo: wo)
-    else:  # a user's code may do what a symbolic branch forbids
-        wo = dr.select(strategy < OWN_SHARE, _own(material, wi, numbers, uniform), wo)
-    # Jitter reaches the flanks of a lobe, where its own samples are rare.
-    spread = dr.select(strategy < OWN_SHARE * JITTERED_SHARE, 0.01 * 30 ** sampler.next_1d(), 0)
-    wo = dr.normalize(wo + spread * uniform * dr.sign(numbers.z - 0.5))
+    def own_sample() -> "mi.Vector3f":
+        drawn = surface.sample(wi, choice, square)
+        return dr.select((drawn.weight > 0) & ~drawn.is_delta, drawn.wo, uniform)
 
+    near_peak = _about_peak(wi, square, crossing < 0, support)
+    wo = dr.select(strategy < OWN_FRACTION + PEAK_FRACTION, near_peak, uniform)
+    wo = surface.where(strategy < OWN_FRACTION, own_sample, otherwise=wo)
+
+    # A jitter of 0.01 to 0.3 radians reaches the flanks of a lobe, where its own samples are rare.
+    spread = dr.select(strategy < OWN_FRACTION * JITTERED_FRACTION, 0.01 * 30 ** sampler.next_1d(), 0)
+    wo = dr.normalize(wo + spread * uniform * dr.sign(choice - 0.5))
+
+    # Where the material is known to be black, take the uniform direction instead. So no sample is wasted.
     return wi, dr.select(support.contains(Geometry(DRJIT, wi, wo, support.eta)), wo, uniform)

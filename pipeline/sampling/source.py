@@ -1,67 +1,118 @@
-"""What gives samples. Nothing after a source knows which kind it was."""
+"""The interface of what gives samples. Nothing after a source knows which kind it was."""
 
+import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import mitsuba as mi
-import numpy as np
 
 from pipeline.config import ModelConfig
+from pipeline.domains.base import Domain
+from pipeline.domains.uniform import UniformDomain
 from pipeline.fitting.inputs import choose_encoding
 from pipeline.fitting.lobe_fit import Values
 from pipeline.materials.material import Material
+from pipeline.model.delta import Delta
 from pipeline.model.encoding import Encoding
 from pipeline.model.lobes import Mixture
-from pipeline.readers.table import Rows
-from pipeline.references.surface import on_host
+from pipeline.references.rows import Rows
+
+INCIDENT_DEGREES = (0, 30, 60, 80)
 
 
 class Samples(NamedTuple):
+    """One sample to train on for each lane."""
+
     wi: "mi.Vector3f"
     wo: "mi.Vector3f"
     value: "mi.Color3f"  # f·cos
     is_known: "mi.Bool"
-    point: Sequence["mi.Float"] = ()  # of a material that varies
+    point: Sequence["mi.Float"] = ()  # in the material's domain
+
+
+class Lobes(NamedTuple):
+    """What a renderer needs beside the network."""
+
+    mixture: Mixture | None  # None if the fit cannot be rendered
+    delta: Delta | None = None
 
 
 class Source(ABC):
-    steps_per_launch = 250  # on a CPU, at most
-    recipe: str | None = None  # the file in conf/recipe/ with its own defaults
+    """Draws samples of a material. Its domain says at which points, and the source says for which directions.
 
-    def __init__(self, material: Material) -> None:
+    Attributes:
+        covers_all_directions: It has a value for any pair of directions. Otherwise only its `held_out` rows can be
+            scored.
+        incident_degrees: The angles of wi for which `evaluate` plots the lobes.
+    """
+
+    covers_all_directions = False
+    incident_degrees: tuple[int, ...] = INCIDENT_DEGREES
+
+    def __init__(self, material: Material, domain: Domain | None = None) -> None:
         self.material = material
+        self.domain = domain or UniformDomain(material.surface)
+
+    @property
+    def steps_per_launch(self) -> int:
+        """How many steps one launch should serve on a CPU, at most."""
+        return self.domain.steps_per_launch
+
+    @property
+    def is_slow_to_sample(self) -> bool:
+        """Whether drawing its samples takes about as long as training on them, or longer."""
+        return self.domain.grid is not None
+
+    @property
+    def plot(self) -> str:
+        """The name of the plot that `evaluate` draws for it."""
+        return self.domain.plot
+
+    def recipes(self, device: str) -> list[str]:
+        """Return the files in conf/recipe/ that hold its defaults on "cpu" or "cuda". The last one wins."""
+        return [] if self.material.traits.is_smooth else ["delta"]
 
     def encoding(self, inputs: str = "features") -> Encoding:
-        return choose_encoding(self.material.traits, inputs)
+        """Return the encoding for a new network, with its latents. `inputs` is the setting `model.inputs`."""
+        is_anisotropic = bool(self.material.surface.reference.lobe_flags() & +mi.BSDFFlags.Anisotropic)
+        return choose_encoding(self.material.traits, inputs, self.domain.make_latents(), is_anisotropic)
 
     def encoding_for(self, model: ModelConfig) -> Encoding:
+        """Return the encoding for a new network with these settings."""
         return dataclasses.replace(self.encoding(model.inputs), horizon=model.horizon)
 
-    def adopt(self, encoding: Encoding) -> None:  # noqa: B027 - most sources need nothing of it
-        """Draw for a stored encoding, in place of the one that `encoding` would make."""
+    def for_encoding(self, encoding: Encoding) -> "Source":
+        """Return the source that draws for a stored encoding, whose latents may differ from new ones."""
+        stored = copy.copy(self)
+        stored.domain = self.domain.with_latents(encoding.latents)
+        return stored
 
     @abstractmethod
     def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
-        """One sample for each of the sampler's lanes, traced into the kernel."""
+        """Trace one sample for each of the sampler's lanes."""
 
     @abstractmethod
-    def held_out(self, count: int, seed: int) -> Rows:
-        """About `count` samples that training does not see."""
+    def held_out(self, count: int, seed: int, level: int = 0, reach: float = 0.0) -> Rows:
+        """Return about `count` samples that training does not see. `Domain.held_out` explains the last two."""
+
+    def held_out_count(self) -> int | None:
+        """Return how many samples are kept from training, or None if new ones can be drawn without end."""
+        return None
 
     def validation_rows(self, count: int, seed: int) -> Rows:
-        """About `count` samples to watch during training. They are never those of the final metrics."""
+        """Return about `count` samples to watch during training. They are never those of the final metrics."""
         return self.held_out(count, seed)
 
     @abstractmethod
-    def mixture(self, fit: Values) -> Mixture | None:
-        """The lobes to render the fit with, if it can be rendered."""
+    def fit_lobes(self, encoding: Encoding, fit: Values) -> Lobes:
+        """Return the lobes to render a trained network with. `fit` gives the network's values."""
+
+    def describe(self) -> str:
+        """Return what the material is like, in words."""
+        return "; ".join(filter(None, [self.domain.describe(), self.material.traits.describe()]))
 
     def caveat(self) -> str | None:
-        """What a fit of it cannot know."""
+        """Return what a fit of it cannot know, if there is anything."""
         return None
-
-    def known_at(self, wi: np.ndarray, wo: np.ndarray) -> Rows:
-        value, is_known = on_host(self.material.surface.target, wi, wo)
-        return Rows(wi, wo, value).at(is_known)

@@ -1,111 +1,46 @@
-"""The slice, a table, and the choice of a source."""
+"""Choosing a material's domain and its source. This is the one place that asks which kind a material is."""
 
-import drjit as dr
-import mitsuba as mi
-import numpy as np
-
-from pipeline import spherical
 from pipeline.config import TrainConfig
+from pipeline.domains.base import Domain
+from pipeline.domains.texture import TextureDomain
+from pipeline.domains.uniform import UniformDomain
 from pipeline.errors import PipelineError
-from pipeline.fitting.lobe_fit import Values, fit_lobes
 from pipeline.materials.material import Material
-from pipeline.model.encoding import SLICE, Encoding
-from pipeline.model.lobes import Mixture
-from pipeline.readers.table import Rows
-from pipeline.references.table import CELL_DEGREES, unmeasured_fraction
-from pipeline.sampling.source import Samples, Source
-from pipeline.sampling.textured import Textured
-from pipeline.sampling.varying import Varied
-from pipeline.sampling.whole import Whole
+from pipeline.model.encoding import Encoding
+from pipeline.sampling.all_directions import AllDirections
+from pipeline.sampling.slice import Slice
+from pipeline.sampling.source import Source
+from pipeline.sampling.table import Table
 
 
-class Slice(Source):
-    """The minimal workload: wi is the normal, and wo is anywhere."""
-
-    steps_per_launch = 100
-
-    def encoding(self, inputs: str = "features") -> Encoding:
-        return SLICE
-
-    def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
-        wi, wo = mi.Vector3f(0, 0, 1), mi.warp.square_to_uniform_sphere(sampler.next_2d())
-        return Samples(wi, wo, *self.material.surface.target(wi, wo))
-
-    def held_out(self, count: int, seed: int) -> Rows:
-        wo = spherical.uniform_sphere(np.random.default_rng(seed), count)
-        return self.known_at(np.tile(np.array([0, 0, 1], np.float32), (count, 1)), wo)
-
-    def mixture(self, fit: Values) -> None:
-        return None
-
-
-class Table(Source):
-    """Measurements, split into training, validation and test rows. The split is the same for every seed."""
-
-    MAX_VALIDATION_ROWS = 2048
-    PACKED_WIDTH = 12  # the nine numbers of a row, padded to whole packets of four
-
-    def __init__(self, material: Material, rows: Rows, held_out: float) -> None:
-        """`held_out` is the fraction of the rows that validation and the test have between them."""
-        super().__init__(material)
-        order = np.random.default_rng(0).permutation(len(rows.wi))
-        held_out_count = min(max(round(held_out * len(order)), 1), len(order) - 1)
-        self.kept_back = rows.at(order[:held_out_count])
-        self.trained_on = rows.at(order[held_out_count:])
-
-        # Validation decides when a run stops, so the final metrics must come from other rows.
-        validation_count = min(held_out_count // 2, self.MAX_VALIDATION_ROWS)
-        self.tested_on = rows.at(order[validation_count:held_out_count])
-        self.validated_on = rows.at(order[:validation_count])
-        if validation_count == 0:  # the only row that is held out goes to the test
-            self.validated_on = self.trained_on
-
-        columns = np.hstack([self.trained_on.wi, self.trained_on.wo, self.trained_on.value])
-        padding = self.PACKED_WIDTH - columns.shape[1]
-        self.packed = mi.Float(np.pad(columns, ((0, 0), (0, padding))).ravel())
-
-    def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
-        # One float has too few bits to index a long table, so two give 16 bits each.
-        square = sampler.next_2d()
-        bits = mi.UInt32(square.x * 2**16) << 16 | mi.UInt32(square.y * 2**16)
-        index = bits % len(self.trained_on.wi)
-        row = list(dr.gather(mi.ArrayXf, self.packed, index, shape=(self.PACKED_WIDTH, sampler.wavefront_size())))
-        return Samples(
-            wi=mi.Vector3f(*row[0:3]), wo=mi.Vector3f(*row[3:6]), value=mi.Color3f(*row[6:9]), is_known=mi.Bool(True)
-        )
-
-    def held_out(self, count: int, seed: int) -> Rows:
-        return self.tested_on.first(count)
-
-    def validation_rows(self, count: int, seed: int) -> Rows:
-        return self.validated_on.first(count)
-
-    def mixture(self, fit: Values) -> Mixture:
-        return fit_lobes(self.material.surface, self.material.traits.support, self.material.traits.isotropic, fit)
-
-    def caveat(self) -> str:
-        gaps = unmeasured_fraction(self.trained_on, self.material.traits)
-        return (
-            f"The metrics come from {len(self.tested_on.wi):,} test rows, and hold only where the table "
-            f"has rows. {gaps:.0%} of all pairs of directions have none in their {CELL_DEGREES}° cell: there the fit "
-            "is a guess, and a lobe narrower than the rows' spacing cannot be known anywhere."
-        )
+def domain_of(material: Material, config: TrainConfig) -> Domain:
+    """Return what the material varies over."""
+    if material.variety:
+        return material.variety
+    if material.traits.textured:
+        return TextureDomain(material, config.texture)
+    return UniformDomain(material.surface)
 
 
 def source_of(material: Material, config: TrainConfig) -> Source:
-    if material.traits.textured or material.variety:
-        if config.workload == "slice":
-            raise PipelineError(
-                "experiment=slice needs one uniform material. sampling.uv=[u,v] picks a texture's point."
-            )
-        return Varied(material, material.variety) if material.variety else Textured(material, config.texture)
-    if material.table is None:
-        return (Slice if config.workload == "slice" else Whole)(material)
-    if config.workload == "slice":
+    """Return the source that a run with these settings trains on."""
+    domain = domain_of(material, config)
+    rows = material.table
+    if config.workload != "slice":
+        return Table(material, rows, config.sampling.held_out) if rows else AllDirections(material, domain)
+
+    if not domain.is_one_point:
+        raise PipelineError("experiment=slice needs one uniform material. sampling.uv=[u,v] picks a texture's point.")
+    if rows:
         raise PipelineError("experiment=slice needs a material that can be asked at any direction, and not a table.")
-    return Table(material, material.table, config.sampling.held_out)
+    return Slice(material)
+
+
+def workload_of(encoding: Encoding | None) -> str:
+    """Return the setting `workload` that a network with this encoding was trained with."""
+    return "slice" if encoding and encoding.output == "linear" else "full"
 
 
 def source_for(material: Material, encoding: Encoding | None) -> Source:
-    """Where no config is at hand, a network's encoding says whether it is the slice's."""
-    return source_of(material, TrainConfig(workload="slice" if encoding and encoding.output == "linear" else "full"))
+    """Return the source for a network whose settings are not at hand."""
+    return source_of(material, TrainConfig(workload=workload_of(encoding)))

@@ -1,4 +1,7 @@
-"""The stream of batches. It comes in chunks, each one launch and a pure function of (seed, chunk index)."""
+"""The stream of batches.
+
+It comes in chunks. Each is drawn by one launch of a kernel, and depends only on the run's seed and the chunk's index.
+"""
 
 import hashlib
 
@@ -13,7 +16,8 @@ from pipeline.model.encoding import Encoding
 from pipeline.model.layout import Layout
 from pipeline.runtime import drjit_threads
 from pipeline.sampling import handoff
-from pipeline.sampling.sources import Source, source_for
+from pipeline.sampling.source import Source
+from pipeline.sampling.sources import source_for
 
 # Divisors of the default log_interval, so that every interval has the same number of launches.
 ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
@@ -21,12 +25,21 @@ DRJIT_BLOCK = 2**14  # samples that Dr.Jit gives one thread at a time
 
 
 def auto_steps_per_launch(batch_size: int, device: str, source: Source) -> int:
-    """Enough that tracing the kernel, which Python repeats for each launch, is a small share of the time."""
-    steps, samples = (500, 2**23) if device == "cuda" else (source.steps_per_launch, 2**19)
-    return next(count for count in ROUND_COUNTS if count <= max(min(steps, samples // batch_size), 1))
+    """Return enough steps that tracing the kernel, which Python repeats for each launch, takes little of the time."""
+    most_steps = 500 if device == "cuda" else source.steps_per_launch
+    most_samples = 2**23 if device == "cuda" else 2**19
+    limit = max(min(most_steps, most_samples // batch_size), 1)
+    return next(count for count in ROUND_COUNTS if count <= limit)
 
 
 class Stream:
+    """Turns a source's samples into rows of network inputs and targets, in memory that PyTorch can view.
+
+    Args:
+        material: The source, or a material whose default source is meant.
+        with_directions: Whether a row also holds wi, wo and the point, which a user's own loop may want.
+    """
+
     def __init__(
         self,
         material: Source | Material,
@@ -37,16 +50,18 @@ class Stream:
         with_directions: bool = False,
     ) -> None:
         self.source = material if isinstance(material, Source) else source_for(material, encoding)
-        self.encoding, self.texels = encoding, upload(encoding.latents)
-        self.layout = Layout(
-            len(encoding.features), with_directions, encoding.latents.point_length if encoding.latents else 0
-        )
+        self.encoding = encoding
+        self.texels = upload(encoding.latents)
+        self.layout = Layout(len(encoding.features), with_directions, encoding.latents.point_length)
         self.steps_per_launch = steps_per_launch
+        self.samples_per_launch = steps_per_launch * batch_size
         self.shape = (steps_per_launch, batch_size, self.layout.length)
-        self.on_cpu = dr.backend_v(mi.Float) == dr.JitBackend.LLVM
+
         # Resizing Dr.Jit's pool waits for the device, so a GPU keeps the training loop's one thread.
-        self.uses_workers = self.on_cpu and steps_per_launch * batch_size > DRJIT_BLOCK
+        self.on_cpu = dr.backend_v(mi.Float) == dr.JitBackend.LLVM
+        self.uses_workers = self.on_cpu and self.samples_per_launch > DRJIT_BLOCK
         self.threads = dr.thread_count() if self.uses_workers else 1
+
         self.sampler = mi.load_dict({"type": "independent"})
         # Without the hash, the run with the next seed would see the same chunks, shifted by one.
         self.first_seed = int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:4])
@@ -60,21 +75,23 @@ class Stream:
             return buffer
 
     def start(self, chunk: int) -> "mi.Float":
-        """`launch`, on whatever threads Dr.Jit has, without waiting for it."""
-        count = self.shape[0] * self.shape[1]
+        """Do what `launch` does, on whatever threads Dr.Jit has, and without waiting for the result."""
         seed = (self.first_seed + chunk) % 2**32
-        self.sampler.seed(seed, count)  # this keeps the seed in memory; a literal would be compiled in
+        # Reseeding in place keeps the seed in memory. A literal would be compiled into the kernel.
+        self.sampler.seed(seed, self.samples_per_launch)
 
-        wi, wo, value, is_known, point = self.source.draw(self.sampler, dr.opaque(mi.UInt32, seed))
-        latents = latents_at(self.encoding.latents, point, self.texels) if point else []
-        inputs, scale = self.encoding.encode(DRJIT, wi, wo, latents)
+        samples = self.source.draw(self.sampler, dr.opaque(mi.UInt32, seed))
+        latents = latents_at(self.encoding.latents, samples.point, self.texels)
+        inputs, scale = self.encoding.encode(DRJIT, samples.wi, samples.wo, latents)
 
-        # A sample with no scale and no target adds nothing to any loss or gradient.
-        row = self.layout.row(inputs, dr.select(scale > 0, value, 0), dr.select(is_known, scale, 0), wi, wo, point)
-        buffer = handoff.pack_rows(list(map(mi.Float, row)), count)
+        # A sample is masked by giving it no scale and no target. It then adds nothing to any loss or gradient.
+        target = dr.select(scale > 0, samples.value, 0)
+        scale = dr.select(samples.is_known, scale, 0)
+        row = self.layout.row(inputs, target, scale, samples.wi, samples.wo, samples.point)
+        buffer = handoff.pack_rows([mi.Float(column) for column in row], self.samples_per_launch)
         dr.eval()
         return buffer
 
     def hand_off(self, buffer: "mi.Float") -> Tensor:
-        """The chunk as batches [steps_per_launch, batch_size, row]."""
+        """Return the chunk as batches [steps_per_launch, batch_size, row], with no copy."""
         return handoff.to_torch(buffer, self.shape)

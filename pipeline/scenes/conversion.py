@@ -15,7 +15,7 @@ import torch
 
 from pipeline.config import TrainConfig, defaults, validate
 from pipeline.errors import PipelineError
-from pipeline.quality.metrics import ONLY_INSIDE, shortcomings
+from pipeline.quality.verdict import ONLY_INSIDE, shortcomings
 from pipeline.readers.scene_file import SceneFile
 from pipeline.rendering import plugin, scenes
 from pipeline.rendering.scenes import SCENE_FILE

@@ -7,7 +7,7 @@ from typing import Any
 import mitsuba as mi
 
 from pipeline.errors import PipelineError, Unfittable, did_you_mean
-from pipeline.materials.material import load_material
+from pipeline.materials.single import load_material
 from pipeline.readers.dictionary import BSDF_PLUGINS
 from pipeline.readers.scene_file import SceneFile
 

@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.errors import PipelineError
 from pipeline.files import writing
 from pipeline.model.model_file import read_model
-from pipeline.quality.metrics import is_current
+from pipeline.quality.verdict import is_current
 from pipeline.run_folder import RunFolder
 from pipeline.training.checkpoint import Checkpoint
 
@@ -58,4 +58,6 @@ def set_aside(file: Path) -> Path:
 def finished_summary(folder: RunFolder) -> dict[str, Any] | None:
     """Return the summary of a run that has its model and today's metrics, or else None."""
     summary = _read(folder.summary, _summary)
-    return summary if summary and folder.model.exists() and is_current(summary["quality"]) else None
+    if not (summary and folder.model.exists()):
+        return None
+    return summary if is_current(summary["quality"], is_renderable="uncaptured" not in summary) else None

@@ -4,105 +4,110 @@ import contextlib
 import dataclasses
 import logging
 import shlex
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any
 
 import torch
 
-from pipeline.config import TrainConfig, validate, with_recipe
+from pipeline.config import TrainConfig, validate
 from pipeline.engines.choice import MAX_AUTO_THREADS, auto_threads, prefers_cpu
 from pipeline.engines.state import Own
 from pipeline.errors import Diverged, Interrupted, PipelineError
 from pipeline.files import PathLike, write_atomically
 from pipeline.materials.loading import material_for
-from pipeline.references.roughness import roughness_note
-from pipeline.references.table import describe_table
+from pipeline.materials.material import Material
+from pipeline.references import roughness
 from pipeline.run_folder import RunFolder
-from pipeline.runtime import available_cores, choose_variant, llvm_problem
-from pipeline.sampling.recipes import recipes_for
-from pipeline.sampling.sources import Source, source_of
-from pipeline.sampling.stream import auto_steps_per_launch
+from pipeline.runtime import available_cores, choose_variant, device_of, llvm_problem
+from pipeline.sampling.source import Source
+from pipeline.sampling.sources import source_of
 from pipeline.telemetry import console
-from pipeline.training.checkpoint import Checkpoint, continued_config
+from pipeline.training.checkpoint import Checkpoint
 from pipeline.training.damage import damaged_files, finished_summary, set_aside
-from pipeline.training.own_parts import own_parts_of, with_shared_keys
-from pipeline.training.resources import device_of, resources, using_threads
-from pipeline.training.start import with_initial_shape
+from pipeline.training.own_parts import own_parts_of
+from pipeline.training.resources import resources, using_threads
+from pipeline.training.resuming import resumed
+from pipeline.training.settings import Request
 from pipeline.training.supply import spare_threads
 from pipeline.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
-
-def resolved(config: TrainConfig, source: Source, variant: str, explicit: Collection[str] | None = None) -> TrainConfig:
-    """The config that repeats this run from any folder, on any device. A new run says which keys the user set."""
-    recipes = recipes_for(source, variant)
-    if recipes and explicit is not None:
-        validate(config := with_recipe(config, recipes, explicit))
-    sampling = config.sampling
-    if sampling.steps_per_launch == "auto":
-        count = min(auto_steps_per_launch(config.batch_size, device_of(variant), source), config.steps)
-        sampling = dataclasses.replace(sampling, steps_per_launch=count)
-    return dataclasses.replace(config, bsdf=source.material.source, sampling=sampling, resume=None)
+Summary = dict[str, Any]  # what summary.json holds
 
 
 def _announce(source: Source) -> None:
+    """Tell the user what the probe has found."""
     material = source.material
-    kind = material.traits.describe() if material.table is None else describe_table(material.table, material.traits)
-    kind = f"{material.variety.describe()}; {kind}" if material.variety else kind
-    share = max(material.traits.delta_by_face)
-    deltas = f"Up to {share:.0%} of its energy is in delta lobes, which stay beside the network."
-    notes = (source.caveat(), deltas if material.traits.has_delta and material.traits.is_smooth else None)
-    log.info(" ".join([f"Material {material.name}: {kind}.", *filter(None, notes)]))
-    if note := roughness_note(material):
-        log.warning(note)
+    sentences = [f"Material {material.name}: {source.describe()}."]
+    if caveat := source.caveat():
+        sentences.append(caveat)
+    if material.traits.has_delta and material.traits.is_smooth:
+        fraction = max(material.traits.delta_by_face)
+        sentences.append(f"Up to {fraction:.0%} of its energy is in delta lobes, which stay beside the network.")
+    log.info(" ".join(sentences))
+
+    if material.surface.roughness_floor or source.domain.raises_roughness():
+        log.warning(roughness.raised_note(material.name))
+    elif roughness.RoughnessFloor(material.surface.reference.scene_parameters()).raised:
+        log.warning(roughness.too_smooth_note(material.name))
 
 
 def training_variant(config: TrainConfig) -> str:
+    """Return the Mitsuba variant to train in."""
     variant = choose_variant(config.variant, torch.cuda.is_available())
-    if device_of(variant) == "cuda" and (reason := prefers_cpu(config)) and not llvm_problem():
+    reason = prefers_cpu(config) if device_of(variant) == "cuda" else None
+    if reason and not llvm_problem():
         log.warning(f"Using the CPU, whose fused engine beats eager steps on a GPU: {reason}")
         return choose_variant("llvm_ad_rgb", torch_has_cuda=False)
     return variant
 
 
-def _train(
-    config: TrainConfig,
-    given: Any,
-    folder: RunFolder,
-    checkpoint: Checkpoint | None,
-    cores: int,
-    own: Own | None,
-    explicit: Collection[str] | None,
-) -> dict[str, Any]:
-    validate(config)
-    variant = training_variant(config)
-    threads = auto_threads(config, cores) if config.threads == "auto" else int(config.threads)
-    with resources(variant, threads, config.precision):
+def _threads(config: TrainConfig, source: Source, cores: int) -> tuple[int, int]:
+    """Return the number of threads to train with, and the number that draw the next chunk meanwhile."""
+    if config.threads != "auto":
+        return int(config.threads), 0
+    if source.is_slow_to_sample:  # Sampling can use any number of threads, so all cores take turns at both.
+        return min(cores, MAX_AUTO_THREADS), 0
+    threads = auto_threads(config, cores)
+    return threads, spare_threads(threads, cores)
+
+
+def _summary_if_complete(folder: RunFolder, checkpoint: Checkpoint, material: Material) -> Summary | None:
+    """Return the summary of a run that has nothing left to do. Its damaged files are set aside first."""
+    if not checkpoint.is_final:
+        return None
+    for file in damaged_files(folder):
+        log.warning(f"{file} is damaged, and is made again. The old one is kept as {set_aside(file).name}.")
+    summary = finished_summary(folder)
+    if summary:
+        folder.write_config(dataclasses.replace(checkpoint.config, bsdf=material.source))  # The file may have moved.
+        log.info(f"{folder.path} is already complete.")
+    return summary
+
+
+def _train(request: Request, folder: RunFolder, checkpoint: Checkpoint | None, cores: int) -> Summary:
+    asked = request.config
+    validate(asked)
+    variant = training_variant(asked)
+    loading_threads = auto_threads(asked, cores) if asked.threads == "auto" else int(asked.threads)
+    with resources(variant, loading_threads, asked.precision):
         with console.phase("loading and probing the material"):
-            material = material_for(config, given)
+            material = material_for(asked, request.material)
         if checkpoint and not material.matches(checkpoint.fingerprint):
             raise PipelineError(
                 f"resume: the material {material.name} has changed, or is not the one that the checkpoint was "
                 "trained on. Restore it, or start a new run."
             )
-        if checkpoint and checkpoint.is_final:
-            for file in damaged_files(folder):
-                log.warning(f"{file} is damaged, and is made again. The old one is kept as {set_aside(file).name}.")
-            if summary := finished_summary(folder):
-                folder.write_config(dataclasses.replace(checkpoint.config, bsdf=material.source))  # it may have moved
-                log.info(f"{folder.path} is already complete.")
-                return summary
+        if checkpoint and (summary := _summary_if_complete(folder, checkpoint, material)):
+            return summary
 
-        _announce(source := source_of(material, config))
-        config = resolved(config, source, variant, explicit)
-        spare = 0
-        if config.threads == "auto":  # the recipe may have changed the work, and a texture's sampling takes any number
-            threads = min(cores, MAX_AUTO_THREADS) if material.traits.textured else auto_threads(config, cores)
-            spare = 0 if material.traits.textured else spare_threads(threads, cores)
+        source = source_of(material, asked)
+        _announce(source)
+        config = request.resolve(source, variant)
+        threads, spare = _threads(config, source, cores)
         with using_threads(threads):
-            trainer = Trainer(config, source, checkpoint, own_parts_of(config, own), spare)
+            trainer = Trainer(config, source, checkpoint, own_parts_of(config, request.own), spare)
             folder.write_config(config)
             folder.error.unlink(missing_ok=True)
             summary = trainer.run(folder)
@@ -111,7 +116,7 @@ def _train(
 
 
 def _record_failure(folder: RunFolder, config: TrainConfig, error: Exception) -> None:
-    """For the sweep's report. The error itself matters more than this record of it."""
+    """Leave the error for a sweep's report. If that fails too, the error itself matters more."""
     with contextlib.suppress(Exception):
         message = str(error) if isinstance(error, PipelineError) else f"{type(error).__name__}: {error}"
         write_atomically(folder.error, f"{message}\n".encode(errors="replace"))
@@ -119,34 +124,17 @@ def _record_failure(folder: RunFolder, config: TrainConfig, error: Exception) ->
             folder.write_config(config)
 
 
-def _stored_config(folder: RunFolder, checkpoint: Checkpoint | None) -> TrainConfig:
-    """config.yaml has the latest word on where the material is, and on how far the run is to go."""
-    if checkpoint is None:  # the run was killed before its first one, and starts again
-        return folder.read_config()
-    try:
-        latest = folder.read_config()
-        return dataclasses.replace(checkpoint.config, bsdf=latest.bsdf, steps=latest.steps, stop=latest.stop)
-    except PipelineError:
-        return checkpoint.config
-
-
-def _given_on_resume(asked: dict[str, Any], stored: Mapping[str, Any], explicit: Collection[str]) -> dict[str, Any]:
-    """Without `bsdf=`, a key such as `+bsdf.clearcoat=1` is meant for the run's own file, not the default preset."""
-    if "bsdf" in explicit or stored.get("type") != "file":
-        return asked
-    keys = {key.split(".")[1] for key in explicit if key.startswith("bsdf.")}
-    return {"type": "file"} | {key: value for key, value in asked.items() if key in keys}
-
-
-def _moved(given: Any, stored: Mapping[str, Any]) -> Any:
-    """A scene or a set of maps at a new path keeps the id, parameters and roles that the run chose."""
-    if not (isinstance(given, Mapping) and given.get("type") == stored.get("type") == "file"):
-        return given
-    path = Path(str(given.get("path") or stored["path"]))
-    return {
-        **(stored if path.suffix.lower() in (".xml", ".zip") or path.is_dir() else {}),
-        **{key: value for key, value in given.items() if value not in (None, {})},
-    }
+def _folder_of(config: TrainConfig, directory: PathLike) -> RunFolder:
+    """Return the folder to train in. Refuse one that has no run to resume, or has files that a run would replace."""
+    if config.resume in (None, "auto"):
+        folder = RunFolder(directory)
+        if not (folder.checkpoint.exists() or folder.model.exists()):
+            folder.require_replaceable(config)
+        return folder
+    folder = RunFolder(str(config.resume))
+    if not (folder.checkpoint.is_file() or folder.config.is_file()):
+        raise PipelineError(f"resume={config.resume} has no {folder.checkpoint.name}. Name a run's folder.")
+    return folder
 
 
 @console.phase("fitting")
@@ -154,59 +142,48 @@ def run_job(
     config: TrainConfig,
     directory: PathLike,
     explicit: Collection[str],
-    given: Any = None,
+    given: object = None,
     cores: int | None = None,
     in_sweep: bool = False,
     own: Own | None = None,
-) -> tuple[RunFolder, dict[str, Any]]:
-    """Train in `directory`, or in the folder that `config.resume` names. Returns the folder and its summary.
+) -> tuple[RunFolder, Summary]:
+    """Train in `directory`, or in the folder that `config.resume` names. Return the folder and its summary.
 
-    `explicit` has the keys that the user set. `given` is a material from Python, in place of `config.bsdf`, and
-    `own` has a network, loss or optimizer from Python, in place of importing what the config names.
-    A refused run leaves nothing behind, except `in_sweep`, whose report must list it.
+    `Request` explains `explicit`, `own`, and `given`, which is its material. A refused run leaves nothing behind,
+    except `in_sweep`, where the report must list it.
     """
-    folder = RunFolder(directory if config.resume in (None, "auto") else str(config.resume))
-    if config.resume not in (None, "auto") and not (folder.checkpoint.is_file() or folder.config.is_file()):
-        raise PipelineError(f"resume={config.resume} has no {folder.checkpoint.name}. Name a run's folder.")
-
-    existed = folder.path.is_dir()
+    request = Request(config, explicit, given, own)
+    folder = _folder_of(config, directory)
+    folder_existed = folder.path.is_dir()
     earlier_files = folder.contents()
-    if config.resume in (None, "auto") and not (folder.checkpoint.exists() or folder.model.exists()):
-        folder.require_replaceable(config)
+    resume_hint = f"resume={shlex.quote(str(folder.path))}"
+
     with folder.locked():
-        checkpoint = None
-        is_new = not (folder.config.exists() or folder.holds_a_run())
-        if config.resume is None and folder.holds_a_run():
+        holds_a_run = folder.holds_a_run()
+        is_new = not (holds_a_run or folder.config.exists())
+        if holds_a_run and config.resume is None:
             raise PipelineError(
                 f"{folder.path} already holds a run, which a new one never overwrites. Use another folder, "
-                f"or continue it with resume={shlex.quote(str(folder.path))}."
+                f"or continue it with {resume_hint}."
             )
-        if is_resumed := config.resume and (config.resume != "auto" or folder.holds_a_run()):
-            checkpoint = Checkpoint.read(folder.checkpoint) if folder.checkpoint.exists() else None
-            if given is None and any(key.split(".")[0] == "bsdf" for key in explicit):
-                given = _given_on_resume(config.bsdf, _stored_config(folder, checkpoint).bsdf, explicit)
-            config = continued_config(_stored_config(folder, checkpoint), config, explicit)
-            given, checkpoint = _moved(given, config.bsdf), checkpoint.under(config) if checkpoint else None
+        checkpoint = None
+        if config.resume and (holds_a_run or config.resume != "auto"):
+            request, checkpoint = resumed(request, folder)
 
         try:
             with console.logging_to(folder.log_to_use()):
                 if checkpoint:
-                    log.info(f"Resuming {folder.path} from step {checkpoint.step} of {config.steps}.")
-                if not is_resumed:
-                    validate(config)
-                    config = with_initial_shape(with_shared_keys(config, explicit, own), explicit)
-                keys = None if is_resumed else explicit
-                return folder, _train(config, given, folder, checkpoint, cores or available_cores(), own, keys)
+                    log.info(f"Resuming {folder.path} from step {checkpoint.step} of {request.config.steps}.")
+                return folder, _train(request, folder, checkpoint, cores or available_cores())
         except Interrupted as stop:
-            hint = f" Continue with resume={shlex.quote(str(folder.path))}"
-            raise Interrupted(f"{stop}{hint}", stop.signal_number) from None
+            raise Interrupted(f"{stop} Continue with {resume_hint}", stop.signal_number) from None
         except Exception as error:
             is_refusal = isinstance(error, PipelineError) and not isinstance(error, Diverged)
             if is_refusal and is_new and not (in_sweep or folder.checkpoint.exists()):
                 with contextlib.suppress(OSError):
                     folder.discard(keep=earlier_files)
-                    if not existed:
+                    if not folder_existed:
                         folder.path.rmdir()
             elif not folder.summary.exists():
-                _record_failure(folder, config, error)
+                _record_failure(folder, request.config, error)
             raise

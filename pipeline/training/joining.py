@@ -12,11 +12,11 @@ from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.engines.losses import mean_loss
 from pipeline.errors import PipelineError
 from pipeline.materials.material import Material
-from pipeline.model.latents import Codes
+from pipeline.model.latent_codes import Codes
 from pipeline.model.model_file import Model
-from pipeline.quality.metrics import POOR_SMAPE
-from pipeline.readers.table import Rows
-from pipeline.sampling.whole import Whole
+from pipeline.quality.verdict import POOR_SMAPE
+from pipeline.references.rows import Rows
+from pipeline.sampling.all_directions import AllDirections
 from pipeline.training.joining_limits import QUADRANTS, mismatches, ties_sides
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def _rows_to_compare(model: Model, material: Material) -> Rows:
             support=dataclasses.replace(traits.support, **added),
             same_both_sides=traits.same_both_sides and ties_sides(model.encoding),
         )
-        rows = Whole(dataclasses.replace(material, traits=either)).held_out(ROWS, seed=1)
+        rows = AllDirections(dataclasses.replace(material, traits=either)).held_out(ROWS, seed=1)
     return rows.at(np.random.default_rng(0).permutation(len(rows.wi))[:ROWS])
 
 

@@ -27,7 +27,7 @@ NOTABLE_DELTA_ENERGY = 0.01  # of the incident light
 def _is_blind_to(encoding: Encoding, transform: Callable[[np.ndarray], np.ndarray]) -> bool:
     """Whether the network's inputs, and the scale of its output, stay the same when both directions are transformed."""
     wi, wo = spherical.uniform_sphere(np.random.default_rng(0), 2 * PAIRS).reshape(2, PAIRS, 3)
-    code = [np.zeros(PAIRS)] * (encoding.latents.count if encoding.latents else 0)
+    code = [np.zeros(PAIRS)] * encoding.latents.count
 
     def encoded(wi: np.ndarray, wo: np.ndarray) -> np.ndarray:
         inputs, scale = encoding.encode(NUMPY, wi.T, wo.T, code)
@@ -62,8 +62,8 @@ def _delta_energy(model: Model, code: np.ndarray) -> float:
     energies = []
     for wi in (front, front * spherical.MIRROR_Z):
         geometry = Geometry(NUMPY, wi.T, wi.T, model.delta.eta, latents)
-        *of_delta_lobes, _of_smooth_part = model.delta.shares(geometry, latents, arrays.run)
-        energies += [float(np.mean(channel)) for channel in of_delta_lobes]
+        weights = model.delta.flat_weights(geometry, latents, arrays.run)[:-1]  # The last is the smooth part's.
+        energies += [float(np.mean(channel)) for channel in weights]
     return max(energies)
 
 

@@ -10,11 +10,7 @@ from threadpoolctl import threadpool_limits
 from pipeline.config import thread_count
 from pipeline.errors import PipelineError
 from pipeline.forking import pytorch_threads
-from pipeline.runtime import drjit_threads, using_variant
-
-
-def device_of(variant: str) -> str:
-    return "cuda" if variant.startswith("cuda") else "cpu"
+from pipeline.runtime import device_of, drjit_threads, using_variant
 
 
 def _keep_freed_memory() -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.engines.cpu.ir import FLOAT, INT32, Value
 from pipeline.engines.losses import FLOOR, GUARD_LEVEL, GUARD_SLOPE, TINY
-from pipeline.model.encoding import EXP_MAX, EXP_SHIFT
+from pipeline.model.output import EXP_MAX, EXP_SHIFT
 
 # A float32 is a sign, then an exponent plus 127, then 23 bits of mantissa.
 MANTISSA_BITS = 23

@@ -12,13 +12,14 @@ import triton
 import triton.language as tl
 
 from pipeline.engines.cuda.losses import error_and_slope, relu
-from pipeline.model import encoding, graph, layout
+from pipeline.model import graph, layout
+from pipeline.model import output as output_activation
 
 # A Triton kernel can read a global only if it is a `constexpr`.
 CHANNELS = tl.constexpr(layout.CHANNELS)
 PADDED_CHANNELS = tl.constexpr(16)
-EXP_SHIFT = tl.constexpr(encoding.EXP_SHIFT)
-EXP_MAX = tl.constexpr(encoding.EXP_MAX)
+EXP_SHIFT = tl.constexpr(output_activation.EXP_SHIFT)
+EXP_MAX = tl.constexpr(output_activation.EXP_MAX)
 SMELU_WIDTH = tl.constexpr(graph.SMELU_WIDTH)
 
 # tf32, the format of tensor cores, is a float32 without its low 13 bits. Adding half of their range rounds.

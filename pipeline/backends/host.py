@@ -1,0 +1,53 @@
+"""Calling Dr.Jit functions from NumPy, for the work before and after training."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import drjit as dr
+import mitsuba as mi
+import numpy as np
+
+
+def to_device(array: np.ndarray) -> Any:
+    """Return an array [N], [N, 2] or [N, 3] as an `mi.Float`, an `mi.Point2f` or an `mi.Vector3f`."""
+    types = {(): mi.Float, (2,): mi.Point2f, (3,): mi.Vector3f}
+    return types[array.shape[1:]](np.ascontiguousarray(array.T, np.float32))
+
+
+def columns_to_device(array: np.ndarray) -> list["mi.Float"]:
+    """Return each column of an array [N, K] as an `mi.Float`."""
+    return [to_device(column) for column in array.T]
+
+
+def to_host(result: Any, count: int) -> np.ndarray:
+    """Return an evaluated Dr.Jit array as [count], and a vector or a list of K arrays as [count, K]."""
+    if isinstance(result, list) or dr.depth_v(result) == 2:
+        columns = [to_host(component, count) for component in result]
+        return np.stack(columns, axis=1) if columns else np.zeros((count, 0), np.float32)
+    return np.broadcast_to(result.numpy(), count).copy()  # A constant has only one lane.
+
+
+def on_host(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
+    """Call a Dr.Jit function on NumPy arrays [N] or [N, K], in one kernel, and return its results likewise."""
+    count = len(arrays[0])
+    results = function(*map(to_device, arrays))
+    dr.eval(results)
+    if isinstance(results, tuple):
+        return tuple(to_host(result, count) for result in results)
+    return to_host(results, count)
+
+
+def new_sampler(seed: int, lanes: int) -> "mi.Sampler":
+    """Return an `independent` sampler. Its seed is kept in memory, so another seed compiles no new kernel."""
+    sampler = mi.load_dict({"type": "independent"})
+    sampler.seed(seed, lanes)
+    return sampler
+
+
+def drawn_on_host(
+    draw: Callable[["mi.Sampler", "mi.UInt32"], Sequence[Any]], count: int, seed: int
+) -> list[np.ndarray]:
+    """Return what `draw(sampler, seed)` gives for `count` lanes, as arrays [count, K]."""
+    results = list(draw(new_sampler(seed, count), dr.opaque(mi.UInt32, seed)))
+    dr.eval(results)
+    return [to_host(result, count).reshape(count, -1) for result in results]

@@ -1,0 +1,177 @@
+"""The domain of a textured material: uv, and a MIP level.
+
+At level 0, a point is the material there. At a coarser level, it is the material's mean over a block of texels.
+"""
+
+import copy
+import logging
+import time
+from contextlib import AbstractContextManager
+from functools import cached_property
+
+import drjit as dr
+import mitsuba as mi
+import numpy as np
+
+from pipeline.backends.host import to_device
+from pipeline.backends.traced import DRJIT
+from pipeline.config import TextureConfig
+from pipeline.domains.base import Domain, Points, TestPoint, run_choice
+from pipeline.fitting.baking import bake
+from pipeline.model.latent_texture import Grid, LatentTexture
+from pipeline.model.latents import Latents
+from pipeline.references.surface import Surface, Target
+from pipeline.references.textures import Textures
+from pipeline.references.traits import Probed
+
+log = logging.getLogger(__name__)
+
+FINEST_FRACTION = 0.5  # of the samples are at level 0
+FULL_LEVELS = 6  # These share the rest evenly. Each coarser one gets half as many as the one before.
+BETWEEN_FRACTION = 0.2  # of the coarse samples lie between texels and between levels, and the rest at a texel's centre
+
+# A block's mean is taken from so many taps a side. `log_l1` learns the median, so one tap would give too dark a fit.
+TRAINING_TAPS = 4
+SCORING_TAPS = 32
+JITTER_STEP = (0.7549, 0.5698)  # of a low-discrepancy sequence in the square (Roberts 2018)
+
+
+class TextureDomain(Domain):
+    """Its points are (u, v, level)."""
+
+    recipe = "texture"
+    steps_per_launch = 100
+    plot = "levels"
+
+    def __init__(self, material: Probed, settings: TextureConfig) -> None:
+        self.material = material
+        self.settings = settings
+        self.stored_grid: Grid | None = None
+
+    @cached_property
+    def _new_grid(self) -> Grid:
+        surface = self.material.surface
+        return Textures(surface).grid(surface.reference.is_native, self.settings.resolution, self.settings.uv_size)
+
+    @property
+    def grid(self) -> Grid:
+        return self.stored_grid or self._new_grid
+
+    @property
+    def surface(self) -> Surface:
+        """The material, on a surface of the size that the grid was made for."""
+        return self.material.surface.replace(uv_size=self.grid.uv_size)
+
+    def make_latents(self) -> Latents:
+        grid = self.grid
+        channels = self.settings.channels
+        log.info(f"Baking {grid.width} × {grid.height} texels of {channels} bytes, with their MIP levels.")
+        started = time.perf_counter()
+        latents = bake(Probed(self.material.name, self.surface, self.material.traits), grid, channels)
+        log.info(f"Baked {latents.texels.nbytes / 1e6:.1f} MB in {time.perf_counter() - started:.1f} s.")
+        return latents
+
+    def with_latents(self, latents: Latents) -> "TextureDomain":
+        assert isinstance(latents, LatentTexture)
+        stored = copy.copy(self)
+        stored.stored_grid = latents.grid
+        return stored
+
+    # Points, and the blocks of texels that they stand for.
+
+    def point(self, square: "mi.Point2f", level: "mi.Float", is_centred: "mi.Bool") -> "mi.Vector3f":
+        """Return the point at a place in the grid's square, or at the centre of the level's texel there."""
+        sizes = self.grid.size_at(DRJIT, dr.floor(level))
+        place = [
+            dr.select(is_centred, (dr.floor(position * size) + 0.5) / size, position)
+            for position, size in zip(square, sizes, strict=True)
+        ]
+        return mi.Vector3f(*self.grid.from_square(*place), level)
+
+    def _uv_within(self, point: "mi.Vector3f", place: "mi.Point2f") -> tuple["mi.Float", "mi.Float"]:
+        """Return the centre of the texel at `place`, from 0 to 1, in the point's block."""
+        grid = self.grid
+        level = point.z
+        square = []
+        for centre, fraction, size in zip(
+            grid.to_square(point.x, point.y), place, (grid.width, grid.height), strict=True
+        ):
+            # From level 1 down to level 0, the block shrinks from two texels to a point.
+            block = dr.select(level < 1, 2 * level, dr.minimum(dr.exp2(level), size))
+            texel = centre * size + (fraction - 0.5) * block
+            square.append(dr.select(level < 1, texel, dr.floor(texel) + 0.5) / size)
+        return grid.from_square(*square)
+
+    def within(self, point: "mi.Vector3f", place: "mi.Point2f") -> Surface:
+        """Return the material at `place`, from 0 to 1, in the point's block."""
+        return self.surface.at(*self._uv_within(point, place))
+
+    def block_mean(
+        self, wi: "mi.Vector3f", wo: "mi.Vector3f", point: "mi.Vector3f", sampler: "mi.Sampler", most_taps: int
+    ) -> Target:
+        """Return the mean over the point's block, from stratified taps. With a tap for each texel, it is exact."""
+        jitter = sampler.next_2d()
+        most_taps = int(self.surface.most_terms(most_taps**2) ** 0.5)
+        side = mi.UInt32(dr.minimum(dr.ceil(dr.exp2(point.z) - 1e-3), most_taps))
+
+        def tap(surface: Surface, number: "mi.UInt32") -> list["mi.Float"]:
+            cell = mi.Point2f(mi.Float(number % side), mi.Float(number // side))
+            shift = jitter + mi.Float(number) * mi.Point2f(*JITTER_STEP)
+            # The margin keeps rounding from moving a tap into the next texel.
+            place = (cell + 0.01 + 0.98 * (shift - dr.floor(shift))) / mi.Float(side)
+            value, is_known = surface.at(*self._uv_within(point, place)).target(wi, wo)
+            return [*value, dr.select(is_known, 1.0, 0.0)]
+
+        *total, known_taps = self.surface.using(sampler).total(tap, 4, side * side, dr.width(wi, wo, point))
+        return Target(mi.Color3f(*total) / dr.maximum(known_taps, 1), known_taps > 0)
+
+    # Training.
+
+    def _level_at(self, choice: "mi.Float") -> "mi.Float":
+        """Turn a uniform number into a whole level."""
+        weights = np.array([0.5 ** max(level - FULL_LEVELS, 0) for level in range(1, len(self.grid.sizes))])
+        level = mi.Float(0)
+        for weight_before in np.cumsum(weights) - weights:
+            threshold = FINEST_FRACTION + (1 - FINEST_FRACTION) * float(weight_before / weights.sum())
+            level += dr.select(choice > threshold, 1.0, 0.0)
+        return level
+
+    def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Points:
+        level = self._level_at(run_choice(sampler, seed))
+        between = sampler.next_1d() / BETWEEN_FRACTION
+        level -= dr.select((between < 1) & (level > 0), between, 0)
+        point = self.point(sampler.next_2d(), level, is_centred=(between >= 1) & (level > 0))
+        return Points(list(point), self.within(point, sampler.next_2d()))
+
+    def target(self, points: Points, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Target:
+        return self.block_mean(wi, wo, mi.Vector3f(*points.coordinates), sampler, TRAINING_TAPS)
+
+    # Scoring.
+
+    def held_out(self, rng: np.random.Generator, count: int, level: int = 0, reach: float = 0.0) -> Points:
+        """Draw points anywhere at level 0, and otherwise at the centres of texels."""
+        square = to_device(rng.uniform(-reach, 1 + reach, (count, 2)))
+        any_level = dr.opaque(mi.Float, level)  # All levels share one kernel.
+        point = self.point(square, any_level, is_centred=any_level > 0)
+        surface = self.within(point, to_device(rng.random((count, 2))))
+        # Once evaluated, they add nothing to the kernels that use them, which are then already compiled.
+        coordinates = [coordinate + dr.zeros(mi.Float, count) for coordinate in point]
+        dr.eval(coordinates, surface.uv)
+        return Points(coordinates, surface)
+
+    def true_value(self, points: Points, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Target:
+        return self.block_mean(wi, wo, mi.Vector3f(*points.coordinates), sampler, SCORING_TAPS)
+
+    def averaged_maps(self, level: int) -> AbstractContextManager[None]:
+        return Textures(self.surface).averaged(level)
+
+    def surface_at(self, point: np.ndarray) -> Surface:
+        """Return the material at level 0. For points [3, N], each lane has its own."""
+        u, v = (mi.Float(np.ascontiguousarray(coordinate, np.float32)) for coordinate in point[:2])
+        dr.make_opaque(u, v)
+        return self.surface.at(u, v)
+
+    def test_points(self, count: int) -> dict[str, TestPoint]:
+        square = np.random.default_rng(0).random((2, count))
+        points = np.column_stack([*self.grid.from_square(*square), np.zeros(count)])
+        return {f"uv={point[0]:.3f},{point[1]:.3f}": TestPoint(point, self.surface_at(point)) for point in points}

@@ -1,0 +1,36 @@
+"""The domain of one point."""
+
+import mitsuba as mi
+import numpy as np
+
+from pipeline.domains.base import Domain, Points, TestPoint
+from pipeline.model.latents import UNIFORM, Latents
+from pipeline.references.surface import Surface
+
+
+class UniformDomain(Domain):
+    """A material that is the same everywhere. Its one point has no coordinates."""
+
+    plot = "lobes"
+
+    def __init__(self, surface: Surface) -> None:
+        self.surface = surface
+
+    @property
+    def is_one_point(self) -> bool:
+        return True
+
+    def make_latents(self) -> Latents:
+        return UNIFORM
+
+    def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Points:
+        return Points([], self.surface)
+
+    def held_out(self, rng: np.random.Generator, count: int, level: int = 0, reach: float = 0.0) -> Points:
+        return Points([], self.surface)
+
+    def surface_at(self, point: np.ndarray) -> Surface:
+        return self.surface
+
+    def test_points(self, count: int) -> dict[str, TestPoint]:
+        return {"": TestPoint(np.zeros(0), self.surface)}

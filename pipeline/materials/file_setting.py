@@ -1,0 +1,81 @@
+"""The setting `bsdf=file`, checked."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import PipelineError, did_you_mean
+from pipeline.files import absolute, require_file
+from pipeline.readers.formats import MATERIAL_SUFFIXES, MAX_BYTES, TEXTURE_SET, FileRequest, Format, format_of
+from pipeline.readers.maps import PRINCIPLED_KEYS
+from pipeline.readers.texture_set import clean_constants
+
+FILE_KEYS = ("type", "path", "id", "parameters", "maps")
+
+
+def parse(setting: Mapping[str, Any]) -> FileRequest:
+    """Return what a dictionary with `type: file` asks for."""
+    known_keys = (*FILE_KEYS, *PRINCIPLED_KEYS)
+    if unknown := [key for key in setting if key not in known_keys]:
+        raise PipelineError(
+            f"bsdf.{unknown[0]} does not apply to bsdf=file, which takes path, id, parameters and maps, and for a "
+            f"folder of maps the keys of principled.{did_you_mean(str(unknown[0]), known_keys)}"
+        )
+    if not setting.get("path"):
+        raise PipelineError("bsdf.path is not set. Name the material's file: bsdf=file bsdf.path=FILE.")
+    parameters = setting.get("parameters") or {}
+    if not isinstance(parameters, Mapping):
+        raise PipelineError("bsdf.parameters is not a dictionary. Set a $name with +bsdf.parameters.name=VALUE.")
+    maps = setting.get("maps") or {}
+    if not isinstance(maps, Mapping):
+        raise PipelineError("bsdf.maps is not a dictionary. Give a file its role with +bsdf.maps.ROLE=FILE.")
+
+    name = setting.get("id")
+    return FileRequest(
+        path=absolute(str(setting["path"])),
+        id=None if name is None else str(name),
+        parameters=dict(parameters),
+        maps=dict(maps),
+        constants=clean_constants({key: value for key, value in setting.items() if key in PRINCIPLED_KEYS}),
+    )
+
+
+def as_setting(request: FileRequest) -> dict[str, Any]:
+    """Return the dictionary that `parse` turns into this request, from any folder."""
+    setting = {"type": "file", "path": str(request.path), "id": request.id, "parameters": dict(request.parameters)}
+    if request.maps:
+        setting["maps"] = dict(request.maps)
+    return setting | dict(request.constants)
+
+
+def file_of(given: object) -> Path | None:
+    """Return the path that a material is given by, if it is."""
+    if isinstance(given, Mapping) and given.get("type") == "file":
+        return parse(given).path
+    if isinstance(given, str | os.PathLike):
+        return absolute(given)
+    return None
+
+
+def checked_format(request: FileRequest) -> Format:
+    """Return the format of the request's file. Refuse a missing file, and a key that its format would ignore."""
+    path = request.path
+    file_format = format_of(path)
+    is_texture_set = file_format is TEXTURE_SET and path.exists()
+    if not is_texture_set:
+        require_file(path, MAX_BYTES)
+    if file_format is None:
+        raise PipelineError(f"{path} is not a known kind of material file. Use one of: {', '.join(MATERIAL_SUFFIXES)}.")
+
+    if request.constants and "constants" not in file_format.keys:
+        key = next(iter(request.constants))
+        raise PipelineError(
+            f"bsdf.{key} applies to a folder or zip of maps, and {path} is not one. Set it in that file."
+        )
+    if request.maps and "maps" not in file_format.keys:
+        raise PipelineError(f"bsdf.maps applies to a folder or zip of maps, and {path} is not one. Leave it out.")
+    has_stray_id = request.id is not None and "id" not in file_format.keys
+    if has_stray_id or (request.parameters and "parameters" not in file_format.keys):
+        raise PipelineError(f"bsdf.id and bsdf.parameters apply to XML files, and {path} is not one. Leave them out.")
+    return file_format

@@ -1,0 +1,44 @@
+"""How a stored run knows its material again."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline import spherical
+from pipeline.backends.host import columns_to_device, on_host
+from pipeline.references.probe import PAIRS
+from pipeline.references.traits import Probed
+
+# A digest of its parameters and files; or, for a Python object, a few averages of its values.
+Fingerprint = str | list[float]
+
+GROUPS = 4  # of pairs of directions, each with an average for red, green and blue
+NOISY_DRAWS = 8
+
+
+@dataclass(frozen=True)
+class Averages:
+    """The fingerprint of a material that has no digest."""
+
+    values: list[float]
+    noise: float  # their standard deviation
+
+    @classmethod
+    def of(cls, material: Probed) -> "Averages":
+        wi, wo = spherical.uniform_pairs(np.random.default_rng(0), PAIRS)
+        surface = material.surface.replace(repeats=1)
+        if material.traits.textured:
+            surface = surface.at(*columns_to_device(np.random.default_rng(1).random((2, PAIRS)).T))
+
+        draws = []
+        for seed in range(NOISY_DRAWS if material.traits.noise > 1e-4 else 1):
+            value, _ = on_host(surface.replace(seed=seed).target, wi, wo)
+            draws.append(np.log1p(value).reshape(GROUPS, -1, 3).mean(axis=1).ravel())
+        return cls(np.mean(draws, axis=0).tolist(), float(np.std(draws, axis=0).max()))
+
+
+def are_same(ours: Fingerprint, stored: Fingerprint | None, noise: float) -> bool:
+    """Tell whether two fingerprints are of one material. Averages may differ by noise, and by a device's rounding."""
+    if not (isinstance(ours, list) and isinstance(stored, list)):
+        return ours == stored
+    return len(ours) == len(stored) and bool(np.allclose(stored, ours, rtol=1e-3, atol=1e-7 + 5 * noise))

@@ -1,0 +1,86 @@
+"""Scoring the fit of a domain that has a grid: at each MIP level, and outside the square that it was trained on."""
+
+import numpy as np
+
+from pipeline.backends.host import on_host, to_host
+from pipeline.quality import images, render_check
+from pipeline.quality.albedo import Albedo, directional_albedo
+from pipeline.quality.at_points import DIRECTIONS, TEST_POINTS, with_albedo
+from pipeline.quality.metrics import Metrics, value_errors
+from pipeline.quality.pair import Pair, on_arrays
+from pipeline.quality.verdict import POOR_PSNR, POOR_RENDER_ERROR
+from pipeline.references.rows import Rows
+
+SCORED_LEVELS = 7  # The coarser ones get only the render check.
+ALBEDO_SAMPLES_AT_A_POINT = 256
+OUTSIDE_REACH = 3.0  # in tiles
+OUTSIDE_SLACK = 3.0  # in dB, that a texture may lose outside its square
+
+
+def _psnr(rows: Rows, values: np.ndarray) -> float:
+    """Return the PSNR of f·cos, scaled so that a white surface under a lamp overhead is 1."""
+    return images.psnr(np.pi * rows.value, np.pi * values)
+
+
+def _value_metrics(pair: Pair, level: int) -> Metrics:
+    # A coarse texel's true value takes many taps, so fewer of them are drawn.
+    rows = pair.source.held_out(4 * DIRECTIONS >> min(level, 5), seed=2, level=level)
+    fit = on_arrays(pair.net, rows.wi, rows.wo, rows.point)
+    metrics = value_errors(rows.value, fit).replace(psnr=_psnr(rows, fit))
+    if level == 0:
+        return metrics
+
+    assert rows.point is not None
+    domain = pair.source.domain
+    with domain.averaged_maps(level):
+        averaged, _ = on_host(domain.surface_at(rows.point.T).target, rows.wi, rows.wo)
+    return metrics.replace(psnr_of_averaged_maps=_psnr(rows, averaged))
+
+
+def _render_error(pair: Pair, level: int, reach: float = 0.0) -> float | None:
+    if not pair.model:  # Only a model has a `sample`.
+        return None
+    rng = np.random.default_rng(6)
+    rays = render_check.Rays.draw(rng, render_check.RAYS, pair.material.traits.faces())
+    # Each ray meets one texel of its point's block, so the mean over rays is the mean over the block.
+    points = pair.source.domain.held_out(rng, render_check.RAYS, level, reach)
+    with pair.material.surface.as_given():
+        return render_check.render_error(
+            pair.model, points.surface, rays, to_host(points.coordinates, render_check.RAYS)
+        )
+
+
+def _with_outside(metrics: Metrics, pair: Pair) -> Metrics:
+    """Add the comparison of the fit where it was trained with the fit all around that square."""
+    rows = pair.source.held_out(DIRECTIONS, seed=2, reach=OUTSIDE_REACH)
+    psnr = _psnr(rows, on_arrays(pair.net, rows.wi, rows.wo, rows.point))
+    render_error = _render_error(pair, level=0, reach=OUTSIDE_REACH)
+
+    is_as_sharp = psnr >= min(POOR_PSNR, (metrics.psnr or 0) - OUTSIDE_SLACK)
+    is_as_bright = (render_error or 0) <= max(POOR_RENDER_ERROR, 2 * (metrics.render_error or 0))
+    return metrics.replace(
+        psnr_outside=psnr, render_error_outside=render_error, holds_outside=is_as_sharp and is_as_bright
+    )
+
+
+def _mean_albedo(pair: Pair) -> Albedo:
+    """Return the mean of the albedo at some points of level 0."""
+    points = pair.source.domain.test_points(TEST_POINTS).values()
+    albedos = [directional_albedo(pair.at(*point), ALBEDO_SAMPLES_AT_A_POINT) for point in points]
+    reference = np.mean([albedo.reference for albedo in albedos], axis=0)
+    fit = np.mean([albedo.fit for albedo in albedos], axis=0)
+    return Albedo(albedos[0].curves, reference, fit)
+
+
+def score_levels(pair: Pair, level_count: int) -> tuple[Metrics, Albedo]:
+    """Score a texture. Its headline metrics are those of level 0."""
+    render_errors = [_render_error(pair, level) for level in range(level_count)]
+    levels = {
+        str(level): _value_metrics(pair, level).replace(render_error=render_errors[level])
+        for level in range(min(level_count, SCORED_LEVELS))
+    }
+    albedo = _mean_albedo(pair)
+    metrics = with_albedo(levels["0"], albedo).replace(left_out=0.0, levels=levels)
+    if pair.model:
+        metrics = metrics.replace(render_error_coarse=max((error or 0.0 for error in render_errors[1:]), default=0.0))
+    return _with_outside(metrics, pair), albedo

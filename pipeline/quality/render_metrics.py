@@ -1,0 +1,78 @@
+"""Comparing two path-traced images, and telling the fit's error in their difference from noise."""
+
+import importlib.util
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import mitsuba as mi
+import numpy as np
+
+from pipeline.quality import images
+from pipeline.rendering import scenes
+
+
+class Halves(NamedTuple):
+    """An image, rendered as two halves with independent seeds."""
+
+    pixels: np.ndarray  # [2, height, width, 3]
+    seconds: float  # that both would take, without the first one's compilation
+
+    @classmethod
+    def render(cls, scene: "mi.Scene", spp: int) -> "Halves":
+        first = scenes.render(scene, spp // 2, seed=0)
+        started = time.perf_counter()
+        second = scenes.render(scene, spp // 2, seed=1)
+        return cls(np.stack([first, second]), 2 * (time.perf_counter() - started))
+
+    @property
+    def image(self) -> np.ndarray:
+        return self.pixels.mean(axis=0)
+
+
+@dataclass(frozen=True)
+class RenderMetrics:
+    """render.json has these under the same names, and docs/rendering.md defines them."""
+
+    psnr: float
+    psnr_of_noise: float
+    psnr_of_fit: float | None  # None if it is lost in the noise
+    psnr_of_fit_at_least: float
+    noise_ratio: float | None
+
+    @classmethod
+    def between(cls, reference: np.ndarray, neural: np.ndarray) -> "RenderMetrics":
+        """Compare two images that are each given as two halves [2, height, width, 3].
+
+        Each of the two differences is the true error plus noise of its own. So the mean of their product is an
+        unbiased estimate of the squared error.
+        """
+        first, second = images.display(neural) - images.display(reference)
+        products = (first * second).mean(axis=-1, dtype=np.float64)
+        squared_error = products.mean()
+        uncertainty = 2 * products.std() / np.sqrt(products.size)
+        reference_noise = _noise(reference)
+        return cls(
+            psnr=images.psnr(reference.mean(axis=0), neural.mean(axis=0)),
+            psnr_of_noise=images.decibels(np.mean((first - second) ** 2) / 4),
+            psnr_of_fit=images.decibels(squared_error) if squared_error > uncertainty else None,
+            psnr_of_fit_at_least=images.decibels(max(squared_error, 0) + uncertainty),
+            noise_ratio=_noise(neural) / reference_noise if reference_noise else None,
+        )
+
+
+def _noise(halves: np.ndarray) -> float:
+    """Return the standard deviation of an image's display values."""
+    first, second = images.display(halves)
+    return float(np.sqrt(np.mean((second - first) ** 2)) / 2)
+
+
+def flip(reference: np.ndarray, neural: np.ndarray) -> float | None:
+    """Return the mean of NVIDIA's FLIP error, or None where its package is not installed."""
+    if not importlib.util.find_spec("flip_evaluator"):
+        return None
+    import flip_evaluator
+
+    # In its HDR mode, an all-black reference ends the process.
+    _, mean, _ = flip_evaluator.evaluate(images.display(reference), images.display(neural), "LDR", applyMagma=False)
+    return float(mean)

@@ -1,0 +1,82 @@
+"""Opening a finished run again, beside its material."""
+
+import dataclasses
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from pipeline.backends.pytorch import Network, NeuralBSDF
+from pipeline.config import TrainConfig, compose
+from pipeline.errors import PipelineError
+from pipeline.materials.loading import material_for
+from pipeline.model.model_file import Model, read_model
+from pipeline.model.parameters import Role
+from pipeline.quality.pair import Pair
+from pipeline.run_folder import RunFolder
+from pipeline.runtime import choose_variant, using_variant
+from pipeline.sampling.sources import workload_of
+
+
+def _config_in(model: Model) -> TrainConfig:
+    """Return the settings as far as a model file tells them. Its `bsdf` is empty if it does not hold its material."""
+    config = dataclasses.replace(
+        compose({}), bsdf=model.material.get("source", {}), workload=workload_of(model.encoding)
+    )
+    for parameter in model.encoding.latents.parameters():
+        if parameter.range:
+            config.vary[parameter.name] = [parameter.range.low, parameter.range.high]
+        elif parameter.role is Role.CODE:
+            config.code_length = parameter.length
+    return config
+
+
+def stored_run(folder: RunFolder) -> TrainConfig:
+    """Return the settings that a model was trained with. Away from its run, only its material may be known."""
+    model = read_model(folder.model, may_be_uncaptured=True)
+    config = _config_in(model)
+    if not folder.config.exists():
+        return config
+    is_the_runs_own_model = folder.results == folder.path
+    if is_the_runs_own_model or not config.bsdf:
+        config = folder.read_config()
+    return dataclasses.replace(config, steps=model.material.get("steps", config.steps))
+
+
+def _require_material(folder: RunFolder, config: TrainConfig, model: Model) -> None:
+    if not config.bsdf:
+        raise PipelineError(
+            f"{folder.model} has no {folder.config.name} beside it to say where its material, "
+            f"{model.material['name']}, is. Name it with material=FILE."
+        )
+    if config.bsdf.get("type") == "file" and not Path(config.bsdf["path"]).exists():
+        raise PipelineError(
+            f"The run's material, {config.bsdf['path']}, no longer exists. If it has moved, tell the run: "
+            f"python -m pipeline.train resume={shlex.quote(str(folder.path))} bsdf.path=NEW"
+        )
+
+
+@contextmanager
+def reopened(folder: RunFolder, variant: str, given: object = None, net: Network | None = None) -> Iterator[Pair]:
+    """Yield a fit beside its material, with the variant set.
+
+    Args:
+        given: A material to use in place of the one that the run names.
+        net: The user's own network, if the model file cannot run without its class.
+    """
+    config = stored_run(folder)
+    model = read_model(folder.model, may_be_uncaptured=bool(net))
+    if given is None:
+        _require_material(folder, config, model)
+
+    with using_variant(choose_variant(variant, torch.cuda.is_available())):
+        material = material_for(config, given)
+        fingerprint = model.material["fingerprint"]  # It is None once the user has changed the weights.
+        if fingerprint is not None and not material.matches(fingerprint):
+            raise PipelineError(
+                f"{material.name} has changed since {folder.model} was trained, or is not its material. "
+                "Restore it, name the right one with material=, or retrain."
+            )
+        yield Pair(material, net or NeuralBSDF(model), config)

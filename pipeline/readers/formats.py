@@ -1,0 +1,80 @@
+"""The kinds of material file, each with its reader. A new one needs its reader's file, and a line in `FORMATS`.
+
+This module imports no reader until a file is read, so the command line can consult it without loading Mitsuba.
+"""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pipeline.references.base import Reference
+
+MAX_BYTES = 2**32
+
+
+@dataclass(frozen=True)
+class FileRequest:
+    """A material's file, and the keys of `bsdf=file` that say how to read it."""
+
+    path: Path
+    id: str | None = None  # which of the file's materials
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # values for an XML file's $names
+    maps: Mapping[str, Any] = field(default_factory=dict)  # for a role, the image of a texture set that has it
+    constants: Mapping[str, Any] = field(default_factory=dict)  # values for keys of `principled`, beside a set
+
+    @property
+    def label(self) -> str:
+        """What messages call it."""
+        return f"{self.path} (id {self.id})" if self.id else str(self.path)
+
+
+@dataclass(frozen=True)
+class Format:
+    """One kind of material file.
+
+    Attributes:
+        reader: "module:function" in this package. The function takes a `FileRequest`, and returns either a Mitsuba
+            dictionary or a `Reference`.
+        keys: The fields of a `FileRequest` that it uses. Setting any other is an error.
+        plugin: If set, the dictionary `{"type": plugin, "filename": ...}` also names such a file.
+        is_table: It lists samples. So it cannot be rendered, or be a member of a collection.
+    """
+
+    suffixes: tuple[str, ...]
+    reader: str
+    keys: tuple[str, ...] = ()
+    plugin: str | None = None
+    is_table: bool = False
+
+    def read(self, request: FileRequest) -> "dict[str, Any] | Reference":
+        return pkgutil.resolve_name(f"{__package__}.{self.reader}")(request)
+
+
+TEXTURE_SET = Format((".zip",), "texture_set:read", keys=("id", "parameters", "maps", "constants"))  # or a folder
+FORMATS = (
+    Format((".xml",), "mitsuba_files:read_scene", keys=("id", "parameters")),
+    Format((".yaml", ".yml", ".json"), "mitsuba_files:read_text"),
+    Format((".bsdf",), "mitsuba_files:read_measured"),
+    Format((".binary",), "merl:read", plugin="merl"),
+    Format((".h5",), "nbrdf:read", plugin="nbrdf"),
+    TEXTURE_SET,
+    Format((".npz", ".csv"), "table:read", plugin="table", is_table=True),
+)
+
+MATERIAL_SUFFIXES = tuple(suffix for entry in FORMATS for suffix in entry.suffixes)
+TABLE_SUFFIXES = tuple(suffix for entry in FORMATS if entry.is_table for suffix in entry.suffixes)
+
+
+def format_of(path: Path) -> Format | None:
+    """Return the format of a file or a folder, or None if its suffix is not known."""
+    if path.is_dir():
+        return TEXTURE_SET
+    return next((entry for entry in FORMATS if path.suffix.lower() in entry.suffixes), None)
+
+
+def format_of_plugin(name: str) -> Format | None:
+    """Return the format that a dictionary's `type` names, or None if that is no format of ours."""
+    return next((entry for entry in FORMATS if entry.plugin == name), None)

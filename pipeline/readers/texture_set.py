@@ -1,0 +1,34 @@
+"""The reader of a folder or zip of maps, with the keys of `principled` that are set beside it."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from pipeline.errors import PipelineError
+from pipeline.readers import dictionary
+from pipeline.readers.digest import digest_of
+from pipeline.readers.formats import FileRequest
+from pipeline.readers.image_folder import ImageFolder
+from pipeline.readers.map_names import IMAGE_SUFFIXES
+from pipeline.readers.maps import read_maps
+from pipeline.references.mitsuba_bsdf import MitsubaBsdf
+
+
+def clean_constants(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check values for keys of `principled`, and return them as Mitsuba takes them."""
+    for key, value in given.items():
+        if isinstance(value, str) and value.lower().endswith(IMAGE_SUFFIXES):
+            raise PipelineError(f"bsdf.{key} takes a number. Give it an image with +bsdf.maps.{key}={value}.")
+    principled = dictionary.clean({"type": "principled", **given})
+    return {key: principled[key] for key in given}
+
+
+def read(request: FileRequest) -> MitsubaBsdf:
+    description, digest = read_maps(ImageFolder(request.path), request.id, request.maps, request.constants)
+    if request.constants:
+        of_constants = digest_of({"type": "principled", **request.constants})
+        if of_constants is None:
+            keys = ", ".join(request.constants)
+            raise PipelineError(f"Beside a folder of maps, {keys} must be numbers or name files.")
+        digest = hashlib.sha256(f"{digest} {of_constants}".encode()).hexdigest()
+    return MitsubaBsdf(dictionary.instantiate(description), digest=digest)

@@ -1,0 +1,126 @@
+"""The interface of everything that a network can be fitted to."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import drjit as dr
+import mitsuba as mi
+
+from pipeline.model.encoding import Support
+from pipeline.references import peak
+from pipeline.references.rows import Rows
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a reference declares of itself. Whatever it leaves at None is found by evaluating it.
+
+    Attributes:
+        is_noisy: Two estimates for the same directions may differ.
+        is_textured: It varies with `si.uv`.
+        resolution: The number of texels along one unit of uv that holds its finest detail.
+        support: The sides from which it reflects and transmits, and its index of refraction.
+        isotropic: Turning both directions about the normal changes nothing.
+        mirror_symmetric: Mirroring both directions in the xz plane, or in the yz plane, changes nothing.
+        same_both_sides: Its back is the mirror image of its front.
+        reciprocal: Exchanging the two directions changes nothing.
+    """
+
+    is_noisy: bool | None = None
+    is_textured: bool | None = None
+    resolution: int | None = None
+    support: Support | None = None
+    isotropic: bool | None = None
+    mirror_symmetric: bool | None = None
+    same_both_sides: bool | None = None
+    reciprocal: bool | None = None
+
+
+class Proposal(NamedTuple):
+    """A direction that a reference has drawn, as `mi.BSDF.sample` returns it."""
+
+    sample: "mi.BSDFSample3f"
+    weight: "mi.Color3f"  # f·cos over the density
+
+
+class Reference:
+    """The material that a network is fitted to. Subclass it to fit a simulator of your own.
+
+    A subclass defines `estimate`, and needs nothing else:
+
+        class Grey(pipeline.Reference):
+            def estimate(self, si, wo, sampler):
+                return mi.Color3f(0.5 * dr.inv_pi * dr.select((si.wi.z > 0) & (wo.z > 0), wo.z, 0))
+
+        run = pipeline.fit(Grey())
+
+    Directions are unit vectors in the shading frame, and point away from the surface. `si.wi` points to the viewer.
+    Each method is called with Dr.Jit arrays, which have one lane for each sample.
+
+    Attributes:
+        facts: What is known beforehand, and so need not be probed.
+        is_native: It runs none of the user's code. So it may be called inside Dr.Jit's symbolic loops, and all its
+            textures are among its `scene_parameters`.
+    """
+
+    facts = Facts()
+    is_native = False
+
+    def estimate(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> "mi.Color3f":
+        """Return an unbiased estimate of f·cos, without delta lobes. `sampler` is None if no noise was declared."""
+        raise NotImplementedError
+
+    def is_known(self, wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.Bool":
+        """Tell where it has a value. The gaps in a measurement are left out of the fit."""
+        return mi.Bool(True)
+
+    def propose(
+        self, si: "mi.SurfaceInteraction3f", choice: "mi.Float", square: "mi.Point2f", sampler: "mi.Sampler"
+    ) -> Proposal:
+        """Draw wo, preferring the directions that matter. By default, those are around the specular peak."""
+        sample = peak.draw(si.wi, choice, square, self._may_transmit())
+        weight = self.estimate(si, sample.wo, sampler) / sample.pdf
+        return Proposal(sample, dr.select(sample.pdf > 0, weight, 0))
+
+    def proposal_pdf(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f") -> "mi.Float":
+        """Return the density with which `propose` draws wo."""
+        return peak.density(si.wi, wo, self._may_transmit())
+
+    def lobe_flags(self) -> int:
+        """Return the `mi.BSDFFlags` of the lobes that it may have."""
+        flags = mi.BSDFFlags
+        support = self.facts.support or Support(True, True, True, True)
+        possible = {
+            flags.GlossyReflection: support.reflects,
+            flags.GlossyTransmission: support.transmits,
+            flags.FrontSide: support.front,
+            flags.BackSide: support.back,
+            flags.Anisotropic: not self.facts.isotropic,
+        }
+        return sum(+flag for flag, is_possible in possible.items() if is_possible)
+
+    def _may_transmit(self) -> bool:
+        return bool(self.lobe_flags() & +mi.BSDFFlags.Transmission)
+
+    def scene_parameters(self) -> "mi.SceneParameters":
+        """Return its parameters in Mitsuba, among which its textures are looked for."""
+        return mi.SceneParameters()
+
+    def measurements(self) -> Rows | None:
+        """Return all that is known of it, if that is a list of samples. Such a reference has no `estimate`."""
+        return None
+
+    def fingerprint(self) -> str | None:
+        """Return text that changes when the material does, so that a run is never resumed on another one.
+
+        Without it, the material's file or a few of its values are compared.
+        """
+        return None
+
+    def native_bsdf(self) -> "mi.BSDF | None":
+        """Return the Mitsuba BSDF that it stands for, if there is one that a scene can use as it is."""
+        return None
+
+    def known_to_be_exact(self) -> "Reference":
+        """Return the reference to use once the probe has found no noise."""
+        return self

@@ -1,0 +1,36 @@
+"""Random numbers where Mitsuba's sampler cannot be had: inside a BSDF's methods, and inside a branch of `dr.switch`."""
+
+from typing import Any, ClassVar
+
+import drjit as dr
+import mitsuba as mi
+
+
+def _mixed(bits: "mi.UInt32") -> "mi.UInt32":
+    """Scramble 32 bits, so that each affects all. This is the output function of a PCG generator (O'Neill 2014)."""
+    bits = ((bits >> ((bits >> 28) + 4)) ^ bits) * 277803737
+    return (bits >> 22) ^ bits
+
+
+class LaneSampler:
+    """Draws as an `mi.Sampler` does, from a seed of its own in each lane. It may be part of a loop's state."""
+
+    DRJIT_STRUCT: ClassVar[dict[str, Any]] = {"state": object}
+
+    def __init__(self, state: "mi.UInt32" = 0) -> None:
+        self.state = state
+
+    @classmethod
+    def seeded_by(cls, *numbers: "mi.Float") -> "LaneSampler":
+        """Return a sampler whose numbers change altogether if any bit of these does."""
+        state = mi.UInt32(0x9E3779B9)
+        for number in numbers:
+            state = _mixed(state * 747796405 + dr.reinterpret_array(mi.UInt32, mi.Float(dr.detach(number))))
+        return cls(state)
+
+    def next_1d(self, active: "mi.Bool" = True) -> "mi.Float":
+        self.state = self.state * 747796405 + 2891336453
+        return mi.Float(mi.Int32(_mixed(self.state) >> 8)) * 2.0**-24
+
+    def next_2d(self, active: "mi.Bool" = True) -> "mi.Point2f":
+        return mi.Point2f(self.next_1d(), self.next_1d())

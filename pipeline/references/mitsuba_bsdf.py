@@ -1,0 +1,79 @@
+"""The adapter that makes any Mitsuba BSDF a `Reference`."""
+
+import drjit as dr
+import mitsuba as mi
+
+from pipeline.references import eval_only
+from pipeline.references.base import Facts, Proposal, Reference
+from pipeline.references.user_code import checked, wrong_return
+
+NUDGES = 64  # A direction's length is changed by up to this many of float32's smallest steps.
+
+
+class MitsubaBsdf(Reference):
+    """A Mitsuba BSDF. It declares almost nothing, since its flags miss textures, anisotropy and more.
+
+    Args:
+        bsdf: Any BSDF. One that is written in Python needs only `eval`, and may mark its gaps with a method
+            `is_measured(wi, wo)`.
+        is_native: See `Reference`.
+        is_noisy: Whether its `eval` is a Monte Carlo estimate, or None if the probe is to find that out.
+        digest: Its fingerprint, if its reader has worked one out.
+    """
+
+    def __init__(
+        self, bsdf: "mi.BSDF", is_native: bool = True, is_noisy: bool | None = False, digest: str | None = None
+    ) -> None:
+        self.bsdf = bsdf
+        self.is_native = is_native
+        self.facts = Facts(is_noisy=is_noisy)
+        self.digest = digest
+        self.has_only_eval = eval_only.lacks_sampling(bsdf)
+        eval_only.complete(bsdf)
+
+    def estimate(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> "mi.Color3f":
+        if self.facts.is_noisy is not False:
+            # Mitsuba gives `eval` no random numbers, so a Monte Carlo BSDF seeds itself from the directions' bits.
+            # The only way to hand it ours is through the lowest of those.
+            stretch = 1 + dr.floor(sampler.next_2d() * NUDGES) * 2.0**-23
+            si = mi.SurfaceInteraction3f(si)
+            si.wi = si.wi * stretch.x
+            wo = wo * stretch.y
+        value = self.bsdf.eval(mi.BSDFContext(), si, wo, mi.Bool(True))
+        return checked("eval", value, mi.Color3f, dr.width(si.wi, wo, si.uv))
+
+    def is_known(self, wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.Bool":
+        is_measured = getattr(self.bsdf, "is_measured", None)
+        return mi.Bool(is_measured(wi, wo) if is_measured else True)
+
+    def propose(
+        self, si: "mi.SurfaceInteraction3f", choice: "mi.Float", square: "mi.Point2f", sampler: "mi.Sampler"
+    ) -> Proposal:
+        if self.has_only_eval:
+            return super().propose(si, choice, square, sampler)
+        result = self.bsdf.sample(mi.BSDFContext(), si, choice, square, mi.Bool(True))
+        is_pair = isinstance(result, tuple | list) and len(result) == 2
+        if not (is_pair and isinstance(result[0], mi.BSDFSample3f)):
+            raise wrong_return("sample", result)
+        return Proposal(result[0], checked("sample", result[1], mi.Color3f, dr.width(si.wi, choice, square)))
+
+    def proposal_pdf(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f") -> "mi.Float":
+        if self.has_only_eval:
+            return super().proposal_pdf(si, wo)
+        density = self.bsdf.pdf(mi.BSDFContext(), si, wo, mi.Bool(True))
+        return checked("pdf", density, mi.Float, dr.width(si.wi, wo))
+
+    def lobe_flags(self) -> int:
+        return int(self.bsdf.flags())
+
+    def scene_parameters(self) -> "mi.SceneParameters":
+        return mi.traverse(self.bsdf)
+
+    def fingerprint(self) -> str | None:
+        return self.digest
+
+    def native_bsdf(self) -> "mi.BSDF":
+        return self.bsdf
+
+    def known_to_be_exact(self) -> Reference:
+        return MitsubaBsdf(self.bsdf, self.is_native, is_noisy=False, digest=self.digest)

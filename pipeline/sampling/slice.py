@@ -1,0 +1,39 @@
+"""The minimal workload, for timing."""
+
+import mitsuba as mi
+import numpy as np
+
+from pipeline import spherical
+from pipeline.backends.host import on_host
+from pipeline.fitting.lobe_fit import Values
+from pipeline.model.encoding import SLICE, Encoding
+from pipeline.references.rows import Rows
+from pipeline.sampling.source import Lobes, Samples, Source
+
+
+class Slice(Source):
+    """One slice of a uniform material: wi is the normal, and wo is anywhere. Its fit cannot be rendered."""
+
+    incident_degrees = (0,)
+
+    @property
+    def steps_per_launch(self) -> int:
+        return 100
+
+    def encoding(self, inputs: str = "features") -> Encoding:
+        return SLICE
+
+    def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
+        wi = mi.Vector3f(0, 0, 1)
+        wo = mi.warp.square_to_uniform_sphere(sampler.next_2d())
+        target = self.material.surface.using(sampler).target(wi, wo)
+        return Samples(wi, wo, target.value, target.is_known)
+
+    def held_out(self, count: int, seed: int, level: int = 0, reach: float = 0.0) -> Rows:
+        wi = np.tile(np.array([0, 0, 1], np.float32), (count, 1))
+        wo = spherical.uniform_sphere(np.random.default_rng(seed), count)
+        value, is_known = on_host(self.material.surface.target, wi, wo)
+        return Rows(wi, wo, value).at(is_known)
+
+    def fit_lobes(self, encoding: Encoding, fit: Values) -> Lobes:
+        return Lobes(mixture=None)

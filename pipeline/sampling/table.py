@@ -1,0 +1,77 @@
+"""Samples from a table of measurements."""
+
+import drjit as dr
+import mitsuba as mi
+import numpy as np
+
+from pipeline.fitting.lobe_fit import Values, fit_lobes
+from pipeline.materials.material import Material
+from pipeline.model.encoding import Encoding
+from pipeline.references.rows import Rows
+from pipeline.references.table import CELL_DEGREES, describe_table, unmeasured_fraction
+from pipeline.sampling.source import Lobes, Samples, Source
+
+
+class Table(Source):
+    """Measurements, split into training, validation and test rows. The split is the same for every seed."""
+
+    MAX_VALIDATION_ROWS = 2048
+    PACKED_WIDTH = 12  # the nine numbers of a row, padded to whole packets of four
+
+    def __init__(self, material: Material, rows: Rows, held_out: float) -> None:
+        """`held_out` is the fraction of the rows that validation and the test have between them."""
+        super().__init__(material)
+        self.rows = rows
+        order = np.random.default_rng(0).permutation(len(rows.wi))
+        held_out_count = min(max(round(held_out * len(order)), 1), len(order) - 1)
+        self.kept_back = rows.at(order[:held_out_count])
+        self.trained_on = rows.at(order[held_out_count:])
+
+        # Validation decides when a run stops, so the final metrics must come from other rows.
+        validation_count = min(held_out_count // 2, self.MAX_VALIDATION_ROWS)
+        self.tested_on = rows.at(order[validation_count:held_out_count])
+        self.validated_on = rows.at(order[:validation_count])
+        if validation_count == 0:  # the only row that is held out goes to the test
+            self.validated_on = self.trained_on
+
+        columns = np.hstack([self.trained_on.wi, self.trained_on.wo, self.trained_on.value])
+        padding = self.PACKED_WIDTH - columns.shape[1]
+        self.packed = mi.Float(np.pad(columns, ((0, 0), (0, padding))).ravel())
+
+    def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
+        # One float has too few bits to index a long table, so two give 16 bits each.
+        square = sampler.next_2d()
+        bits = mi.UInt32(square.x * 2**16) << 16 | mi.UInt32(square.y * 2**16)
+        index = bits % len(self.trained_on.wi)
+        row = list(dr.gather(mi.ArrayXf, self.packed, index, shape=(self.PACKED_WIDTH, sampler.wavefront_size())))
+        return Samples(
+            wi=mi.Vector3f(*row[0:3]), wo=mi.Vector3f(*row[3:6]), value=mi.Color3f(*row[6:9]), is_known=mi.Bool(True)
+        )
+
+    def held_out(self, count: int, seed: int, level: int = 0, reach: float = 0.0) -> Rows:
+        return self.tested_on.first(count)
+
+    def validation_rows(self, count: int, seed: int) -> Rows:
+        return self.validated_on.first(count)
+
+    def fit_lobes(self, encoding: Encoding, fit: Values) -> Lobes:
+        traits = self.material.traits
+        return Lobes(fit_lobes(self.material.surface, traits.support, traits.isotropic, values=fit))
+
+    @property
+    def plot(self) -> str:
+        return "held_out"
+
+    def held_out_count(self) -> int:
+        return len(self.kept_back.wi)
+
+    def describe(self) -> str:
+        return describe_table(self.rows, self.material.traits)
+
+    def caveat(self) -> str:
+        gaps = unmeasured_fraction(self.trained_on, self.material.traits)
+        return (
+            f"The metrics come from {len(self.tested_on.wi):,} test rows, and hold only where the table "
+            f"has rows. {gaps:.0%} of all pairs of directions have none in their {CELL_DEGREES}° cell: there the fit "
+            "is a guess, and a lobe narrower than the rows' spacing cannot be known anywhere."
+        )
