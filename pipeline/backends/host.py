@@ -8,15 +8,26 @@ import mitsuba as mi
 import numpy as np
 
 
-def to_device(array: np.ndarray) -> Any:
-    """Return an array [N], [N, 2] or [N, 3] as an `mi.Float`, an `mi.Point2f` or an `mi.Vector3f`."""
-    types = {(): mi.Float, (2,): mi.Point2f, (3,): mi.Vector3f}
-    return types[array.shape[1:]](np.ascontiguousarray(array.T, np.float32))
+def uploaded(array_type: Any, values: np.ndarray) -> Any:
+    """Return values [N] as a flat Dr.Jit array, in memory of its own.
+
+    On a CPU, Dr.Jit would borrow NumPy's memory. A kernel's source depends on how that happens to be aligned, so the
+    same work would be compiled several times.
+    """
+    copy = array_type(np.ascontiguousarray(values)) * dr.opaque(array_type, 1)
+    dr.eval(copy)
+    return copy
 
 
 def columns_to_device(array: np.ndarray) -> list["mi.Float"]:
     """Return each column of an array [N, K] as an `mi.Float`."""
-    return [to_device(column) for column in array.T]
+    return [uploaded(mi.Float, column.astype(np.float32)) for column in array.T]
+
+
+def to_device(array: np.ndarray) -> Any:
+    """Return an array [N], [N, 2] or [N, 3] as an `mi.Float`, an `mi.Point2f` or an `mi.Vector3f`."""
+    types = {(): mi.Float, (2,): mi.Point2f, (3,): mi.Vector3f}
+    return types[array.shape[1:]](*columns_to_device(array[:, None] if array.ndim == 1 else array))
 
 
 def to_host(result: Any, count: int) -> np.ndarray:
@@ -31,10 +42,11 @@ def on_host(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
     """Call a Dr.Jit function on NumPy arrays [N] or [N, K], in one kernel, and return its results likewise."""
     count = len(arrays[0])
     results = function(*map(to_device, arrays))
-    dr.eval(results)
-    if isinstance(results, tuple):
-        return tuple(to_host(result, count) for result in results)
-    return to_host(results, count)
+    if not isinstance(results, tuple):
+        dr.eval(results)
+        return to_host(results, count)
+    dr.eval(*results)  # Dr.Jit does not look inside a named tuple.
+    return tuple(to_host(result, count) for result in results)
 
 
 def new_sampler(seed: int, lanes: int) -> "mi.Sampler":

@@ -13,7 +13,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.backends.host import to_device
+from pipeline.backends.host import columns_to_device, to_device
 from pipeline.backends.traced import DRJIT
 from pipeline.config import TextureConfig
 from pipeline.domains.base import Domain, Points, TestPoint, run_choice
@@ -167,9 +167,7 @@ class TextureDomain(Domain):
 
     def surface_at(self, point: np.ndarray) -> Surface:
         """Return the material at level 0. For points [3, N], each lane has its own."""
-        u, v = (mi.Float(np.ascontiguousarray(coordinate, np.float32)) for coordinate in point[:2])
-        dr.make_opaque(u, v)
-        return self.surface.at(u, v)
+        return self.surface.at(*columns_to_device(np.atleast_2d(point.T)[:, :2]))
 
     def test_points(self, count: int) -> dict[str, TestPoint]:
         square = np.random.default_rng(0).random((2, count))

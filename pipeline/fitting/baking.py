@@ -12,6 +12,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline.backends.host import uploaded
 from pipeline.backends.traced import DRJIT
 from pipeline.fitting.probe_directions import probe_pairs
 from pipeline.fitting.projection import Projection
@@ -34,7 +35,7 @@ OfTexels = Callable[["mi.UInt32"], Values]  # from the indices of texels in one 
 
 def _uploaded(values: np.ndarray) -> "mi.Float":
     """Return the array in Dr.Jit. It gets at least two lanes, since one would be compiled in as a constant."""
-    return mi.Float(np.resize(values, max(len(values), 2)).astype(np.float32))
+    return uploaded(mi.Float, np.resize(values, max(len(values), 2)).astype(np.float32))
 
 
 def _evaluated(function: OfTexels, texels: np.ndarray | range) -> np.ndarray:
@@ -43,7 +44,7 @@ def _evaluated(function: OfTexels, texels: np.ndarray | range) -> np.ndarray:
     for first in range(0, len(texels), TEXELS_PER_LAUNCH):
         band = texels[first : first + TEXELS_PER_LAUNCH]
         indices = np.arange(band.start, band.stop) if isinstance(band, range) else band
-        results = function(mi.UInt32(np.resize(indices, max(len(band), 2)).astype(np.uint32)))
+        results = function(uploaded(mi.UInt32, np.resize(indices, max(len(band), 2)).astype(np.uint32)))
         dr.eval(results)
         parts.append(np.stack([np.resize(result.numpy(), len(band)).astype(np.float16) for result in results]))
     return np.concatenate(parts, axis=1)
@@ -165,17 +166,16 @@ class _Baker:
 
     # The other channels.
 
-    def _descriptor(self, level: int, probes: int, with_textures: bool) -> OfTexels:
+    def _descriptor(self, level: int, probes: int) -> OfTexels:
         """Return the function that describes a texel: by the logarithms of its probes, and then its textures."""
         normals = [_uploaded(values) for values in self.normals[level]] if self.normals else []
-        length = 3 * probes + (self.textures.count if with_textures else 0)
+        length = 3 * probes + self.textures.count
 
         def describe(index: "mi.UInt32") -> Values:
             normal = [dr.gather(mi.Float, values, index) for values in normals]
 
             def at(surface: Surface) -> Values:
-                of_textures = self.textures.values(surface) if with_textures else []
-                return self._probed(surface, normal, probes) + of_textures
+                return self._probed(surface, normal, probes) + self.textures.values(surface)
 
             means = self._texel_mean(level, index, at, length)
             return [*(dr.log(mean + PROBE_FLOOR) for mean in means[: 3 * probes]), *means[3 * probes :]]
@@ -189,7 +189,7 @@ class _Baker:
         for level in range(len(self.grid.sizes)):
             area = len(self._texels_of(level))
             texels = rng.integers(0, area, min(STUDIED_TEXELS, 4 * area))
-            studied.append(_evaluated(self._descriptor(level, len(self.wi), True), texels).T.astype(float))
+            studied.append(_evaluated(self._descriptor(level, len(self.wi)), texels).T.astype(float))
         return studied
 
     def bake_channels(self, count: int) -> list[np.ndarray]:
@@ -207,8 +207,7 @@ class _Baker:
 
         # The other levels are described by their probes. No probe shows a delta lobe, so that takes the textures too.
         rows = np.vstack(studied[1:] if of_textures and len(studied) > 1 else studied)
-        needs_textures = self.traits.has_delta
-        described = rows if needs_textures else rows[probe_part]
+        described = rows if self.traits.has_delta else rows[probe_part]
         of_probes = Projection.principal(described, count)
         if of_textures:  # Let the latents of level 0 mean much what those of level 1 do.
             of_probes = of_probes.turned_towards(described, of_textures(rows[texture_part]))
@@ -216,11 +215,18 @@ class _Baker:
         def channels_of(level: int) -> np.ndarray:
             if of_textures and level == 0:
                 projection = of_textures
-                describe = self._descriptor(0, probes=0, with_textures=True)
+                describe = self._descriptor(0, probes=0)
             else:
                 projection = of_probes
-                describe = self._descriptor(level, probes, needs_textures)
-            return _evaluated(lambda index: projection.traced(describe(index)), self._texels_of(level))
+                describe = self._descriptor(level, probes)
+
+            def project(index: "mi.UInt32") -> Values:
+                # Evaluated by itself, this is the study's kernel again, which took seconds to compile.
+                descriptor = describe(index)
+                dr.eval(descriptor)
+                return projection.traced(descriptor[: len(projection.matrix)])
+
+            return _evaluated(project, self._texels_of(level))
 
         return [channels_of(level) for level in range(len(self.grid.sizes))]
 

@@ -17,6 +17,7 @@ from pipeline.readers.digest import digest_of
 from pipeline.readers.formats import FileRequest, format_of_plugin
 from pipeline.references.base import Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
+from pipeline.references.plugins import OUR_PLUGINS
 from pipeline.references.probe import probe_surface
 from pipeline.references.surface import Surface
 from pipeline.references.user_code import is_python, runs_python
@@ -35,7 +36,11 @@ class _Opened:
 
 
 def _adapted(bsdf: "mi.BSDF", is_native: bool) -> MitsubaBsdf:
-    return MitsubaBsdf(bsdf, is_native, is_noisy=False if is_native else None)
+    """Only the user's code must be probed for noise. Mitsuba's plugins have none, and ours say if they do."""
+    if not is_native:
+        return MitsubaBsdf(bsdf, is_native, is_noisy=None)
+    parts = (bsdf, *mi.traverse(bsdf).hierarchy)
+    return MitsubaBsdf(bsdf, is_native, is_noisy=any(getattr(part, "is_noisy", False) for part in parts))
 
 
 def _open_description(description: dict[str, Any], name: str, label: str | None, source: dict[str, Any]) -> _Opened:
@@ -48,7 +53,7 @@ def _open_description(description: dict[str, Any], name: str, label: str | None,
 
     bsdf = dictionary.instantiate(description, label or "bsdf")
     kinds = {plugin["type"] for plugin in dictionary.plugins(description)}
-    is_native = all(map(dictionary.ships_with_mitsuba, kinds)) and not runs_python(bsdf)
+    is_native = all(map(dictionary.ships_with_mitsuba, kinds - set(OUR_PLUGINS))) and not runs_python(bsdf)
     return _Opened(name, label or name, _adapted(bsdf, is_native), digest_of(description), source, description)
 
 

@@ -19,6 +19,7 @@ from pipeline.config import without_omegaconf
 from pipeline.errors import PipelineError, cause_of, did_you_mean
 from pipeline.files import absolute, require_file
 from pipeline.readers import rgl
+from pipeline.references.plugins import register_plugins
 from pipeline.runtime import exr_threads
 
 MAX_DEPTH = 16
@@ -219,6 +220,7 @@ def _with_transforms(description: Mapping[str, Any]) -> dict[str, Any]:
 
 def instantiate(description: Mapping[str, Any], where: str = "bsdf") -> "mi.BSDF":
     """Load a dictionary that `clean` has checked, and turn Mitsuba's errors into ours."""
+    register_plugins(plugin["type"] for plugin in plugins(description))
     try:
         with exr_threads():
             bsdf = mi.load_dict(_with_transforms(description), parallel=False)

@@ -6,6 +6,7 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.errors import PipelineError, cause_of
+from pipeline.references.plugins import is_ours
 
 _VALUE = "f·cos as one mi.Color3f, with a lane for each pair of directions (from NumPy, the shape [3, N])"
 # What each method of a BSDF must return.
@@ -25,7 +26,8 @@ def is_python(bsdf: "mi.BSDF") -> bool:
 
 def runs_python(bsdf: "mi.BSDF") -> bool:
     """Tell whether any part of the BSDF, such as a texture or a nested BSDF, is the user's own code."""
-    return is_python(bsdf) or any(type(node).__module__ != "mitsuba" for node in mi.traverse(bsdf).hierarchy)
+    parts = [part for part in (bsdf, *mi.traverse(bsdf).hierarchy) if not is_ours(part)]
+    return any(is_python(part) if part is bsdf else type(part).__module__ != "mitsuba" for part in parts)
 
 
 def wrong_return(method: str, value: object) -> PipelineError:

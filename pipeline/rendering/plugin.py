@@ -13,6 +13,7 @@ from pipeline.model.model_file import Model, read_model
 from pipeline.model.ops import Vector
 from pipeline.model.parameters import Role
 from pipeline.model.scatterer import SMOOTH, Scatterer, components
+from pipeline.references.plugins import register_plugins
 from pipeline.rendering import camera, energy
 from pipeline.rendering.colour import lifted
 from pipeline.rendering.flags import component_flags
@@ -233,4 +234,5 @@ def register() -> None:
     if variant.startswith("llvm") and (problem := llvm_problem()):
         raise PipelineError(problem)
     camera.wrap_render()
+    register_plugins()
     mi.register_bsdf("neural", _plugin_class(variant))
