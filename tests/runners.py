@@ -3,6 +3,7 @@
 import ctypes
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -49,30 +50,68 @@ def shader_body(model, folder, element, vec, whole, sampler=""):
     return *calls, ["v.x", "v.y", "v.z", "p", *SAMPLE.format(".x", ".y", ".z").split()]
 
 
-def run_c(model, path, rows):
-    more = point_arguments(model, lambda i: f"x[{i}]", lambda _, first: f"x + {first}", "(int)")
-    texels = path.with_name("neural_latents.bin")
-    more += ", texels" * texels.exists()
-    results = ["v[0]", "v[1]", "v[2]", "p", *SAMPLE.format("[0]", "[1]", "[2]").split()]
+def _c_library(path, body, flags):
+    """Compile `void run(x, y, count, texels)` with this body, as strict C99. It must be strict C++ too."""
     Path("main.c").write_text(f"""#include "{path}"
 #include "{path}"
 void run(const float *x, float *y, int count, const unsigned char *texels) {{
     (void)texels;
-    for (; count--; x += {ROW}, y += {RESULTS}) {{
-        float v[3], p = neural_pdf(x, x + 3{more});
-        neural_Sample s = neural_sample(x, x[6], x + 7{more});
-        neural_eval(x, x + 3{more}, v);
-        {" ".join(f"y[{i}] = {text};" for i, text in enumerate(results))}
-    }}
+    {body}
 }}
 """)
-    strict = ["-Wall", "-Wextra", "-Werror", "-pedantic", "main.c"]
+    strict = ["-Wall", "-Wextra", "-Werror", "-pedantic", *flags, "main.c"]
+    library = Path(tempfile.mkdtemp(dir=".")).absolute() / "main.so"  # a path is loaded only once
     subprocess.run(["c++", "-x", "c++", "-fsyntax-only", *strict], check=True)
-    subprocess.run(["cc", "-std=c99", "-O1", "-shared", "-fPIC", "-o", "main.so", *strict, "-lm"], check=True)
+    subprocess.run(["cc", "-std=c99", "-shared", "-fPIC", "-o", library, *strict, "-lm"], check=True)
+    return ctypes.CDLL(str(library))
+
+
+def run_c(model, path, rows, form="plain", flags=("-O1",)):
+    """`form` chooses the functions: `plain`, `prepared` or `many`."""
+    texels = path.with_name("neural_latents.bin")
+    more = point_arguments(model, lambda i: f"x[{i}]", lambda _, first: f"x + {first}", "(int)")
+    more += ", texels" * texels.exists()
+    before = ""
+    if form == "plain":
+        calls = f"""float v[3], p = neural_pdf(x, x + 3{more});
+        neural_Sample s = neural_sample(x, x[6], x + 7{more});
+        neural_eval(x, x + 3{more}, v);"""
+    elif form == "prepared":
+        calls = f"""const neural_Prepared hit = neural_prepare(x{more});
+        float v[3], p = neural_pdf_prepared(&hit, x + 3);
+        neural_Sample s = neural_sample_prepared(&hit, x[6], x + 7);
+        neural_eval_prepared(&hit, x + 3, v);"""
+    else:
+        before = _c_calls_for_many(model, len(rows), ", texels" * texels.exists())
+        calls = "const float *v = values + 3 * i, p = pdfs[i]; neural_Sample s = samples[i];"
+    results = ["v[0]", "v[1]", "v[2]", "p", *SAMPLE.format("[0]", "[1]", "[2]").split()]
+    stores = " ".join(f"y[{i}] = {text};" for i, text in enumerate(results))
+    body = f"{before} for (int i = 0; i < count; ++i, x += {ROW}, y += {RESULTS}) {{ {calls} {stores} }}"
+
     out = np.zeros((len(rows), RESULTS), np.float32)
-    library = ctypes.CDLL(str(Path("main.so").absolute()))
+    library = _c_library(path, body, flags)
     library.run(rows.ctypes, out.ctypes, len(rows), texels.read_bytes() if texels.exists() else None)
     return out
+
+
+def _c_calls_for_many(model, count, texels):
+    """Copy each argument's columns to an array of its own, and fill `values`, `pdfs` and `samples`."""
+    point = Recorder(model, True).point
+    lines = [f"float values[3 * {count}], pdfs[{count}]; neural_Sample samples[{count}];"]
+    first = 0
+    for name, length, *_ in [("wi", 3), ("wo", 3), ("choice", 1), ("square", 2), *point]:
+        kind = "float" if length else "int"
+        length = max(length, 1)
+        column = f"({kind})x[i / {length} * {ROW} + {first} + i % {length}]"
+        lines.append(
+            f"{kind} {name}[{count * length}]; for (int i = 0; i < {count * length}; ++i) {name}[i] = {column};"
+        )
+        first += length
+    more = "".join(f", {argument.name}" for argument in point) + texels
+    lines.append(f"neural_eval_many({count}, wi, wo{more}, values);")
+    lines.append(f"neural_pdf_many({count}, wi, wo{more}, pdfs);")
+    lines.append(f"neural_sample_many({count}, wi, choice, square{more}, samples);")
+    return "\n".join(lines)
 
 
 def run_glsl(model, path, rows, version="330", before=""):

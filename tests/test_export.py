@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import sys
 from pathlib import Path
@@ -6,7 +7,7 @@ import mitsuba as mi
 import numpy as np
 import pytest
 from helpers import in_full, interaction, random_pairs
-from runners import ROW, RUNNERS, run_glsl
+from runners import ROW, RUNNERS, run_c, run_glsl
 from stored_models import KINDS, exported, stored
 
 import pipeline
@@ -65,6 +66,51 @@ def test_each_language_runs_each_kind_of_model(kind, target):
         is_drawn = plugin[:, 7] > 0
         assert (is_drawn == (found[:, 10] > 0)).all()
         np.testing.assert_allclose(found[is_drawn, 4:13], plugin[is_drawn, 1:], rtol=2 * tolerance, atol=tolerance)
+
+
+C_FLAGS = {"default": ("-O2",), "native": ("-O2", "-march=native"), "fallback": ("-O1", "-Dneural_PLAIN")}
+QUICK_FORMS = {
+    ("2-cut-out", "prepared", "default"),
+    ("2-textured", "many", "native"),
+    ("2-collection", "many", "fallback"),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "form", "flags"),
+    [x if x in QUICK_FORMS else in_full(*x) for x in itertools.product(KINDS, ("prepared", "many"), C_FLAGS)],
+)
+def test_the_other_forms_in_c_agree_with_the_plain_one(kind, form, flags):
+    """The plain form is held to PyTorch and the plugin above. In a shader, it only calls the prepared one."""
+    rows = queries(kind)[0][:251]  # which fills no whole number of vectors
+    model = read_model(stored(kind))
+    path = exported(kind, "c")
+    expected = run_c(model, path, rows, flags=["-O0"])
+    found = run_c(model, path, rows, form, C_FLAGS[flags])
+    np.testing.assert_allclose(found, expected, rtol=2e-3, atol=1e-4)
+
+
+def test_a_prepared_function_reads_no_texture_and_runs_no_head():
+    source = exported("2-textured", "glsl").read_text()
+    functions = {text.partition("(")[0].split()[-1]: text for text in source.split("\n\n") if text.endswith("}")}
+    assert "textureLod" in functions["neural_prepare"]
+    assert source.count("textureLod") == functions["neural_prepare"].count("textureLod")
+    assert "mat4" not in functions["neural_pdf_prepared"] + functions["neural_sample_prepared"]
+
+
+@pytest.mark.parametrize(("wrap", "is_nearest"), [("mirror", False), ("clamp", True), in_full("repeat", True)])
+def test_c_filters_a_texture_as_pytorch_does(wrap, is_nearest):
+    model = read_model(stored("2-textured"))
+    texture = model.encoding.latents
+    texture = dataclasses.replace(texture, grid=dataclasses.replace(texture.grid, wrap=wrap, is_nearest=is_nearest))
+    model.replace(encoding=dataclasses.replace(model.encoding, latents=texture)).save("changed.safetensors")
+    path = export(RunFolder.finished("changed.safetensors"), "c", Path("out").absolute())
+
+    rows, where = queries("2-textured")
+    rows[:, 11] = np.linspace(-1, 7, len(rows))  # the level, past both of its ends
+    net = pipeline.load("changed.safetensors")
+    expected = net(rows[:, :3], rows[:, 3:6], uv=where["uv"], level=rows[:, 11].clip(0)).detach().numpy()
+    np.testing.assert_allclose(run_c(model, path, rows, flags=["-O0"])[:, :3], expected, rtol=1e-3, atol=1e-6)
 
 
 def test_two_materials_share_a_shader_in_glsl_es():

@@ -30,9 +30,11 @@ class Term:
 
     constant, argument   `detail` is the value, or an ArgumentDetail
     layer                several numbers; `detail` is a LayerDetail
+    resumed              a layer with no bias, whose last operands are the sums that its outputs start from
     texel, filtered      several numbers: a texture's bytes at (level, x, y), or at (level, s, t)
     row                  several numbers: a row of the table in `detail`
     value                several numbers: the exported `eval`, at this wo
+    each                 several numbers: the function named `detail`, of each operand
     channel              number `detail` of those
     """
 
@@ -212,6 +214,22 @@ def schedule(results: Iterable[Term]) -> tuple[list[Term], dict[Term, int]]:
             steps.append(term)
         places[term] = place_of_work[work]
     return steps, places
+
+
+def rewritten(results: Sequence[Term], replace: Callable[[Term, tuple[Term, ...]], Term | None]) -> list[Term]:
+    """Return a copy of a record. `replace(term, its copied operands)` gives a term's substitute, or None to keep it."""
+    steps, places = schedule(results)
+    copies: list[Term] = []
+    for term in steps:
+        operands = tuple(copies[places[x]] for x in term.operands)
+        substitute = replace(term, operands)
+        copies.append(Term(term.op, operands, term.detail) if substitute is None else substitute)
+    return [copies[places[x]] for x in results]
+
+
+def merged(results: Sequence[Term]) -> list[Term]:
+    """Return a copy of a record in which terms that do the same work are one object, so that sets can hold them."""
+    return rewritten(results, lambda term, operands: None)
 
 
 def literal(number: float) -> str:

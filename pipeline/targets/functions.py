@@ -32,13 +32,15 @@ class Argument(NamedTuple):
 class Function(NamedTuple):
     name: str
     arguments: tuple[Argument, ...]
-    results: list[Term]  # one number, three, or SAMPLE's
+    results: list[Term]  # one number, three, or SAMPLE's; `prepare` has any number
 
 
 WI = Argument("wi", 3)
 WO = Argument("wo", 3)
 CHOICE = Argument("choice", 1)
 SQUARE = Argument("square", 2)
+PREPARE = "prepare"  # the function that does the work of a hit
+PREPARED = "prepared"  # the argument by which other functions take its results
 
 
 def axes(model: Model) -> str:
@@ -119,26 +121,30 @@ class Recorder:
     def _function(self, name: str, arguments: Sequence[Argument], results: Sequence[Array]) -> Function:
         return Function(name, (*arguments, *self.point), list(map(lift, results)))
 
-    def eval(self) -> Function:
-        inputs, scale = self._scatterer().arguments(WO.terms())
+    def _value(self, wo: Sequence[Array]) -> list[Array]:
+        inputs, scale = self._scatterer().arguments(wo)
         outputs = symbolic.run(self.model.graph, self.model.flat_weights(), inputs)
-        values = [SYMBOLIC.select(scale > 0, activate(SYMBOLIC, y, scale), 0.0) for y in outputs]
-        return self._function("eval", (WI, WO), values)
+        return [SYMBOLIC.select(scale > 0, activate(SYMBOLIC, y, scale), 0.0) for y in outputs]
+
+    def eval(self) -> Function:
+        return self._function("eval", (WI, WO), self._value(WO.terms()))
 
     def pdf(self) -> Function:
         return self._function("pdf", (WI, WO), [self._scatterer().pdf(WO.terms())])
 
-    def sample(self, wanted: Collection[str] | None = None) -> Function:
+    def sample(self, wanted: Collection[str] | None = None, calls_eval: bool = True) -> Function:
+        """With `calls_eval`, the value at wo is a call of the exported `eval`, so the network is printed only once."""
         select = SYMBOLIC.select
         scatterer = self._scatterer(wanted)
         (choice,) = CHOICE.terms()
         drawn = scatterer.sample(choice, SQUARE.terms())
         pdf: Array = lift(drawn.pdf)
 
-        # The value at wo is a call of the exported `eval`, so that the network is printed only once.
         value: list[Array] = [0.0] * 3
-        if scatterer.is_smooth:
+        if scatterer.is_smooth and calls_eval:
             value = Term("value", tuple(map(lift, drawn.wo))).channels(3)
+        elif scatterer.is_smooth:
+            value = self._value(drawn.wo)
         weight = [
             select(pdf > 0, select(drawn.is_delta, delta, smooth / (pdf + 1e-30)), 0.0)
             for delta, smooth in zip(drawn.delta_weight, value, strict=True)
@@ -153,5 +159,5 @@ class Recorder:
             for lobe in self._scatterer().deltas
         ]
 
-    def functions(self) -> list[Function]:
-        return [self.eval(), self.pdf(), self.sample(), *self.deltas()]
+    def functions(self, calls_eval: bool = True) -> list[Function]:
+        return [self.eval(), self.pdf(), self.sample(calls_eval=calls_eval), *self.deltas()]

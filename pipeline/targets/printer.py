@@ -3,7 +3,7 @@
 import io
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from PIL import Image
@@ -11,7 +11,8 @@ from PIL import Image
 from pipeline.backends import symbolic
 from pipeline.backends.symbolic import MASKS, Term
 from pipeline.model.model_file import Model
-from pipeline.targets.functions import SAMPLE, Function, Recorder, axes
+from pipeline.targets.functions import SAMPLE, WI, Function, Recorder, axes
+from pipeline.targets.preparing import Split, split
 
 SPELLING = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "truediv": "{} / {}", "neg": "-{}"}
 SPELLING |= {"lt": "{} < {}", "le": "{} <= {}", "gt": "{} > {}", "ge": "{} >= {}"}
@@ -23,7 +24,10 @@ Both point away from the surface: wi to the viewer, and wo to the light. Colours
   {name}_eval    the BSDF times |cos| of wo, without delta lobes
   {name}_pdf     the density, over solid angle, with which {name}_sample draws that wo
   {name}_sample  draws wo from three numbers in [0, 1). Its weight is eval / pdf, and its pdf is 0 if it failed. eta is
-      the relative index of refraction along wo. is_delta is 1 for a delta lobe, whose pdf is its chance"""
+      the relative index of refraction along wo. is_delta is 1 for a delta lobe, whose pdf is its probability"""
+PREPARING = """\
+To ask several things of one hit, call {name}_prepare once. It does all that depends only on wi and on the point. Each
+function above has a form that ends in _prepared, and takes that result in place of those arguments."""
 
 
 def quoted(text: str) -> str:
@@ -34,13 +38,14 @@ def quoted(text: str) -> str:
 class Printer(ABC):
     suffix: ClassVar[str]
     has_samplers: ClassVar[bool] = True
-    spelling: ClassVar[dict[str, str]] = SPELLING
+    spelling: Mapping[str, str] = SPELLING
 
     def __init__(self, model: Model, name: str) -> None:
         self.model = model
         self.name = name
-        self.recorder = Recorder(model, self.has_samplers)
+        self.recorder = Recorder(model, has_samplers=True)  # a language that has none brings its own filter
         self.sample_type = f"{name}_Sample"
+        self.prepared_type = f"{name}_Prepared"
         self.texture = self.recorder.texture
 
     def number(self, value: float) -> str:
@@ -63,6 +68,14 @@ class Printer(ABC):
         """Return a function's head, these lines, and its return."""
 
     @abstractmethod
+    def prepared_struct(self, length: int) -> str:
+        """Return the declaration of the type that `prepare` returns, which holds this many numbers."""
+
+    @abstractmethod
+    def unprepared_functions(self) -> list[str]:
+        """Return the source of the functions that take wi and the point themselves."""
+
+    @abstractmethod
     def preamble(self) -> list[str]:
         """Return the lines that come before the functions."""
 
@@ -79,7 +92,7 @@ class Printer(ABC):
         text = str(term.detail).lower() if isinstance(term.detail, bool) else self.number(term.detail)
         return f"({text})" if text.startswith("-") else text
 
-    def activated(self, activation: str, y: str, spelling: dict[str, str]) -> str:
+    def activated(self, activation: str, y: str, spelling: Mapping[str, str]) -> str:
         """Return an activation as one expression of `y`, which may be wide."""
 
         def text(term: Term) -> str:
@@ -120,12 +133,18 @@ class Printer(ABC):
         return "\n".join([f"{head} {{", *(f"    {line}" for line in body), "}"])
 
     @staticmethod
+    def inputs_and_starts(term: Term, operands: list[str]) -> tuple[list[str], list[str]]:
+        """Divide a layer's operands into its inputs and, if it is resumed, the sums that it starts from."""
+        count = len(term.detail.matrix) - 1
+        return operands[:count], operands[count:]
+
+    @staticmethod
     def fields(results: list[str]) -> dict[str, list[str]]:
         """Group a sample's numbers by the fields of SAMPLE."""
         remaining = iter(results)
         return {name: [next(remaining) for _ in range(length)] for name, length in SAMPLE.items()}
 
-    def header(self) -> str:
+    def header(self, has_prepare: bool = True) -> str:
         """Return the comment that starts the file. By its first two lines, ownership.py knows an export."""
         model = self.model
         name = self.name
@@ -151,7 +170,9 @@ class Printer(ABC):
             ]
         elif self.texture:
             lines += [f"  texels: the bytes of {name}_latents.bin"]
-        return "\n".join(f"// {line}".rstrip() for line in [*lines, "", *(f"  {line}" for line in self.usage())])
+        if has_prepare:
+            lines += ["", *PREPARING.format(name=name).splitlines(), "", *(f"  {line}" for line in self.usage())]
+        return "\n".join(f"// {line}".rstrip() for line in lines)
 
     def data_files(self) -> dict[str, bytes]:
         """Return the files that the source needs beside it, by their names."""
@@ -167,6 +188,17 @@ class Printer(ABC):
                 files[f"{self.name}_latents{index}_level{level}.png"] = png.getvalue()
         return files
 
+    def prepared_functions(self, parts: Split) -> list[str]:
+        """Return the source of `prepare`, of its type, and of the functions that take its result."""
+        struct = self.prepared_struct(len(parts.prepare.results))
+        return [struct, self.function(parts.prepare), *map(self.function, parts.functions)]
+
     def source(self, functions: Sequence[Function] = ()) -> str:
-        parts = [self.header(), "\n".join(self.preamble()), *map(self.function, functions or self.recorder.functions())]
-        return "\n\n".join([*parts, *self.epilogue()]) + "\n"
+        """Return the whole file. If `functions` are given, it has only those."""
+        if functions:
+            bodies = list(map(self.function, functions))
+        else:
+            parts = split(self.recorder.functions(), fixed=(WI, *self.recorder.point))
+            bodies = [*self.prepared_functions(parts), *self.unprepared_functions()]
+        header = self.header(has_prepare=not functions)
+        return "\n\n".join([header, "\n".join(self.preamble()), *bodies, *self.epilogue()]) + "\n"

@@ -1,13 +1,13 @@
 """GLSL, HLSL and WGSL. A layer is a sum of products of 4×4 matrices with four-wide vectors."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from pipeline.backends.symbolic import Term
-from pipeline.targets.functions import INDEX, SAMPLE, Function
+from pipeline.targets.functions import INDEX, PREPARE, PREPARED, SAMPLE, WI, Function
 from pipeline.targets.printer import SPELLING, Printer
 
 
@@ -36,8 +36,17 @@ class Glsl(Printer):
     def head(self, result: str, name: str, arguments: str) -> str:
         return f"{result} {name}({arguments})"
 
+    def struct_of(self, kind: str, fields: dict[str, str]) -> list[str]:
+        """Return the lines that return a struct of this type, given the text of each field."""
+        return [f"return {kind}({', '.join(fields.values())});"]
+
     def sample_of(self, fields: dict[str, str]) -> list[str]:
-        return [f"return {self.sample_type}({', '.join(fields.values())});"]
+        return self.struct_of(self.sample_type, fields)
+
+    def declaration(self, kind: str, lengths: dict[str, int]) -> str:
+        """Return the declaration of a struct, given the length of each field."""
+        fields = " ".join(f"{self.types[length]} {field};" for field, length in lengths.items())
+        return f"struct {kind} {{ {fields} }};"
 
     def table(self, name: str, rows: list[str]) -> str:
         return f"const vec4 {name}[{len(rows)}] = vec4[{len(rows)}]({', '.join(rows)});"
@@ -46,14 +55,17 @@ class Glsl(Printer):
         return ["precision highp float;", *self.struct()]
 
     def struct(self) -> list[str]:
-        return [
-            f"struct {self.sample_type} {{ {' '.join(f'{self.types[n]} {field};' for field, n in SAMPLE.items())} }};"
-        ]
+        return [self.declaration(self.sample_type, SAMPLE)]
+
+    def prepared_struct(self, length: int) -> str:
+        return self.declaration(self.prepared_type, {f"v{index}": 4 for index in range(length // 4)})
 
     def define(self, name: str, text: str, is_mask: bool) -> str:
         return self.let("bool" if is_mask else self.types[1], name, text)
 
     def argument(self, name: str, length: int, index: int) -> str:
+        if name == PREPARED:
+            return f"{name}.v{index // 4}.{'xyzw'[index % 4]}"
         if length == INDEX:
             return f"{self.types[1]}({name})"
         return name if length == 1 else f"{name}.{'xyz'[index]}"
@@ -63,7 +75,7 @@ class Glsl(Printer):
         parts = list(parts)
         if len(parts) == 1:
             return parts[0]
-        whole = re.fullmatch(r"(\w+)\.x \1\.y \1\.z \1\.w", " ".join(parts))
+        whole = re.fullmatch(r"([\w.]+)\.x \1\.y \1\.z \1\.w", " ".join(parts))
         if whole:  # they are those of one variable, in order
             return whole[1]
         return f"{self.types[len(parts)]}({', '.join(parts)})"
@@ -82,12 +94,18 @@ class Glsl(Printer):
     def more_arguments(self) -> str:
         return "".join(f", {name}" for name in (*(x.name for x in self.recorder.point), *self.resources()))
 
-    def layer(self, name: str, matrix: np.ndarray, activation: str | None, inputs: list[str]) -> list[str]:
-        """Return the lines that put a layer's outputs in the vectors `name_0`, `name_1` and so on."""
+    def layer(
+        self, name: str, matrix: np.ndarray, activation: str | None, inputs: list[str], starts: Sequence[str] = ()
+    ) -> list[str]:
+        """Return the lines that put a layer's outputs in the vectors `name_0`, `name_1` and so on.
+
+        `starts`, if given, take the place of the bias.
+        """
         vec4 = self.types[4]
         inputs = inputs + ["0.0"] * (-len(inputs) % 4)
         weights = _padded(matrix[:-1], rows=len(inputs))
-        (bias,) = _padded(matrix[-1:], rows=1)
+        bias = list(starts or map(self.number, matrix[-1]))
+        bias += ["0.0"] * (-len(bias) % 4)
 
         # Gather the inputs in vectors, unless they are in vectors already.
         lines = []
@@ -102,7 +120,7 @@ class Glsl(Printer):
         # Each vector of outputs is its bias, plus a 4×4 block of weights times each vector of inputs.
         for index in range(len(bias) // 4):
             columns = slice(4 * index, 4 * index + 4)
-            summands = [self.vector(map(self.number, bias[columns]))]
+            summands = [self.vector(bias[columns])]
             for block, vector in zip(weights[:, columns].reshape(-1, 16), vectors, strict=True):
                 summands.append(self.product.format(matrix=", ".join(map(self.number, block)), x=vector))
             total = "\n        + ".join(summands)
@@ -133,10 +151,14 @@ class Glsl(Printer):
 
     def several(self, name: str, term: Term, operands: list[str]) -> tuple[list[str], list[str]]:
         if term.op == "value":
-            call = f"{self.name}_eval(wi, {self.vector(operands)}{self.more_arguments()})"
+            if term.detail == PREPARED:
+                call = f"{self.name}_eval_prepared({PREPARED}, {self.vector(operands)})"
+            else:
+                call = f"{self.name}_eval(wi, {self.vector(operands)}{self.more_arguments()})"
             return [self.let(self.types[3], name, call)], [f"{name}.{axis}" for axis in "xyz"]
-        if term.op == "layer":
-            lines = self.layer(name, term.detail.matrix, term.detail.activation, operands)
+        if term.op in ("layer", "resumed"):
+            inputs, starts = self.inputs_and_starts(term, operands)
+            lines = self.layer(name, term.detail.matrix, term.detail.activation, inputs, starts)
             count = term.detail.matrix.shape[1]
         elif term.op == "row":
             lines = self._table_row(name, term.detail, operands[0])
@@ -146,20 +168,45 @@ class Glsl(Printer):
             count = 4 * len(lines)
         return lines, [f"{name}_{index // 4}.{'xyzw'[index % 4]}" for index in range(count)]
 
-    def wrap(self, function: Function, lines: list[str], results: list[str]) -> list[str]:
-        kinds = {x.name: self.types[x.length] for x in function.arguments} | self.resources()
+    def _head_of(self, function: Function) -> str:
+        kinds = {x.name: self.prepared_type if x.name == PREPARED else self.types[x.length] for x in function.arguments}
+        if PREPARED not in kinds:
+            kinds |= self.resources()
         arguments = ", ".join(self.typed(kind, name) for name, kind in kinds.items())
-        head = self.head(self.types.get(len(results), self.sample_type), f"{self.name}_{function.name}", arguments)
+        if function.name == PREPARE:
+            result = self.prepared_type
+        else:
+            result = self.types.get(len(function.results), self.sample_type)
+        return self.head(result, f"{self.name}_{function.name}", arguments)
+
+    def wrap(self, function: Function, lines: list[str], results: list[str]) -> list[str]:
+        head = self._head_of(function)
+        if function.name == PREPARE:
+            vectors = {f"v{first // 4}": self.vector(results[first : first + 4]) for first in range(0, len(results), 4)}
+            return [head, *lines, *self.struct_of(self.prepared_type, vectors)]
         if len(results) in self.types:
             return [head, *lines, f"return {self.vector(results)};"]
         return [head, *lines, *self.sample_of({field: self.vector(x) for field, x in self.fields(results).items()})]
+
+    def unprepared_functions(self) -> list[str]:
+        """Each only calls its prepared form. A shader compiler inlines every call, and drops what is not used."""
+        sources = []
+        for function in self.recorder.functions():
+            arguments = [f"{self.name}_prepare(wi{self.more_arguments()})"]
+            arguments += [x.name for x in function.arguments if x not in (WI, *self.recorder.point)]
+            call = f"{self.name}_{function.name}_prepared({', '.join(arguments)})"
+            sources.append(f"{self._head_of(function)} {{\n    return {call};\n}}")
+        return sources
 
     def usage(self) -> list[str]:
         name = self.name
         more = self.more_arguments()
         return [
             self.let(self.types[3], "colour", f"irradiance * {name}_eval(to_eye, to_light{more})"),
-            self.let(self.sample_type, "bounce", f"{name}_sample(to_eye, random.x, random.yz{more})"),
+            "",
+            self.let(self.prepared_type, "hit", f"{name}_prepare(to_eye{more})"),
+            self.let(self.types[3], "value", f"{name}_eval_prepared(hit, to_light)"),
+            self.let(self.sample_type, "bounce", f"{name}_sample_prepared(hit, random.x, random.yz)"),
         ]
 
 
@@ -171,12 +218,8 @@ class Hlsl(Glsl):
     texture_type = "Texture2D<float4>"
     sampler_type = "SamplerState"
 
-    def sample_of(self, fields: dict[str, str]) -> list[str]:
-        return [
-            f"{self.sample_type} drawn;",
-            *(f"drawn.{field} = {x};" for field, x in fields.items()),
-            "return drawn;",
-        ]
+    def struct_of(self, kind: str, fields: dict[str, str]) -> list[str]:
+        return [f"{kind} result;", *(f"result.{field} = {x};" for field, x in fields.items()), "return result;"]
 
     def table(self, name: str, rows: list[str]) -> str:
         return f"const float4 {name}[{len(rows)}] = {{{', '.join(rows)}}};"
@@ -192,7 +235,7 @@ class Wgsl(Glsl):
     look_up = "textureSampleLevel({texture}, filtering, {st}, {level})"
     texture_type = "texture_2d<f32>"
     sampler_type = "sampler"
-    spelling: ClassVar[dict[str, str]] = SPELLING | {"select": "select({2}, {1}, {0})"}
+    spelling: Mapping[str, str] = SPELLING | {"select": "select({2}, {1}, {0})"}
     wide: ClassVar[dict[str, str]] = SPELLING | {"relu": "max({}, vec4f())"}
 
     def typed(self, kind: str, name: str) -> str:
@@ -208,6 +251,8 @@ class Wgsl(Glsl):
         return f"var {name} = array<vec4f, {len(rows)}>({', '.join(rows)});"
 
     def preamble(self) -> list[str]:
-        return [
-            f"struct {self.sample_type} {{ {', '.join(f'{field}: {self.types[n]}' for field, n in SAMPLE.items())} }}"
-        ]
+        return self.struct()
+
+    def declaration(self, kind: str, lengths: dict[str, int]) -> str:
+        fields = ", ".join(f"{field}: {self.types[length]}" for field, length in lengths.items())
+        return f"struct {kind} {{ {fields} }}"

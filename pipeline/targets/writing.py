@@ -11,13 +11,18 @@ from pipeline.errors import PipelineError
 from pipeline.files import write_atomically, writing
 from pipeline.model.model_file import read_model
 from pipeline.run_folder import RunFolder
-from pipeline.targets import c, onnx_graph, shaders, web
+from pipeline.targets import c_header, onnx_graph, shaders, web
 from pipeline.targets.ownership import require_replaceable
 from pipeline.targets.printer import Printer
 
 log = logging.getLogger(__name__)
 
-PRINTERS: dict[str, type[Printer]] = {"c": c.C, "glsl": shaders.Glsl, "hlsl": shaders.Hlsl, "wgsl": shaders.Wgsl}
+PRINTERS: dict[str, type[Printer]] = {
+    "c": c_header.CHeader,
+    "glsl": shaders.Glsl,
+    "hlsl": shaders.Hlsl,
+    "wgsl": shaders.Wgsl,
+}
 TARGETS = (*PRINTERS, "onnx", "web")
 DEFAULT_NAME = "neural"
 MAX_WEIGHTS = 2**18  # each is text that a compiler must read
