@@ -4,13 +4,15 @@ defaults:
   - _self_
 
 run: null # a run's folder, or a model file
-to: null # c, glsl, hlsl, wgsl, onnx or web
-out: null # a folder; by default export/ in the run's
-name: neural # of the files, and the start of each function's name
+scene: null # in place of run, for to=mitsuba: a converted scene
+to: null # c, glsl, hlsl, wgsl, onnx, web or mitsuba
+out: null # a folder; by default export/ in the run's, or beside the scene
+name: neural # of the files, and the start of each function's name; for to=mitsuba, the BSDF's type
 
 hydra:
   help:
     header: |
-      Write a fit as source code, an ONNX graph, or a page that opens in a browser.
+      Write a fit as source code, an ONNX graph, a page that opens in a browser, or a native Mitsuba plugin.
 
         python -m pipeline.export run=DIR to=glsl out=DIR
+        python -m pipeline.export scene=DIR/scene.xml to=mitsuba out=DIR

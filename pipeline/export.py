@@ -1,12 +1,12 @@
-"""Write a fit as a shader, a C header, an ONNX graph or a page: `python -m pipeline.export run=DIR to=glsl`."""
+"""Write a fit as a shader, C, ONNX, a page or a native plugin: `python -m pipeline.export run=DIR to=glsl`."""
 
 from dataclasses import dataclass
 
 from pipeline.command import command
 from pipeline.errors import PipelineError
+from pipeline.exporting import TARGETS, export_run, export_scene
 from pipeline.files import absolute
 from pipeline.run_folder import RunFolder
-from pipeline.targets.writing import TARGETS, export
 from pipeline.telemetry import console
 
 
@@ -16,14 +16,21 @@ class ExportConfig:
     to: str | None
     out: str | None
     name: str
+    scene: str | None = None
 
 
 @command("export", ExportConfig)
 def main(config: ExportConfig) -> None:
     if not config.to:
         raise PipelineError(f"to is not set. Use one of: {', '.join(TARGETS)}.")
+    if config.run and config.scene:
+        raise PipelineError("run and scene are both set. Name one of them.")
+    out = absolute(config.out) if config.out else None
     with console.phase("exporting"):
-        export(RunFolder.finished(config.run), config.to, absolute(config.out) if config.out else None, config.name)
+        if config.scene:
+            export_scene(absolute(config.scene), config.to, out, config.name)
+        else:
+            export_run(RunFolder.finished(config.run), config.to, out, config.name)
 
 
 if __name__ == "__main__":

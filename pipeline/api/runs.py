@@ -118,9 +118,9 @@ class Run:
     @console.phase("exporting")
     def export(self, to: str, out: PathLike | None = None, name: str = "neural") -> Path:
         """What `python -m pipeline.export` does. Returns the main file."""
-        from pipeline.targets.writing import export
+        from pipeline.exporting import export_run
 
-        return export(RunFolder(self.directory), to, absolute(out) if out else None, name)
+        return export_run(RunFolder(self.directory), to, absolute(out) if out else None, name)
 
     def render(self, height: int = 256, spp: int = 128) -> dict[str, Any]:
         """What `python -m pipeline.render` does: write render.png into the run's folder, and return its metrics."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline.backends import symbolic
 from pipeline.backends.symbolic import SYMBOLIC, ArgumentDetail, Term, lift
+from pipeline.model.latent_texture import LatentTexture
 from pipeline.model.latents import Fetch, clamp
 from pipeline.model.model_file import Model
 from pipeline.model.ops import Array
@@ -92,6 +93,16 @@ def _sample_results(
     return [*wo, *weight, pdf, eta, is_delta]
 
 
+def texture_reading(op: str, texture: LatentTexture | None) -> Fetch:
+    """Return a function that records a look-up in a texture, as a term of this op."""
+
+    def read(*where: Array) -> list[Array]:
+        assert texture
+        return Term(op, tuple(map(lift, where))).channels(len(texture.scale))
+
+    return read
+
+
 class Recorder:
     """Records a model's functions. Without samplers, a texture is filtered by the exported code itself."""
 
@@ -103,17 +114,11 @@ class Recorder:
         self.point = tuple(map(argument_for, self.parameters))  # the arguments that follow the directions
 
         point = [term for parameter in self.parameters for term in _terms_of(parameter)]
+        fetch = texture_reading("texel", self.texture)
         if has_samplers:
-            self.latents = latents.at_with_sampler(SYMBOLIC, point, self._reading("texel"), self._reading("filtered"))
+            self.latents = latents.at_with_sampler(SYMBOLIC, point, fetch, texture_reading("filtered", self.texture))
         else:
-            self.latents = latents.at(SYMBOLIC, point, self._reading("texel"))
-
-    def _reading(self, op: str) -> Fetch:
-        def read(*where: Array) -> list[Array]:
-            assert self.texture
-            return Term(op, tuple(map(lift, where))).channels(len(self.texture.scale))
-
-        return read
+            self.latents = latents.at(SYMBOLIC, point, fetch)
 
     def _scatterer(self, wanted: Collection[str] | None = None) -> Scatterer:
         return Scatterer(self.model, SYMBOLIC, symbolic.run, WI.terms(), self.latents, wanted)

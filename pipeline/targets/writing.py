@@ -9,7 +9,7 @@ from typing import Any
 from pipeline.config import require_choice
 from pipeline.errors import PipelineError
 from pipeline.files import write_atomically, writing
-from pipeline.model.model_file import read_model
+from pipeline.model.model_file import Model, read_model
 from pipeline.run_folder import RunFolder
 from pipeline.targets import c_header, onnx_graph, shaders, web
 from pipeline.targets.ownership import require_replaceable
@@ -36,17 +36,27 @@ def _quality(folder: RunFolder) -> dict[str, Any]:
         return {}
 
 
+def require_name(name: str) -> None:
+    """Refuse a name that cannot stand in every language's source."""
+    if not re.fullmatch(r"(?!gl(_|$)|webgl)[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*", name) or len(name) > 64:
+        raise PipelineError(f"name={name} cannot start a function's name. Use letters, digits and single underscores.")
+
+
+def read_exportable(path: Path, target: str) -> Model:
+    model = read_model(path)
+    if model.mixture is None:
+        raise PipelineError(f"{path} was trained with experiment=slice, and is no material. Train without it.")
+    if model.graph.size > MAX_WEIGHTS and target != "onnx":
+        raise PipelineError(f"{path} has {model.graph.size:,} weights, and to={target} takes {MAX_WEIGHTS:,}.")
+    return model
+
+
 def export(folder: RunFolder, target: str, out: Path | None = None, name: str = DEFAULT_NAME) -> Path:
     """Write a run's model for a target, and return the main file."""
     require_choice("to", target, TARGETS)
-    if not re.fullmatch(r"(?!gl(_|$)|webgl)[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*", name) or len(name) > 64:
-        raise PipelineError(f"name={name} cannot start a function's name. Use letters, digits and single underscores.")
-    model = read_model(folder.model)
+    require_name(name)
+    model = read_exportable(folder.model, target)
     out = out or folder.results / "export"
-    if model.mixture is None:
-        raise PipelineError(f"{folder.model} was trained with experiment=slice, and is no material. Train without it.")
-    if model.graph.size > MAX_WEIGHTS and target != "onnx":
-        raise PipelineError(f"{folder.model} has {model.graph.size:,} weights, and to={target} takes {MAX_WEIGHTS:,}.")
 
     if target == "web":
         page = "index.html" if name == DEFAULT_NAME else f"{name}.html"

@@ -1,0 +1,123 @@
+"""The functions that cpp/model.h asks of a model, recorded from the scatterer."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from pipeline.backends import symbolic
+from pipeline.backends.symbolic import SYMBOLIC, Term, lift
+from pipeline.model.latents import Fetch
+from pipeline.model.model_file import Model
+from pipeline.model.ops import Array
+from pipeline.model.output import activate
+from pipeline.model.scatterer import Scatterer, components
+from pipeline.targets.functions import CHOICE, SQUARE, WI, WO, Argument, Function, texture_reading
+from pipeline.targets.preparing import Split, split
+
+IS_RADIANCE = Argument("is_radiance", 1)
+TANGENT_LENGTH = 4  # as in cpp/model.h
+
+
+class _Tangents(NamedTuple):
+    """dp_du and dp_dv in the shading frame."""
+
+    du_x: Array
+    du_y: Array
+    dv_x: Array
+    dv_y: Array
+
+
+def _bump_normal(x: Array, y: Array, tangents: _Tangents, uv_size: float) -> list[Array]:
+    """Carry the x and y of a bump map's normal to this surface, as `rendering.bump.normal_on` does in Dr.Jit."""
+    select = SYMBOLIC.select
+
+    # How fast the height falls along u and along v, times z.
+    z2 = 1 - x * x - y * y
+    z2 = select(z2 > 1e-4, z2, 1e-4)
+    along_u = x * uv_size
+    along_v = y * uv_size
+
+    # Solve for the gradient in the shading frame, whose products with dp_du and dp_dv are those two.
+    area = tangents.du_x * tangents.dv_y - tangents.du_y * tangents.dv_x
+    area = select(abs(area) > 0, area, 1.0)
+    slope_x = (along_u * tangents.dv_y - along_v * tangents.du_y) / area
+    slope_y = (along_v * tangents.du_x - along_u * tangents.dv_x) / area
+    scale = 1 / SYMBOLIC.sqrt(slope_x * slope_x + slope_y * slope_y + z2)
+    return [slope_x * scale, slope_y * scale]
+
+
+def _delta_weight(scatterer: Scatterer, kind: str) -> Sequence[Array]:
+    return next((lobe.weight for lobe in scatterer.deltas if lobe.kind == kind), [0.0] * 3)
+
+
+def _function(name: str, arguments: tuple[Argument, ...], results: Sequence[Array]) -> Function:
+    return Function(name, arguments, list(map(lift, results)))
+
+
+class NativeRecorder:
+    """A *selection* is a set of wanted components, as a mask with a bit for each."""
+
+    def __init__(self, model: Model) -> None:
+        latents = model.encoding.latents
+        self.model = model
+        self.components = components(model)
+        self.selections = range(1, 2 ** len(self.components))
+        self.point = Argument("point", latents.point_length + TANGENT_LENGTH)
+
+        numbers = self.point.terms()
+        fetch: Fetch = texture_reading("texel", latents.texture)
+        sampler: Fetch = texture_reading("filtered", latents.texture)
+        self.latents = latents.at_with_sampler(SYMBOLIC, numbers[:-TANGENT_LENGTH], fetch, sampler)
+        if latents.bump_uv_size:
+            tangents = _Tangents(*numbers[-TANGENT_LENGTH:])
+            self.latents[:2] = _bump_normal(self.latents[0], self.latents[1], tangents, latents.bump_uv_size)
+
+    def _scatterer(self, wanted: list[str] | None = None, is_radiance: bool = True) -> Scatterer:
+        return Scatterer(self.model, SYMBOLIC, symbolic.run, WI.terms(), self.latents, wanted, is_radiance)
+
+    def _in_either_mode(self, wanted: list[str], results_of: Callable[[Scatterer], Sequence[Array]]) -> list[Term]:
+        """Record results for both transport modes. Where they differ, the argument `is_radiance` chooses."""
+        from_eye = results_of(self._scatterer(wanted, is_radiance=True))
+        from_lamp = results_of(self._scatterer(wanted, is_radiance=False))
+        both = symbolic.merged(list(map(lift, [*from_eye, *from_lamp])))
+        (is_radiance,) = IS_RADIANCE.terms()
+        pairs = zip(both[: len(from_eye)], both[len(from_eye) :], strict=True)
+        return [a if a is b else SYMBOLIC.select(is_radiance > 0, a, b) for a, b in pairs]
+
+    def _selection(self, mask: int) -> list[Function]:
+        wanted = [name for index, name in enumerate(self.components) if mask >> index & 1]
+
+        def scale(scatterer: Scatterer) -> list[Array]:
+            _, scale = scatterer.arguments(WO.terms())
+            return [scale]
+
+        def sample(scatterer: Scatterer) -> list[Array]:
+            (choice,) = CHOICE.terms()
+            drawn = scatterer.sample(choice, SQUARE.terms())
+            is_delta = SYMBOLIC.select(drawn.is_delta, 1.0, 0.0)
+            return [*drawn.wo, drawn.pdf, is_delta, *drawn.delta_weight, drawn.eta, drawn.component]
+
+        return [
+            _function(f"scale{mask}", (WO, IS_RADIANCE), self._in_either_mode(wanted, scale)),
+            _function(f"pdf{mask}", (WO,), [self._scatterer(wanted).pdf(WO.terms())]),
+            _function(f"sample{mask}", (CHOICE, SQUARE, IS_RADIANCE), self._in_either_mode(wanted, sample)),
+        ]
+
+    def _network(self) -> Function:
+        scatterer = self._scatterer()
+        if not scatterer.is_smooth:
+            return _function("network", (WO,), [0.0] * 3)
+        inputs, _ = scatterer.arguments(WO.terms())
+        outputs = symbolic.run(self.model.graph, self.model.flat_weights(), inputs)
+        return _function("network", (WO,), [activate(SYMBOLIC, y, 1.0) for y in outputs])
+
+    def functions(self) -> Split:
+        """Integrators nearly always want every component, so `prepare` works ahead only for that selection."""
+        scatterer = self._scatterer()
+        albedo = [a + b for a, b in zip(scatterer.albedo, _delta_weight(scatterer, "mirror"), strict=True)]
+        rare = [
+            _function("albedo", (), albedo),
+            _function("null_transmission", (), _delta_weight(scatterer, "null")),
+            *(function for mask in self.selections[:-1] for function in self._selection(mask)),
+        ]
+        frequent = [self._network(), *(function for mask in self.selections[-1:] for function in self._selection(mask))]
+        return split(frequent, fixed=(WI, self.point), rare=rare)

@@ -1,0 +1,82 @@
+"""Writing and building a native plugin, for one model or for all those of a scene."""
+
+import logging
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from pipeline.errors import PipelineError
+from pipeline.files import write_atomically
+from pipeline.native import toolchain
+from pipeline.native.sources import plugin_files, source_folder
+from pipeline.readers.scene_file import SceneFile
+from pipeline.rendering.scenes import SCENE_FILE
+from pipeline.runtime import using_variant
+from pipeline.scenes.rewrite import SceneCopy
+from pipeline.targets.ownership import Content, digest_of, require_our_library, write_with_manifest
+from pipeline.targets.writing import require_name
+
+log = logging.getLogger(__name__)
+
+VARIANT = "scalar_rgb"
+
+
+def _write_plugin(model_files: Sequence[Path], out: Path, name: str, more_files: Mapping[str, Content]) -> Path:
+    """Write everything but the library first, so that it can be built elsewhere if it cannot be built here."""
+    require_name(name)
+    place = f"plugins/{name}{toolchain.LIBRARY_SUFFIX}"
+    if name == "scene" or (toolchain.package_folder("mitsuba") / place).exists():
+        raise PipelineError(f"name={name} is one of Mitsuba's own plugins. Use another name.")
+    library = out / place
+    require_our_library(library)
+    write_with_manifest(out, {**plugin_files(model_files, name), **more_files})
+    try:
+        write_atomically(library, toolchain.build(out / source_folder(name)))
+    except PipelineError as error:
+        raise PipelineError(f"{error} The source is in {out}, with a CMakeLists.txt.") from None
+    return library
+
+
+def export_model(model_file: Path, out: Path, name: str) -> Path:
+    """Build the plugin of one model, and return the library."""
+    library = _write_plugin([model_file], out, name, {})
+    command = shlex.join(["mitsuba", "-m", VARIANT, "-a", str(out), "SCENE.xml"])
+    log.info(f'Wrote {library}. With it, `{command}` knows <bsdf type="{name}"/>.')
+    return library
+
+
+def _rename_neural_bsdfs(copy: SceneCopy, name: str) -> list[Path]:
+    """Give each neural BSDF of a scene's copy the plugin's name as its type, and return their distinct model files."""
+    models = {}
+    for index, element in copy.bsdfs.items():
+        if copy.scene.nodes[index].props.plugin_name() != "neural":
+            continue
+        filename = element.find("*[@name='filename']")
+        if filename is None:
+            raise PipelineError(f"{copy.scene.path} has a neural BSDF with no filename. Give it one.")
+        element.set("type", name)
+        path = copy.assets[filename.attrib["value"]]
+        models[digest_of(path)] = path
+    return list(models.values())
+
+
+def export_scene(path: Path, out: Path, name: str) -> Path:
+    """Build one plugin for all the models of a scene, and return a copy of the scene that needs only `out`."""
+    with using_variant(VARIANT):
+        copy = SceneCopy(SceneFile(path, {}), {})
+        missing = [source for source in copy.assets.values() if not source.is_file()]
+        if missing:
+            raise PipelineError(f"{path} names {missing[0]}, which does not exist. Restore it, or convert again.")
+        model_files = _rename_neural_bsdfs(copy, name)
+    if not model_files:
+        raise PipelineError(
+            f"{path} has no neural BSDF. Convert it first: python -m pipeline.convert scene=FILE out=DIR"
+        )
+
+    documents = copy.documents | {SCENE_FILE: copy.root}
+    texts = {place: ElementTree.tostring(root, "utf-8") + b"\n" for place, root in documents.items()}
+    library = _write_plugin(model_files, out, name, {**copy.assets, **texts})
+    command = shlex.join(["mitsuba", "-m", VARIANT, str(out / SCENE_FILE)])
+    log.info(f"Wrote {library}, and a scene that uses it. Render that with `{command}`.")
+    return out / SCENE_FILE
