@@ -45,7 +45,8 @@ def scene_text(bsdfs):
         <sensor type="orthographic">
             <transform name="to_world"><scale value="{len(bsdfs)}"/><translate z="-30"/></transform>
             <sampler type="independent"><integer name="sample_count" value="2"/></sampler>
-            <film type="hdrfilm"><integer name="width" value="16"/><integer name="height" value="4"/></film>
+            <film type="hdrfilm"><string name="file_format" value="pfm"/><string name="component_format" value="float32"/>
+                <integer name="width" value="16"/><integer name="height" value="4"/></film>
         </sensor></scene>"""
 
 
@@ -158,7 +159,7 @@ def test_with_its_default_flags_it_does_so_for_every_kind_of_model(built_in_full
         ("odd", {"member": "gold: -1, diffuse: 2"}, "weights of 0 or more"),
         ("2-family", {"roughness": 7.0}, "outside the trained range"),
         ("2-family", {"roughness": "rough"}, "must be a number or a texture"),
-        ("2-cut-out", {"level": "fine"}, "level=fine is not known"),
+        ("2-cut-out", {"level": "fine"}, "is not known. Use auto"),
         ("2-delta", {"trainable": True}, "needs the Python plugin"),
         ("2-delta", {"filename": str(stored("2-horizon"))}, "not a model that this plugin was built from"),
     ],
@@ -170,9 +171,10 @@ def test_a_wrong_property_is_named(built, kind, properties, words):
 
 
 def rendered_by_the_command(scene, *options):
-    command = [toolchain.package_folder("mitsuba") / "mitsuba", "-m", "scalar_rgb", *options, "-o", "image.exr", scene]
-    subprocess.run([*command, "-t", "2"], check=True, timeout=60)
-    return np.array(mi.Bitmap("image.exr"))
+    """The film writes a PFM file, since Mitsuba hangs on an EXR when it has few threads."""
+    command = [toolchain.package_folder("mitsuba") / "mitsuba", "-m", "scalar_rgb", *options, "-o", "image.pfm", scene]
+    subprocess.run(command, check=True, timeout=20)
+    return np.array(mi.Bitmap("image.pfm"))
 
 
 def test_the_mitsuba_command_renders_a_scene_that_has_moved(built):

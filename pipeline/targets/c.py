@@ -119,13 +119,13 @@ class C(Printer):
                 return [], f"{array} + {first}" if first else array
         return [f"const float {name}[{length}] = {{{', '.join(numbers)}}};"], name
 
-    def _for_each_vector(self, source: str, target: str, count: int, expression: str) -> list[str]:
-        """Return a loop that stores an expression of `y` in `target`, for each vector `y` of `source`."""
+    def _for_each_vector(self, array: str, count: int, expression: str) -> list[str]:
+        """Return a loop that replaces each vector `y` of an array by an expression of it."""
         prefix = self.name
         return [
             f"{prefix}_UNROLL for (int j = 0; j < {count}; j += {prefix}_LANES) {{",
-            f"    const {prefix}_Vector y = {prefix}_load({source} + j);",
-            f"    {prefix}_store({target} + j, {expression});",
+            f"    const {prefix}_Vector y = {prefix}_load({array} + j);",
+            f"    {prefix}_store({array} + j, {expression});",
             "}",
         ]
 
@@ -146,15 +146,17 @@ class C(Printer):
         lines.append(f"{self.name}_layer({len(inputs)}, {outputs}, {width}, {weights}, {x}, {start}, {name});")
         if activation:
             expression = self.activated(activation, "y", vector_spelling(self.name))
-            lines += self._for_each_vector(name, name, outputs, expression)
+            lines += self._for_each_vector(name, outputs, expression)
         return lines
 
     def _each(self, name: str, op: str, operands: list[str]) -> list[str]:
         """Return the lines that put one function of each operand in the array `name`."""
         width = padded_length(len(operands))
-        lines, source = self._array(f"{name}_in", operands, width)
-        loop = self._for_each_vector(source, name, len(operands), f"{self.name}_{op}(y)")
-        return [*lines, f"float {name}[{width}];", *loop]
+        padded = operands + ["1.0f"] * (width - len(operands))
+        lines = [f"float {name}[{width}];"]
+        for first in range(0, width, LANES):
+            lines.append(f"{self.name}_pack({name} + {first}, {', '.join(padded[first : first + LANES])});")
+        return [*lines, *self._for_each_vector(name, len(operands), f"{self.name}_{op}(y)")]
 
     def _eval_call(self, name: str, term: Term, wo: list[str]) -> list[str]:
         lines, address = self._array(f"{name}_wo", wo, 3)

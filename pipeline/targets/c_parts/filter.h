@@ -35,7 +35,7 @@ PREFIX_INLINE void PREFIX_add_level(const unsigned char *texels, int level, floa
         const unsigned char *bytes =
             PREFIX_texel(texels, level, is_right ? x.second : x.first, is_below ? y.second : y.first);
         const float area = (is_right ? x.fraction : 1.0f - x.fraction) * (is_below ? y.fraction : 1.0f - y.fraction);
-        for (int channel = 0; channel < PREFIX_CHANNELS; ++channel) sums[channel] += weight * area * bytes[channel];
+        PREFIX_UNROLL for (int k = 0; k < PREFIX_CHANNELS; k += 4) PREFIX_add_bytes(sums + k, weight * area, bytes + k);
     }
 }
 

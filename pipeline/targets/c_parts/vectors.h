@@ -60,6 +60,30 @@ PREFIX_INLINE PREFIX_Vector PREFIX_exp(PREFIX_Vector x) {
     return PREFIX_select(is_positive, series * (PREFIX_Vector)(exponent << 23), zero);
 }
 
+// Stores eight numbers as whole vectors. If they were stored one by one, loading a vector of them would stall.
+PREFIX_INLINE void PREFIX_pack(float *to, float a, float b, float c, float d, float e, float f, float g, float h) {
+#if PREFIX_LANES == 8
+    const PREFIX_Vector all = {a, b, c, d, e, f, g, h};
+    PREFIX_store(to, all);
+#else
+    const PREFIX_Vector low = {a, b, c, d};
+    const PREFIX_Vector high = {e, f, g, h};
+    PREFIX_store(to, low);
+    PREFIX_store(to + 4, high);
+#endif
+}
+
+// Adds four bytes, times a weight, to four sums. Each lane masks its own byte of one word, and is then scaled down.
+PREFIX_INLINE void PREFIX_add_bytes(float *sums, float weight, const unsigned char *bytes) {
+    typedef int Ints __attribute__((vector_size(16)));
+    typedef float Floats __attribute__((vector_size(16), aligned(4), may_alias));
+    const unsigned word = bytes[0] | (unsigned)bytes[1] << 8 | (unsigned)bytes[2] << 16 | (unsigned)bytes[3] << 24;
+    const Ints words = {(int)word, (int)word, (int)word, (int)(word >> 8)};
+    const Ints masks = {0xff, 0xff00, 0xff0000, 0xff0000};
+    const Floats scales = {1.0f, 1.0f / 0x100, 1.0f / 0x10000, 1.0f / 0x10000};
+    *(Floats *)sums += weight * scales * __builtin_convertvector(words & masks, Floats);
+}
+
 #if PREFIX_LANES == 8 && __has_builtin(__builtin_ia32_sqrtps256)
 #define PREFIX_SQRT __builtin_ia32_sqrtps256
 #elif PREFIX_LANES == 4 && __has_builtin(__builtin_ia32_sqrtps)
@@ -84,6 +108,15 @@ PREFIX_INLINE float PREFIX_relu(float x) { return 0.5f * (x + fabsf(x)); } // wi
 PREFIX_INLINE float PREFIX_abs(float x) { return fabsf(x); }
 PREFIX_INLINE float PREFIX_log(float x) { return logf(x); }
 PREFIX_INLINE float PREFIX_exp(float x) { return expf(x); }
+
+PREFIX_INLINE void PREFIX_pack(float *to, float a, float b, float c, float d, float e, float f, float g, float h) {
+    const float all[8] = {a, b, c, d, e, f, g, h};
+    for (int k = 0; k < 8; ++k) to[k] = all[k];
+}
+
+PREFIX_INLINE void PREFIX_add_bytes(float *sums, float weight, const unsigned char *bytes) {
+    for (int k = 0; k < 4; ++k) sums[k] += weight * bytes[k];
+}
 
 #endif
 
