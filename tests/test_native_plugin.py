@@ -45,7 +45,8 @@ def scene_text(bsdfs):
         <sensor type="orthographic">
             <transform name="to_world"><scale value="{len(bsdfs)}"/><translate z="-30"/></transform>
             <sampler type="independent"><integer name="sample_count" value="2"/></sampler>
-            <film type="hdrfilm"><string name="file_format" value="pfm"/><string name="component_format" value="float32"/>
+            <film type="hdrfilm"><string name="file_format" value="pfm"/>
+                <string name="component_format" value="float32"/>
                 <integer name="width" value="16"/><integer name="height" value="4"/></film>
         </sensor></scene>"""
 
