@@ -82,7 +82,7 @@ def test_a_scene_gives_one_material_without_loading_the_rest():
         ("a.json", "[" * 100_000, {}, "limit of 16 levels"),
         ("a.json", '{"type": "diffuse",}', {}, "line 1"),
         ("a.json", '{"type": "diffuse", "type": "plastic"}', {}, "stands twice"),
-        ("a.json", '{"type": "diffuse"}', {"id": "A"}, "apply to XML files"),
+        ("a.json", '{"type": "diffuse"}', {"id": "A"}, "applies to files of several materials"),
         ("a.yaml", "type: twosided\nbsdf: {type: diffuse}\nbsdf: {type: plastic}", {}, "'bsdf' stands twice"),
         ("a.yaml", "- diffuse", {}, "holds no Mitsuba dictionary"),
         ("a.yaml", "type: diffuse\nreflectance:", {}, "reflectance is null"),

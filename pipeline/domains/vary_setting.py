@@ -14,7 +14,7 @@ from pipeline.references.roughness import FLOORS, is_too_smooth
 
 MAX_NUMBERS = 32
 # The endings of the names of parameters that are colours, and of those that are sampled logarithmically.
-COLOURS = ("reflectance", "transmittance", "base_color", "sigma_a")
+COLOURS = ("reflectance", "transmittance", "_color", "Color", "sigma_a")
 ROUGHNESSES = ("alpha", "alpha_u", "alpha_v", "roughness")
 
 KeyPath = tuple[str, ...]  # the keys that lead through nested dictionaries

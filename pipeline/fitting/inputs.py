@@ -3,8 +3,12 @@
 Where the material has a symmetry, the inputs that could break it are left out, so the fit has it exactly.
 """
 
+import dataclasses
+
 from pipeline.model.encoding import DIRECTIONS, Encoding
 from pipeline.model.latents import UNIFORM, Latents
+from pipeline.references.base import Reference
+from pipeline.references.lobes.plugin import materials_among
 from pipeline.references.traits import Traits
 
 ANGLES = ("cos_i", "cos_o", "cos_d", "log_cos_i", "log_cos_o", "log_sin2_h_6", "log_sin2_h_4", "log_sin2_h_2")
@@ -45,6 +49,17 @@ def _normal_mapped_features(traits: Traits, is_anisotropic: bool) -> tuple[str, 
     if not traits.support.transmits:  # Nothing is lit from under the texel's horizon.
         of_lobes = tuple("log_lit" if name == "log_cos_o" else name for name in of_lobes)
     return _about_shading_normal(of_lobes) + FLAT
+
+
+def with_facing(encoding: Encoding, reference: Reference) -> Encoding:
+    """Add the input that tells a shading normal that faces away from wi, if the material has such normals.
+
+    Mitsuba's normal maps bend them back towards wi, and so do the other inputs. MaterialX and glTF do not.
+    """
+    is_about_normals = any(name.startswith("tilted.") for name in encoding.features)
+    if not (is_about_normals and materials_among(reference.scene_parameters().hierarchy)):
+        return encoding
+    return dataclasses.replace(encoding, features=("facing", *encoding.features))
 
 
 def choose_encoding(

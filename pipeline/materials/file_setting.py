@@ -75,7 +75,8 @@ def checked_format(request: FileRequest) -> Format:
         )
     if request.maps and "maps" not in file_format.keys:
         raise PipelineError(f"bsdf.maps applies to a folder or zip of maps, and {path} is not one. Leave it out.")
-    has_stray_id = request.id is not None and "id" not in file_format.keys
-    if has_stray_id or (request.parameters and "parameters" not in file_format.keys):
-        raise PipelineError(f"bsdf.id and bsdf.parameters apply to XML files, and {path} is not one. Leave them out.")
+    if request.id is not None and "id" not in file_format.keys:
+        raise PipelineError(f"bsdf.id applies to files of several materials, and {path} holds one. Leave it out.")
+    if request.parameters and "parameters" not in file_format.keys:
+        raise PipelineError(f"bsdf.parameters applies to XML and MaterialX, and {path} is neither. Leave it out.")
     return file_format

@@ -134,6 +134,14 @@ def dot(a: Vector, b: Vector) -> Array:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
+def _facing(g: Geometry) -> Array:
+    """Return a steep step, from -1 to 1, where the latents' own normal turns to face wi. `frame` hides that."""
+    x, y = g.latents[:2] if len(g.latents) >= 2 else (0 * g.wi[0], 0 * g.wi[1])
+    z = g.ops.sqrt(g.ops.relu(1 - x * x - y * y) + 1e-12)
+    cosine = (x * g.wi[0] + y * g.wi[1]) * (g.side if g.refracts else 1.0) + z * g.wi[2]
+    return cosine / g.ops.sqrt(cosine * cosine + 2e-5)
+
+
 def _fifth_power(x: Array) -> Array:
     return (x * x) * (x * x) * x
 
@@ -182,6 +190,7 @@ FEATURES: dict[str, Callable[[Geometry], Array]] = {
     "near_h_x": lambda g: g.h[0] / g.ops.sqrt(g.sin2_h + 2e-3),
     "near_h_y": lambda g: g.h[1] / g.ops.sqrt(g.sin2_h + 2e-3),
     "log_lit": lambda g: g.centred_log(g.ops.relu(g.wo[2]), 1e-2),
+    "facing": _facing,
 }
 
 

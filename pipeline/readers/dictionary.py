@@ -168,7 +168,7 @@ class _Cleaner:
             elif key == "filename":
                 value = str(absolute(str(value), self.base))
                 require_file(Path(value), MAX_ASSET_BYTES)
-            elif key == "id":
+            elif key in ("id", "material"):
                 value = str(value)
             elif isinstance(value, list | tuple) and (kind == "spectrum" or key_limits is None):
                 value = _table(value, place)
@@ -225,6 +225,9 @@ def instantiate(description: Mapping[str, Any], where: str = "bsdf") -> "mi.BSDF
         with exr_threads():
             bsdf = mi.load_dict(_with_transforms(description), parallel=False)
     except (RuntimeError, TypeError, ValueError) as error:
+        # Mitsuba wraps what one of our own plugins raises in a traceback.
+        if ours := re.search(r"^(?:[\w.]+\.)?PipelineError: (.*)", str(error), re.MULTILINE | re.DOTALL):
+            raise PipelineError(ours[1].strip()) from None
         absent = re.search(r'Plugin "(.*)" not found', str(error))
         if absent:
             hint = did_you_mean(absent[1], BSDF_PLUGINS) or " Use one that it has, such as roughplastic."

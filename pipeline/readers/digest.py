@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.readers.dictionary import BSDF_PLUGINS, ships_with_mitsuba
+from pipeline.references.plugins import other_files
 
 
 def _of_plugin(plugin: Mapping[str, Any]) -> str:
@@ -21,6 +22,8 @@ def _of_plugin(plugin: Mapping[str, Any]) -> str:
             in_order.append(part)
         if kind not in BSDF_PLUGINS and key != "id":
             by_key.append((key, part))
+    for number, file in enumerate(other_files(plugin["type"], Path(str(plugin.get("filename"))))):
+        by_key.append((f"filename {number}", _of_entry("filename", file)))
     return hashlib.sha256(json.dumps([sorted(by_key), in_order]).encode()).hexdigest()
 
 

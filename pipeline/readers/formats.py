@@ -21,7 +21,7 @@ class FileRequest:
 
     path: Path
     id: str | None = None  # which of the file's materials
-    parameters: Mapping[str, Any] = field(default_factory=dict)  # values for an XML file's $names
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # for XML's $names, or a MaterialX surface's inputs
     maps: Mapping[str, Any] = field(default_factory=dict)  # for a role, the image of a texture set that has it
     constants: Mapping[str, Any] = field(default_factory=dict)  # values for keys of `principled`, beside a set
 
@@ -53,13 +53,17 @@ class Format:
         return pkgutil.resolve_name(f"{__package__}.{self.reader}")(request)
 
 
-TEXTURE_SET = Format((".zip",), "texture_set:read", keys=("id", "parameters", "maps", "constants"))  # or a folder
+# A folder has this format too.
+TEXTURE_SET = Format((".zip",), "graph_files:read_download", keys=("id", "parameters", "maps", "constants"))
+GLTF = Format((".gltf", ".glb"), "graph_files:read_gltf", keys=("id",))
 FORMATS = (
     Format((".xml",), "mitsuba_files:read_scene", keys=("id", "parameters")),
     Format((".yaml", ".yml", ".json"), "mitsuba_files:read_text"),
     Format((".bsdf",), "mitsuba_files:read_measured"),
     Format((".binary",), "merl:read", plugin="merl"),
     Format((".h5",), "nbrdf:read", plugin="nbrdf"),
+    Format((".mtlx",), "graph_files:read_materialx", keys=("id", "parameters")),
+    GLTF,
     TEXTURE_SET,
     Format((".npz", ".csv"), "table:read", plugin="table", is_table=True),
 )

@@ -2,12 +2,21 @@
 
 import pkgutil
 from collections.abc import Iterable
+from pathlib import Path
 
 import mitsuba as mi
 
 # For each `type`, "module:function". The function takes a variant's name, and returns a subclass of `mi.BSDF`.
 # Such a class is native, in the sense of `Reference`, and says by `is_noisy` whether its `eval` is a random estimate.
-OUR_PLUGINS: dict[str, str] = {}
+OUR_PLUGINS: dict[str, str] = {
+    "materialx": "pipeline.references.materialx.plugin:plugin_class",
+    "gltf": "pipeline.references.gltf.plugin:plugin_class",
+}
+# For a type whose file names more files, such as images, the function that lists those. It takes the path.
+OTHER_FILES = {
+    "materialx": "pipeline.references.materialx.document:other_files",
+    "gltf": "pipeline.references.gltf.asset:other_files",
+}
 
 
 def register_plugins(names: Iterable[str] = OUR_PLUGINS) -> None:
@@ -20,6 +29,11 @@ def register_plugins(names: Iterable[str] = OUR_PLUGINS) -> None:
 def _constructor(place: str) -> object:
     # The plugin's module is imported only when a material uses it.
     return lambda props: pkgutil.resolve_name(place)(mi.variant())(props)
+
+
+def other_files(plugin: str, path: Path) -> list[Path]:
+    """Return the files that a plugin reads beside the one that it is given."""
+    return pkgutil.resolve_name(OTHER_FILES[plugin])(path) if plugin in OTHER_FILES else []
 
 
 def is_ours(node: "mi.Object") -> bool:

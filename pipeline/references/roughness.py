@@ -15,6 +15,7 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.references.bitmaps import linear_texels, stored_like
+from pipeline.references.lobes.plugin import NARROWEST_FITTED, materials_among
 
 MIN_ALPHA = 0.003
 # `principled` squares its roughness to get alpha.
@@ -28,6 +29,12 @@ _KEY = re.compile(rf"(?:.*\.)?({'|'.join(FLOORS)})(?:\.color[01])*(\.value|\.dat
 def is_too_smooth(name: str, value: float) -> bool:
     """Tell whether a value of the parameter with this name gives a lobe that is too narrow to fit."""
     return name in FLOORS and value < TOLERATED[name] * FLOORS[name]
+
+
+def split_narrow_lobes(parameters: "mi.SceneParameters") -> None:
+    """Have MaterialX's and glTF's materials turn the core of too narrow a lobe into a delta lobe, and keep its tail."""
+    for bsdf in materials_among(parameters.hierarchy):
+        bsdf.narrowest = NARROWEST_FITTED
 
 
 class RoughnessFloor:

@@ -12,7 +12,7 @@ from pipeline.backends.host import new_sampler
 from pipeline.references import peak, taps
 from pipeline.references.base import Proposal, Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
-from pipeline.references.roughness import RoughnessFloor
+from pipeline.references.roughness import RoughnessFloor, split_narrow_lobes
 from pipeline.references.user_code import checked
 
 T = TypeVar("T")
@@ -83,7 +83,9 @@ class Surface:
 
     def with_roughness_floor(self) -> "Surface":
         """Raise any roughness that is too low to fit. This changes the BSDF, so it must be one that we loaded."""
-        floor = RoughnessFloor(self.reference.scene_parameters())
+        parameters = self.reference.scene_parameters()
+        split_narrow_lobes(parameters)
+        floor = RoughnessFloor(parameters)
         if not floor.raised:
             return self
         floor.apply()

@@ -15,6 +15,7 @@ from pipeline.backends.host import on_host
 from pipeline.errors import PipelineError
 from pipeline.model.latent_texture import Grid
 from pipeline.references.bitmaps import linear_texels, stored_like
+from pipeline.references.lobes.plugin import materials_among
 from pipeline.references.surface import Surface
 from pipeline.references.tiling import Tiling
 
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 MAX_TEXELS = 8192**2
 MAX_SIDE = 2**14
+PATTERN_SIDE = 512
 # A bump map that is steeper than this on a unit square was made for a larger surface, where it has the usual slope.
 STEEPEST_SLOPE = 1.5
 USUAL_SLOPE = 0.5
@@ -73,6 +75,9 @@ class Textures:
         for key, (_, _, node, _) in self.parameters.properties.items():
             self.keys[node][key.rpartition(".")[2]] = key
 
+        # MaterialX's and glTF's materials compute with their textures, so they are asked what comes of those.
+        self.computed = materials_among(self.parent)
+
         textures = [self._read(node) for node in self.parent if "to_uv" in self.keys[node]]
         self.textures = [texture for texture in textures if texture.size != (1, 1)]
 
@@ -88,6 +93,8 @@ class Textures:
     def normal(self) -> str | None:
         """What gives its shading normals: "bump" for bump maps alone, "map" for any normal map, or None."""
         kinds = {node.class_name() for node in self.parent if _changes_normal(node)}
+        if any(material.normal_count for material in self.computed.values()):
+            return "map"
         if not kinds:
             return None
         return "bump" if kinds == {"BumpMap"} else "map"
@@ -104,7 +111,7 @@ class Textures:
 
     def _maps_around(self, node: "mi.BSDF") -> list["mi.BSDF"]:
         """Return the normal maps and bump maps that a BSDF is nested in."""
-        maps = []
+        maps = [node] if node in self.computed and self.computed[node].normal_count else []
         ancestor = self.parent[node]
         while ancestor is not None:
             if _changes_normal(ancestor):
@@ -114,7 +121,10 @@ class Textures:
 
     @cached_property
     def _map_chains(self) -> list[list["mi.BSDF"]]:
-        """For each innermost BSDF, the maps around it. BSDFs that share all their maps count once."""
+        """For each innermost BSDF, the maps around it. BSDFs that share all their maps count once.
+
+        One that computes shading normals of its own is the first of its chain.
+        """
         bsdfs = [node for node in self.parent if isinstance(node, mi.BSDF)]
         innermost = [node for node in bsdfs if not any(self.parent[other] is node for other in bsdfs)]
         chains = {tuple(map(id, chain)): chain for chain in map(self._maps_around, innermost)}
@@ -123,26 +133,31 @@ class Textures:
     @property
     def has_one_normal(self) -> bool:
         """Whether all its lobes share one shading normal."""
-        return len(self._map_chains) == 1
+        return len(self._map_chains) == 1 and all(material.normal_count <= 1 for material in self.computed.values())
 
-    @property
+    @cached_property
     def count(self) -> int:
         """The length of `values`."""
-        return 3 * sum(not texture.gives_normals for texture in self.textures)
+        return len(self.values(self.surface))
 
     def normals(self, surface: Surface) -> list["mi.Vector3f"]:
         """Return each of the material's shading normals, at the surface's point."""
         si = surface.interaction(mi.Vector3f(0, 0, 1))
         normals = []
         for chain in self._map_chains:
-            slope = sum((self._slope(node, si) for node in chain), mi.Vector2f(0))
-            normals.append(dr.normalize(mi.Vector3f(slope.x, slope.y, 1)))
+            slope = sum((self._slope(node, si) for node in chain if node not in self.computed), mi.Vector2f(0))
+            own = self.computed[chain[0]].normals(si) if chain and chain[0] in self.computed else [si.n]
+            for normal in own:
+                total = slope + normal.xy / dr.maximum(normal.z, 1e-2)
+                normals.append(dr.normalize(mi.Vector3f(total.x, total.y, 1)))
         return normals
 
     def values(self, surface: Surface) -> list["mi.Float"]:
         """Return the RGB of each texture that gives no normals, at the surface's point."""
         si = surface.interaction(mi.Vector3f(0, 0, 1))
-        colours = [texture.node.eval(si) for texture in self.textures if not texture.gives_normals]
+        plain = [texture for texture in self.textures if self.parent[texture.node] not in self.computed]
+        colours = [texture.node.eval(si) for texture in plain if not texture.gives_normals]
+        colours += [material.varying_values(si) for material in self.computed.values()]
         return [channel for colour in colours for channel in colour]
 
     def is_height_map(self, texture: _Texture) -> bool:
@@ -197,11 +212,23 @@ class Textures:
         )
         return size
 
+    def _pattern_resolution(self) -> int | None:
+        """Return a resolution for a procedural pattern, if the material has one."""
+        if not any(material.has_pattern for material in self.computed.values()):
+            return None
+        resolution = max([PATTERN_SIDE, *(side for texture in self.textures for side in texture.size or ())])
+        log.warning(
+            f"A procedural pattern has no texels of its own, so it gets {resolution} a side. Finer detail is lost: "
+            "set texture.resolution to keep it."
+        )
+        return resolution
+
     def grid(self, is_native: bool, resolution: int | None, uv_size: float | None = None) -> Grid:
         """Return the latent texture's grid. It covers one tile if the textures share one, and otherwise uv's square."""
         for texture in self.textures:
             require_size(*(texture.size or (1, 1)), "A texture")
-        grid = Tiling(self, is_native).grid(resolution or self.surface.reference.facts.resolution)
+        resolution = resolution or self.surface.reference.facts.resolution or self._pattern_resolution()
+        grid = Tiling(self, is_native).grid(resolution)
         require_size(grid.width, grid.height, "The latent texture")
         return dataclasses.replace(grid, uv_size=self._uv_size(uv_size))
 

@@ -11,7 +11,7 @@ import mitsuba as mi
 from pipeline.config import ModelConfig
 from pipeline.domains.base import Domain
 from pipeline.domains.uniform import UniformDomain
-from pipeline.fitting.inputs import choose_encoding
+from pipeline.fitting.inputs import choose_encoding, with_facing
 from pipeline.fitting.lobe_fit import Values
 from pipeline.materials.material import Material
 from pipeline.model.delta import Delta
@@ -77,7 +77,8 @@ class Source(ABC):
     def encoding(self, inputs: str = "features") -> Encoding:
         """Return the encoding for a new network, with its latents. `inputs` is the setting `model.inputs`."""
         is_anisotropic = bool(self.material.surface.reference.lobe_flags() & +mi.BSDFFlags.Anisotropic)
-        return choose_encoding(self.material.traits, inputs, self.domain.make_latents(), is_anisotropic)
+        encoding = choose_encoding(self.material.traits, inputs, self.domain.make_latents(), is_anisotropic)
+        return with_facing(encoding, self.material.surface.reference)
 
     def encoding_for(self, model: ModelConfig) -> Encoding:
         """Return the encoding for a new network with these settings."""

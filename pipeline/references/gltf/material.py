@@ -1,0 +1,169 @@
+"""The lobes of a glTF material. From the bottom up, they are the base, the sheen and the clear coat."""
+
+import math
+
+import drjit as dr
+import mitsuba as mi
+
+from pipeline.references.gltf import fresnel, sheen
+from pipeline.references.gltf.parameters import Parameter, Parameters
+from pipeline.references.lobes import lobe
+from pipeline.references.lobes.lobe import Lobe, scaled
+from pipeline.references.lobes.microfacets import Microfacets, OfCosine, cosine_outside, frame_about
+from pipeline.references.lobes.plugin import Hit, LobeMaterial
+
+COAT_IOR = 1.5
+NORMAL_MAPS = ("normal", "coat_normal")
+
+
+def _normal(texture: Parameter | None, scale: float, uv: "mi.Point2f") -> "mi.Vector3f":
+    if texture is None:
+        return mi.Vector3f(0, 0, 1)
+    x, y, z = (2 * channel - 1 for channel in texture.at(uv))
+    return dr.normalize(mi.Vector3f(x * scale, y * scale, dr.maximum(z, 1e-4)))
+
+
+class GltfMaterial(LobeMaterial):
+    """A material with these parameters. `label` is what Mitsuba prints for it."""
+
+    def __init__(self, parameters: Parameters, label: str) -> None:
+        self.given = parameters
+        self.label = label
+        self.refracts = parameters.is_solid and not parameters.transmission.is_zero
+        self.sheen_albedo = None if parameters.sheen_colour.is_zero else sheen.Albedo()
+
+        self.sources = parameters.textures()
+        self.textures = {}
+        for name, source in self.sources.items():
+            self.textures |= {f"{name}_{number}": bitmap for number, bitmap in enumerate(source.image.bitmaps)}
+
+        has_own_coat_normal = (parameters.coat_normal, parameters.coat_normal_scale) != (
+            parameters.normal,
+            parameters.normal_scale,
+        )
+        self.normal_count = 0
+        if parameters.normal or parameters.coat_normal:
+            self.normal_count = 2 if has_own_coat_normal and not parameters.coat.is_zero else 1
+
+    def __str__(self) -> str:
+        return self.label
+
+    def _base_normal(self, uv: "mi.Point2f") -> "mi.Vector3f":
+        return _normal(self.given.normal, self.given.normal_scale, uv)
+
+    def _coat_normal(self, uv: "mi.Point2f") -> "mi.Vector3f":
+        return _normal(self.given.coat_normal, self.given.coat_normal_scale, uv)
+
+    def normals(self, si: "mi.SurfaceInteraction3f") -> list["mi.Vector3f"]:
+        return [self._base_normal(si.uv), self._coat_normal(si.uv)][: self.normal_count]
+
+    def varying_values(self, si: "mi.SurfaceInteraction3f") -> list["mi.Float"]:
+        images = [source.image for name, source in self.sources.items() if name not in NORMAL_MAPS]
+        return [channel for image in images for channel in image.at(si.uv)]
+
+    def _frame(self, hit: Hit, normal: "mi.Vector3f", tangent: "mi.Vector3f | None" = None) -> "mi.Frame3f":
+        if self.refracts:
+            normal = dr.mulsign(normal, hit.wi.z)
+        return frame_about(normal, mi.Vector3f(1, 0, 0) if tangent is None else tangent)
+
+    def _facets(self, hit: Hit) -> Microfacets:
+        """Return the base's microfacets. Anisotropy roughens them along one direction."""
+        given = self.given
+        uv = hit.si.uv
+        x, y = (2 * channel - 1 for channel in given.anisotropy_direction.at(uv))
+        cosine = math.cos(given.anisotropy_rotation)
+        sine = math.sin(given.anisotropy_rotation)
+        frame = self._frame(hit, self._base_normal(uv), mi.Vector3f(cosine * x - sine * y, sine * x + cosine * y, 0))
+
+        alpha = dr.square(given.roughness.number(uv))
+        stretched = alpha if given.anisotropy.is_zero else dr.lerp(alpha, 1, dr.square(given.anisotropy.number(uv)))
+        return Microfacets(frame, hit.wi, stretched, alpha, hit.narrowest)
+
+    def _reflectance(self, uv: "mi.Point2f", colour_0: "mi.Color3f", weight: "mi.Float | float" = 1.0) -> OfCosine:
+        """Return Schlick's curve times a weight, mixed with the same interface under the thin film."""
+        given = self.given
+
+        def reflectance(cosine: "mi.Float") -> "mi.Color3f":
+            bare = weight * fresnel.schlick(colour_0, cosine)
+            if given.iridescence.is_zero:
+                return bare
+            thickness = dr.lerp(given.thinnest_film, given.thickest_film, given.film_thickness.number(uv))
+            filmed = fresnel.iridescent(weight * colour_0, cosine, given.film_ior, thickness)
+            return dr.lerp(bare, filmed, given.iridescence.number(uv))
+
+        return reflectance
+
+    def _dielectric_reflectance(self, hit: Hit) -> OfCosine:
+        uv = hit.si.uv
+        colour_0 = dr.minimum(fresnel.head_on(self.given.ior) * self.given.specular_colour.colour(uv), 1)
+        from_outside = self._reflectance(uv, colour_0, self.given.specular.number(uv))
+        if not self.refracts:
+            return from_outside
+
+        def from_either_side(cosine: "mi.Float") -> "mi.Color3f":
+            outside = cosine_outside(cosine, mi.Float(self.given.ior), hit.wi.z < 0)
+            return dr.select(outside > 0, from_outside(outside), 1)
+
+        return from_either_side
+
+    def _base(self, hit: Hit, facets: Microfacets) -> list[Lobe]:
+        """Return a mix of a metal and a dielectric. What the dielectric does not reflect is diffused or transmitted."""
+        uv = hit.si.uv
+        colour = self.given.base_colour.colour(uv)
+        metallic = self.given.metallic.number(uv)
+        transmission = self.given.transmission.number(uv)
+        dielectric = self._dielectric_reflectance(hit)
+        metal = self._reflectance(uv, colour)
+
+        def reflectance(cosine: "mi.Float") -> "mi.Color3f":
+            terms = ((metal, metallic), (dielectric, 1 - metallic))
+            return sum(term(cosine) * weight for term, weight in terms if not lobe.is_constant(weight, 0))
+
+        def entering(cosine: "mi.Float") -> "mi.Color3f":
+            return mi.Color3f(1 - dr.max(dielectric(cosine)))
+
+        def lambert(wo: "mi.Vector3f") -> "mi.Color3f":
+            return entering(dr.dot(facets.wi, dr.normalize(facets.wi + wo))) * wo.z * dr.inv_pi
+
+        if self.refracts:
+            ior = mi.Float(max(self.given.ior, 1))
+            eta = dr.select(hit.wi.z < 0, dr.rcp(ior), ior)
+            transmitted = facets.refraction(entering, facets.correlated_masking, eta, hit.is_radiance)
+        else:
+            transmitted = facets.thin_transmission(entering, facets.correlated_masking)
+        diffused = [lobe.diffuse(facets.frame, lambert, mi.Color3f(1))]
+        body = scaled(diffused, 1 - transmission) + scaled(transmitted, transmission)
+        return facets.reflection(reflectance, facets.correlated_masking) + scaled(scaled(body, colour), 1 - metallic)
+
+    def _under_sheen(self, base: list[Lobe], hit: Hit, facets: Microfacets) -> list[Lobe]:
+        albedo = self.sheen_albedo
+        if albedo is None:
+            return base
+        colour = self.given.sheen_colour.colour(hit.si.uv)
+        roughness = self.given.sheen_roughness.number(hit.si.uv)
+        on_way_in = albedo(facets.cos_i, roughness)
+
+        def left_over(wo: "mi.Vector3f") -> "mi.Color3f":
+            on_way_out = albedo(dr.dot(wo, facets.frame.n), roughness)
+            return mi.Color3f(1 - dr.max(colour) * dr.maximum(on_way_in, on_way_out))
+
+        fibres = lobe.sheen(facets.frame, lambda wo: mi.Color3f(sheen.value(facets.wi, wo, roughness)), on_way_in)
+        return scaled([fibres], colour) + [below.attenuated(left_over) for below in base]
+
+    def _under_coat(self, base: list[Lobe], hit: Hit) -> list[Lobe]:
+        if self.given.coat.is_zero:
+            return base
+        uv = hit.si.uv
+        alpha = dr.square(self.given.coat_roughness.number(uv))
+        facets = Microfacets(self._frame(hit, self._coat_normal(uv)), hit.wi, alpha, alpha, hit.narrowest)
+        weight = self.given.coat.number(uv) * fresnel.schlick(fresnel.head_on(COAT_IOR), facets.cos_i)
+        coat = facets.reflection(lambda cosine: mi.Color3f(1), facets.correlated_masking)
+        return scaled(coat, weight) + scaled(base, 1 - weight)
+
+    def lobes(self, hit: Hit) -> list[Lobe]:
+        facets = self._facets(hit)
+        lobes = self._under_coat(self._under_sheen(self._base(hit, facets), hit, facets), hit)
+        opacity = dr.clip(self.given.alpha.number(hit.si.uv), 0, 1)
+        if self.given.alpha_mode == "MASK":
+            opacity = dr.select(opacity >= self.given.alpha_cutoff, mi.Float(1), 0)
+        return lobe.with_opacity(lobes, opacity, hit.wi)

@@ -1,0 +1,172 @@
+"""The parameters of a glTF material. Each is a factor, which may be multiplied by some channels of a texture."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import mitsuba as mi
+import numpy as np
+
+from pipeline.references.gltf.asset import Asset, Json
+from pipeline.references.lobes.image import Addressing, Image, read_rgba
+
+WRAPS = {10497: "repeat", 33648: "mirror", 33071: "clamp"}  # by OpenGL's numbers
+NEAREST = 9728
+
+
+def uv_set(reference: Json) -> int:
+    """Return which of a mesh's sets of uv a reference to a texture reads."""
+    transform = reference.get("extensions", {}).get("KHR_texture_transform", {})
+    return transform.get("texCoord", reference.get("texCoord", 0))
+
+
+def texture_references(part: object) -> list[Json]:
+    """Return every reference to a texture in a material, or in a part of one."""
+    if not isinstance(part, dict):
+        return []
+    own = [inner for key, inner in part.items() if key.endswith("Texture") and isinstance(inner, dict)]
+    return own + [found for key, inner in part.items() if key != "extras" for found in texture_references(inner)]
+
+
+def addressing_of(asset: Asset, reference: Json) -> Addressing:
+    """Return how a reference to a texture finds its texels."""
+    transform = reference.get("extensions", {}).get("KHR_texture_transform", {})
+    offset_u, offset_v = transform.get("offset", (0, 0))
+    scale_u, scale_v = transform.get("scale", (1, 1))
+    cosine = math.cos(transform.get("rotation", 0))
+    sine = math.sin(transform.get("rotation", 0))
+    to_square = (cosine * scale_u, sine * scale_v, offset_u, -sine * scale_u, cosine * scale_v, offset_v)
+
+    sampler = asset.sampler_of(reference["index"])
+    wraps = (WRAPS[sampler.get("wrapS", 10497)], WRAPS[sampler.get("wrapT", 10497)])
+    return Addressing(tuple(map(float, to_square)), wraps, is_nearest=sampler.get("magFilter") == NEAREST)
+
+
+@dataclass(frozen=True)
+class TextureSource:
+    """Some channels of a texture. They are read on first use, so those of a lobe that has no weight never are."""
+
+    asset: Asset
+    index: int  # of the image
+    channels: str  # such as "rgb" or "g"
+    is_srgb: bool
+    addressing: Addressing
+
+    def texels(self) -> list[np.ndarray]:
+        """Return each channel [height, width], as stored."""
+        rgba = read_rgba(self.asset.image_bytes(self.index), f"{self.asset.path}: image {self.index}")
+        return [rgba["rgba".index(channel)] for channel in self.channels]
+
+    @cached_property
+    def image(self) -> Image:
+        return Image(self.texels(), self.addressing, self.is_srgb)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A number or a colour that may vary over the surface."""
+
+    factor: tuple[float, ...]
+    texture: TextureSource | None = None
+
+    @property
+    def is_zero(self) -> bool:
+        return not any(self.factor)
+
+    def at(self, uv: "mi.Point2f") -> list["mi.Float"]:
+        texel = self.texture.image.at(uv) if self.texture else [mi.Float(1)] * len(self.factor)
+        return [factor * channel for factor, channel in zip(self.factor, texel, strict=True)]
+
+    def number(self, uv: "mi.Point2f") -> "mi.Float":
+        return self.at(uv)[0]
+
+    def colour(self, uv: "mi.Point2f") -> "mi.Color3f":
+        return mi.Color3f(*self.at(uv))
+
+
+def number(part: Json, key: str, default: float) -> float:
+    value = part.get(key, default)
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError(f"{key} is {value!r:.60}, which is not a number")
+    return float(value)
+
+
+def parameter(asset: Asset, factor: object, reference: Json | None, channels: str, is_srgb: bool = False) -> Parameter:
+    """Return a parameter with a number for each channel. If its factor is zero, its texture is never read."""
+    factors = np.broadcast_to(np.array(factor, float), len(channels))
+    if not np.isfinite(factors).all():
+        raise ValueError(f"the factor {factor!r:.60} is not finite")
+    if reference is None or not factors.any():
+        return Parameter(tuple(factors.tolist()))
+    source = TextureSource(
+        asset, asset.image_of(reference["index"]), channels, is_srgb, addressing_of(asset, reference)
+    )
+    return Parameter(tuple(factors.tolist()), source)
+
+
+class Parameters:
+    """All the parameters of one material, with the specification's defaults."""
+
+    def __init__(self, asset: Asset, material: Json) -> None:
+        def extension(name: str) -> Json:
+            return material.get("extensions", {}).get(f"KHR_materials_{name}", {})
+
+        def named(part: Json, name: str, default: float, channels: str, is_read: bool = True) -> Parameter:
+            """Return the parameter whose keys are NAMEFactor and NAMETexture. Colours are stored in sRGB."""
+            reference = part.get(f"{name}Texture") if is_read else None
+            return parameter(asset, part.get(f"{name}Factor", default), reference, channels, is_srgb=channels == "rgb")
+
+        def normal_map(reference: Json | None) -> Parameter | None:
+            return parameter(asset, 1, reference, "rgb") if reference else None
+
+        core = material.get("pbrMetallicRoughness", {})
+        *rgb, alpha = core.get("baseColorFactor", (1, 1, 1, 1))
+        packed = core.get("metallicRoughnessTexture")
+        self.base_colour = parameter(asset, rgb, core.get("baseColorTexture"), "rgb", is_srgb=True)
+        self.metallic = parameter(asset, core.get("metallicFactor", 1), packed, "b")
+        self.roughness = parameter(asset, core.get("roughnessFactor", 1), packed, "g")
+        self.normal = normal_map(material.get("normalTexture"))
+        self.normal_scale = number(material.get("normalTexture", {}), "scale", 1)
+
+        self.alpha_mode = material.get("alphaMode", "OPAQUE")
+        if self.alpha_mode not in ("OPAQUE", "MASK", "BLEND"):
+            raise ValueError(f"the alpha mode {self.alpha_mode!r} is none of OPAQUE, MASK and BLEND")
+        self.alpha_cutoff = number(material, "alphaCutoff", 0.5)
+        is_opaque = self.alpha_mode == "OPAQUE"
+        self.alpha = Parameter((1.0,)) if is_opaque else parameter(asset, alpha, core.get("baseColorTexture"), "a")
+
+        self.ior = number(extension("ior"), "ior", 1.5)
+        self.specular = named(extension("specular"), "specular", 1, "a")
+        self.specular_colour = named(extension("specular"), "specularColor", 1, "rgb")
+        self.transmission = named(extension("transmission"), "transmission", 0, "r")
+        self.is_solid = number(extension("volume"), "thicknessFactor", 0) > 0
+
+        coat = extension("clearcoat")
+        self.coat = named(coat, "clearcoat", 0, "r")
+        self.coat_roughness = named(coat, "clearcoatRoughness", 0, "g", is_read=not self.coat.is_zero)
+        self.coat_normal = None if self.coat.is_zero else normal_map(coat.get("clearcoatNormalTexture"))
+        self.coat_normal_scale = number(coat.get("clearcoatNormalTexture", {}), "scale", 1)
+
+        self.sheen_colour = named(extension("sheen"), "sheenColor", 0, "rgb")
+        self.sheen_roughness = named(extension("sheen"), "sheenRoughness", 0, "a", not self.sheen_colour.is_zero)
+
+        film = extension("iridescence")
+        self.iridescence = named(film, "iridescence", 0, "r")
+        self.film_ior = number(film, "iridescenceIor", 1.3)
+        self.thinnest_film = number(film, "iridescenceThicknessMinimum", 100)
+        self.thickest_film = number(film, "iridescenceThicknessMaximum", 400)
+        self.film_thickness = named(film, "iridescenceThickness", 1, "g", is_read=not self.iridescence.is_zero)
+
+        brushing = extension("anisotropy")
+        self.anisotropy = parameter(
+            asset, brushing.get("anisotropyStrength", 0), brushing.get("anisotropyTexture"), "b"
+        )
+        self.anisotropy_rotation = number(brushing, "anisotropyRotation", 0)
+        self.anisotropy_direction = Parameter((1.0, 0.5))  # as a texture would encode the tangent
+        if self.anisotropy.texture:
+            self.anisotropy_direction = parameter(asset, 1, brushing["anisotropyTexture"], "rg")
+
+    def textures(self) -> dict[str, TextureSource]:
+        """Return the textures, by the names of their parameters."""
+        parameters = {name: value for name, value in vars(self).items() if isinstance(value, Parameter)}
+        return {name: value.texture for name, value in parameters.items() if value.texture}

@@ -1,0 +1,177 @@
+"""A lobe is one term of a BSDF, at one point and for one wi. A BSDF is the sum of its lobes."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import drjit as dr
+import mitsuba as mi
+
+OfDirection = Callable[["mi.Vector3f"], "mi.Color3f"]
+
+LEAST_ALBEDO = 0.02  # A smooth lobe is sampled at least as often as if it had this albedo.
+
+
+def is_constant(number: "mi.Float", value: float) -> bool:
+    """Tell whether a number is known, before any kernel runs, to have this value in every lane."""
+    number = mi.Float(number)
+    return bool(number.state == dr.VarState.Literal and number[0] == value)
+
+
+def is_black(colour: "mi.Color3f") -> bool:
+    """Tell whether a colour is known to be zero in every lane."""
+    return all(is_constant(channel, 0) for channel in mi.Color3f(colour))
+
+
+@dataclass(frozen=True)
+class Lobe:
+    """One term of a BSDF. Its directions are in the surface's frame.
+
+    Attributes:
+        kind: One of `mi.BSDFFlags`, such as GlossyReflection.
+        value: f·cos for a direction wo. For a delta lobe, it is the fraction of the light that goes there.
+        sample: Draws wo from two random numbers. It gives a zero vector if it fails.
+        pdf: The density of `sample`, or None for a delta lobe.
+        albedo: A rough estimate of the lobe's energy, which decides how often it is sampled.
+        eta: The relative index of refraction on the way from wi to wo.
+        is_anisotropic: It may have another roughness along the tangent than across it.
+    """
+
+    kind: "mi.BSDFFlags"
+    value: OfDirection
+    sample: Callable[["mi.Point2f"], "mi.Vector3f"]
+    pdf: Callable[["mi.Vector3f"], "mi.Float"] | None
+    albedo: Callable[[], "mi.Color3f"]
+    eta: "mi.Float | float" = 1.0
+    is_anisotropic: bool = False
+
+    @property
+    def transmits(self) -> bool:
+        return bool(+self.kind & +mi.BSDFFlags.Transmission)
+
+    def attenuated(self, factor: OfDirection) -> "Lobe":
+        """Return the lobe times a factor that depends on wo. It is sampled as before."""
+        return dataclasses.replace(self, value=lambda wo: self.value(wo) * factor(wo))
+
+
+def scaled(lobes: Sequence[Lobe], weight: "mi.Color3f | mi.Float") -> list[Lobe]:
+    """Return the lobes times a weight, or none if that is a constant zero."""
+    colour = mi.Color3f(weight)
+    if is_black(colour):
+        return []
+
+    def scale(lobe: Lobe) -> Lobe:
+        return dataclasses.replace(lobe.attenuated(lambda wo: colour), albedo=lambda: lobe.albedo() * colour)
+
+    return [scale(lobe) for lobe in lobes]
+
+
+def delta(kind: "mi.BSDFFlags", wo: "mi.Vector3f", energy: "mi.Color3f", eta: "mi.Float | float" = 1.0) -> Lobe:
+    """Return a lobe that sends this fraction of the light in one direction."""
+    return Lobe(kind, value=lambda wo: energy, sample=lambda square: wo, pdf=None, albedo=lambda: energy, eta=eta)
+
+
+def with_opacity(lobes: Sequence[Lobe], opacity: "mi.Float", wi: "mi.Vector3f") -> list[Lobe]:
+    """Return the lobes of a surface that covers only this fraction of its area."""
+    holes = delta(mi.BSDFFlags.Null, -wi, mi.Color3f(1))
+    return scaled(lobes, opacity) + scaled([holes], 1 - opacity)
+
+
+def diffuse(frame: "mi.Frame3f", value: OfDirection, albedo: "mi.Color3f", transmits: bool = False) -> Lobe:
+    """Return a wide lobe about the frame's normal. `value` is f·cos for a direction in that frame."""
+    return Lobe(
+        kind=mi.BSDFFlags.DiffuseTransmission if transmits else mi.BSDFFlags.DiffuseReflection,
+        value=lambda wo: dr.select(dr.dot(wo, frame.n) > 0, value(frame.to_local(wo)), 0),
+        sample=lambda square: frame.to_world(mi.warp.square_to_cosine_hemisphere(square)),
+        pdf=lambda wo: dr.maximum(dr.dot(wo, frame.n), 0) * dr.inv_pi,
+        albedo=lambda: albedo,
+    )
+
+
+def sheen(frame: "mi.Frame3f", value: OfDirection, albedo: "mi.Float") -> Lobe:
+    """Return a lobe that is brightest near the horizon, and is therefore sampled uniformly."""
+    return dataclasses.replace(
+        diffuse(frame, value, mi.Color3f(albedo + LEAST_ALBEDO)),
+        kind=mi.BSDFFlags.GlossyReflection,
+        sample=lambda square: frame.to_world(mi.warp.square_to_uniform_hemisphere(square)),
+        pdf=lambda wo: dr.select(dr.dot(wo, frame.n) > 0, dr.inv_two_pi, 0),
+    )
+
+
+class Sampled(NamedTuple):
+    """A direction that a mixture has drawn."""
+
+    wo: "mi.Vector3f"
+    pdf: "mi.Float"  # zero if the sample failed
+    weight: "mi.Color3f"
+    eta: "mi.Float"
+    kind: "mi.UInt32"
+
+
+class Mixture:
+    """The sum of some lobes. A sample comes from one of them, which is chosen in proportion to its energy.
+
+    A lobe about a shading normal may reach across the surface's own plane. It is cut off there, so no light leaks.
+    """
+
+    def __init__(self, lobes: Sequence[Lobe], wi: "mi.Vector3f") -> None:
+        self.lobes = lobes
+        self.wi = wi
+
+    def _is_on_its_side(self, lobe: Lobe, wo: "mi.Vector3f") -> "mi.Bool":
+        return self.wi.z * wo.z < 0 if lobe.transmits else self.wi.z * wo.z > 0
+
+    def _probabilities(self) -> list["mi.Float"]:
+        energies = [dr.mean(dr.abs(lobe.albedo()), axis=0) for lobe in self.lobes]
+        total = dr.maximum(sum(energies, mi.Float(0)), 1e-20)
+        return [energy / total for energy in energies]
+
+    def value(self, wo: "mi.Vector3f") -> "mi.Color3f":
+        """Return f·cos, without the delta lobes."""
+        total = mi.Color3f(0)
+        for lobe in self.lobes:
+            if lobe.pdf:
+                total += dr.select(self._is_on_its_side(lobe, wo), lobe.value(wo), 0)
+        return dr.maximum(total, 0)
+
+    def pdf(self, wo: "mi.Vector3f") -> "mi.Float":
+        """Return the density of `sample`, without the delta lobes."""
+        return self._pdf(wo, self._probabilities())
+
+    def _pdf(self, wo: "mi.Vector3f", probabilities: Sequence["mi.Float"]) -> "mi.Float":
+        total = mi.Float(0)
+        for lobe, probability in zip(self.lobes, probabilities, strict=True):
+            if lobe.pdf:
+                total += dr.select(self._is_on_its_side(lobe, wo), probability * lobe.pdf(wo), 0)
+        return total
+
+    def sample(self, choice: "mi.Float", square: "mi.Point2f") -> Sampled:
+        probabilities = self._probabilities()
+        wo = mi.Vector3f(0)
+        eta = mi.Float(1)
+        kind = mi.UInt32(0)
+        is_valid = mi.Bool(False)
+        delta_probability = mi.Float(0)  # It stays zero where a smooth lobe is chosen.
+        delta_energy = mi.Color3f(0)
+
+        # Each lobe owns a stretch of `choice`, and takes over from the lobes before it.
+        start = mi.Float(0)
+        for lobe, probability in zip(self.lobes, probabilities, strict=True):
+            is_chosen = (choice >= start) & (probability > 0)
+            start = start + probability
+            drawn = lobe.sample(square)
+            wo = dr.select(is_chosen, drawn, wo)
+            eta = dr.select(is_chosen, lobe.eta, eta)
+            kind = dr.select(is_chosen, +lobe.kind, kind)
+            is_valid = dr.select(is_chosen, self._is_on_its_side(lobe, drawn), is_valid)
+            delta_probability = dr.select(is_chosen, 0 if lobe.pdf else probability, delta_probability)
+            if not lobe.pdf:
+                delta_energy = dr.select(is_chosen, lobe.value(drawn), delta_energy)
+
+        # Any of the smooth lobes could have drawn a smooth sample, so it is weighed by them all.
+        is_delta = delta_probability > 0
+        pdf = dr.select(is_delta, delta_probability, self._pdf(wo, probabilities))
+        value = dr.select(is_delta, dr.maximum(delta_energy, 0), self.value(wo))
+        is_valid &= pdf > 0
+        return Sampled(wo, dr.select(is_valid, pdf, 0), dr.select(is_valid, value / pdf, 0), eta, kind)
