@@ -16,6 +16,7 @@ import torch
 from pipeline.config import TrainConfig, defaults, validate
 from pipeline.errors import PipelineError
 from pipeline.quality.verdict import ONLY_INSIDE, shortcomings
+from pipeline.readers.formats import GLTF
 from pipeline.readers.scene_file import SceneFile
 from pipeline.rendering import plugin, scenes
 from pipeline.rendering.scenes import SCENE_FILE
@@ -162,6 +163,16 @@ def table(entries: list[MaterialOutcome]) -> str:
     return console.markdown_table(headings, rows)
 
 
+def _as_mitsuba_scene(asset: Path, out: Path) -> Path:
+    """Write a glTF asset as a Mitsuba scene inside `out`, and return its file."""
+    from pipeline.scenes import gltf_scene  # Its parser is slow to import.
+
+    scene_file = gltf_scene.scene_file_for(asset, out)
+    require_replaceable(out, scene_file)
+    gltf_scene.write_gltf_scene(asset, scene_file)
+    return scene_file
+
+
 @console.phase("converting the scene")
 def convert_scene(
     source: Path, out: Path, parameters: Mapping[str, Any], config: TrainConfig, choices: Choices | None = None
@@ -173,6 +184,8 @@ def convert_scene(
             "experiment=slice, sampling.uv, vary and resume do not apply to a whole scene. Leave them out."
         )
     choices = choices or Choices()
+    if source.suffix.lower() in GLTF.suffixes:
+        source = _as_mitsuba_scene(source, out)
     require_replaceable(out, source)
 
     variant = choose_variant(config.variant, torch.cuda.is_available())

@@ -12,10 +12,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from pipeline.errors import PipelineError
 from pipeline.files import safe_name, write_atomically, writing
 from pipeline.model.model_file import MODEL_FILE
 from pipeline.readers.scene_file import SceneFile, parameter_text
 from pipeline.readers.xml_tree import read_tree, upgrade
+from pipeline.references.plugins import other_files
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,13 @@ def _file_attribute(element: Element) -> str | None:
     if element.get("name") == "filename":
         return "value"
     return "filename" if element.get("filename") else None
+
+
+def _names_other_files(plugin: str, path: Path) -> bool:
+    try:
+        return bool(other_files(plugin, path))
+    except PipelineError:  # The survey reports it.
+        return False
 
 
 def _upgraded(path: Path) -> Element:
@@ -78,8 +87,11 @@ class SceneCopy:
         found = self.scene.find_file(text, file)
         return found / MODEL_FILE if found.is_dir() else found  # a neural BSDF may name a run's folder
 
-    def _visit(self, element: Element, file: Path) -> None:
-        """Collect the BSDFs, included files and assets under an element of `file`, and redirect its file names."""
+    def _visit(self, element: Element, file: Path, plugin: str = "") -> None:
+        """Collect the BSDFs, included files and assets under an element of `file`, and redirect its file names.
+
+        `plugin` is the type of the element's parent.
+        """
         attribute = _file_attribute(element)
         if element.tag == "bsdf":
             self.elements.append(element)
@@ -91,6 +103,8 @@ class SceneCopy:
             element.set("filename", place)
             self.documents[place] = _upgraded(source)
             self._visit(self.documents[place], source)
+        elif attribute and _names_other_files(plugin, self._find(element.attrib[attribute], file)):
+            element.set(attribute, str(self._find(element.attrib[attribute], file)))  # A copy would lose its images.
         elif attribute:
             source = self._find(element.attrib[attribute], file)
             place = f"assets/{_name_for(source)}"
@@ -101,7 +115,7 @@ class SceneCopy:
             if child.tag == "path":
                 element.remove(child)  # everything is found in the copy's own folder
             else:
-                self._visit(child, file)
+                self._visit(child, file, element.get("type", ""))
 
     def replace(self, index: int, model: str, shared: bool = False) -> None:
         """Make a BSDF neural. It keeps its id and its name, so whatever refers to it still does."""
