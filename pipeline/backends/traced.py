@@ -1,5 +1,6 @@
 """The network in Dr.Jit. PyTorch cannot run inside a renderer's symbolic loops and calls, and this can."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import drjit as dr
@@ -13,6 +14,11 @@ from pipeline.model.output import activate
 # Independent sums in each dot product: a single one would wait out the latency of every multiply-add.
 CHAINS = 4
 
+SQRT_HALF_BITS = 0x3F3504F3  # √½ as a float32
+MANTISSA_BITS = 23
+# Of log(1 + x) / x, from the highest power down, for 1 + x from √½ to √2. The logarithm is then within 3e-7.
+LOG_SERIES = (0.11826292, -0.18901729, 0.2060491, -0.24881368, 0.33303284, -0.50001965, 1.00000325)
+
 Value = list["mi.Float"]
 Affine = Callable[[Value, Block], Value]
 
@@ -22,6 +28,25 @@ def _select(mask: Array, a: Array, b: Array) -> Array:
 
 
 DRJIT = Ops.of(dr, select=_select, relu=lambda x: dr.maximum(x, 0))
+
+
+def _log_of_positive(x: "mi.Float") -> "mi.Float":
+    """Return the logarithm of a positive, finite number. Dr.Jit's own spends half of its time on the other cases."""
+    if dr.grad_enabled(x):
+        return dr.log(x)
+    # Split x into a power of two and a factor from √½ to √2.
+    bits = dr.reinterpret_array(mi.Int32, mi.Float(x))
+    exponent = (bits - SQRT_HALF_BITS) >> MANTISSA_BITS
+    excess = dr.reinterpret_array(mi.Float, bits - (exponent << MANTISSA_BITS)) - 1
+
+    series = mi.Float(LOG_SERIES[0])
+    for coefficient in LOG_SERIES[1:]:
+        series = dr.fma(series, excess, coefficient)
+    return dr.fma(series, excess, mi.Float(exponent) * math.log(2))
+
+
+# For the scatterer, whose logarithms are all of positive numbers. Training keeps DRJIT, so that old runs repeat.
+RENDERING = DRJIT._replace(log=_log_of_positive)
 
 
 def resident(array: "mi.Float") -> "mi.Float":

@@ -6,7 +6,9 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline.backends.host import uploaded
 from pipeline.backends.traced import DRJIT
+from pipeline.backends.traced_filter import TrilinearFilter
 from pipeline.model.latent_texture import Grid
 from pipeline.model.latents import Latents
 
@@ -27,13 +29,17 @@ def upload(latents: Latents | None, as_floats: bool = False) -> "mi.Float | mi.U
         return None
     if as_floats:
         return mi.Float(texture.texels.ravel() / np.float32(255))
-    return mi.UInt32(np.ascontiguousarray(texture.texels).view("<u4").ravel())
+    words = np.ascontiguousarray(texture.texels).view("<u4").ravel()
+    return uploaded(mi.UInt32, np.pad(words, (0, len(words) % 2)))  # A renderer reads them in pairs.
 
 
 def latents_at(
-    latents: Latents, point: Sequence["mi.Float"], memory: "mi.Float | mi.UInt32 | None", active: "mi.Bool" = True
+    latents: Latents, point: Sequence["mi.Float"], memory: "mi.Float | mi.UInt32 | None", active: "mi.Bool" = True, is_render: bool = False,
 ) -> list["mi.Float"]:
-    """Return the latents at a point. `memory` is what `upload` gave."""
+    """Return the latents at a point. `memory` is what `upload` gave.
+
+    A render takes a faster filter, which rounds differently. Training keeps the plain one, so that old runs repeat.
+    """
 
     def fetch(level: "mi.Float", x: "mi.Float", y: "mi.Float") -> list["mi.Float"]:
         texture = latents.texture
@@ -45,4 +51,8 @@ def latents_at(
         words = [dr.gather(mi.UInt32, memory, index * (channels // 4) + i, active) for i in range(channels // 4)]
         return [mi.Float(mi.Int32(word >> shift & 255)) for word in words for shift in (0, 8, 16, 24)]
 
-    return latents.at(DRJIT, [mi.Float(x) for x in point], fetch)
+    point = [mi.Float(x) for x in point]
+    texture = latents.texture
+    if is_render and texture and not (texture.grid.is_nearest or dr.is_float_v(memory)):
+        return latents.at_with_sampler(DRJIT, point, fetch, TrilinearFilter(texture, memory, active))
+    return latents.at(DRJIT, point, fetch)

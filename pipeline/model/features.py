@@ -192,6 +192,7 @@ FEATURES: dict[str, Callable[[Geometry], Array]] = {
     "log_lit": lambda g: g.centred_log(g.ops.relu(g.wo[2]), 1e-2),
     "facing": _facing,
 }
+OF_WI_ALONE = ("cos_i", "log_cos_i", "theta_i", "log_wi_x2", "log_wi_y2", "wi_x", "wi_y", "wi_z", "side")
 
 
 def feature(name: str) -> Callable[[Geometry], Array]:
@@ -200,3 +201,8 @@ def feature(name: str) -> Callable[[Geometry], Array]:
         return lambda g: g.latents[int(name.removeprefix("latent."))]
     plain = FEATURES[name.removeprefix("tilted.")]
     return (lambda g: plain(g.tilted)) if name.startswith("tilted.") else plain
+
+
+def depends_on_wo(name: str) -> bool:
+    """Tell whether a feature may differ between two evaluations at one hit."""
+    return not (name.startswith("latent.") or name.removeprefix("tilted.") in OF_WI_ALONE)

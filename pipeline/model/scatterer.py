@@ -88,6 +88,10 @@ class Scatterer:
         self.frame = ShadingFrame(self.tilts)
         self.view = self.towards(wi)
 
+    def with_latents(self, latents: Sequence[Array]) -> "Scatterer":
+        """Return the scatterer for the same wi at other latents."""
+        return Scatterer(self.model, self.ops, self.run, self.wi, latents, self.wanted, self.is_radiance)
+
     # What depends only on the point and on wi.
 
     @cached_property

@@ -7,7 +7,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.backends import arrays, traced, traced_latents
+from pipeline.backends import arrays, traced, traced_latents, traced_mlp
 from pipeline.model.latents import Latents
 from pipeline.model.model_file import Model
 from pipeline.model.ops import Array, Vector
@@ -23,9 +23,6 @@ class ScalarMode:
 
     def vector(self, w: Vector) -> Vector:
         return np.array(w, float)
-
-    def detached(self, values: list[Array]) -> list[Array]:
-        return values
 
     def network(self, model: Model, trainable: bool, shared: bool) -> ScalarNetwork:
         return ScalarNetwork(model)
@@ -49,15 +46,12 @@ class ScalarMode:
 class TracedMode:
     """The llvm_ and cuda_ variants call the plugin once for many rays, and Dr.Jit records what it does as a kernel."""
 
-    ops = traced.DRJIT
-    run = staticmethod(traced.run)
+    ops = traced.RENDERING
+    run = staticmethod(traced_mlp.run)
     has_scene_parameters = True
 
     def vector(self, w: Vector) -> Vector:
         return mi.Vector3f(*w)
-
-    def detached(self, values: list[Array]) -> list[Array]:
-        return dr.detach(values)
 
     def network(self, model: Model, trainable: bool, shared: bool) -> TracedNetwork:
         return TracedNetwork(model, trainable, shared)
@@ -84,7 +78,7 @@ class TracedMode:
         return traced_latents.upload(latents, as_floats=trainable)
 
     def latents_at(self, latents: Latents, point: Sequence[Array], memory: Array, active: "mi.Bool") -> list[Array]:
-        return traced_latents.latents_at(latents, point, memory, active)
+        return traced_latents.latents_at(latents, point, memory, active, is_render=True)
 
 
 Mode = ScalarMode | TracedMode

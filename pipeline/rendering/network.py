@@ -5,7 +5,9 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.backends import arrays, traced
+from pipeline.backends.traced_mlp import CompiledMlp
 from pipeline.errors import PipelineError
+from pipeline.model.features import depends_on_wo
 from pipeline.model.model_file import Model
 from pipeline.model.output import activate
 
@@ -40,6 +42,7 @@ class TracedNetwork:
         self.trainable = trainable
         self.weights = traced.resident(mi.Float(model.flat_weights()))
         self.constants = None if trainable or shared else model.flat_weights()  # the weights that are compiled in
+        self.early_inputs = [index for index, name in enumerate(model.encoding.features) if not depends_on_wo(name)]
 
     def _run(self, inputs: list["mi.Float"], scale: "mi.Float") -> "mi.Color3f":
         if self.constants is None or is_freezing():  # a replay would keep the constants of its recording
@@ -48,15 +51,33 @@ class TracedNetwork:
             outputs = traced.run(self.graph, self.constants, inputs)
         return activate(traced.DRJIT, mi.Color3f(*outputs), scale)
 
+    def _run_in_branch(self, inputs: list["mi.Float"], scale: "mi.Float", active: "mi.Bool") -> "mi.Color3f":
+        """Run the network in a branch, so that a packet with no light to scatter skips it.
+
+        The branch also keeps a hit's two evaluations apart. In one block of code, LLVM would load each weight once for
+        both, and copy it to the stack in between.
+        """
+
+        def skip(*_: object) -> "mi.Color3f":
+            return mi.Color3f(0)
+
+        if self.constants is None or not self.graph.stages:
+            return dr.if_stmt((inputs, scale), active, self._run, skip, mode="symbolic")
+        mlp = CompiledMlp(self.graph.stages, self.constants, self.early_inputs)
+
+        def finish(sums: list["mi.Float"], inputs: list["mi.Float"], scale: "mi.Float") -> "mi.Color3f":
+            return activate(traced.DRJIT, mi.Color3f(*mlp.finish(sums, inputs)), scale)
+
+        return dr.if_stmt((mlp.start(inputs), inputs, scale), active, finish, skip, mode="symbolic")
+
     def value(self, inputs: list["mi.Float"], scale: "mi.Float", active: "mi.Bool") -> "mi.Color3f":
         active = (scale > 0) & active
+        inputs = [mi.Float(x) for x in inputs]
+        if not (self.trainable or is_freezing() or dr.grad_enabled(inputs, scale)):
+            return self._run_in_branch(inputs, scale, active)
+        # A NaN in a lane that is not active would still reach the gradients.
         inputs = [dr.select(active, x, 0) for x in inputs]
-        scale = dr.select(active, scale, 0)
-        if self.trainable or is_freezing() or dr.grad_enabled(inputs):
-            value = self._run(inputs, scale)
-        else:  # a branch, so that a packet with no light to scatter skips the network
-            value = dr.if_stmt((inputs, scale), active, self._run, lambda *_: mi.Color3f(0), mode="symbolic")
-        return dr.select(active, value, 0)
+        return dr.select(active, self._run(inputs, dr.select(active, scale, 0)), 0)
 
     def weights_changed(self) -> None:
         if len(self.weights) != self.graph.size:

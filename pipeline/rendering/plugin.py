@@ -117,19 +117,25 @@ def _plugin_class(variant: str) -> type:
                 if ctx.is_enabled(mi.BSDFFlags(flags & lobe_types), index)
             ]
 
-        def _at(
-            self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", active: "mi.Bool", detached: bool = False
-        ) -> Scatterer:
+        def _at(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", active: "mi.Bool") -> Scatterer:
             """Return the model at a hit.
 
-            Sampling is `detached`: as in Mitsuba's own BSDFs under `prb`, gradients come through the value alone.
+            Mitsuba calls `eval_pdf` and `sample` apart, and a plugin in Python cannot join them. So each traces the
+            hit's own work, from the same variables and outside any branch, and the compiler keeps one copy.
             """
             is_radiance = ctx.mode == mi.TransportMode.Radiance
             latents = self.points.at(si, active, is_from_eye=is_radiance)
-            if detached:
-                latents = mode.detached(latents)
             wi = mode.vector(si.wi)
             return Scatterer(self.traced_model, mode.ops, mode.run, wi, latents, self._wanted(ctx), is_radiance)
+
+        def _for_sampling(self, scatterer: Scatterer) -> Scatterer:
+            """Detach the latents: as in Mitsuba's own BSDFs under `prb`, gradients come through the value alone."""
+            if not dr.grad_enabled(scatterer.latents):
+                return scatterer
+            return scatterer.with_latents(dr.detach(scatterer.latents))
+
+        def _pdf(self, scatterer: Scatterer, wo: "mi.Vector3f", active: "mi.Bool") -> "mi.Float":
+            return dr.select(active, mi.Float(self._for_sampling(scatterer).pdf(mode.vector(wo))), 0.0)
 
         def _value(self, scatterer: Scatterer, wo: Vector, active: "mi.Bool") -> "mi.Color3f":
             if not scatterer.is_smooth:
@@ -145,12 +151,14 @@ def _plugin_class(variant: str) -> type:
         def pdf(
             self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
         ) -> "mi.Float":
-            return dr.select(active, mi.Float(self._at(ctx, si, active, detached=True).pdf(mode.vector(wo))), 0.0)
+            return self._pdf(self._at(ctx, si, active), wo, active)
 
         def eval_pdf(
             self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
         ) -> tuple["mi.Spectrum", "mi.Float"]:
-            return self.eval(ctx, si, wo, active), self.pdf(ctx, si, wo, active)
+            scatterer = self._at(ctx, si, active)
+            pdf = self._pdf(scatterer, wo, active)
+            return lifted(self._value(scatterer, mode.vector(wo), active), si), pdf
 
         def sample(
             self,
@@ -161,11 +169,11 @@ def _plugin_class(variant: str) -> type:
             active: "mi.Bool" = True,
         ) -> tuple["mi.BSDFSample3f", "mi.Spectrum"]:
             bs = dr.zeros(mi.BSDFSample3f)
-            scatterer = self._at(ctx, si, active, detached=True)
+            scatterer = self._at(ctx, si, active)
             if not scatterer.wanted:
                 return bs, lifted(mi.Color3f(0), si)
             choice, *square = mode.vector((sample1, *mi.Point2f(sample2)))
-            drawn = scatterer.sample(choice, square)
+            drawn = self._for_sampling(scatterer).sample(choice, square)
 
             bs.wo = mi.Vector3f(*map(mi.Float, drawn.wo))
             bs.pdf = dr.select(active, mi.Float(drawn.pdf), 0.0)
@@ -176,9 +184,10 @@ def _plugin_class(variant: str) -> type:
 
             # A smooth sample's weight is the value over the pdf. A delta lobe brings its own.
             is_drawn = bs.pdf > 0
-            value = self._value(self._at(ctx, si, active), drawn.wo, is_drawn & mi.Bool(~drawn.is_delta))
-            smooth_weight = value / dr.select(is_drawn, bs.pdf, 1.0)
-            weight = dr.select(is_drawn & mi.Bool(drawn.is_delta), _colour(drawn.delta_weight), smooth_weight)
+            value = self._value(scatterer, drawn.wo, is_drawn & mi.Bool(~drawn.is_delta))
+            weight = value * (1 / dr.select(is_drawn, bs.pdf, 1.0))
+            if scatterer.model.delta:
+                weight = dr.select(is_drawn & mi.Bool(drawn.is_delta), _colour(drawn.delta_weight), weight)
             return bs, lifted(weight, si)
 
         def _delta_weight(self, scatterer: Scatterer, kind: str) -> "mi.Color3f":
