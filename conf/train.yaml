@@ -13,12 +13,18 @@ precision: float32 # of matrix products on a GPU; tf32 is faster and coarser
 threads: auto # for PyTorch and Dr.Jit alike
 
 workload: full # the whole BSDF; experiment=slice sets `slice`
+size: null # auto finds the cheapest model that meets the goal; fixed takes the one below
+goal: # of size=auto
+  psnr: 50.0 # in dB
+  albedo_error: 0.01 # at the worst angle
+  slack: 1.5 # where the full size misses those two, a model may be this many dB under it
 model:
   width: 32 # units in a hidden layer
   depth: 3 # hidden layers
   activation: relu # or smelu, a ReLU with a smooth corner
-  inputs: features # or directions: the six numbers of wi and wo
+  inputs: features # or few of them; fibre, for hair; or directions: the six numbers of wi and wo
   horizon: 0.0 # the output is scaled by cos θo, lifted to this at the horizon; for data that does not vanish there
+lobes: all # that help sampling; few keeps those that repay their time in a render
 loss: log_l1 # or relative_l2, mse, l1, smooth_l1, or your own: my_losses.huber
 loss_guard: true # keeps relative_l2 from losing a colour channel
 init: null # a run or a model file whose weights to start from
@@ -33,6 +39,7 @@ sampling:
   steps_per_launch: auto # steps that one Dr.Jit launch serves; 1 reseeds on every step
   uv: null # [u,v] fits one point of a textured material
   reuse: 1 # passes over each launch's samples; a measured material, which is slow to sample, takes more
+  exposure: 1.0 # the loss sees the fit and its target this many times as bright, so dim lobes count for more
   held_out: 0.1 # of a table's rows, for the figures
 texture: # the latent texture of a textured material
   channels: 8 # bytes a texel: 4, 8, 12 or 16

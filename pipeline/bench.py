@@ -6,7 +6,7 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 
 from pipeline.command import command
-from pipeline.config import require_choice, thread_count
+from pipeline.config import material_setting, require_choice, thread_count
 from pipeline.errors import PipelineError
 from pipeline.files import write_atomically, write_json
 
@@ -21,6 +21,7 @@ class BenchConfig:
     threads: int | str = "auto"
     material: str | None = None
     nbrdf: str | None = None
+    rendered: list[str] | None = None
 
 
 @command("bench", BenchConfig)
@@ -36,6 +37,10 @@ def main(config: BenchConfig) -> None:
     for key, path in {"material": config.material, "nbrdf": config.nbrdf}.items():
         if path and not Path(path).expanduser().exists():
             raise PipelineError(f"{key}={path} does not exist.")
+    for material in config.rendered or ():
+        path = material_setting(material).get("path")
+        if path and not Path(path).expanduser().exists():
+            raise PipelineError(f"rendered names {material}, which is neither a preset nor a file.")
 
     results = suite.run_suite(
         config.form,
@@ -44,6 +49,7 @@ def main(config: BenchConfig) -> None:
         threads=thread_count(config.threads),
         material=config.material,
         nbrdf=config.nbrdf,
+        rendered=config.rendered,
     )
 
     folder = Path(HydraConfig.get().runtime.output_dir)

@@ -240,6 +240,10 @@ RENAMED: dict[str, dict[str, str]] = {
         "Varying": "released.sources.Varying",
         "Varied": "released.sources.Varied",
     },
+    "scenes.fitting": {
+        name: f"released.scenes.{name}"
+        for name in ("SMALL", "SMALL_TEXTURE", "TRIALS", "ENOUGH_PSNR", "ENOUGH_SMAPE", "ENOUGH_ALBEDO_ERROR")
+    },
     "scenes.conversion": {"Entry": "scenes.survey.MaterialOutcome"},
     "scenes.survey": {"Entry": "scenes.survey.MaterialOutcome", "Group": "scenes.survey.IdenticalMaterials"},
     "training.job": {"resolved": "released.sources.resolved"},

@@ -22,6 +22,7 @@ KINDS = {
         {"roughness": 0.3, "base_color": {"type": "rgb", "value": COLOUR}},
     ),
     "2-collection": ([1], {"member": "gold"}, {"member": "gold"}),
+    "3-hair": ([], {}, {}),
 }
 
 

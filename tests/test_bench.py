@@ -10,7 +10,7 @@ from conftest import ROOT
 from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
-from pipeline.benchmark import by_hand, commands, present, suite
+from pipeline.benchmark import by_hand, commands, present, renders, suite
 from pipeline.benchmark.case import Case
 from pipeline.benchmark.ours import Ours
 
@@ -146,3 +146,15 @@ def test_whole_commands_and_the_c_header_are_timed(monkeypatch, tmp_path, varian
     assert float(ours["note"].split()[-1]) <= 0.5
     assert float(with_nbrdf_recipe["note"].split()[-1]) < 2
     assert timer.c_header()[0]["value"] > 0
+
+
+@pytest.mark.slow
+def test_the_table_of_render_costs_has_a_row_for_each_size(monkeypatch, command):
+    monkeypatch.setattr(renders, "SIZES", {"auto": "auto"})
+    monkeypatch.setattr(renders, "SPP", 16)
+    output = command("bench", "form=quick", "parts=[renders]", "rendered=[diffuse]", "hydra.run.dir=bench")
+    (row,) = json.loads(Path("bench/bench.json").read_text())["renders"]
+    assert row["weights"] < 10
+    assert row["noise_ratio"] == pytest.approx(1, abs=0.1)  # Both sample the cosine.
+    assert "| diffuse" in output
+    assert "no_such" in command("bench", "parts=[renders]", "rendered=[no_such]", status=1)

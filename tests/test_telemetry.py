@@ -6,11 +6,17 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from commands import child_environment
-from helpers import events, same_weights
+from helpers import events, preset, same_weights
 from tensorboard.plugins.custom_scalar import layout_pb2
 
 import pipeline
+from pipeline import spherical
+from pipeline.backends.pytorch import NeuralBSDF
+from pipeline.model.model_file import read_model
+from pipeline.quality.validation import SEED, Validation
+from pipeline.sampling.sources import source_for
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry.clock import PHASES, Clock
 from pipeline.telemetry.reporter import Reporter
@@ -117,3 +123,18 @@ def test_a_terminal_gets_a_progress_bar():
     assert process.returncode == 0
     assert "━" in shown.decode(errors="ignore")
     assert b"\n100/300" not in shown
+
+
+@pytest.mark.parametrize("settings", [{}, {"size": "auto", "steps": 16000}], ids=["relu", "smelu"])
+def test_validation_that_is_put_off_scores_the_weights_of_its_own_step(fitted, settings):
+    run = fitted("gold", **settings)
+    net = NeuralBSDF(read_model(run.model_path))
+    source = source_for(preset("gold"), net.encoding)
+    validation = Validation(source, net, 500)
+    rows = source.validation_rows(validation.expected.shape[1], SEED)
+    fit = net(torch.tensor(rows.wi), torch.tensor(rows.wo)).detach().numpy()
+
+    later = validation.later()
+    net.weights.detach().zero_()
+    assert later() == pytest.approx(spherical.smape(fit, rows.value), rel=0.02)
+    assert validation() > 2 * later()

@@ -34,7 +34,11 @@ def upload(latents: Latents | None, as_floats: bool = False) -> "mi.Float | mi.U
 
 
 def latents_at(
-    latents: Latents, point: Sequence["mi.Float"], memory: "mi.Float | mi.UInt32 | None", active: "mi.Bool" = True, is_render: bool = False,
+    latents: Latents,
+    point: Sequence["mi.Float"],
+    memory: "mi.Float | mi.UInt32 | None",
+    active: "mi.Bool" = True,
+    is_render: bool = False,
 ) -> list["mi.Float"]:
     """Return the latents at a point. `memory` is what `upload` gave.
 

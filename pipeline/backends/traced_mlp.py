@@ -15,6 +15,7 @@ from pipeline.model.graph import SMELU_WIDTH, Graph, Stage
 from pipeline.model.ops import Array
 
 SUMS_AT_A_TIME = 12  # With an input and a weight, they fit the 16 registers of AVX2.
+NEGLIGIBLE = 1e-20  # A sum times this is lost in rounding, and yet a compiler cannot leave it out.
 
 
 def _add_products(sums: Value, inputs: Value, matrix: np.ndarray) -> Value:
@@ -23,10 +24,15 @@ def _add_products(sums: Value, inputs: Value, matrix: np.ndarray) -> Value:
     A block of the sums stays in registers, while each input in turn is added to all of them.
     """
     backend = dr.backend_v(mi.Float)
-    results = []
+    results: Value = []
     block_count = -(-len(sums) // SUMS_AT_A_TIME)
     for columns in np.array_split(np.arange(len(sums)), block_count):
         block = [sums[column] for column in columns]
+        if results and backend == dr.JitBackend.LLVM:
+            # Make each sum wait for one of the block before. Otherwise LLVM interleaves the blocks, runs out of
+            # registers, and doubles the code, whose size is what limits the speed.
+            earlier = results[-len(block) :]
+            block = [dr.fma(done, NEGLIGIBLE, total) for done, total in zip(earlier, block, strict=True)]
         for x, weights in zip(inputs, matrix[:, columns].tolist(), strict=True):
             dr.detail.new_scope(backend)  # Within one scope, Dr.Jit would finish each sum before it starts the next.
             block = [dr.fma(x, weight, total) for weight, total in zip(weights, block, strict=True)]

@@ -51,7 +51,8 @@ class Ours(Method):
         config = self.trainer.config
         config.steps = self.trainer.state.step + steps
         with kernel_history(), console.logging_to(self.log), console.progress(config.steps) as show:
-            self.reporter = Reporter(self.engine, self.kernels, self.board, show, self.trainer.validation)
+            validation = self.trainer.validation
+            self.reporter = Reporter(self.engine, self.kernels, self.board, show, validation, validation.later)
             loop.train(self.trainer.stream, self.engine, self.reporter, save=lambda: None)
 
         # Telemetry is whatever part of a step lies outside its timed phases.

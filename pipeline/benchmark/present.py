@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pipeline.benchmark.case import WORKLOADS
-from pipeline.benchmark.results import BASELINE, CommandRow, Results, Row
+from pipeline.benchmark.results import BASELINE, CommandRow, RenderRow, Results, Row
 from pipeline.quality.images import to_png
 from pipeline.telemetry.console import markdown_table
 
@@ -107,6 +107,23 @@ def _commands_table(rows: list[CommandRow]) -> str:
     )
 
 
+def _render_cells(row: RenderRow) -> dict[str, str]:
+    return {
+        "material": row["material"],
+        "size": row["size"],
+        "weights": f"{row['weights']:,}",
+        "PSNR": f"{row['psnr']:.1f} dB",
+        "source (ns/sample)": f"{row['source_ns']:,.0f}",
+        "time": f"{row['time_ratio']:.2f}×",
+        "noise": f"{row['noise_ratio']:.2f}×",
+        "time to equal noise": f"{row['time_ratio'] * row['noise_ratio']:.2f}×",
+    }
+
+
+def _renders_table(rows: list[RenderRow]) -> str:
+    return f"{_table([_render_cells(row) for row in rows])}\n\nThe last three columns are over the source's."
+
+
 def tables(results: Results) -> str:
     """Return a line about the machine, and then a table for each part that was measured."""
     machine = ", ".join(f"{key} {value}" for key, value in results["machine"].items() if value)
@@ -120,6 +137,8 @@ def tables(results: Results) -> str:
         sections.append(_losses_table(results["losses"]))
     if results.get("commands"):
         sections.append(_commands_table(results["commands"]))
+    if results.get("renders"):
+        sections.append(_renders_table(results["renders"]))
     return "\n\n".join(sections)
 
 

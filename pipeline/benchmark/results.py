@@ -55,6 +55,18 @@ class CommandRow(TypedDict):
     note: str
 
 
+class RenderRow(TypedDict):
+    """One fit in a render, beside its source."""
+
+    material: str
+    size: str  # "default" or "auto"
+    weights: int
+    psnr: float
+    source_ns: float  # The source's time for one sample.
+    time_ratio: float  # The fit's time, divided by the source's.
+    noise_ratio: float  # The variance of its pixels, divided by the source's.
+
+
 class Results(TypedDict, total=False):
     """A whole run of the benchmark. It has a list of rows for each part that was asked for."""
 
@@ -65,3 +77,4 @@ class Results(TypedDict, total=False):
     scaling: list[Row]
     losses: list[Row]
     commands: list[CommandRow]
+    renders: list[RenderRow]

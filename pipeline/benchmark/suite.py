@@ -1,4 +1,4 @@
-"""The benchmark's four parts: the ladder of methods, the scaling of our engines, the losses, and whole commands."""
+"""The benchmark's parts: the ladder of methods, the scaling of our engines, the losses, whole commands, and renders."""
 
 import dataclasses
 import logging
@@ -14,7 +14,8 @@ import torch
 from pipeline.benchmark.case import WORKLOADS, Case
 from pipeline.benchmark.commands import whole_commands
 from pipeline.benchmark.race import process, race
-from pipeline.benchmark.results import BASELINE, CommandRow, Results, Row
+from pipeline.benchmark.renders import render_costs
+from pipeline.benchmark.results import BASELINE, CommandRow, RenderRow, Results, Row
 from pipeline.config import CHOICES
 from pipeline.engines.choice import auto_threads
 from pipeline.engines.cpu.host import LANES
@@ -41,6 +42,7 @@ class Plan(NamedTuple):
     material: str | None = None  # A file to time beside `gold`.
     nbrdf: str | None = None  # NBRDF's published fit of that file.
     isolated: bool = True  # Whether each method of the ladder has a process of its own.
+    rendered: tuple[str, ...] = ()  # The materials in the table of render costs.
 
 
 _COMPILED_ENGINES = tuple(f"compiled {mode}" for mode in CHOICES["compile_mode"])
@@ -66,6 +68,7 @@ PLANS = {
         rounds=11,
         seconds=0.2,
         repeats=5,
+        rendered=("gold", "plastic", "principled", "brushed", "glass"),
     ),
     # This leaves out what takes minutes to compile and adds little on a GPU, where every mode replays a graph.
     "ladder": Plan(
@@ -206,11 +209,17 @@ def commands(plan: Plan, variant: str) -> list[CommandRow]:
     return whole_commands(plan.repeats, variant, plan.material, plan.nbrdf)
 
 
-PARTS: dict[str, Callable[[Plan, str], Sequence[Row | CommandRow]]] = {
+def renders(plan: Plan, variant: str) -> list[RenderRow]:
+    """Time renders of some fits, beside those of their sources."""
+    return render_costs(plan.rendered, variant, rounds=plan.rounds // 2 + 1)
+
+
+PARTS: dict[str, Callable[[Plan, str], Sequence[Row | CommandRow | RenderRow]]] = {
     "ladder": ladder,
     "scaling": scaling,
     "losses": losses,
     "commands": commands,
+    "renders": renders,
 }
 
 
@@ -240,11 +249,20 @@ def run_suite(
     threads: int | None = None,
     material: str | None = None,
     nbrdf: str | None = None,
+    rendered: Sequence[str] | None = None,
 ) -> Results:
     """Run the named parts of one form of the benchmark. conf/bench.yaml explains the arguments."""
     variant = choose_variant(requested_variant, torch.cuda.is_available())
     plan = PLANS[form]._replace(threads=threads, material=material, nbrdf=nbrdf)
-    is_planned = {"ladder": plan.ladder, "scaling": plan.shapes, "losses": plan.losses, "commands": plan.repeats}
+    if rendered is not None:
+        plan = plan._replace(rendered=tuple(rendered))
+    is_planned = {
+        "ladder": plan.ladder,
+        "scaling": plan.shapes,
+        "losses": plan.losses,
+        "commands": plan.repeats,
+        "renders": plan.rendered,
+    }
 
     results: dict[str, object] = {"machine": _machine(variant), "versions": versions(), "cold_caches": plan.cold}
     for part in parts:

@@ -28,6 +28,7 @@ from pipeline.config.limits import (
     validate,
 )
 from pipeline.config.schema import (
+    GoalConfig,
     ModelConfig,
     OptimizerConfig,
     SamplingConfig,

@@ -16,7 +16,8 @@ CHOICES = {
     "precision": ("float32", "tf32"),
     "workload": ("full", "slice"),
     "model.activation": ("relu", "smelu"),
-    "model.inputs": ("features", "directions", "none"),
+    "model.inputs": ("features", "few", "fibre", "directions", "none"),
+    "lobes": ("all", "few"),
     "loss": ("log_l1", "relative_l2", "mse", "l1", "smooth_l1"),
     "optimizer.name": ("adam", "soap"),
     "optimizer.schedule": ("linear", "cosine", "constant"),
@@ -84,6 +85,8 @@ def _check_choices_and_counts(config: TrainConfig) -> None:
     for key, choices in CHOICES.items():
         if not (key == "loss" and has_own_loss(config)):
             require_choice(key, _value_of(config, key), choices)
+    if config.size is not None:
+        require_choice("size", config.size, ("auto", "fixed"))
     for key, (low, high) in RANGES.items():
         value = _value_of(config, key)
         if not (key in MAY_BE_AUTO and value == "auto"):
@@ -91,17 +94,18 @@ def _check_choices_and_counts(config: TrainConfig) -> None:
 
 
 def _check_numbers(config: TrainConfig) -> None:
-
     if not 0 < config.optimizer.lr < math.inf:
         raise PipelineError(f"optimizer.lr={config.optimizer.lr} is out of range. Use a finite number above 0.")
     for key in ("optimizer.beta1", "optimizer.beta2"):
         value = _value_of(config, key)
         if not 0 <= value < 1:
             raise PipelineError(f"{key}={value} is out of range. Use a number from 0 to below 1.")
-    for key in ("stop.smape", "stop.seconds", "texture.uv_size"):
+    for key in ("stop.smape", "stop.seconds", "texture.uv_size", "sampling.exposure", "goal.psnr", "goal.albedo_error"):
         value = _value_of(config, key)
         if value is not None and not 0 < value < math.inf:
             raise PipelineError(f"{key}={value} is out of range. Use a finite number above 0.")
+    if not 0 <= config.goal.slack < math.inf:
+        raise PipelineError(f"goal.slack={config.goal.slack} is out of range. Use a finite number of dB, from 0.")
     if not 0 <= config.model.horizon <= 1:
         raise PipelineError(f"model.horizon={config.model.horizon} is out of range. Use a number from 0 to 1.")
     if not 0 < config.sampling.held_out < 1:

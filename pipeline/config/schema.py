@@ -40,6 +40,7 @@ class SamplingConfig:
     uv: list[float] | None = None
     held_out: float = 0.1
     reuse: int = 1
+    exposure: float = 1.0
 
 
 @dataclass
@@ -53,6 +54,13 @@ class TextureConfig:
 class StopConfig:
     smape: float | None = None
     seconds: float | None = None
+
+
+@dataclass
+class GoalConfig:
+    psnr: float = 50.0
+    albedo_error: float = 0.01
+    slack: float = 1.5
 
 
 @dataclass
@@ -82,6 +90,9 @@ class TrainConfig:
     vary: dict[str, Any] = field(default_factory=dict)
     code_length: int = 8
     allow_black: bool = False
+    size: str | None = None
+    goal: GoalConfig = field(default_factory=GoalConfig)
+    lobes: str = "all"
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -22,7 +22,7 @@ from pipeline.engines import optimizers
 from pipeline.engines.schedule import step_sizes
 from pipeline.fitting import delta_probe
 from pipeline.fitting.lobe_fit import crossings
-from pipeline.model import delta, lobes
+from pipeline.model import delta, learned_lobes
 from pipeline.model.encoding import Encoding
 from pipeline.model.features import Geometry
 from pipeline.model.graph import Graph
@@ -40,6 +40,11 @@ LOBE_STEPS = 300
 DELTA_WIDTHS = (16, 16)
 DELTA_STEPS = 1500
 STARTING_ALPHAS = (0.05, 0.3)
+FEW_LOBE_WIDTHS = (6,)  # These two are for `lobes=few`.
+FEW_STARTING_ALPHAS = (0.15,)
+LEARNED_WIDTHS = (24, 24)
+LEARNED_STEPS = 600
+STARTING_WIDTH = 0.5  # of a learned lobe
 
 # It takes a head's outputs [channels, N] for some rows of the samples, and those rows.
 HeadLoss = Callable[[Tensor, slice], Tensor]
@@ -110,7 +115,7 @@ def _draw(domain: "Domain", encoding: Encoding, front_probability: float, measur
     # Neighbouring lanes share their choices, so they are shuffled before they are cut into batches.
     order = np.random.default_rng(0).permutation(SAMPLES)
     point, wi, *measured = (torch.from_numpy(array[order]) for array in drawn_on_host(at_a_point, SAMPLES, seed=3))
-    latents = torch.stack(latents_at(encoding.latents, point))
+    latents = torch.stack(latents_at(encoding.latents, point)) if encoding.latents else torch.zeros(0, SAMPLES)
     return _Samples(latents, wi.T.contiguous(), [tensor.T.contiguous() for tensor in measured])
 
 
@@ -120,9 +125,10 @@ def _scattered(surface: Surface, wi: "mi.Vector3f", sampler: "mi.Sampler") -> li
     return [dr.select(is_valid, sample.wo, wi), dr.select(is_valid & ~is_delta, weight * sample.eta**2, 0)]
 
 
-@_on_one_thread()
-def fit_sampling_head(domain: "Domain", encoding: Encoding, is_glossy: bool) -> Mixture:
-    """Return the sampling lobes. The head gives their weights and roughnesses, and the albedo."""
+def _fit_mixture(
+    domain: "Domain", encoding: Encoding, starts: list[Lobe], widths: Sequence[int], steps: int
+) -> Mixture:
+    """Fit a head with these hidden layers. It gives the lobes, which start as `starts`, and the albedo."""
     support = encoding.support
     samples = _draw(domain, encoding, support.front / (support.front + support.back), _scattered)
     wi = samples.wi
@@ -131,24 +137,39 @@ def fit_sampling_head(domain: "Domain", encoding: Encoding, is_glossy: bool) -> 
     energy = energy.clamp(max=float(energy.quantile(0.999)) + 1e-6)  # This removes fireflies.
     albedo = energy * (wi[2] * wo[2] > 0)
     importance = energy.mean(dim=0) / (energy.mean() + 1e-12)
-
-    starts = [Lobe("cosine", transmits) for transmits in crossings(support)]
-    if is_glossy:
-        starts += [Lobe("ggx", transmits, (a, a)) for transmits in crossings(support) for a in STARTING_ALPHAS]
+    red, green, blue = albedo.mean(dim=1).tolist()
+    mixture = Mixture(tuple(starts), (red, green, blue))
 
     def loss(outputs: Tensor, rows: slice) -> Tensor:
         flat = Geometry(TORCH, wi[:, rows], wo[:, rows], support.eta, list(samples.latents[:, rows]))
         density: Any = 0
-        for lobe, weight in lobes.lobes_from_head(TORCH, starts, outputs.unbind(), encoding.is_isotropic):
+        for lobe, weight in mixture.from_head(flat, outputs.unbind(), encoding):
             follows_the_normal = encoding.latents.tilts and lobe.kind == "ggx"
             density = density + weight * lobe.density(flat.tilted if follows_the_normal else flat)
         albedo_error = (outputs[-3:] - albedo[:, rows]).square().mean()
         return albedo_error - (importance[rows] * torch.log(density + 1e-6)).mean()
 
-    inputs = torch.stack(lobes.head_inputs(Geometry(TORCH, wi, wi, support.eta, list(samples.latents))))
-    head = _fit_head(inputs, (*LOBE_WIDTHS, 3 * len(starts) + 3), LOBE_STEPS, loss)
-    red, green, blue = albedo.mean(dim=1).tolist()
-    return Mixture(tuple(starts), (red, green, blue), head)
+    inputs = torch.stack(mixture.head_inputs(Geometry(TORCH, wi, wi, support.eta, list(samples.latents))))
+    return dataclasses.replace(mixture, head=_fit_head(inputs, (*widths, mixture.head_outputs), steps, loss))
+
+
+@_on_one_thread()
+def fit_sampling_head(domain: "Domain", encoding: Encoding, is_glossy: bool, are_few: bool = False) -> Mixture:
+    """Return the sampling lobes. The head gives their weights and roughnesses, and the albedo."""
+    sides = crossings(encoding.support)
+    starts = [Lobe("cosine", transmits) for transmits in sides]
+    if is_glossy:
+        alphas = FEW_STARTING_ALPHAS if are_few else STARTING_ALPHAS
+        starts += [Lobe("ggx", transmits, (alpha, alpha)) for transmits in sides for alpha in alphas]
+    return _fit_mixture(domain, encoding, starts, FEW_LOBE_WIDTHS if are_few else LOBE_WIDTHS, LOBE_STEPS)
+
+
+@_on_one_thread()
+def fit_learned_lobes(domain: "Domain", encoding: Encoding) -> Mixture:
+    """Return sampling lobes whose directions the head gives too."""
+    learned = [Lobe("learned", False, (STARTING_WIDTH, STARTING_WIDTH))] * len(learned_lobes.STARTS)
+    cosines = [Lobe("cosine", transmits) for transmits in crossings(encoding.support)]
+    return _fit_mixture(domain, encoding, learned + cosines, LEARNED_WIDTHS, LEARNED_STEPS)
 
 
 def _delta_energies(surface: Surface, wi: "mi.Vector3f", sampler: "mi.Sampler") -> list[Any]:

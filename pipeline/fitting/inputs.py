@@ -22,6 +22,17 @@ PEAK_ALONG_AXES = ("log_h_x2_4", "log_h_y2_4", "log_h_x2_2", "log_h_y2_2")
 REFRACTION = ("log_fresnel", "log_cos_d", "log_cos_oh")
 # Under a normal map, these stay about the surface's own normal, which casts the shadows.
 FLAT = ("log_cos_i", "log_cos_o", "log_sin2_h_4", "wi_x", "wi_y", "wo_x", "wo_y")
+# A fibre's lobes lie on cones around y, and have nothing to do with a half vector.
+FIBRE = (
+    *("wi_y", "wo_y", "wo_x", "wo_z", "log_cos_i", "fibre_sin_i", "fibre_cos_i", "fibre_sin_turn", "fibre_cos_turn"),
+    *("fibre_cone", "fibre_across_i", "fibre_across_o"),
+)
+# What `model.inputs=few` leaves out. A small network does nearly as well without them, and each costs render time.
+SPARE = (
+    *("cos_i", "cos_o", "cos_h", "sin_h", "schlick", "log_sin2_h_6", "log_sin2_h_2"),
+    *("theta_i", "cos_phi_h", "sin_phi_h"),
+    *("log_wi_y2", "log_wo_y2", "abs_h_x", "abs_h_y", "log_h_x2_2", "log_h_y2_2"),
+)
 
 
 def _about_shading_normal(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -78,8 +89,12 @@ def choose_encoding(
         return Encoding(of_latents or ("side",), "exp", support, latents)
     if inputs == "directions":
         return Encoding(DIRECTIONS + of_latents, "exp", support, latents)
+    if inputs == "fibre":
+        return Encoding(FIBRE + of_latents, "exp", support, latents)
 
     features = _normal_mapped_features(traits, is_anisotropic) if latents.tilts else _flat_features(traits)
+    if inputs == "few":
+        features = tuple(name for name in features if name.removeprefix("tilted.") not in SPARE)
     if support.front and support.back and not traits.same_both_sides:
         features += ("side",)
     if support.transmits:

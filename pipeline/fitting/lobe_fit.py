@@ -22,6 +22,7 @@ SAMPLES = 2**14
 MAX_GGX_LOBES = 4
 ITERATIONS = 25
 WORTHWHILE_GAIN = 0.002  # of the log-likelihood. Each lobe costs render time.
+WORTHWHILE_GAIN_OF_FEW = 0.01  # It takes about as much off the noise as a lobe adds to the time.
 STARTING_ALPHAS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 STARTING_WEIGHT = np.float32(0.2)  # of a lobe that is added
 ALPHA_RANGE = (1e-4, 3.0)
@@ -36,6 +37,7 @@ class _Samples:
     energy: np.ndarray  # [N], which sums to 1
     knots: np.ndarray  # [knots, N]: how much each of a lobe's weights counts at the sample's wi
     isotropic: bool
+    facets_only: bool
 
 
 @dataclass
@@ -100,6 +102,22 @@ def _with_one_more(fit: _Fit, candidates: dict[Lobe, np.ndarray], samples: _Samp
     return _maximise([*fit.lobes, best], weights, samples)
 
 
+def _without_idle_cosines(fit: _Fit, samples: _Samples) -> _Fit:
+    """Leave out the cosine lobes if they hardly help. GGX lobes too have a positive density on all of their side."""
+    is_glossy = [lobe.kind == "ggx" for lobe in fit.lobes]
+    glossy = [lobe for lobe in fit.lobes if lobe.kind == "ggx"]
+    sides = {lobe.transmits for lobe in glossy}
+    if samples.geometry.refracts and True in sides:
+        if not samples.facets_only:  # A dielectric reaches only where a microfacet can refract the light.
+            return fit
+        sides.add(False)  # It also reflects.
+    if not sides >= {lobe.transmits for lobe in fit.lobes}:
+        return fit
+    weights = fit.weights[is_glossy]
+    smaller = _maximise(glossy, weights / weights.sum(axis=0), samples)
+    return smaller if smaller.likelihood > fit.likelihood - WORTHWHILE_GAIN_OF_FEW else fit
+
+
 def _draw(surface: Surface, support: Support, values: Values | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return wi, the material's own wo, and the sample's weight [N, 3]: f·cos over the density of wo."""
     rng = np.random.default_rng(3)
@@ -121,7 +139,9 @@ def _draw(surface: Surface, support: Support, values: Values | None) -> tuple[np
     return wi, wo, value * (is_valid / np.where(is_valid, pdf, 1))[:, None]
 
 
-def fit_lobes(surface: Surface, support: Support, isotropic: bool, values: Values | None = None) -> Mixture:
+def fit_lobes(
+    surface: Surface, support: Support, isotropic: bool, values: Values | None = None, are_few: bool = False
+) -> Mixture:
     """Return the lobes to sample the surface with. If it has no values of its own, `values(wi, wo)` gives them."""
     wi, wo, weight = _draw(surface, support, values)
     g = Geometry(NUMPY, np.ascontiguousarray(wi.T), np.ascontiguousarray(wo.T), support.eta)
@@ -132,7 +152,7 @@ def fit_lobes(surface: Surface, support: Support, isotropic: bool, values: Value
     if not energy.any():
         energy = np.ones_like(energy)
     energy = np.minimum(energy, np.quantile(energy[energy > 0], 0.999))  # This removes fireflies.
-    samples = _Samples(g, energy / energy.sum(), np.stack(knot_weights(g)), isotropic)
+    samples = _Samples(g, energy / energy.sum(), np.stack(knot_weights(g)), isotropic, support.facets_only)
 
     # Start with cosine lobes alone.
     cosines = [Lobe("cosine", transmits) for transmits in crossings(support)]
@@ -142,9 +162,11 @@ def fit_lobes(surface: Surface, support: Support, isotropic: bool, values: Value
     candidates = {lobe: lobe.density(g) for lobe in glossy}
     for _ in range(MAX_GGX_LOBES):
         larger = _with_one_more(fit, candidates, samples)
-        if larger.likelihood < fit.likelihood + WORTHWHILE_GAIN:
+        if larger.likelihood < fit.likelihood + (WORTHWHILE_GAIN_OF_FEW if are_few else WORTHWHILE_GAIN):
             break
         fit = larger
+    if are_few:
+        fit = _without_idle_cosines(fit, samples)
 
     weighted = zip(fit.lobes, fit.weights.tolist(), strict=True)
     lobes = tuple(dataclasses.replace(lobe, weights=tuple(weights)) for lobe, weights in weighted)

@@ -125,6 +125,22 @@ class Geometry:
         reflected = (s * s + p * p) / 2
         return select(self.is_transmitted, abs(1 - reflected), reflected)
 
+    @cached_property
+    def around_fibre(self) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        """The sine and cosine of wi's angle from the normal, and of wo's, as seen along a fibre that lies on y."""
+
+        def sine_and_cosine(x: Array, z: Array) -> tuple[Array, Array]:
+            scale = 1 / self.ops.sqrt(x * x + z * z + 1e-12)
+            return x * scale, z * scale
+
+        return sine_and_cosine(self.wi[0], self.wi[2] * self.side), sine_and_cosine(self.wo[0], self.raw_wo[2])
+
+    @cached_property
+    def turn_around_fibre(self) -> tuple[Array, Array]:
+        """The sine and cosine of the angle between those two."""
+        (sin_i, cos_i), (sin_o, cos_o) = self.around_fibre
+        return sin_o * cos_i - cos_o * sin_i, cos_o * cos_i + sin_o * sin_i
+
     def centred_log(self, x: Array, floor: float) -> Array:
         """Map x from 0 to 1 onto a logarithmic scale from -1 to 1 that flattens out below `floor`."""
         return 1 - self.ops.log(x + floor) * (2 / math.log(floor))
@@ -191,8 +207,18 @@ FEATURES: dict[str, Callable[[Geometry], Array]] = {
     "near_h_y": lambda g: g.h[1] / g.ops.sqrt(g.sin2_h + 2e-3),
     "log_lit": lambda g: g.centred_log(g.ops.relu(g.wo[2]), 1e-2),
     "facing": _facing,
+    "fibre_sin_i": lambda g: g.around_fibre[0][0],
+    "fibre_cos_i": lambda g: g.around_fibre[0][1],
+    "fibre_sin_turn": lambda g: g.turn_around_fibre[0],
+    "fibre_cos_turn": lambda g: g.turn_around_fibre[1],
+    "fibre_cone": lambda g: 2 * (g.wi[1] + g.wo[1]),  # zero on the cone that a smooth fibre scatters into
+    "fibre_across_i": lambda g: 2 * g.ops.sqrt(g.wi[0] * g.wi[0] + g.wi[2] * g.wi[2] + 1e-12) - 1,
+    "fibre_across_o": lambda g: 2 * g.ops.sqrt(g.wo[0] * g.wo[0] + g.wo[2] * g.wo[2] + 1e-12) - 1,
 }
-OF_WI_ALONE = ("cos_i", "log_cos_i", "theta_i", "log_wi_x2", "log_wi_y2", "wi_x", "wi_y", "wi_z", "side")
+OF_WI_ALONE = (
+    *("cos_i", "log_cos_i", "theta_i", "log_wi_x2", "log_wi_y2", "wi_x", "wi_y", "wi_z", "side", "facing"),
+    *("fibre_sin_i", "fibre_cos_i", "fibre_across_i"),
+)
 
 
 def feature(name: str) -> Callable[[Geometry], Array]:

@@ -5,9 +5,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pipeline.model.features import Geometry
-from pipeline.model.lobes import WeightedLobe
+from pipeline.model.learned_lobes import LearnedLobe
+from pipeline.model.lobes import Lobe, WeightedLobe
 from pipeline.model.ops import Array, Ops, Vector
-from pipeline.model.optics import ShadingFrame, reflect, refract, sample_visible_normal, select_each, select_fields
+from pipeline.model.optics import (
+    ShadingFrame,
+    normalized,
+    reflect,
+    refract,
+    sample_visible_normal,
+    select_each,
+    select_fields,
+)
 
 
 class Direction(NamedTuple):
@@ -25,20 +34,22 @@ class _Choice(NamedTuple):
 
 
 def _choose(ops: Ops, lobes: Sequence[WeightedLobe], choice: Array) -> _Choice:
-    chosen = _Choice(alpha=(1.0, 1.0), is_cosine=1.0, transmits=0.0, remainder=0.0)
+    chosen = None
     start = 0.0
     for lobe, probability in lobes:
+        assert isinstance(lobe, Lobe)
         remainder = (choice - start) / (probability + 1e-20)
         candidate = _Choice(lobe.alpha, float(lobe.kind == "cosine"), float(lobe.transmits), remainder)
-        chosen = select_fields(ops, choice >= start, candidate, chosen)
+        chosen = select_fields(ops, choice >= start, candidate, chosen or candidate)
         start = start + probability
+    assert chosen
     return chosen
 
 
-def _sample_cosine(ops: Ops, transmits: Array, square: Sequence[Array]) -> Direction:
+def _sample_cosine(ops: Ops, square: Sequence[Array], side: Array = 1.0) -> Direction:
     radius = ops.sqrt(square[1])
     phi = 2 * math.pi * square[0]
-    z = ops.sqrt(ops.relu(1 - square[1])) * ops.select(transmits, -1.0, 1.0)
+    z = ops.sqrt(ops.relu(1 - square[1])) * side
     return Direction((radius * ops.cos(phi), radius * ops.sin(phi), z), is_valid=square[1] < 1)
 
 
@@ -58,6 +69,39 @@ def _sample_ggx(g: Geometry, chosen: _Choice, square: Sequence[Array], fresnel: 
     return Direction(select_each(ops, refracts, refracted, (x, y, z)), is_valid=height > 0)
 
 
+def _sample_learned(ops: Ops, lobes: Sequence[WeightedLobe], choice: Array, square: Sequence[Array]) -> Direction:
+    """Every lobe here is a linear map of the upper cosine lobe, so one sample of that serves them all."""
+    cosine, is_valid = _sample_cosine(ops, square)
+    wo = cosine
+    start = 0.0
+    for lobe, probability in lobes:
+        if isinstance(lobe, LearnedLobe):
+            candidate = lobe.mapped(cosine)
+        else:
+            candidate = (cosine[0], cosine[1], -cosine[2] if lobe.transmits else cosine[2])
+        wo = select_each(ops, choice >= start, candidate, wo)
+        start = start + probability
+    return Direction(normalized(ops, wo), is_valid)
+
+
+def _sample_analytic(
+    view: Geometry,
+    frame: ShadingFrame,
+    lobes: Sequence[WeightedLobe],
+    choice: Array,
+    square: Sequence[Array],
+    fresnel: float | None,
+) -> Direction:
+    ops = view.ops
+    chosen = _choose(ops, lobes, choice)
+    cosine = _sample_cosine(ops, square, side=1 - 2 * chosen.transmits)
+    if all(lobe.kind == "cosine" for lobe, _ in lobes):
+        return cosine
+    is_cosine = chosen.is_cosine > 0
+    glossy = _sample_ggx(frame.enter(view), chosen, square, fresnel)
+    return Direction(select_each(ops, is_cosine, cosine.wo, frame.leave(view, glossy.wo)), is_cosine | glossy.is_valid)
+
+
 def sample_direction(
     view: Geometry,
     frame: ShadingFrame,
@@ -71,14 +115,10 @@ def sample_direction(
     `fresnel`, if given, replaces the probability that a dielectric reflects.
     """
     ops = view.ops
-    shading = frame.enter(view)
-    chosen = _choose(ops, lobes, choice)
-    wo, is_valid = _sample_cosine(ops, chosen.transmits > 0, square)
-    if any(lobe.kind == "ggx" for lobe, _ in lobes):
-        is_cosine = chosen.is_cosine > 0
-        glossy = _sample_ggx(shading, chosen, square, fresnel)
-        wo = select_each(ops, is_cosine, wo, frame.leave(view, glossy.wo))
-        is_valid = is_cosine | glossy.is_valid
+    if any(lobe.kind == "learned" for lobe, _ in lobes):
+        wo, is_valid = _sample_learned(ops, lobes, choice, square)
+    else:
+        wo, is_valid = _sample_analytic(view, frame, lobes, choice, square, fresnel)
 
     # Undo the mirroring that put wi above the surface.
-    return Direction((wo[0], wo[1], wo[2] * shading.side), is_valid)
+    return Direction((wo[0], wo[1], wo[2] * view.side), is_valid)

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pipeline.model import fields
+from pipeline.model import fields, learned_lobes
 from pipeline.model.encoding import Encoding, Support
 from pipeline.model.features import Geometry, dot
 from pipeline.model.head import Head, Run, parse_head
 from pipeline.model.latents import clamp
+from pipeline.model.learned_lobes import LearnedLobe
 from pipeline.model.ops import Array, Ops, Vector
 
-KINDS = ("cosine", "ggx")
+KINDS = ("cosine", "ggx", "learned")
 KNOTS = 10  # of each lobe's weight, evenly spaced in √cos θi
 # Floors under what a head gives, which may be wrong at a point that it has not seen.
 MIN_ALPHA = 2e-4
@@ -22,7 +23,10 @@ COSINE_FLOOR = 0.01
 
 @dataclass(frozen=True)
 class Lobe:
-    """A transmitting `ggx` lobe is a rough dielectric, which reflects too, or at η = 1 a mirrored reflection."""
+    """A transmitting `ggx` lobe is a rough dielectric, which reflects too, or at η = 1 a mirrored reflection.
+
+    A `learned` lobe holds only the widths from which its head starts, and becomes a `LearnedLobe` at each wi.
+    """
 
     kind: str
     transmits: bool
@@ -61,7 +65,7 @@ class Lobe:
 
 
 class WeightedLobe(NamedTuple):
-    lobe: Lobe
+    lobe: Lobe | LearnedLobe
     weight: Array
 
 
@@ -74,19 +78,47 @@ class LocalMixture(NamedTuple):
 
 @dataclass(frozen=True)
 class Mixture:
-    """A uniform material's lobes hold their weights as knots. A varying one's get weight and roughness from a head."""
+    """A uniform material's lobes hold their weights as knots. A varying one's get weight and roughness from a head.
+
+    Learned lobes always have a head. They come first, and only cosine lobes follow them.
+    """
 
     lobes: tuple[Lobe, ...]
     albedo: tuple[float, float, float]  # reflected, under uniform light
-    head: Head | None = None  # gives three numbers for each lobe, then the albedo
+    head: Head | None = None  # gives some numbers for each lobe, then the albedo
+
+    @property
+    def learned_count(self) -> int:
+        return sum(lobe.kind == "learned" for lobe in self.lobes)
+
+    @property
+    def format_version(self) -> int:
+        """The oldest version of the file formats that can hold it."""
+        return 3 if self.learned_count else 1
+
+    @property
+    def head_outputs(self) -> int:
+        """How many numbers its head gives. Beside learned lobes, a cosine lobe gets only its weight."""
+        if not self.learned_count:
+            return 3 * len(self.lobes) + 3
+        return len(self.lobes) + (learned_lobes.OUTPUTS - 1) * self.learned_count + 3
+
+    def head_inputs(self, view: Geometry) -> list[Array]:
+        return learned_lobes.head_inputs(view) if self.learned_count else head_inputs(view)
+
+    def from_head(self, view: Geometry, outputs: Sequence[Array], encoding: Encoding) -> list[WeightedLobe]:
+        """Return the weighted lobes that the head's outputs stand for."""
+        if self.learned_count:
+            return _learned_from_head(view, self.lobes, outputs)
+        return lobes_from_head(view.ops, self.lobes, outputs, encoding.is_isotropic)
 
     def at(self, view: Geometry, run: Run, encoding: Encoding) -> LocalMixture:
         """Return the weighted lobes and the albedo at the wi and latents of `view`, whichever form they are in."""
         if self.head is None:
             return LocalMixture(_lobes_from_knots(self.lobes, view, encoding.support), self.albedo)
-        outputs = self.head(run, head_inputs(view))
-        lobes = lobes_from_head(view.ops, self.lobes, outputs, encoding.is_isotropic)
-        return LocalMixture(lobes, [view.ops.relu(channel) for channel in outputs[-3:]])
+        outputs = self.head(run, self.head_inputs(view))
+        albedo = [view.ops.relu(channel) for channel in outputs[-3:]] if encoding.latents else self.albedo
+        return LocalMixture(self.from_head(view, outputs, encoding), albedo)
 
 
 def head_inputs(g: Geometry) -> list[Array]:
@@ -107,6 +139,23 @@ def lobes_from_head(
         alpha = (lobe.alpha[0] * along_x + MIN_ALPHA, lobe.alpha[1] * along_y + MIN_ALPHA)
         floor = COSINE_FLOOR if lobe.kind == "cosine" else 0.0
         weighted.append(WeightedLobe(dataclasses.replace(lobe, alpha=alpha), weight / total + floor))
+    return weighted
+
+
+def _learned_from_head(view: Geometry, lobes: Sequence[Lobe], outputs: Sequence[Array]) -> list[WeightedLobe]:
+    """The head gives the logarithm of every lobe's weight, and then the shape of each learned lobe."""
+    weights = [learned_lobes.factor_of(view, output) for output in outputs[: len(lobes)]]
+    scale = 1 / sum(weights)
+    shape_length = learned_lobes.OUTPUTS - 1
+    weighted = []
+    for index, (lobe, weight) in enumerate(zip(lobes, weights, strict=True)):
+        if lobe.kind == "cosine":
+            weighted.append(WeightedLobe(lobe, weight * scale + COSINE_FLOOR))
+            continue
+        first = len(lobes) + index * shape_length
+        shape = outputs[first : first + shape_length]
+        learned = learned_lobes.lobe_from_head(view, learned_lobes.STARTS[index], lobe.alpha, shape)
+        weighted.append(WeightedLobe(learned, weight * scale))
     return weighted
 
 
@@ -140,11 +189,20 @@ def _parse_lobe(stored: dict[str, Any], knots: int) -> Lobe:
 def parse_mixture(entry: dict[str, Any], latents: int = 0) -> Mixture:
     """Read a file's mixture, for a model with this many latents."""
     red, green, blue = fields.numbers("albedo", entry["albedo"])
-    knots = 0 if latents else 2 * KNOTS
-    lobes = tuple(_parse_lobe(stored, knots) for stored in fields.sequence("lobes", entry["lobes"]))
-    head = None
-    if latents and lobes:
-        head = parse_head(entry["head"], inputs=2 + latents, outputs=3 * len(lobes) + 3)
-        if head is None:
-            raise ValueError("its lobes do not fit its latents")
-    return Mixture(lobes, (red, green, blue), head)
+    stored_lobes = fields.sequence("lobes", entry["lobes"])
+    kinds = [stored["kind"] for stored in stored_lobes]
+    learned = kinds.count("learned")
+    in_order = kinds == ["learned"] * learned + ["cosine"] * (len(kinds) - learned)
+    if learned and not (in_order and learned <= len(learned_lobes.STARTS) and learned < len(kinds)):
+        raise ValueError("one of its sampling lobes is not valid")
+
+    has_head = bool(kinds and (latents or learned))
+    lobes = tuple(_parse_lobe(stored, knots=0 if has_head else 2 * KNOTS) for stored in stored_lobes)
+    mixture = Mixture(lobes, (red, green, blue))
+    if not has_head:
+        return mixture
+    of_wi = learned_lobes.INPUTS_OF_WI if learned else 2
+    head = parse_head(entry["head"], inputs=of_wi + latents, outputs=mixture.head_outputs)
+    if head is None:
+        raise ValueError("its lobes do not fit its latents")
+    return dataclasses.replace(mixture, head=head)

@@ -89,7 +89,7 @@ class Model:
             entries["mixture"] = {key: x for key, x in dataclasses.asdict(self.mixture).items() if x is not None}
         if len(self.layers) < 2 or self.graph != Graph.mlp(self.sizes):
             entries["graph"] = self.graph.nodes
-        _write(path, self.encoding, self.material, tensors, entries, self.own_state)
+        _write(path, self.encoding, self.material, tensors, entries, self.own_state, self.mixture)
 
 
 def _write(
@@ -99,13 +99,15 @@ def _write(
     tensors: dict[str, np.ndarray],
     entries: dict[str, Any],
     own_state: dict[str, np.ndarray],
+    mixture: Mixture | None = None,
 ) -> None:
     fits_version_1 = entries.keys() <= {"mixture"} and set(encoding.features) <= FEATURES_OF_VERSION_1
     fits_version_1 &= not (own_state or encoding.horizon)
     encoding_entry, latent_tensors = stored_encoding(encoding)
     tensors = tensors | latent_tensors | {OWN + name: array for name, array in own_state.items()}
     entries = {"encoding": encoding_entry, "material": material} | entries
-    FORMAT.write(absolute(path), tensors, entries, version=1 if fits_version_1 else encoding.format_version)
+    version = 1 if fits_version_1 else encoding.format_version
+    FORMAT.write(absolute(path), tensors, entries, version=max(version, mixture.format_version if mixture else 1))
 
 
 def save_uncaptured(path: PathLike, model: Model, reason: str) -> None:

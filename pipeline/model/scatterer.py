@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pipeline.model.delta_sampling import ONLY_SMOOTH, DeltaChoice, DeltaLobe, delta_choice
 from pipeline.model.features import Geometry
 from pipeline.model.head import Run
+from pipeline.model.learned_lobes import LearnedLobe
 from pipeline.model.lobe_sampling import sample_direction
 from pipeline.model.lobes import Lobe, LocalMixture, WeightedLobe
 from pipeline.model.model_file import Model
@@ -103,7 +104,9 @@ class Scatterer:
         """The albedo of the smooth part's reflection."""
         return self._local_mixture.albedo
 
-    def _is_wanted(self, lobe: Lobe) -> bool:
+    def _is_wanted(self, lobe: Lobe | LearnedLobe) -> bool:
+        if isinstance(lobe, LearnedLobe):  # It may reach either side.
+            return True
         is_dielectric = lobe.kind == "ggx" and lobe.transmits and self.support.eta != 1  # which does both
         return is_dielectric or (self.transmits if lobe.transmits else self.reflects)
 
@@ -111,6 +114,8 @@ class Scatterer:
     def lobes(self) -> list[WeightedLobe]:
         """The lobes that the wanted smooth part is sampled with, each with its probability."""
         lobes = [weighted for weighted in self._local_mixture.lobes if self._is_wanted(weighted.lobe)]
+        if len(lobes) == 1:
+            return [WeightedLobe(lobes[0].lobe, 1.0)]
         scale = 1 / (sum(weight for _, weight in lobes) + 1e-20)
         return [WeightedLobe(lobe, weight * scale) for lobe, weight in lobes]
 
@@ -166,7 +171,7 @@ class Scatterer:
         fresnel = None if self.reflects and self.transmits else 1.0
         density = 0
         for lobe, probability in self.lobes:
-            in_its_frame = g if lobe.kind == "cosine" else self.frame.enter(g)
+            in_its_frame = self.frame.enter(g) if lobe.kind == "ggx" else g
             density = density + probability * lobe.density(in_its_frame, fresnel)
         return self.ops.select(self._allows(g), density * self._choice.smooth_probability, 0.0)
 

@@ -1,14 +1,17 @@
 """Scoring any fit. How it is done follows from what the source and its domain can be asked."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pipeline.config import TrainConfig
+from pipeline.materials.material import Material
 from pipeline.quality import at_points, by_level
 from pipeline.quality.albedo import Albedo, directional_albedo, energy_gain
 from pipeline.quality.images import Preview
 from pipeline.quality.metrics import Metrics, value_errors
-from pipeline.quality.pair import Pair
-from pipeline.quality.sphere import shade_sphere
+from pipeline.quality.pair import Fit, Pair
+from pipeline.quality.sphere import shade_sphere, sphere_psnr
 from pipeline.quality.swatch import shade_swatch
 from pipeline.quality.verdict import with_verdict
 
@@ -73,3 +76,15 @@ def assess(pair: Pair, effort: Effort = SHORT) -> Assessment:
     each = {name: at_points.score_point(pairs[name], THINNING_OF_MANY_POINTS)[0] for name in pairs}
     worst = max(each, key=lambda name: each[name].smape or 0)
     return Assessment(with_verdict(at_points.combined(each)), preview=shade_sphere(pairs[worst], *effort))
+
+
+def screen(material: Material, net: Fit, config: TrainConfig) -> Metrics:
+    """Return at least the PSNR and the albedo errors that `assess` would, for a network that has no lobes yet."""
+    pair = Pair(material, functools.partial(net), config)  # As a plain function, it is given the delta lobes.
+    domain = pair.source.domain
+    if domain.grid:
+        return by_level.screen_finest_level(pair)
+    if domain.is_one_point:
+        albedo = directional_albedo(pair, at_points.ALBEDO_SAMPLES)
+        return at_points.with_albedo(Metrics(psnr=sphere_psnr(pair)), albedo)
+    return assess(pair).metrics

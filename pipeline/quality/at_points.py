@@ -56,22 +56,24 @@ def with_albedo(metrics: Metrics, albedo: Albedo) -> Metrics:
     )
 
 
-def _render_error(pair: Pair, count: int) -> float | None:
+def _check_render(pair: Pair, count: int) -> render_check.RenderCheck:
     if not pair.model:  # Only a model has a `sample`.
-        return None
+        return render_check.RenderCheck()
     rays = render_check.Rays.draw(np.random.default_rng(6), count, pair.material.traits.faces())
     points = np.tile([] if pair.point is None else pair.point, (count, 1))
     with pair.material.surface.as_given():
-        return render_check.render_error(pair.model, pair.material.surface, rays, points)
+        return render_check.check_render(pair.model, pair.material.surface, rays, points)
 
 
 def score_point(pair: Pair, thinning: int = 1) -> tuple[Metrics, Albedo]:
     """Score a uniform material. With `thinning`, it takes that many times fewer samples."""
     albedo = directional_albedo(pair, ALBEDO_SAMPLES // thinning)
+    rendered = _check_render(pair, DIRECTIONS // thinning)
     metrics = with_albedo(value_metrics(pair, DIRECTIONS // thinning), albedo).replace(
         reference_energy_gain=energy_gain(albedo.reference),
         psnr=sphere_psnr(pair),
-        render_error=_render_error(pair, DIRECTIONS // thinning),
+        render_error=rendered.error,
+        noise=rendered.noise,
         left_out=0.0 if pair.keeps_delta else max(pair.material.traits.delta_by_face),
     )
     return metrics, albedo

@@ -37,15 +37,15 @@ def _value_metrics(pair: Pair, level: int) -> Metrics:
     return metrics.replace(psnr_of_averaged_maps=_psnr(rows, averaged))
 
 
-def _render_error(pair: Pair, level: int, reach: float = 0.0) -> float | None:
+def _check_render(pair: Pair, level: int, reach: float = 0.0) -> render_check.RenderCheck:
     if not pair.model:  # Only a model has a `sample`.
-        return None
+        return render_check.RenderCheck()
     rng = np.random.default_rng(6)
     rays = render_check.Rays.draw(rng, render_check.RAYS, pair.material.traits.faces())
     # Each ray meets one texel of its point's block, so the mean over rays is the mean over the block.
     points = pair.source.domain.held_out(rng, render_check.RAYS, level, reach)
     with pair.material.surface.as_given():
-        return render_check.render_error(
+        return render_check.check_render(
             pair.model, points.surface, rays, to_host(points.coordinates, render_check.RAYS)
         )
 
@@ -54,7 +54,7 @@ def _with_outside(metrics: Metrics, pair: Pair) -> Metrics:
     """Add the comparison of the fit where it was trained with the fit all around that square."""
     rows = pair.source.held_out(DIRECTIONS, seed=2, reach=OUTSIDE_REACH)
     psnr = _psnr(rows, on_arrays(pair.net, rows.wi, rows.wo, rows.point))
-    render_error = _render_error(pair, level=0, reach=OUTSIDE_REACH)
+    render_error = _check_render(pair, level=0, reach=OUTSIDE_REACH).error
 
     is_as_sharp = psnr >= min(POOR_PSNR, (metrics.psnr or 0) - OUTSIDE_SLACK)
     is_as_bright = (render_error or 0) <= max(POOR_RENDER_ERROR, 2 * (metrics.render_error or 0))
@@ -72,15 +72,21 @@ def _mean_albedo(pair: Pair) -> Albedo:
     return Albedo(albedos[0].curves, reference, fit)
 
 
+def screen_finest_level(pair: Pair) -> Metrics:
+    """Return the errors of the values and of the albedo at level 0."""
+    return with_albedo(_value_metrics(pair, level=0), _mean_albedo(pair))
+
+
 def score_levels(pair: Pair, level_count: int) -> tuple[Metrics, Albedo]:
     """Score a texture. Its headline metrics are those of level 0."""
-    render_errors = [_render_error(pair, level) for level in range(level_count)]
+    checks = [_check_render(pair, level) for level in range(level_count)]
+    render_errors = [check.error for check in checks]
     levels = {
         str(level): _value_metrics(pair, level).replace(render_error=render_errors[level])
         for level in range(min(level_count, SCORED_LEVELS))
     }
     albedo = _mean_albedo(pair)
-    metrics = with_albedo(levels["0"], albedo).replace(left_out=0.0, levels=levels)
+    metrics = with_albedo(levels["0"], albedo).replace(noise=checks[0].noise, left_out=0.0, levels=levels)
     if pair.model:
         metrics = metrics.replace(render_error_coarse=max((error or 0.0 for error in render_errors[1:]), default=0.0))
     return _with_outside(metrics, pair), albedo

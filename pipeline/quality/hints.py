@@ -6,11 +6,14 @@ from typing import Any
 
 from pipeline.config import RANGES, TrainConfig, defaults, flatten, with_recipe
 from pipeline.quality.metrics import Metrics
+from pipeline.quality.verdict import shortcomings
 from pipeline.references.traits import NOTABLE_DELTA_SHARE
 
 SHORT_RUN_FRACTION = 0.25  # of the default recipe's samples
 RATES_TO_SWEEP = (0.0003, 0.001, 0.003, 0.01)
 MAX_CHANNELS = 16
+SPARE_PSNR = 5.0  # in dB over the goal of size=auto
+SMALL_NETWORK = 1000  # weights. With fewer, the network is a small part of a render's time.
 
 
 def hint(config: TrainConfig, metrics: Metrics | Mapping[str, Any], recipes: Sequence[str] = ()) -> str:
@@ -25,6 +28,8 @@ def hint(config: TrainConfig, metrics: Metrics | Mapping[str, Any], recipes: Seq
         return "Use it on meshes whose uv stays in that square, or give its textures one tiling and one wrap mode."
     if "delta" in recipes:
         return "It has only delta lobes, and no setting changes how those are fitted."
+    if shortcomings(metrics) and not shortcomings(metrics.replace(noise=None)):
+        return "Its values are right, but our lobes cannot follow them, so its renders need more samples."
 
     default = with_recipe(defaults(), recipes, explicit=())
     if config.steps * config.batch_size < SHORT_RUN_FRACTION * default.steps * default.batch_size:
@@ -35,6 +40,18 @@ def hint(config: TrainConfig, metrics: Metrics | Mapping[str, Any], recipes: Seq
     if metrics.held_out_rows:
         return "A table may be too sparse or too noisy for this network: try a smaller one, or measure more rows."
     return _return_to_default(config, default) or _grow(config, default, is_textured=metrics.levels is not None)
+
+
+def size_hint(config: TrainConfig, metrics: Metrics, weights: int) -> str | None:
+    """Suggest `size=auto` after a good fit that is larger than it needs to be."""
+    may_be_sized = config.size is None and not (config.model._target_ or config.init)
+    psnr = metrics.psnr_worst or metrics.psnr
+    if not (may_be_sized and psnr and metrics.verdict == "good" and weights > SMALL_NETWORK):
+        return None
+    # A texture's error is mostly that of its latents, which a smaller network hardly adds to.
+    if metrics.levels or psnr >= config.goal.psnr + SPARE_PSNR:
+        return "A much smaller network would probably do, and render faster: try size=auto."
+    return None
 
 
 def _train_for_longer(config: TrainConfig, default: TrainConfig) -> str:

@@ -33,6 +33,7 @@ class Metrics:
     # Pictures.
     psnr: float | None = None
     render_error: float | None = None
+    noise: float | None = None  # of a render with the fit's sampling, over that with the material's own
     left_out: float | None = None  # the fraction of the energy that is in delta lobes which the model lacks
 
     # Of a table.

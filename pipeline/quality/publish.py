@@ -57,6 +57,8 @@ def _summary(metrics: Metrics) -> str:
     text = (SHORT_SUMMARY if metrics.smape_own is None else LONG_SUMMARY).format(**metrics.as_dict())
     if metrics.render_error is not None:
         text += f", render error {metrics.render_error:.2%}"
+    if metrics.noise is not None:
+        text += f", noise {metrics.noise:.2f}× the material's"
     return text
 
 

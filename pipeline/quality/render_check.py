@@ -8,6 +8,7 @@ delta lobes, every MIP level and uv outside the unit square. Here each side scat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import drjit as dr
 import mitsuba as mi
@@ -123,7 +124,26 @@ def worst_error(source: np.ndarray, fit: np.ndarray, rays: Rays, latents: np.nda
     return worst
 
 
-def render_error(model: Model, surface: Surface, rays: Rays, points: np.ndarray) -> float:
-    """Return how far the fit at `points` [N, P] renders from `surface`, which has a lane for each of the rays."""
+class RenderCheck(NamedTuple):
+    """What the check found. Both are None for a fit that has no `sample`."""
+
+    error: float | None = None
+    noise: float | None = None  # the mean square of the fit's weights, over that of the source's
+
+
+def _mean_square(energy: np.ndarray) -> float:
+    """Return the mean square of the rays' grey weights. The floor keeps a nearly black material from deciding."""
+    return float(np.square(energy.sum(axis=1, dtype=np.float64) / 3).mean()) + DARK**2 / 4
+
+
+def check_render(model: Model, surface: Surface, rays: Rays, points: np.ndarray) -> RenderCheck:
+    """Compare the fit at `points` [N, P] with `surface`, which has a lane for each of the rays."""
     latents = latents_of(model, points)
-    return worst_error(source_energy(surface, rays), fit_energy(model, surface, rays, latents), rays, latents)
+    source = source_energy(surface, rays)
+    fit = fit_energy(model, surface, rays, latents)
+    return RenderCheck(worst_error(source, fit, rays, latents), noise=_mean_square(fit) / _mean_square(source))
+
+
+def render_error(model: Model, surface: Surface, rays: Rays, points: np.ndarray) -> float | None:
+    """Return how far the fit renders from `surface`, as `check_render` finds it."""
+    return check_render(model, surface, rays, points).error

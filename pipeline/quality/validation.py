@@ -1,16 +1,68 @@
 """The error on a few held-out samples, cheap enough to take in every interval."""
 
+import functools
+from collections.abc import Callable
+
+import numpy as np
 import torch
 
 from pipeline import spherical
 from pipeline.backends.own_network import evaluating
-from pipeline.backends.pytorch import Network
+from pipeline.backends.pytorch import Network, NeuralBSDF
+from pipeline.model.graph import ELEMENTWISE, Stage
+from pipeline.model.ops import NUMPY
+from pipeline.model.output import activate
 from pipeline.sampling.source import Source
 
 SAMPLES_PER_STEP = 4  # of the interval, so that validation costs a fixed fraction of training
 MIN_SAMPLES = 256
 MAX_SAMPLES = 2048
 SEED = 5  # not that of the final metrics
+MAX_SERIAL_PRODUCT = 2**18  # multiply-adds. For a larger matrix product, NumPy's BLAS wakes its threads.
+MIN_BLOCK = 32  # samples in one such product
+
+
+class _MlpOnArrays:
+    """A plain MLP on fixed inputs, in a few calls of NumPy on buffers that it keeps.
+
+    So few samples cost less to compute than PyTorch takes to dispatch them.
+    """
+
+    def __init__(self, stages: tuple[Stage, ...], inputs: np.ndarray, block: int) -> None:
+        """`inputs` is [features, N], and one matrix product takes `block` of those samples."""
+        self.stages = stages
+        self.count = inputs.shape[1]
+        blocks = -(-self.count // block)
+
+        # Each layer reads a buffer [blocks, channels + 1, block], whose last channel is 1, for the bias.
+        widths = [len(inputs), *(stage.block.outputs for stage in stages)]
+        self.buffers = [np.ones((blocks, width + 1, block), np.float32) for width in widths]
+        self.values = [buffer[:, :-1] for buffer in self.buffers]
+        padded = np.pad(inputs, ((0, 0), (0, blocks * block - self.count)))
+        self.values[0][:] = padded.reshape(len(inputs), blocks, block).swapaxes(0, 1)
+
+    def __call__(self, weights: np.ndarray) -> np.ndarray:
+        """Return the outputs [3, N]."""
+        for layer, (block, activation) in enumerate(self.stages):
+            outputs = np.matmul(block.of(weights).T, self.buffers[layer], out=self.values[layer + 1])
+            if activation == "relu":  # It leaves the ones alone, and a whole buffer is quicker than a part.
+                np.maximum(self.buffers[layer + 1], 0, out=self.buffers[layer + 1])
+            elif activation:
+                outputs[:] = ELEMENTWISE[activation][1](NUMPY, outputs)
+        return outputs.swapaxes(0, 1).reshape(outputs.shape[1], -1)[:, : self.count]
+
+
+def _on_arrays(net: Network, inputs: torch.Tensor) -> _MlpOnArrays | None:
+    """Return the network for NumPy, if it is a small MLP on the CPU."""
+    if not (isinstance(net, NeuralBSDF) and net.graph.stages and net.weights.device.type == "cpu"):
+        return None
+    largest_matrix = max(block.stop - block.start for block in net.graph.blocks)
+    block = min(MAX_SERIAL_PRODUCT // largest_matrix, inputs.shape[1])
+    if block < MIN_BLOCK:
+        return None
+    blocks = -(-inputs.shape[1] // block)
+    even_block = -(-inputs.shape[1] // blocks)
+    return _MlpOnArrays(net.graph.stages, inputs.numpy(), even_block)
 
 
 class Validation:
@@ -25,9 +77,28 @@ class Validation:
         self.expected = rows.value.T.copy()  # [3, N]
         self.inputs = net.encode(torch.tensor(rows.wi), torch.tensor(rows.wo), point)
         self.leaves = net.leaves()
+        self.on_arrays = _on_arrays(net, self.inputs[0])
+        self.scale = self.inputs[1].cpu().numpy()
+        self.live_weights = net.weights.detach().numpy() if self.on_arrays else np.zeros(0)  # as training changes them
+
+    def _smape_on_arrays(self, weights: np.ndarray) -> float:
+        assert self.on_arrays
+        with np.errstate(all="ignore"):  # A run that diverges is stopped by its loss.
+            values = activate(NUMPY, self.on_arrays(weights), self.scale, self.net.encoding.output)
+            return spherical.smape(np.maximum(values, 0), self.expected)
+
+    def later(self) -> Callable[[], float]:
+        """Return a function for the SMAPE of the weights as they are now. If it can, it puts off the work."""
+        if self.on_arrays:
+            return functools.partial(self._smape_on_arrays, self.live_weights.copy())
+        smape = self()
+        return lambda: smape
 
     def __call__(self) -> float:
         """The SMAPE of the weights as they are now."""
+        if self.on_arrays:
+            return self._smape_on_arrays(self.live_weights)
+
         threads = torch.get_num_threads()
         torch.set_num_threads(1)  # once woken, PyTorch's workers spin on the cores that the fused engine needs
         try:

@@ -10,6 +10,7 @@ POOR_SMAPE = 0.2
 POOR_ALBEDO_ERROR = 0.1
 POOR_RENDER_ERROR = 0.02
 POOR_COARSE_RENDER_ERROR = 0.1  # at a MIP level past the first, where one texel stands for many
+POOR_NOISE = 2.0
 ONLY_INSIDE = "it holds only for uv from 0 to 1"
 
 
@@ -44,6 +45,8 @@ def shortcomings(figures: Metrics | Mapping[str, Any]) -> list[str]:
         clauses.append(f"it renders {metrics.render_error:.0%} too bright or too dark in places")
     if _is_over(metrics.render_error_coarse, POOR_COARSE_RENDER_ERROR):
         clauses.append(f"a coarse level renders {metrics.render_error_coarse:.0%} too bright or too dark")
+    if _is_over(metrics.noise, POOR_NOISE):
+        clauses.append(f"it renders with {metrics.noise:.1f} times the material's noise")
     if metrics.holds_outside is False:
         clauses.append(ONLY_INSIDE)
     return clauses

@@ -1,6 +1,7 @@
 """Where the plugin gets each parameter of a model. There is one class for each role that a parameter can have."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import drjit as dr
 import mitsuba as mi
@@ -82,6 +83,8 @@ class LevelBinding(Binding):
 class ValueBinding(Binding):
     """A number, a colour or a texture, from the property and the scene parameter of the parameter's name."""
 
+    DRJIT_STRUCT: ClassVar = {"value": object}
+
     def read_properties(self, props: "mi.Properties") -> None:
         name = self.parameter.property_name
         self.is_colour = self.parameter.length == 3
@@ -124,6 +127,8 @@ def _parse_blend(text: str) -> dict[str, float] | None:
 
 class CodeBinding(Binding):
     """The code of the member, or the blend, that the property `member` names. It is a scene parameter too."""
+
+    DRJIT_STRUCT: ClassVar = {"code": object}
 
     def read_properties(self, props: "mi.Properties") -> None:
         names = self.parameter.named_values

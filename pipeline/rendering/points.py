@@ -1,5 +1,7 @@
 """How the plugin gets from a hit to the model's point, and from that to its latents."""
 
+from typing import ClassVar
+
 import mitsuba as mi
 import numpy as np
 
@@ -13,6 +15,8 @@ from pipeline.rendering.modes import current_mode
 
 class Points:
     """A binding for each of the latents' parameters, and their texture in the renderer's memory."""
+
+    DRJIT_STRUCT: ClassVar = {"memory": object, "bindings": list}  # where `dr.freeze` looks for what a kernel reads
 
     name = staticmethod(property_name)
 

@@ -32,5 +32,8 @@ def save_optimised(bsdf: "mi.BSDF", model: Model, weights: np.ndarray, latents: 
     if latents or not (support.front or support.back):  # its lobes follow its latents, or it has none
         model.save(path)
         return
-    model.replace(mixture=fit_lobes(Surface(bsdf), support, encoding.is_isotropic)).save(path)
+    mixture = fit_lobes(Surface(bsdf), support, encoding.is_isotropic)
+    if model.mixture and model.mixture.learned_count:  # Analytic lobes did not suit it, so it keeps its own.
+        mixture = dataclasses.replace(model.mixture, albedo=mixture.albedo)
+    model.replace(mixture=mixture).save(path)
     energy.warn_of_gain(energy.largest_albedo(bsdf, support))

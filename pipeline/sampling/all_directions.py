@@ -7,6 +7,7 @@ from pipeline.backends.host import new_sampler, on_host, to_host
 from pipeline.fitting import heads
 from pipeline.fitting.delta_probe import fit_delta
 from pipeline.fitting.lobe_fit import Values, fit_lobes
+from pipeline.fitting.sampling_noise import SamplingNoise
 from pipeline.model.encoding import Encoding
 from pipeline.model.lobes import Mixture
 from pipeline.references.rows import Rows
@@ -14,6 +15,8 @@ from pipeline.sampling import directions, held_out
 from pipeline.sampling.source import Lobes, Samples, Source
 
 NO_LOBES = Mixture((), (0.0, 0.0, 0.0))
+TOLERABLE_NOISE = 1.5  # of analytic lobes, over the material's own
+WORTHWHILE_NOISE = 0.7  # of learned lobes, over that of analytic ones, which are cheaper to render
 
 
 class AllDirections(Source):
@@ -27,6 +30,8 @@ class AllDirections(Source):
         if self.domain.recipe:
             return [self.domain.recipe]
         recipes = ["measured"] if self.material.uses_plugin("measured") else []
+        if self.material.description and self.material.description.get("type") == "hair":
+            recipes.append("fibre")
         return [*recipes, "cuda"] if device == "cuda" else recipes
 
     def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
@@ -47,14 +52,28 @@ class AllDirections(Source):
         point = to_host(points.coordinates, count) if points.coordinates else None
         return Rows(wi, wo, value, point).at(is_valid & is_known)
 
-    def fit_lobes(self, encoding: Encoding, fit: Values) -> Lobes:
+    def _analytic_lobes(self, encoding: Encoding, are_few: bool) -> Mixture:
         traits = self.material.traits
         surface = self.material.surface
         if self.domain.is_one_point:
-            mixture = fit_lobes(surface, traits.support, traits.isotropic) if traits.is_smooth else NO_LOBES
-            return Lobes(mixture, fit_delta(self.material))
-
+            return fit_lobes(surface, traits.support, traits.isotropic, are_few=are_few)
         # The flags of one member say nothing of a whole family or collection.
         is_glossy = bool(self.material.variety or surface.reference.lobe_flags() & +mi.BSDFFlags.Glossy)
-        mixture = heads.fit_sampling_head(self.domain, encoding, is_glossy) if traits.is_smooth else NO_LOBES
+        return heads.fit_sampling_head(self.domain, encoding, is_glossy, are_few)
+
+    def _sampling_lobes(self, encoding: Encoding, are_few: bool) -> Mixture:
+        """Return analytic lobes, or learned ones where those are too noisy and these do better."""
+        analytic = self._analytic_lobes(encoding, are_few)
+        noise = SamplingNoise(self.domain, encoding)
+        analytic_noise = noise(analytic)
+        if analytic_noise <= TOLERABLE_NOISE:
+            return analytic
+        learned = heads.fit_learned_lobes(self.domain, encoding)
+        return learned if noise(learned) < WORTHWHILE_NOISE * analytic_noise else analytic
+
+    def fit_lobes(self, encoding: Encoding, fit: Values, are_few: bool = False) -> Lobes:
+        traits = self.material.traits
+        mixture = self._sampling_lobes(encoding, are_few) if traits.is_smooth else NO_LOBES
+        if self.domain.is_one_point:
+            return Lobes(mixture, fit_delta(self.material))
         return Lobes(mixture, heads.fit_delta_head(self.domain, encoding) if traits.has_delta else None)

@@ -7,6 +7,7 @@ from pipeline import spherical
 from pipeline.backends.host import on_host
 from pipeline.fitting.lobe_fit import Values
 from pipeline.model.encoding import SLICE, Encoding
+from pipeline.model.latents import Latents
 from pipeline.references.rows import Rows
 from pipeline.sampling.source import Lobes, Samples, Source
 
@@ -20,7 +21,7 @@ class Slice(Source):
     def steps_per_launch(self) -> int:
         return 100
 
-    def encoding(self, inputs: str = "features") -> Encoding:
+    def encoding(self, inputs: str = "features", latents: Latents | None = None) -> Encoding:
         return SLICE
 
     def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
@@ -35,5 +36,5 @@ class Slice(Source):
         value, is_known = on_host(self.material.surface.target, wi, wo)
         return Rows(wi, wo, value).at(is_known)
 
-    def fit_lobes(self, encoding: Encoding, fit: Values) -> Lobes:
+    def fit_lobes(self, encoding: Encoding, fit: Values, are_few: bool = False) -> Lobes:
         return Lobes(mixture=None)

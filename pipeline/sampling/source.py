@@ -16,6 +16,7 @@ from pipeline.fitting.lobe_fit import Values
 from pipeline.materials.material import Material
 from pipeline.model.delta import Delta
 from pipeline.model.encoding import Encoding
+from pipeline.model.latents import Latents
 from pipeline.model.lobes import Mixture
 from pipeline.references.rows import Rows
 
@@ -74,15 +75,17 @@ class Source(ABC):
         """Return the files in conf/recipe/ that hold its defaults on "cpu" or "cuda". The last one wins."""
         return [] if self.material.traits.is_smooth else ["delta"]
 
-    def encoding(self, inputs: str = "features") -> Encoding:
-        """Return the encoding for a new network, with its latents. `inputs` is the setting `model.inputs`."""
+    def encoding(self, inputs: str = "features", latents: Latents | None = None) -> Encoding:
+        """Return the encoding for a new network, with these latents or new ones. `inputs` is `model.inputs`."""
+        if latents is None:
+            latents = self.domain.make_latents()
         is_anisotropic = bool(self.material.surface.reference.lobe_flags() & +mi.BSDFFlags.Anisotropic)
-        encoding = choose_encoding(self.material.traits, inputs, self.domain.make_latents(), is_anisotropic)
+        encoding = choose_encoding(self.material.traits, inputs, latents, is_anisotropic)
         return with_facing(encoding, self.material.surface.reference)
 
-    def encoding_for(self, model: ModelConfig) -> Encoding:
+    def encoding_for(self, model: ModelConfig, latents: Latents | None = None) -> Encoding:
         """Return the encoding for a new network with these settings."""
-        return dataclasses.replace(self.encoding(model.inputs), horizon=model.horizon)
+        return dataclasses.replace(self.encoding(model.inputs, latents), horizon=model.horizon)
 
     def for_encoding(self, encoding: Encoding) -> "Source":
         """Return the source that draws for a stored encoding, whose latents may differ from new ones."""
@@ -107,8 +110,8 @@ class Source(ABC):
         return self.held_out(count, seed)
 
     @abstractmethod
-    def fit_lobes(self, encoding: Encoding, fit: Values) -> Lobes:
-        """Return the lobes to render a trained network with. `fit` gives the network's values."""
+    def fit_lobes(self, encoding: Encoding, fit: Values, are_few: bool = False) -> Lobes:
+        """Return the lobes to render a trained network with. `fit` gives its values. `are_few` is `lobes=few`."""
 
     def describe(self) -> str:
         """Return what the material is like, in words."""

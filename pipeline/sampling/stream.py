@@ -38,6 +38,7 @@ class Stream:
     Args:
         material: The source, or a material whose default source is meant.
         with_directions: Whether a row also holds wi, wo and the point, which a user's own loop may want.
+        exposure: A factor on each row's target and scale alike. It changes the loss, and not the function to learn.
     """
 
     def __init__(
@@ -48,9 +49,11 @@ class Stream:
         steps_per_launch: int,
         seed: int,
         with_directions: bool = False,
+        exposure: float = 1.0,
     ) -> None:
         self.source = material if isinstance(material, Source) else source_for(material, encoding)
         self.encoding = encoding
+        self.exposure = exposure
         self.texels = upload(encoding.latents)
         self.layout = Layout(len(encoding.features), with_directions, encoding.latents.point_length)
         self.steps_per_launch = steps_per_launch
@@ -87,7 +90,9 @@ class Stream:
         # A sample is masked by giving it no scale and no target. It then adds nothing to any loss or gradient.
         target = dr.select(scale > 0, samples.value, 0)
         scale = dr.select(samples.is_known, scale, 0)
-        row = self.layout.row(inputs, target, scale, samples.wi, samples.wo, samples.point)
+        row = self.layout.row(
+            inputs, target * self.exposure, scale * self.exposure, samples.wi, samples.wo, samples.point
+        )
         buffer = handoff.pack_rows([mi.Float(column) for column in row], self.samples_per_launch)
         dr.eval()
         return buffer

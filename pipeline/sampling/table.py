@@ -54,9 +54,9 @@ class Table(Source):
     def validation_rows(self, count: int, seed: int) -> Rows:
         return self.validated_on.first(count)
 
-    def fit_lobes(self, encoding: Encoding, fit: Values) -> Lobes:
+    def fit_lobes(self, encoding: Encoding, fit: Values, are_few: bool = False) -> Lobes:
         traits = self.material.traits
-        return Lobes(fit_lobes(self.material.surface, traits.support, traits.isotropic, values=fit))
+        return Lobes(fit_lobes(self.material.surface, traits.support, traits.isotropic, fit, are_few))
 
     @property
     def plot(self) -> str:

@@ -4,14 +4,13 @@ import dataclasses
 import hashlib
 import json
 import re
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeline.config import TrainConfig, defaults, flatten, replaced
-from pipeline.errors import Diverged, PipelineError
-from pipeline.files import safe_name, writing
+from pipeline.config import GoalConfig, TrainConfig, defaults, flatten
+from pipeline.errors import PipelineError
+from pipeline.files import safe_name
 from pipeline.rendering import plugin
 from pipeline.run_folder import RunFolder
 from pipeline.scenes.survey import IdenticalMaterials
@@ -32,20 +31,6 @@ FIRST_RELEASE_KEYS = (
 FIRST_KEYS_OF_LATER_GROUPS = ("stop.smape", "stop.seconds", "texture.channels", "texture.resolution")
 # A stored run must agree with the command line on these, or it could name a module for us to import.
 IMPORTING_KEYS = ("model._target_", "optimizer._target_", "loss")
-
-# What is tried before the default recipe, by whether the material is textured and whether it is Lambertian.
-SMALL = {"model.width": 12, "model.depth": 2, "model.activation": "relu", "steps": 6000}
-SMALL_TEXTURE = SMALL | {"model.width": 16, "texture.channels": 4, "batch_size": 1024, "optimizer.lr": 0.02}
-TRIALS: dict[tuple[bool, bool], dict[str, Any]] = {
-    (False, True): {"model.inputs": "none", "model.width": 1, "model.depth": 1, "steps": 500},
-    (False, False): SMALL,
-    (True, True): SMALL_TEXTURE | {"model.inputs": "none", "model.depth": 1, "steps": 3000},
-    (True, False): SMALL_TEXTURE,
-}
-# A small network is kept if it does this well.
-ENOUGH_PSNR = 45.0
-ENOUGH_SMAPE = 0.03
-ENOUGH_ALBEDO_ERROR = 0.02
 
 
 class Fitted(NamedTuple):
@@ -120,48 +105,26 @@ def folder_of(group: IdenticalMaterials, config: TrainConfig, out: Path, existin
 
     `existing` has the folders that are there, by their digests, since a material may have been renamed.
     """
+    implied = dataclasses.replace(config, size=None)
+    if config.size == "auto" and _with_size(implied) == config:  # Saying what is implied makes no other fit.
+        config = implied
     digest = hashlib.sha256(json.dumps([group.fingerprint, _recipe(config)]).encode()).hexdigest()[:12]
     return existing.get(digest, out / "materials" / f"{safe_name(group.name, 40)}-{digest}")
 
 
-def _is_enough(metrics: Mapping[str, Any]) -> bool:
-    return (
-        metrics["psnr"] >= ENOUGH_PSNR
-        and metrics["smape"] <= ENOUGH_SMAPE
-        and metrics["albedo_error_worst"] <= ENOUGH_ALBEDO_ERROR
-        and metrics["verdict"] == "good"
-    )
-
-
-def _small_fit(group: IdenticalMaterials, config: TrainConfig, folder: Path, cores: int) -> bool:
-    """Try a small network, and tell whether it is good enough. If so, its run is now in the folder."""
-    is_lambertian = group.description["type"] == "diffuse"
-    settings = TRIALS[group.is_textured, is_lambertian]
-    trial = folder.with_name(f".{folder.name}.trial")
-    shutil.rmtree(trial, ignore_errors=True)
-    try:
-        with console.quietly():
-            _, summary = run_job(replaced(config, settings), trial, settings, group.description, cores)
-        if not _is_enough(summary["quality"]):
-            return False
-        with writing(folder):
-            trial.rename(folder)
-        return True
-    except Diverged:
-        return False
-    finally:
-        shutil.rmtree(trial, ignore_errors=True)
+def _with_size(config: TrainConfig) -> TrainConfig:
+    """Return the config with `size=auto`, unless the user has set `size`, or another training setting than the goal."""
+    is_default = _recipe(dataclasses.replace(config, goal=GoalConfig())) == _recipe(defaults())
+    return dataclasses.replace(config, size="auto") if is_default else config
 
 
 def fit_group(group: IdenticalMaterials, config: TrainConfig, folder: Path, cores: int) -> Fitted:
-    """Fit a material into `folder`, or find its fit there. A small network is tried if the recipe is the default."""
-    may_size = group.is_smooth and _recipe(config) == _recipe(defaults()) and not folder.exists()
-    config = dataclasses.replace(config, allow_black=True)
+    """Fit a material into `folder`, or find its fit there."""
+    config = dataclasses.replace(_with_size(config), allow_black=True)
     run = RunFolder(folder)
     try:
-        is_small = may_size and _small_fit(group, config, folder, cores)
         outcome, summary = _finish(run, group.description, config, cores)
         plugin.read_renderable(run.model)
     except (PipelineError, RuntimeError) as error:
         return Fitted(f"failed: {error}")
-    return Fitted("fitted" if is_small else outcome, run.model, summary, _warnings_of(run))
+    return Fitted(outcome, run.model, summary, _warnings_of(run))

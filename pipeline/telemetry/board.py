@@ -81,13 +81,17 @@ class Board:
         with writing(self.path):
             folder.mkdir(parents=True, exist_ok=True)
             self.file = self.path.open("wb")
+        self.scalar_events: dict[tuple[str, ...], tuple[Event, list[Summary.Value]]] = {}  # by their tags
         self._write(Event(file_version="brain.Event:2"))
 
     def _write(self, event: Event) -> None:
         event.wall_time = time.time()
-        with writing(self.path):
+        try:
             self.file.write(_record(event.SerializeToString()))
             self.file.flush()
+        except OSError:  # Entering `writing` each time would cost more than the write.
+            with writing(self.path):
+                raise
 
     def begin(self, first_step: int) -> None:
         """Hide what an earlier attempt logged from this step on, and lay out the timing panels."""
@@ -96,8 +100,16 @@ class Board:
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         """Log numbers, by their tags."""
-        entries = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
-        self._write(Event(step=step, summary=Summary(value=entries)))
+        # Each interval has the same tags, and filling in their event again is quicker than building one.
+        tags = tuple(values)
+        if tags not in self.scalar_events:
+            event = Event(summary=Summary(value=[Summary.Value(tag=tag) for tag in tags]))
+            self.scalar_events[tags] = (event, list(event.summary.value))
+        event, entries = self.scalar_events[tags]
+        event.step = step
+        for entry, value in zip(entries, values.values(), strict=True):
+            entry.simple_value = value
+        self._write(event)
 
     def image(self, step: int, tag: str, png: bytes) -> None:
         """Log a picture, given the content of its PNG file."""

@@ -3,9 +3,10 @@
 import logging
 import math
 import statistics
+import time
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,12 +15,15 @@ from torch import Tensor
 from pipeline.engines.base import Engine
 from pipeline.errors import Diverged
 from pipeline.telemetry.board import Board
-from pipeline.telemetry.clock import PHASES, Clock
+from pipeline.telemetry.clock import PHASES, Clock, Lap
 from pipeline.telemetry.kernels import KernelMonitor
 
 log = logging.getLogger(__name__)
 
 MAX_PENDING_SPANS = 4096  # bounds memory when log_interval is huge
+# Training empties the processor's caches, so a report costs several times as much alone as it does among others. Short
+# intervals therefore wait for one another, for up to this long.
+PUBLISHING_SECONDS = 0.25
 RECOMPILE_CAUSES = {
     "drjit": "Dr.Jit compiled a new kernel after warm-up. Most likely a Python number that changes, such as a seed or "
     "a counter, reaches the material's eval or sample and is baked into the source. Pass it through dr.opaque.",
@@ -28,10 +32,21 @@ RECOMPILE_CAUSES = {
 }
 
 
+class _Interval(NamedTuple):
+    """An interval that has ended, and has not been shown yet."""
+
+    last_step: int
+    lap: Lap
+    loss: float
+    counts: Counter[str]
+    validate: Callable[[], float]
+
+
 class Reporter:
     """Collects losses and timings, and reports once an interval.
 
-    Make one when warm-up is over: whatever compiles from then on counts as a recompile.
+    Make one when warm-up is over: whatever compiles from then on counts as a recompile. `validate_later`, if given,
+    stands for `validate`, and returns a function that does its work when the interval is shown.
     """
 
     def __init__(
@@ -41,12 +56,16 @@ class Reporter:
         board: Board,
         show: Callable[[int, str], None],
         validate: Callable[[], float],
+        validate_later: Callable[[], Callable[[], float]] | None = None,
     ) -> None:
         self.engine = engine
         self.kernels = kernels
         self.board = board
         self.show = show
         self.validate = validate
+        self.validate_later = validate_later or self._validate_now
+        self.unpublished: list[_Interval] = []
+        self.next_publishing = 0.0  # by time.perf_counter
         self.smape = math.inf  # on the validation samples, at the last report
         self.compilations = engine.compilations
         self.pending: list[Tensor] = []
@@ -57,6 +76,10 @@ class Reporter:
         self.loss: float | None = None
         kernels.drain()
         self.clock = Clock(engine.weights.device.type)
+
+    def _validate_now(self) -> Callable[[], float]:
+        smape = self.validate()
+        return lambda: smape
 
     def add(self, losses: Tensor) -> None:
         """Keep a span's losses, [steps], without waiting for the device."""
@@ -72,6 +95,7 @@ class Reporter:
         self.pending.clear()
         total = float(losses.sum(dtype=np.float64))
         if not math.isfinite(total):
+            self.publish()
             first_step = self.engine.state.step - len(losses) + 1
             raise self._diverged("The loss", first_step + int(np.isfinite(losses).argmin()))
 
@@ -79,12 +103,17 @@ class Reporter:
         launches, new_sources = self.kernels.drain()
         new_graphs = self.engine.compilations - self.compilations
         self.compilations = self.engine.compilations
-        self.interval.update(steps=len(losses), launches=launches, drjit=new_sources, torch=new_graphs)
+        counts = self.interval
+        counts["steps"] += len(losses)
+        counts["launches"] += launches
+        counts["drjit"] += new_sources
+        counts["torch"] += new_graphs
         self.loss_sum += total
 
     def check_state(self) -> None:
         """Stop the run if a weight is not finite. The losses do not show what the latest update did."""
         self.settle()
+        self.publish()
         if not all(tensor.isfinite().all() for tensor in (self.engine.weights, *self.engine.state.moments.values())):
             raise self._diverged("A weight or its gradient", self.engine.state.step)
 
@@ -100,14 +129,44 @@ class Reporter:
     def report(self, unused_fraction: float) -> None:
         """End an interval. `unused_fraction` is how much of the current chunk is left for later intervals."""
         self.settle()
-        self.smape = self.validate()
+        validate = self.validate_later()
         lap = self.clock.lap(unused_fraction)
-        counts = self.interval
-        step = self.engine.state.step
+        loss = self.loss_sum / self.interval["steps"]
+        self.unpublished.append(_Interval(self.engine.state.step, lap, loss, self.interval, validate))
+        self.interval = Counter()
+        self.loss_sum = 0.0
+        if self.engine.config.stop.smape or time.perf_counter() >= self.next_publishing:
+            self.publish()
+
+    def publish(self) -> None:
+        """Validate and show the intervals that have ended. Each is charged an equal part of the time."""
+        intervals = self.unpublished
+        if not intervals:
+            return
+        self.unpublished = []
+        started = time.perf_counter()
+        smapes = [interval.validate() for interval in intervals]
+        validation_seconds = (time.perf_counter() - started) / len(intervals)
+        for interval, smape in zip(intervals, smapes, strict=True):
+            self._show(interval, smape, interval.lap.seconds + validation_seconds)
+
+        # A panel cannot include the time that it takes to write it, but the summary does.
+        ended = time.perf_counter()
+        for interval in intervals:
+            seconds = interval.lap.seconds + (ended - started) / len(intervals)
+            for name, spent in {"step": seconds, **interval.lap.phases}.items():
+                self.times[name].append(1e3 * spent / interval.counts["steps"])
+        self.clock.started += ended - started
+        self.next_publishing = ended + PUBLISHING_SECONDS
+
+    def _show(self, interval: _Interval, smape: float, seconds: float) -> None:
+        step = interval.last_step
+        counts = interval.counts
         steps = counts["steps"]
-        ms = {name: 1e3 * seconds / steps for name, seconds in {"step": lap.seconds, **lap.phases}.items()}
-        samples_per_s = steps * self.engine.config.batch_size / lap.seconds
-        self.loss = self.loss_sum / steps
+        ms = {name: 1e3 * spent / steps for name, spent in {"step": seconds, **interval.lap.phases}.items()}
+        samples_per_s = steps * self.engine.config.batch_size / seconds
+        self.loss = interval.loss
+        self.smape = smape
 
         scalars = {f"time/{name}_ms": value for name, value in ms.items()} | {
             "loss/train": self.loss,
@@ -128,15 +187,11 @@ class Reporter:
         for compiler, cause in RECOMPILE_CAUSES.items():
             if counts[compiler] and not self.total[compiler]:
                 log.warning(f"By step {step}, {cause}")
-
-        for name, value in ms.items():
-            self.times[name].append(value)
         self.total.update(counts)
-        self.interval = Counter()
-        self.loss_sum = 0.0
 
     def summary(self) -> dict[str, Any]:
         """Return the last loss, median times and counts of kernels, or nothing before an interval has ended."""
+        self.publish()
         if self.loss is None:
             return {}
         return {

@@ -7,7 +7,9 @@ import shlex
 from collections.abc import Collection
 from typing import Any
 
+import mitsuba as mi
 import torch
+from threadpoolctl import threadpool_limits
 
 from pipeline.config import TrainConfig, validate
 from pipeline.engines.choice import MAX_AUTO_THREADS, auto_threads, prefers_cpu
@@ -16,6 +18,7 @@ from pipeline.errors import Diverged, Interrupted, PipelineError
 from pipeline.files import PathLike, write_atomically
 from pipeline.materials.loading import material_for
 from pipeline.materials.material import Material
+from pipeline.model.latents import Latents
 from pipeline.references import roughness
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import available_cores, choose_variant, device_of, llvm_problem
@@ -28,6 +31,7 @@ from pipeline.training.own_parts import own_parts_of
 from pipeline.training.resources import resources, using_threads
 from pipeline.training.resuming import resumed
 from pipeline.training.settings import Request
+from pipeline.training.sizing import require_sizable, sized_trainer
 from pipeline.training.supply import spare_threads
 from pipeline.training.trainer import Trainer
 
@@ -86,6 +90,19 @@ def _summary_if_complete(folder: RunFolder, checkpoint: Checkpoint, material: Ma
     return summary
 
 
+def _search(config: TrainConfig, source: Source, request: Request, folder: RunFolder, own: Own, spare: int) -> Trainer:
+    """Return the trainer of the size that `size=auto` chooses."""
+
+    def make_trainer(config: TrainConfig, source: Source, latents: Latents) -> Trainer:
+        return Trainer(config, source, None, own, spare, latents)
+
+    require_sizable(config, source)
+    folder.write_config(config)  # If the search is cut short, `resume` starts it again from these.
+    recipes = source.recipes(device_of(mi.variant()))
+    with threadpool_limits(1, "blas"):  # as `Trainer.run` does for scoring
+        return sized_trainer(config, source, recipes, request.explicit or (), folder, make_trainer)
+
+
 def _train(request: Request, folder: RunFolder, checkpoint: Checkpoint | None, cores: int) -> Summary:
     asked = request.config
     validate(asked)
@@ -107,8 +124,12 @@ def _train(request: Request, folder: RunFolder, checkpoint: Checkpoint | None, c
         config = request.resolve(source, variant)
         threads, spare = _threads(config, source, cores)
         with using_threads(threads):
-            trainer = Trainer(config, source, checkpoint, own_parts_of(config, request.own), spare)
-            folder.write_config(config)
+            own = own_parts_of(config, request.own)
+            if config.size == "auto":
+                trainer = _search(config, source, request, folder, own, spare)
+            else:
+                trainer = Trainer(config, source, checkpoint, own, spare)
+                folder.write_config(config)
             folder.error.unlink(missing_ok=True)
             summary = trainer.run(folder)
     log.info(f"Wrote {folder.model}")

@@ -14,7 +14,7 @@ import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from pipeline.config import TrainConfig, validate, with_recipe
+from pipeline.config import GoalConfig, TrainConfig, validate, with_recipe
 from pipeline.engines.state import Own
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
@@ -50,6 +50,10 @@ class Request:
             config = with_initial_shape(config, self.explicit)
             config = with_recipe(config, source.recipes(device), self.explicit)  # It leaves those two alone.
             validate(config)
+            if config.size is None and config.goal != GoalConfig():
+                raise PipelineError("goal is what size=auto aims for. Add size=auto, or leave out goal.")
+        if config.size == "auto" and not source.material.traits.is_smooth:  # Its network is never run.
+            config = dataclasses.replace(config, size="fixed")
 
         sampling = config.sampling
         if sampling.steps_per_launch == "auto":

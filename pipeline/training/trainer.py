@@ -26,8 +26,12 @@ from pipeline.engines.state import Own
 from pipeline.errors import Uncapturable
 from pipeline.files import write_json
 from pipeline.materials.material import Material
+from pipeline.model.latents import Latents
 from pipeline.model.model_file import Model, read_model, save_uncaptured
-from pipeline.quality.assessment import assess
+from pipeline.quality.assessment import Assessment, assess
+from pipeline.quality.cost import cost_of
+from pipeline.quality.hints import size_hint
+from pipeline.quality.metrics import Metrics
 from pipeline.quality.pair import Pair, on_arrays
 from pipeline.quality.publish import publish
 from pipeline.quality.validation import Validation
@@ -66,10 +70,12 @@ class Trainer:
     Args:
         material: The source, or a material whose default source is meant.
         spare_threads: How many threads may draw the next chunk while the engine trains.
+        latents: Those of a new network, if they have been made already.
 
     Attributes:
         telemetry: The times and counts for the summary. A checkpoint keeps them, so they cover all of a resumed run.
         uncaptured: Why a user's network cannot be rendered, once the user has been told.
+        assessment: What `score` found. The run then keeps the model that was scored.
     """
 
     def __init__(
@@ -79,16 +85,18 @@ class Trainer:
         checkpoint: Checkpoint | None = None,
         own: Own | None = None,
         spare_threads: int = 0,
+        latents: Latents | None = None,
     ) -> None:
         self.config = config
         self.spare_threads = spare_threads
         self.started = datetime.now(UTC).isoformat()
         self.telemetry: dict[str, Any] = checkpoint.telemetry if checkpoint else {}
         self.uncaptured: str | None = None
+        self.assessment: Assessment | None = None
 
         source = material if isinstance(material, Source) else source_of(material, config)
         with console.phase("baking the latents"):
-            encoding = checkpoint.encoding if checkpoint else source.encoding_for(config.model)
+            encoding = checkpoint.encoding if checkpoint else source.encoding_for(config.model, latents)
         self.source = source.for_encoding(encoding)
         self.material = source.material
 
@@ -100,7 +108,14 @@ class Trainer:
             checkpoint.restore(self.state)
 
         steps_per_launch = int(config.sampling.steps_per_launch)
-        self.stream = Stream(self.source, net.encoding, config.batch_size, steps_per_launch, config.seed)
+        self.stream = Stream(
+            self.source,
+            net.encoding,
+            config.batch_size,
+            steps_per_launch,
+            config.seed,
+            exposure=config.sampling.exposure,
+        )
         self.validation = Validation(self.source, net, None if config.stop.smape else config.log_interval)
 
     @console.phase("compiling")
@@ -141,7 +156,7 @@ class Trainer:
 
             show = stack.enter_context(console.progress(config.steps, self.state.step))
             started = time.perf_counter()
-            reporter = Reporter(engine, kernels, board, show, self.validation)
+            reporter = Reporter(engine, kernels, board, show, self.validation, self.validation.later)
 
             def save() -> None:
                 self.telemetry |= reporter.summary() | {
@@ -179,10 +194,17 @@ class Trainer:
         self.telemetry.pop("uncaptured", None)
 
         started = time.perf_counter()
-        lobes = self.source.fit_lobes(net.encoding, functools.partial(on_arrays, net))
+        lobes = self.source.fit_lobes(net.encoding, functools.partial(on_arrays, net), self.config.lobes == "few")
         if lobes.mixture:
             self.telemetry["lobe_fit_s"] = time.perf_counter() - started
         model.replace(material=record, mixture=lobes.mixture, delta=lobes.delta).save(path)
+
+    def score(self, path: Path) -> Assessment:
+        """Write the model file and score it, once, without showing the result."""
+        if self.assessment is None:
+            self.save_model(path)
+            self.assessment = assess(Pair(self.material, NeuralBSDF(read_model(path)), self.config))
+        return self.assessment
 
     @console.phase("scoring")
     def assess(self, folder: RunFolder, board: Board, config: TrainConfig) -> dict[str, Any]:
@@ -195,19 +217,31 @@ class Trainer:
             with console.quietly():
                 write_evaluation(pair, config, folder.path, board)
 
-        assessment = assess(pair)
+        assessment = self.assessment or assess(pair)
         recipes = self.source.recipes(device_of(mi.variant()))
         publish(assessment, config, folder.path, board, "final", recipes)  # HParams shows the tags that sort first.
         if config.stop.smape and (assessment.metrics.smape or 0) > config.stop.smape:
             log.warning(f"The run did not reach stop.smape={config.stop.smape:g}.")
         return assessment.metrics.as_dict()
 
+    @console.phase("timing the model")
+    def report_cost(self, folder: RunFolder, metrics: Metrics) -> dict[str, float]:
+        """Show what the model costs beside its material, and return that. It is empty if it cannot be rendered."""
+        model = read_model(folder.model, may_be_uncaptured=True)
+        if not (model.layers and model.mixture):
+            return {}
+        cost = cost_of(Pair(self.material, NeuralBSDF(model), self.config), folder.model)
+        log.info(cost.describe())
+        if hint := size_hint(self.config, metrics, model.graph.size):
+            log.info(hint)
+        return cost.as_dict()
+
     def finish(self, folder: RunFolder, board: Board, keeps_model: bool = False) -> dict[str, Any]:
         """Do all that follows the last step, and return the summary. A run that is only scored again `keeps_model`."""
         config = dataclasses.replace(self.config, steps=self.state.step)
         if config.steps < self.config.steps and self.state.ending:
             log.info(f"stop.{self.state.ending.reason} ended the run at step {config.steps} of {self.config.steps}.")
-        if not keeps_model:
+        if not (keeps_model or self.assessment):
             self.save_model(folder.model)
         quality = self.assess(folder, board, config)
 
@@ -219,6 +253,7 @@ class Trainer:
             "steps_per_launch": self.stream.steps_per_launch,
             "parameters": self.state.net.weights.numel(),
             "quality": quality,
+            "cost": self.report_cost(folder, Metrics.of(quality)),
             "traits": dataclasses.asdict(self.material.traits),
             "started": self.started,
             "finished": datetime.now(UTC).isoformat(),

@@ -1,0 +1,3 @@
+# In place of the defaults in train.yaml, for Mitsuba's `hair`, whose value does not vanish at the horizon.
+model: {inputs: fibre, activation: smelu, horizon: 1.0}
+sampling: {exposure: 10.0} # Its light is spread over the whole sphere, so most of its values are small.

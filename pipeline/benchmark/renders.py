@@ -1,0 +1,119 @@
+"""What a fit costs in a render that shows nothing else, beside its source."""
+
+import gc
+import logging
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mitsuba as mi
+import numpy as np
+
+import pipeline
+from pipeline.benchmark.results import RenderRow
+from pipeline.config import material_setting
+from pipeline.materials.single import load_material
+from pipeline.runtime import using_variant
+from pipeline.training.resources import using_threads
+
+log = logging.getLogger(__name__)
+
+SIDE = 64  # pixels
+SPP = 256
+SHORT_FRACTION = 1 / 8  # of the samples, in the render whose time is subtracted
+DARK = 0.05  # Noise is relative to a pixel's brightness, plus this.
+SIZES = {"default": None, "auto": "auto"}  # the setting `size`, by its name in the table
+
+MakeBsdf = Callable[[], "mi.BSDF | dict[str, Any]"]
+
+
+class _Turn(NamedTuple):
+    seconds: float  # for SPP samples a pixel
+    image: np.ndarray
+
+
+def _scene_of(bsdf: "mi.BSDF | dict[str, Any]") -> "mi.Scene":
+    """Return a sphere that fills the picture, under a constant sky and one lamp."""
+    view = mi.ScalarTransform4f().look_at(origin=[0, 0, 4], target=[0, 0, 0], up=[0, 1, 0])
+    film = {"type": "hdrfilm", "width": SIDE, "height": SIDE, "rfilter": {"type": "box"}}
+    light = {"type": "area", "radiance": 30.0}
+    return mi.load_dict(
+        {
+            "type": "scene",
+            "integrator": {"type": "path", "max_depth": 4},
+            "camera": {"type": "perspective", "fov": 21, "to_world": view, "film": film},
+            "sky": {"type": "constant", "radiance": 0.4},
+            "lamp": {"type": "sphere", "center": [3, 3, 3], "radius": 0.7, "emitter": light},
+            "ball": {"type": "sphere", "bsdf": bsdf},
+        }
+    )
+
+
+def _take_turn(make_bsdf: MakeBsdf, seed: int) -> _Turn:
+    """Time a long render and a short one. Their difference leaves out the time of tracing."""
+    gc.collect()  # A render traces every BSDF that is alive.
+    scene = _scene_of(make_bsdf())
+    short_spp = round(SPP * SHORT_FRACTION)
+
+    def render(spp: int) -> _Turn:
+        started = time.perf_counter()
+        image = np.array(mi.render(scene, spp=spp, seed=seed))
+        return _Turn(time.perf_counter() - started, image)
+
+    for spp in (SPP, short_spp):  # These compile the kernels.
+        render(spp)
+    long = render(SPP)
+    short = render(short_spp)
+    return _Turn((long.seconds - short.seconds) / (1 - SHORT_FRACTION), long.image)
+
+
+def _noise(turns: Sequence[_Turn], brightness: np.ndarray) -> float:
+    """Return the variance between the turns' images, relative to each pixel's brightness."""
+    variance = np.var([turn.image for turn in turns], axis=0, ddof=1)
+    return float(np.mean(variance / (brightness + DARK) ** 2))
+
+
+def _rows_of(material: str, variant: str, rounds: int, folder: Path) -> list[RenderRow]:
+    """Fit a material at each size, and let the fits and their source take turns at rendering."""
+    runs = {
+        name: pipeline.fit(material, size=size, variant=variant, out=folder / name, quiet=True)
+        for name, size in SIZES.items()
+    }
+    makers: dict[str, MakeBsdf] = {"source": lambda: load_material(material_setting(material)).surface.bsdf}
+    for name, run in runs.items():
+        makers[name] = {"type": "neural", "filename": str(run.model_path)}.copy
+
+    turns: dict[str, list[_Turn]] = {name: [] for name in makers}
+    with using_variant(variant), using_threads(1):
+        pipeline.register()
+        for seed in range(1, rounds + 1):
+            for name, make_bsdf in makers.items():
+                turns[name].append(_take_turn(make_bsdf, seed))
+
+    seconds = {name: statistics.median(turn.seconds for turn in turns[name]) for name in makers}
+    brightness = np.mean([turn.image for turn in turns["source"]], axis=0)
+    return [
+        RenderRow(
+            material=Path(material).stem,
+            size=name,
+            weights=run.summary["parameters"],
+            psnr=run.summary["quality"]["psnr"],
+            source_ns=1e9 * seconds["source"] / (SIDE**2 * SPP),
+            time_ratio=seconds[name] / seconds["source"],
+            noise_ratio=_noise(turns[name], brightness) / _noise(turns["source"], brightness),
+        )
+        for name, run in runs.items()
+    ]
+
+
+def render_costs(materials: Sequence[str], variant: str, rounds: int) -> list[RenderRow]:
+    """Return a row for each size of each material, which is a preset's name or a path."""
+    rows = []
+    for material in materials:
+        log.info(f"  {material}")
+        with tempfile.TemporaryDirectory() as folder:
+            rows += _rows_of(material, variant, rounds, Path(folder))
+    return rows
