@@ -17,6 +17,7 @@ from helpers import ROOT, in_full
 
 import pipeline
 from pipeline.runtime import choose_variant, cuda_problem
+from pipeline.targets import functions
 
 
 def pytest_configure():
@@ -56,6 +57,23 @@ def variant(request):
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment_lobes_fitted_once():
+    """Every shader export fits them, which takes seconds, and many tests export the same stored models."""
+    fit = functions.fit_environment_lobes
+    known = {}
+
+    def remembered(model):
+        key = (model.flat_weights().tobytes(), model.encoding.features, model.encoding.support)
+        if key not in known:
+            known[key] = fit(model)
+        return known[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(functions, "fit_environment_lobes", remembered)
+        yield
 
 
 @pytest.fixture(scope="session")

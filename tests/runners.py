@@ -12,7 +12,10 @@ from PIL import Image
 from pipeline.targets.functions import Recorder
 
 os.environ["GALLIVM_PERF"] = "no_aos_sampling"  # or Mesa filters RGBA8 with 8 bits
-ROW, RESULTS = 24, 16  # floats: wi, wo, choice, square, the point; and eval, pdf, the sample's fields
+ROW = 24  # floats: wi, wo, choice, square and the point
+RESULTS = 20  # floats: eval, pdf, the sample's fields, and in a shader ENVIRONMENT
+# Of the environment lobes: the sum of their weights, and the last one's axis and roughness.
+ENVIRONMENT = ("albedo.x", "albedo.y", "albedo.z", "last.wo.x", "last.wo.y", "last.wo.z", "last.roughness")
 SAMPLE = "s.wo{0} s.wo{1} s.wo{2} s.weight{0} s.weight{1} s.weight{2} s.pdf s.eta s.is_delta"
 
 
@@ -46,8 +49,15 @@ def shader_body(model, folder, element, vec, whole, sampler=""):
         f"neural_eval({wi}, {wo}{more})",
         f"neural_pdf({wi}, {wo}{more})",
         f"neural_sample({wi}, {element(6)}, {square}{more})",
+        f"neural_environment({wi}{more})",
     )
-    return *calls, ["v.x", "v.y", "v.z", "p", *SAMPLE.format(".x", ".y", ".z").split()]
+    return *calls, ["v.x", "v.y", "v.z", "p", *SAMPLE.format(".x", ".y", ".z").split(), *ENVIRONMENT]
+
+
+def lobe_lines(environment, vec3):
+    """Return the GLSL or HLSL that defines the variables of ENVIRONMENT."""
+    return f"""neural_Environment e = {environment}; neural_Lobe last = e.lobes[neural_LOBES - 1];
+    {vec3} albedo = {vec3}(0, 0, 0); for (int k = 0; k < neural_LOBES; k++) albedo += e.lobes[k].weight;"""
 
 
 def _c_library(path, body, flags):
@@ -116,9 +126,11 @@ def _c_calls_for_many(model, count, texels):
 
 def run_glsl(model, path, rows, version="330", before=""):
     import moderngl
+    import triton  # noqa: F401  (a later test's import would crash, once Mesa has loaded another LLVM)
 
-    value, pdf, sample, results = shader_body(model, path.parent, lambda i: f"at({i})", lambda n: f"vec{n}", "int")
-    results += ["0.0"] * (RESULTS - len(results))
+    value, pdf, sample, environment, results = shader_body(
+        model, path.parent, lambda i: f"at({i})", lambda n: f"vec{n}", "int"
+    )
     images = "".join(f"uniform highp sampler2D image{i};\n" for i in range(texture_count(path.parent)))
     fragment = f"""#version {version}
 {before}{path.read_text()}
@@ -127,6 +139,7 @@ out vec4 pixel;
 float at(int i) {{ return texelFetch(rows, ivec2(i, int(gl_FragCoord.y)), 0).x; }}
 void main() {{
     vec3 v = {value}; float p = {pdf}; neural_Sample s = {sample};
+    {lobe_lines(environment, "vec3")}
     pixel = vec4(float[{RESULTS}]({", ".join(results)})[int(gl_FragCoord.x)]);
 }}"""
     corner = "vec4(gl_VertexID & 1, gl_VertexID >> 1, 0.25, 0.5) * 4.0 - 1.0"
@@ -186,7 +199,7 @@ def dispatch(code, folder, rows):
 
 def run_wgsl(model, path, rows):
     count = texture_count(path.parent)
-    value, pdf, sample, results = shader_body(
+    value, pdf, sample, environment, results = shader_body(
         model, path.parent, lambda i: f"x[id.x * {ROW} + {i}]", lambda n: f"vec{n}f", "i32", ", linear"
     )
     declared = ["<storage, read_write> x: array<f32>", "<storage, read_write> y: array<f32>"]
@@ -194,13 +207,15 @@ def run_wgsl(model, path, rows):
     code = path.read_text() + "".join(f"@group(0) @binding({i}) var{text};\n" for i, text in enumerate(declared))
     code += f"""@compute @workgroup_size(1) fn main(@builtin(global_invocation_id) id: vec3u) {{
         let v = {value}; let p = {pdf}; let s = {sample};
+        var e: neural_Environment = {environment}; let last = e.lobes[neural_LOBES - 1];
+        var albedo = vec3f(); for (var k: i32 = 0; k < neural_LOBES; k++) {{ albedo += e.lobes[k].weight; }}
         {" ".join(f"y[id.x * {RESULTS} + {i}] = {text};" for i, text in enumerate(results))} }}"""
     return dispatch(code, path.parent, rows)
 
 
 def run_hlsl(model, path, rows):
     count = texture_count(path.parent)
-    value, pdf, sample, results = shader_body(
+    value, pdf, sample, environment, results = shader_body(
         model, path.parent, lambda i: f"x[id.x * {ROW} + {i}]", lambda n: f"float{n}", "int", ", smooth"
     )
     declared = ["RWStructuredBuffer<float> x", "RWStructuredBuffer<float> y"]
@@ -208,6 +223,7 @@ def run_hlsl(model, path, rows):
     code = path.read_text() + "".join(f"[[vk::binding({i})]] {text};\n" for i, text in enumerate(declared))
     Path("main.hlsl").write_text(f"""{code}[numthreads(1, 1, 1)] void main(uint3 id : SV_DispatchThreadID) {{
         float3 v = {value}; float p = {pdf}; neural_Sample s = {sample};
+        {lobe_lines(environment, "float3")}
         {" ".join(f"y[id.x * {RESULTS} + {i}] = {text};" for i, text in enumerate(results))} }}""")
     subprocess.run(
         ["glslangValidator", "-D", "-V", "-S", "comp", "-e", "main", "main.hlsl", "-o", "main.spv"], check=True

@@ -11,9 +11,13 @@ from runners import ROW, RUNNERS, run_c, run_glsl
 from stored_models import KINDS, exported, stored
 
 import pipeline
+from pipeline.backends import arrays
 from pipeline.backends.host import on_host
 from pipeline.model.model_file import read_model
+from pipeline.model.ops import NUMPY
+from pipeline.model.scatterer import Scatterer
 from pipeline.run_folder import RunFolder
+from pipeline.targets import functions
 from pipeline.targets.writing import export
 
 pytestmark = [
@@ -66,6 +70,19 @@ def test_each_language_runs_each_kind_of_model(kind, target):
         is_drawn = plugin[:, 7] > 0
         assert (is_drawn == (found[:, 10] > 0)).all()
         np.testing.assert_allclose(found[is_drawn, 4:13], plugin[is_drawn, 1:], rtol=2 * tolerance, atol=tolerance)
+    if target not in ("c", "onnx"):
+        np.testing.assert_allclose(found[:, 13:], lobes_in_numpy(model, kind, rows), atol=2 * tolerance)
+
+
+def lobes_in_numpy(model, kind, rows):
+    """Return the numbers that `runners.ENVIRONMENT` names. test_environment_lobes.py tests that they are right."""
+    latents = model.encoding.latents
+    point = latents.parameters()[0].value_of("gold") if "member" in KINDS[kind][1] else rows.T[9:]
+    at_the_point = latents.at(NUMPY, list(point[: latents.point_length]), arrays.fetching(latents))
+    scatterer = Scatterer(model, NUMPY, arrays.run, list(rows.T[:3]), at_the_point)
+    lobes = functions.fit_environment_lobes(model).at(scatterer)
+    albedo = sum(np.array(lobe.weight) for lobe in lobes)
+    return np.column_stack(np.broadcast_arrays(*albedo, *lobes[-1].wo, lobes[-1].roughness))
 
 
 C_FLAGS = {"default": ("-O2",), "native": ("-O2", "-march=native"), "fallback": ("-O1", "-Dneural_PLAIN")}
@@ -92,10 +109,10 @@ def test_the_other_forms_in_c_agree_with_the_plain_one(kind, form, flags):
 
 def test_a_prepared_function_reads_no_texture_and_runs_no_head():
     source = exported("2-textured", "glsl").read_text()
-    functions = {text.partition("(")[0].split()[-1]: text for text in source.split("\n\n") if text.endswith("}")}
-    assert "textureLod" in functions["neural_prepare"]
-    assert source.count("textureLod") == functions["neural_prepare"].count("textureLod")
-    assert "mat4" not in functions["neural_pdf_prepared"] + functions["neural_sample_prepared"]
+    bodies = {text.partition("(")[0].split()[-1]: text for text in source.split("\n\n") if text.endswith("}")}
+    assert "textureLod" in bodies["neural_prepare"]
+    assert source.count("textureLod") == bodies["neural_prepare"].count("textureLod")
+    assert "mat4" not in bodies["neural_pdf_prepared"] + bodies["neural_sample_prepared"]
 
 
 @pytest.mark.parametrize(("wrap", "is_nearest"), [("mirror", False), ("clamp", True), in_full("repeat", True)])
@@ -130,11 +147,11 @@ def test_a_name_stays_text(target):
 
 def test_the_command_needs_neither_mitsuba_nor_pytorch(python, command, fitted):
     script = (
-        f"import sys; sys.argv += ['run={stored('2-family')}', 'to=c', 'out=o', 'name=paint']\n"
+        f"import sys; sys.argv += ['run={stored('2-delta')}', 'to=glsl', 'out=o', 'name=paint']\n"
         "from pipeline.export import main; main(); print({'torch', 'mitsuba', 'drjit'} & set(sys.modules))"
     )
     assert python("-c", script).endswith("set()\n")
-    assert "paint_eval(" in Path("o/paint.h").read_text()
+    assert "paint_eval(" in Path("o/paint.glsl").read_text()
     for wrong, words in (("to=metal", "Use one of"), ("name=../x", "Use letters")):
         assert words in command("export", f"run={stored('2-delta')}", "to=c", wrong, status=1)
     assert fitted("gold").export("wgsl", "here").name == "neural.wgsl"

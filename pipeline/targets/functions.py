@@ -1,13 +1,15 @@
 """The functions that an export offers, recorded from the very scatterer that Mitsuba runs."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.backends import symbolic
 from pipeline.backends.symbolic import SYMBOLIC, ArgumentDetail, Term, lift
+from pipeline.model.environment import EnvironmentLobe, EnvironmentLobes
 from pipeline.model.latent_texture import LatentTexture
 from pipeline.model.latents import Fetch, clamp
 from pipeline.model.model_file import Model
@@ -15,8 +17,10 @@ from pipeline.model.ops import Array
 from pipeline.model.output import activate
 from pipeline.model.parameters import Parameter, Role
 from pipeline.model.scatterer import Scatterer
+from pipeline.targets.environment_fit import fit_environment_lobes
 
 SAMPLE = {"wo": 3, "weight": 3, "pdf": 1, "eta": 1, "is_delta": 1}  # the fields of a sample, and their lengths
+LOBE = {"wo": 3, "weight": 3, "roughness": 1}  # the same, of an environment lobe
 INDEX = 0  # as an argument's length: it is a whole number
 
 
@@ -33,13 +37,14 @@ class Argument(NamedTuple):
 class Function(NamedTuple):
     name: str
     arguments: tuple[Argument, ...]
-    results: list[Term]  # one number, three, or SAMPLE's; `prepare` has any number
+    results: list[Term]  # one number, three, or SAMPLE's; `prepare` has any number, and `environment` has LOBEs
 
 
 WI = Argument("wi", 3)
 WO = Argument("wo", 3)
 CHOICE = Argument("choice", 1)
 SQUARE = Argument("square", 2)
+ENVIRONMENT = "environment"  # the function that gives the lobes for a prefiltered environment
 PREPARE = "prepare"  # the function that does the work of a hit
 PREPARED = "prepared"  # the argument by which other functions take its results
 
@@ -139,23 +144,24 @@ class Recorder:
 
     def sample(self, wanted: Collection[str] | None = None, calls_eval: bool = True) -> Function:
         """With `calls_eval`, the value at wo is a call of the exported `eval`, so the network is printed only once."""
+
+        def called(wo: Sequence[Array]) -> list[Array]:
+            return Term("value", tuple(map(lift, wo))).channels(3)
+
+        return self._sample("sample", self._scatterer(wanted), called if calls_eval else self._value)
+
+    def _sample(self, name: str, scatterer: Scatterer, value_at: Callable[[Sequence[Array]], list[Array]]) -> Function:
         select = SYMBOLIC.select
-        scatterer = self._scatterer(wanted)
         (choice,) = CHOICE.terms()
         drawn = scatterer.sample(choice, SQUARE.terms())
         pdf: Array = lift(drawn.pdf)
-
-        value: list[Array] = [0.0] * 3
-        if scatterer.is_smooth and calls_eval:
-            value = Term("value", tuple(map(lift, drawn.wo))).channels(3)
-        elif scatterer.is_smooth:
-            value = self._value(drawn.wo)
+        value = value_at(drawn.wo) if scatterer.is_smooth else [0.0] * 3
         weight = [
             select(pdf > 0, select(drawn.is_delta, delta, smooth / (pdf + 1e-30)), 0.0)
             for delta, smooth in zip(drawn.delta_weight, value, strict=True)
         ]
         results = _sample_results(drawn.wo, weight, pdf, drawn.eta, is_delta=select(drawn.is_delta, 1.0, 0.0))
-        return self._function("sample", (WI, CHOICE, SQUARE), results)
+        return self._function(name, (WI, CHOICE, SQUARE), results)
 
     def deltas(self) -> list[Function]:
         """Return a function for each delta lobe by itself, for a renderer that follows them all."""
@@ -163,6 +169,26 @@ class Recorder:
             self._function(lobe.kind, (WI,), _sample_results(lobe.wo, lobe.weight, 1.0, lobe.eta, is_delta=1.0))
             for lobe in self._scatterer().deltas
         ]
+
+    def draw(self) -> Function:
+        """Return `sample` without the network: a smooth sample's weight is 1 / pdf, and still lacks the value at wo."""
+        return self._sample("draw", self._scatterer(), lambda wo: [1.0] * 3)
+
+    @cached_property
+    def _environment_lobes(self) -> EnvironmentLobes:
+        return fit_environment_lobes(self.model)
+
+    @property
+    def lobe_count(self) -> int:
+        """How many lobes `environment` gives."""
+        return len(self.environment().results) // sum(LOBE.values())
+
+    def environment(self) -> Function:
+        """No language has an empty array, so a black material gets one lobe with no weight."""
+        lobes = self._environment_lobes.at(self._scatterer()) or [EnvironmentLobe((0.0, 0.0, 1.0), [0.0] * 3, 1.0)]
+        return self._function(
+            ENVIRONMENT, (WI,), [x for lobe in lobes for x in (*lobe.wo, *lobe.weight, lobe.roughness)]
+        )
 
     def functions(self, calls_eval: bool = True) -> list[Function]:
         return [self.eval(), self.pdf(), self.sample(calls_eval=calls_eval), *self.deltas()]

@@ -12,6 +12,7 @@ from pipeline.backends import symbolic
 from pipeline.backends.symbolic import MASKS, Term
 from pipeline.model.model_file import Model
 from pipeline.targets.functions import SAMPLE, WI, Function, Recorder, axes
+from pipeline.targets.ktx2 import ktx2_bytes
 from pipeline.targets.preparing import Split, split
 
 SPELLING = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "truediv": "{} / {}", "neg": "-{}"}
@@ -33,6 +34,14 @@ function above has a form that ends in _prepared, and takes that result in place
 def quoted(text: str) -> str:
     """ASCII on one line, that can neither end a comment nor continue it."""
     return json.dumps(text).replace("/", "\\u002f").replace("?", "\\u003f")
+
+
+def title(model: Model) -> list[str]:
+    """Return the first two lines of a source file, by which ownership.py knows an export."""
+    return [
+        f"The material {quoted(str(model.material.get('name')))}, as a network of {model.graph.size:,} weights.",
+        "Written by python -m pipeline.export.",
+    ]
 
 
 class Printer(ABC):
@@ -82,6 +91,14 @@ class Printer(ABC):
     @abstractmethod
     def usage(self) -> list[str]:
         """Return an example of the calls, for the header."""
+
+    def offered(self) -> list[Function]:
+        """Return the functions that the file offers."""
+        return self.recorder.functions()
+
+    def more_conventions(self) -> list[str]:
+        """Return the header's lines about the functions that only this language has."""
+        return []
 
     def epilogue(self) -> list[str]:
         return []
@@ -139,24 +156,24 @@ class Printer(ABC):
         return operands[:count], operands[count:]
 
     @staticmethod
-    def fields(results: list[str]) -> dict[str, list[str]]:
-        """Group a sample's numbers by the fields of SAMPLE."""
+    def fields(results: list[str], lengths: Mapping[str, int] = SAMPLE) -> dict[str, list[str]]:
+        """Group a struct's numbers by its fields."""
         remaining = iter(results)
-        return {name: [next(remaining) for _ in range(length)] for name, length in SAMPLE.items()}
+        return {name: [next(remaining) for _ in range(length)] for name, length in lengths.items()}
 
-    def header(self, has_prepare: bool = True) -> str:
-        """Return the comment that starts the file. By its first two lines, ownership.py knows an export."""
+    def header(self) -> str:
+        """Return the comment that starts the file."""
         model = self.model
         name = self.name
         lines = [
-            f"The material {quoted(str(model.material.get('name')))}, as a network of {model.graph.size:,} weights.",
-            "Written by python -m pipeline.export.",
+            *title(model),
             "",
             *axes(model).splitlines(),
             *CONVENTIONS.format(name=name).splitlines(),
         ]
         if model.delta:
             lines += [f"  {name}_{kind}  that delta lobe alone: its wo and its weight" for kind in model.delta.kinds]
+        lines += self.more_conventions()
 
         if self.recorder.point:
             lines += ["", "Each also takes:"]
@@ -166,12 +183,12 @@ class Printer(ABC):
         if self.texture and self.has_samplers:
             lines += [
                 f"  latentsK: RGBA8, linear, not premultiplied; its MIP level L is {name}_latentsK_levelL.png.",
-                f"      Do not flip or regenerate them. Filter trilinearly, and wrap by `{self.texture.grid.wrap}`",
+                f"      Do not flip or regenerate them. Filter trilinearly, and wrap by `{self.texture.grid.wrap}`.",
+                f"      {name}_latents.ktx2 has the same bytes in one file, with texture K as its layer K",
             ]
         elif self.texture:
             lines += [f"  texels: the bytes of {name}_latents.bin"]
-        if has_prepare:
-            lines += ["", *PREPARING.format(name=name).splitlines(), "", *(f"  {line}" for line in self.usage())]
+        lines += ["", *PREPARING.format(name=name).splitlines(), "", *(f"  {line}" for line in self.usage())]
         return "\n".join(f"// {line}".rstrip() for line in lines)
 
     def data_files(self) -> dict[str, bytes]:
@@ -180,7 +197,7 @@ class Printer(ABC):
             return {}
         if not self.has_samplers:
             return {f"{self.name}_latents.bin": self.texture.texels.tobytes()}
-        files = {}
+        files = {f"{self.name}_latents.ktx2": ktx2_bytes(self.texture)}
         for level, texels in enumerate(self.texture.levels()):
             for index in range(texels.shape[2] // 4):
                 png = io.BytesIO()
@@ -198,7 +215,6 @@ class Printer(ABC):
         if functions:
             bodies = list(map(self.function, functions))
         else:
-            parts = split(self.recorder.functions(), fixed=(WI, *self.recorder.point))
+            parts = split(self.offered(), fixed=(WI, *self.recorder.point))
             bodies = [*self.prepared_functions(parts), *self.unprepared_functions()]
-        header = self.header(has_prepare=not functions)
-        return "\n\n".join([header, "\n".join(self.preamble()), *bodies, *self.epilogue()]) + "\n"
+        return "\n\n".join([self.header(), "\n".join(self.preamble()), *bodies, *self.epilogue()]) + "\n"

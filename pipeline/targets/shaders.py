@@ -7,8 +7,13 @@ from typing import ClassVar
 import numpy as np
 
 from pipeline.backends.symbolic import Term
-from pipeline.targets.functions import INDEX, PREPARE, PREPARED, SAMPLE, WI, Function
+from pipeline.targets.functions import ENVIRONMENT, INDEX, LOBE, PREPARE, PREPARED, SAMPLE, WI, Function
+from pipeline.targets.preparing import Split
 from pipeline.targets.printer import SPELLING, Printer
+
+ENVIRONMENT_CONVENTIONS = """\
+  {name}_environment  {name}_LOBES lobes that stand in for the BSDF under a prefiltered environment, with the delta
+      lobes last. Each has an axis wo, an RGB weight, and a roughness whose square is GGX's alpha"""
 
 
 def _padded(matrix: np.ndarray, rows: int) -> np.ndarray:
@@ -25,6 +30,9 @@ class Glsl(Printer):
     look_up = "textureLod({texture}, {st}, {level})"
     texture_type = "highp sampler2D"
     sampler_type = ""
+    constant = "const int"
+    variable = "{kind} {name}"  # whose value can change
+    array_struct = "struct {struct} {{ {kind} lobes[{count}]; }};"
     wide: ClassVar[dict[str, str]] = SPELLING  # the spelling of operations on four-wide vectors
 
     def typed(self, kind: str, name: str) -> str:
@@ -50,6 +58,14 @@ class Glsl(Printer):
 
     def table(self, name: str, rows: list[str]) -> str:
         return f"const vec4 {name}[{len(rows)}] = vec4[{len(rows)}]({', '.join(rows)});"
+
+    def environment_types(self) -> list[str]:
+        count = self.recorder.lobe_count
+        return [
+            f"{self.constant} {self.name}_LOBES = {count};",
+            self.declaration(f"{self.name}_Lobe", LOBE),
+            self.array_struct.format(struct=f"{self.name}_Environment", kind=f"{self.name}_Lobe", count=count),
+        ]
 
     def preamble(self) -> list[str]:
         return ["precision highp float;", *self.struct()]
@@ -175,15 +191,39 @@ class Glsl(Printer):
         arguments = ", ".join(self.typed(kind, name) for name, kind in kinds.items())
         if function.name == PREPARE:
             result = self.prepared_type
+        elif function.name.startswith(ENVIRONMENT):
+            result = f"{self.name}_Environment"
         else:
             result = self.types.get(len(function.results), self.sample_type)
         return self.head(result, f"{self.name}_{function.name}", arguments)
+
+    def _environment_of(self, results: list[str]) -> list[str]:
+        """Return the lines that return the environment lobes."""
+        length = sum(LOBE.values())
+        lines = [self.variable.format(kind=f"{self.name}_Environment", name="result") + ";"]
+        for index in range(len(results) // length):
+            fields = self.fields(results[index * length :], LOBE)
+            lines += [f"result.lobes[{index}].{field} = {self.vector(x)};" for field, x in fields.items()]
+        return [*lines, "return result;"]
+
+    def offered(self) -> list[Function]:
+        return [*super().offered(), self.recorder.environment()]
+
+    def more_conventions(self) -> list[str]:
+        return ENVIRONMENT_CONVENTIONS.format(name=self.name).splitlines()
+
+    def prepared_functions(self, parts: Split) -> list[str]:
+        has_environment = any(function.name.startswith(ENVIRONMENT) for function in parts.functions)
+        types = ["\n".join(self.environment_types())] if has_environment else []
+        return [*types, *super().prepared_functions(parts)]
 
     def wrap(self, function: Function, lines: list[str], results: list[str]) -> list[str]:
         head = self._head_of(function)
         if function.name == PREPARE:
             vectors = {f"v{first // 4}": self.vector(results[first : first + 4]) for first in range(0, len(results), 4)}
             return [head, *lines, *self.struct_of(self.prepared_type, vectors)]
+        if function.name.startswith(ENVIRONMENT):
+            return [head, *lines, *self._environment_of(results)]
         if len(results) in self.types:
             return [head, *lines, f"return {self.vector(results)};"]
         return [head, *lines, *self.sample_of({field: self.vector(x) for field, x in self.fields(results).items()})]
@@ -191,7 +231,7 @@ class Glsl(Printer):
     def unprepared_functions(self) -> list[str]:
         """Each only calls its prepared form. A shader compiler inlines every call, and drops what is not used."""
         sources = []
-        for function in self.recorder.functions():
+        for function in self.offered():
             arguments = [f"{self.name}_prepare(wi{self.more_arguments()})"]
             arguments += [x.name for x in function.arguments if x not in (WI, *self.recorder.point)]
             call = f"{self.name}_{function.name}_prepared({', '.join(arguments)})"
@@ -202,11 +242,17 @@ class Glsl(Printer):
         name = self.name
         more = self.more_arguments()
         return [
-            self.let(self.types[3], "colour", f"irradiance * {name}_eval(to_eye, to_light{more})"),
+            self.variable.format(kind=self.types[3], name="colour")
+            + f" = irradiance * {name}_eval(to_eye, to_light{more});",
             "",
             self.let(self.prepared_type, "hit", f"{name}_prepare(to_eye{more})"),
             self.let(self.types[3], "value", f"{name}_eval_prepared(hit, to_light)"),
             self.let(self.sample_type, "bounce", f"{name}_sample_prepared(hit, random.x, random.yz)"),
+            "",
+            self.variable.format(kind=f"{name}_Environment", name="sky") + f" = {name}_environment_prepared(hit);",
+            f"for ({self.variable.format(kind=self.types[INDEX], name='k')} = 0; k < {name}_LOBES; k++) {{",
+            "    colour += sky.lobes[k].weight * prefiltered(to_world(sky.lobes[k].wo), sky.lobes[k].roughness);",
+            "}",
         ]
 
 
@@ -217,6 +263,7 @@ class Hlsl(Glsl):
     look_up = "{texture}.SampleLevel(filtering, {st}, {level})"
     texture_type = "Texture2D<float4>"
     sampler_type = "SamplerState"
+    constant = "static const int"
 
     def struct_of(self, kind: str, fields: dict[str, str]) -> list[str]:
         return [f"{kind} result;", *(f"result.{field} = {x};" for field, x in fields.items()), "return result;"]
@@ -235,6 +282,9 @@ class Wgsl(Glsl):
     look_up = "textureSampleLevel({texture}, filtering, {st}, {level})"
     texture_type = "texture_2d<f32>"
     sampler_type = "sampler"
+    constant = "const"
+    variable = "var {name}: {kind}"
+    array_struct = "struct {struct} {{ lobes: array<{kind}, {count}> }}"
     spelling: Mapping[str, str] = SPELLING | {"select": "select({2}, {1}, {0})"}
     wide: ClassVar[dict[str, str]] = SPELLING | {"relu": "max({}, vec4f())"}
 
