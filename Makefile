@@ -2,6 +2,7 @@ PYTHON ?= $(shell scripts/find-python)
 VENV ?= .venv
 RUN := $(VENV)/bin/python
 PYTEST := $(RUN) -m pytest -n 2 --dist worksteal
+THREE := $(VENV)/node_modules/three
 
 .PHONY: train test test-quick test-full lint gpu-check
 
@@ -9,7 +10,7 @@ train: $(VENV)/.train
 	@scripts/ensure-system-packages $(RUN) $(if $(findstring engine=compiled,$(ARGS)),compiler,gpu)
 	$(RUN) -m pipeline.train $(ARGS)
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(THREE)
 	@scripts/ensure-system-packages $(RUN) shaders
 	$(PYTEST) $(ARGS)
 
@@ -17,7 +18,7 @@ test-quick: $(VENV)/.dev
 	@scripts/ensure-system-packages $(RUN) gpu
 	$(PYTEST) -m "not slow and not full" $(ARGS)
 
-test-full: $(VENV)/.dev
+test-full: $(VENV)/.dev $(THREE)
 	@scripts/ensure-system-packages $(RUN) shaders
 	$(PYTEST) -m "" $(ARGS)
 
@@ -34,6 +35,10 @@ gpu-check:
 
 $(VENV)/bin/pip:
 	@python="$(PYTHON)" && test -n "$$python" && scripts/ensure-system-packages "$$python" venv && "$$python" -m venv $(VENV)
+
+# Without npm, the tests of to=three are skipped.
+$(THREE): | $(VENV)/bin/pip
+	@if command -v npm >/dev/null; then npm install --silent --no-save --prefix $(VENV) three@0.188.0; fi
 
 $(VENV)/.train: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	$(RUN) -m pip install --quiet -c constraints.txt -e .

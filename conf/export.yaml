@@ -5,7 +5,7 @@ defaults:
 
 run: null # a run's folder, or a model file
 scene: null # in place of run, for to=mitsuba: a converted scene
-to: null # c, glsl, hlsl, wgsl, onnx, web or mitsuba
+to: null # c, glsl, hlsl, wgsl, onnx, web, three or mitsuba
 out: null # a folder; by default export/ in the run's, or beside the scene
 name: neural # of the files, and the start of each function's name; for to=mitsuba, the BSDF's type
 

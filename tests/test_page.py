@@ -1,128 +1,211 @@
+"""`to=web` in a browser, against Mitsuba's path tracer."""
+
 import base64
-import io
+import json
+import os
+import queue
 import shutil
+import signal
+import struct
+import subprocess
 import sys
 from pathlib import Path
 
 import mitsuba as mi
 import numpy as np
 import pytest
-from helpers import interaction, thinned
-from PIL import Image
+from browsers import QuietHandler, chromium, decoded, in_mitsuba, mesh_of, psnr, served, watched_page, write_sky
+from helpers import in_full, thinned
 from stored_models import KINDS, exported, stored
+from texture_sets import write_set
 
 import pipeline
-from pipeline.backends.host import on_host
+from pipeline.materials.single import load_material
 from pipeline.model.model_file import read_model
 from pipeline.run_folder import RunFolder
 from pipeline.targets.writing import export
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="it runs the system's Chromium")]
 
-FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-background-networking", "--disable-quic"]
-SIZE = 160
+PANEL_WIDTH = 285  # 19 rem
+FOV = np.degrees(2 * np.arctan(0.3))
+LAMP_COSINE = 0.995
+FAR = 1000.0
+MAX_PASSES = 2048
 
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=shutil.which("chromium") or shutil.which("chromium-browser"), args=FLAGS
-        )
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture
 def opened(browser):
-    """Afterwards, the page must have logged no error and asked for nothing."""
-    page, trouble = browser.new_page(viewport={"width": 700, "height": 500}, has_touch=True), []
-    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on("pageerror", trouble.append)
-    page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
+    """`opened(path, size)`. Afterwards, the page must have logged no error and asked for nothing."""
+    requests = []
+    with watched_page(browser, has_touch=True) as page:
+        page.on("request", lambda request: request.is_navigation_request() or requests.append(request.url))
 
-    def open_page(path, script=""):
-        page.add_init_script(script)
-        page.goto(path.as_uri())
-        page.add_style_tag(content=f"main {{ width: {SIZE}px; height: {SIZE}px }}")
-        page.locator("#notice:not(:has-text('Compiling')), #notice[hidden]").wait_for(state="attached", timeout=120_000)
-        return page
+        def open_page(path, size=32, script=""):
+            page.set_viewport_size({"width": 700, "height": 500})
+            page.add_init_script(f"{script}; {sized(size)}")
+            page.goto(path.as_uri())
+            wait_until_compiled(page)
+            return page
 
-    yield open_page
-    page.close()
-    assert not trouble
+        yield open_page
+    assert not requests
 
 
-def picture(page):
-    page.wait_for_function(f"() => canvas.width == {SIZE}")
-    url = page.evaluate(
-        "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => done(canvas.toDataURL()))))"
-    )
-    return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).convert("RGB")) / 255
+def sized(size):
+    """Return a script that gives the picture this size from the start, since software draws slowly."""
+    sheet = f"const sheet = new CSSStyleSheet(); sheet.replaceSync('main {{ width: {size}px; height: {size}px }}');"
+    return f"{sheet} document.adoptedStyleSheets = [sheet];"
 
 
-def unit(w):
-    return w / np.linalg.norm(w, axis=-1, keepdims=True)
+def wait_until_compiled(page):
+    page.wait_for_function("() => !byId('notice').textContent.includes('Compiling')")
 
 
-def sphere_in_python(kind, settings, eye, lamp):
-    """view.glsl's first shape, from the plugin."""
-    back, film = unit(eye), (2 * (np.arange(SIZE) + 0.5) / SIZE - 1) * 0.3
-    right = unit(np.cross([0, 1, 0], back))
-    d = unit(film[None, :, None] * right - film[:, None, None] * np.cross(back, right) - back).reshape(-1, 3)
-    reach = (d @ eye) ** 2 - eye @ eye + 1
-    light, d = np.tile(0.25 * (0.2 + 0.15 * d[:, 1:2]), 3), d[reach > 0]
-    t = -d @ eye - np.sqrt(reach[reach > 0])
-    n = eye + t[:, None] * d
-    frame = np.stack([s := unit(np.cross([0, 1, 0], n)), np.cross(n, s), n], axis=1)
-    uv = np.column_stack([np.arctan2(n[:, 0], n[:, 2]), -np.arcsin(n[:, 1])]) / np.pi + 0.5
+def picture(page, passes):
+    page.wait_for_function(f"() => renderer.passes >= {passes}")
+    return decoded(page.evaluate("canvas.toDataURL()"))
+
+
+def dropped(page, path):
+    """Drop a file on the page, and return the notice."""
+    script = """([name, text]) => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([Uint8Array.from(atob(text), (x) => x.charCodeAt(0))], name));
+        canvas.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+    }"""
+    page.evaluate(script, [path.name, base64.b64encode(path.read_bytes()).decode()])
+    page.wait_for_function("() => !byId('notice').textContent.includes('Reading')")
+    return page.text_content("#notice")
+
+
+def plugin(kind, **properties):
     pipeline.register()
-    bsdf = mi.load_dict({"type": "neural", "filename": str(stored(kind)), **settings})
-
-    def on_sphere(function, mask):
-        def run(wi, wo, uv, lengths):
-            si, context = interaction(wi), mi.BSDFContext()
-            si.uv, si.t, si.dp_du, context.type_mask = uv, lengths.x, mi.Vector3f(lengths.y, 0, 0), +mask
-            return function(context, si, wo)
-
-        lengths = np.column_stack([t, np.pi**2 * np.hypot(n[:, 0], n[:, 2])])
-        return on_host(run, np.einsum("nij,nj->ni", frame, -d), frame @ lamp, uv, lengths)
-
-    def gathered(mask, choice, square, lamp_radiance=0):
-        def sample(context, si, _):
-            bs, weight = bsdf.sample(context, si, choice, mi.Point2f(*square))
-            return bs.wo, weight
-
-        wo, weight = on_sphere(sample, mask)
-        wo = np.einsum("nij,ni->nj", frame, wo)
-        edge = np.clip((wo @ lamp - 0.985) / 0.005, 0, 1)
-        return weight * (0.2 + 0.15 * wo[:, 1] + lamp_radiance * edge * edge * (3 - 2 * edge))[:, None]
-
-    flags = mi.BSDFFlags
-    shaded = 3 * on_sphere(bsdf.eval, flags.Smooth)
-    shaded += (
-        sum(gathered(flags.Smooth, (i + 0.5) / 4, [(0.3 + i * x) % 1 for x in (0.7549, 0.5698)]) for i in range(4)) / 4
-    )
-    light[reach > 0] = shaded + sum(
-        gathered(x, 0.5, [0, 0], 12) for x in (flags.DeltaReflection, flags.DeltaTransmission, flags.Null)
-    )
-    return np.clip(light, 0, 1).reshape(SIZE, SIZE, 3) ** (1 / 2.2)
+    return mi.load_dict({"type": "neural", "filename": str(stored(kind)), "shared": True, **properties})
 
 
-@pytest.mark.parametrize("kind", thinned(KINDS, "2-delta", "2-textured"))
-def test_the_picture_is_pythons(kind, opened):
+def sphere(bsdf):
+    """Return the page's sphere: two halves, each with the unit square of uv."""
+    if not mi.has_flag(bsdf.flags(), mi.BSDFFlags.SpatiallyVarying):
+        return {"type": "sphere", "to_world": mi.ScalarTransform4f().rotate([1, 0, 0], -90), "bsdf": bsdf}
+    side = 97
+    half, v, u = np.meshgrid([0, 1], np.linspace(1e-4, 1 - 1e-4, side), np.linspace(0, 1, side), indexing="ij")
+    azimuth = np.pi * (u + half - 0.5)
+    points = np.stack([np.sin(np.pi * v) * np.sin(azimuth), np.cos(np.pi * v), np.sin(np.pi * v) * np.cos(azimuth)], -1)
+    corners = np.arange(u.size).reshape(u.shape)[:, :-1, :-1, None]
+    faces = corners + np.array([0, side, side + 1, 0, side + 1, 1])
+    return mesh_of(points, points, np.stack([u, v], -1), faces, bsdf)
+
+
+def studio_of(page):
+    script = """() => new Promise((done) => {
+        const reader = Object.assign(new FileReader(), { onload: () => done(reader.result) });
+        reader.readAsDataURL(new Blob([studio().rgb]));
+    })"""
+    rgb = np.frombuffer(base64.b64decode(page.evaluate(script).partition(",")[2]), np.float32)
+    return mi.Bitmap(rgb.reshape(512, 1024, 3).copy())
+
+
+def same_scene(uniforms, shape, sky, spp):
+    """Render the page's scene in Mitsuba. The lamp is a far sphere."""
+    radiance = uniforms["lamp_irradiance"][0] / (2 * np.pi * (1 - LAMP_COSINE))
+    lamp = {
+        "type": "sphere",
+        "center": (FAR * np.array(uniforms["lamp"])).tolist(),
+        "radius": FAR * np.sqrt(1 - LAMP_COSINE**2),
+        "emitter": {"type": "area", "radiance": radiance},
+    }
+    objects = {"shape": shape, "lamp": lamp, "sky": {"type": "envmap", "bitmap": sky}}
+    return in_mitsuba(objects, uniforms["eye"], FOV, uniforms["size"][0], spp)
+
+
+@pytest.mark.parametrize("kind", thinned(KINDS, "2-textured"))
+def test_it_converges_to_mitsubas_picture(kind, opened):
     page = opened(exported(kind, "web"))
-    found, (eye, lamp) = picture(page), np.array(page.evaluate("[uniforms.eye, uniforms.lamp]"))
-    settings = (
-        {"member": "chalk"}
-        if "member" in KINDS[kind][2]
-        else {"pixel_angle": 0.6 / SIZE}
-        if "level" in KINDS[kind][2]
-        else {}
-    )
-    expected = sphere_in_python(kind, settings, eye, lamp)
+    assert dropped(page, write_sky("sky.hdr")) == ""
+    found = picture(page, passes=256)
+    properties = {"2-collection": {"member": "chalk"}, "2-family": {}}.get(kind, KINDS[kind][2])
+    bsdf = plugin(kind, **{"level": 0} if "level" in properties else properties)
+    expected = same_scene(page.evaluate("renderer.uniforms"), sphere(bsdf), mi.Bitmap("sky.hdr"), spp=400)
     assert expected.std() > 0.03
-    assert -10 * np.log10(np.mean((found - expected) ** 2)) > 40
+    assert psnr(found, expected) > 35
+
+
+SMOOTH_PLASTIC = {"type": "plastic", "diffuse_reflectance": {"type": "rgb", "value": [0.6, 0.1, 0.1]}}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("material", ["gold", "glass", pytest.param(SMOOTH_PLASTIC, id="smooth plastic"), write_set])
+def test_left_idle_in_its_studio_it_shows_the_source(material, opened, fitted):
+    run = fitted(material)
+    page = opened(run.export("web"))
+    found = picture(page, MAX_PASSES)
+    source = load_material(RunFolder(run.directory).read_config().bsdf).surface.reference.bsdf
+    assert psnr(found, same_scene(page.evaluate("renderer.uniforms"), sphere(source), studio_of(page), 4096)) > 35
+
+
+def write_glb(path):
+    """Write a folded sheet under two nested transforms. Return its corners in the world, their uvs and its faces."""
+    positions = np.float32([[-1, 1, 0], [-1, -1, 0], [0, 1, -1], [0, -1, -1], [1, 1, 0], [1, -1, 0]])
+    uvs = np.float32([[0, 0], [0, 1], [0.5, 0], [0.5, 1], [1, 0], [1, 1]])
+    faces = np.uint16([[0, 1, 2], [2, 1, 3], [2, 3, 4], [4, 3, 5]])
+    binary = np.hstack([positions, uvs]).tobytes() + faces.tobytes()
+    half_turn = np.radians(10)
+    gltf = {
+        "asset": {"version": "2.0"},
+        "scenes": [{"nodes": [0]}],
+        "nodes": [
+            {"rotation": [0, 0, np.sin(half_turn), np.cos(half_turn)], "translation": [5, 0, 0], "children": [1]},
+            {"scale": [3, 2, 3], "mesh": 0},
+        ],
+        "meshes": [{"primitives": [{"attributes": {"POSITION": 0, "TEXCOORD_0": 1}, "indices": 2}]}],
+        "accessors": [
+            {"bufferView": 0, "componentType": 5126, "count": 6, "type": "VEC3"},
+            {"bufferView": 0, "byteOffset": 12, "componentType": 5126, "count": 6, "type": "VEC2"},
+            {"bufferView": 1, "componentType": 5123, "count": 12, "type": "SCALAR"},
+        ],
+        "bufferViews": [
+            {"buffer": 0, "byteLength": 120, "byteStride": 20},
+            {"buffer": 0, "byteOffset": 120, "byteLength": 24},
+        ],
+        "buffers": [{"byteLength": len(binary)}],
+    }
+    text = json.dumps(gltf).encode()
+    text += b" " * (-len(text) % 4)
+    chunks = struct.pack("<I4s", len(text), b"JSON") + text + struct.pack("<I4s", len(binary), b"BIN") + binary
+    path.write_bytes(struct.pack("<4sII", b"glTF", 2, 12 + len(chunks)) + chunks)
+    turn = np.array(mi.ScalarTransform4f().rotate([0, 0, 1], 20).matrix)[:3, :3]
+    return (positions * [3, 2, 3] @ turn.T)[faces], uvs[faces]
+
+
+@pytest.mark.parametrize("kind", [in_full("2-textured"), "2-horizon"])
+def test_a_dropped_shape_is_path_traced_and_a_bad_file_is_named(kind, opened):
+    page = opened(exported(kind, "web"))
+    corners, uvs = write_glb(Path("sheet.glb"))
+    sky = write_sky("sky.hdr")
+    for name, content, words in (
+        ("short.hdr", sky.read_bytes()[:2000], "short.hdr cannot be used: it is cut short"),
+        ("short.glb", Path("sheet.glb").read_bytes()[:-30], "it is cut short"),
+        ("text.glb", b"{}", "not a binary glTF file"),
+        ("photo.jpg", b"", "only .hdr and .glb"),
+    ):
+        Path(name).write_bytes(content)
+        assert words in dropped(page, Path(name))
+    assert dropped(page, sky) == dropped(page, Path("sheet.glb")) == ""
+    found = picture(page, passes=128)
+
+    corners -= (corners.min(axis=(0, 1)) + corners.max(axis=(0, 1))) / 2
+    corners /= np.linalg.norm(corners, axis=2).max()
+    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    normals = np.repeat(normals / np.linalg.norm(normals, axis=1, keepdims=True), 3, axis=0)
+    sheet = mesh_of(corners, normals, uvs, np.arange(12), plugin(kind, level=0))
+    assert psnr(found, same_scene(page.evaluate("renderer.uniforms"), sheet, mi.Bitmap(str(sky)), spp=256)) > 35
 
 
 def touch(page, *strokes):
@@ -133,38 +216,176 @@ def touch(page, *strokes):
         session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
 
 
+# The first pass has the same random numbers every time, so it changes only if the scene does.
+ONE_PASS = """() => {
+    renderer.passes = 0;
+    renderer.setSize(24, 24);
+    Object.assign(renderer.uniforms, { eye: view.eye, lamp: view.lamp });
+    renderer.advance(...programs, 1);
+    return canvas.toDataURL();
+}"""
+NO_FRAMES = "window.requestAnimationFrame = () => {}"
+
+
 @pytest.mark.parametrize("kind", thinned(["2-family", "2-collection", "2-textured"], "2-family"))
 def test_each_control_changes_the_picture(kind, opened):
-    page = opened(exported(kind, "web"))
+    page = opened(exported(kind, "web"), size=160, script=NO_FRAMES)
+
+    def drag(start, end):
+        page.mouse.move(*start)
+        page.mouse.down()
+        page.mouse.move(*end)
+        page.mouse.up()
+
+    def wheel(place, pixels):
+        before = page.evaluate("view.distance")
+        page.mouse.move(*place)
+        page.mouse.wheel(0, pixels)
+        page.wait_for_function(f"() => view.distance != {before}", polling=50)
+        return page.evaluate("view.distance") / before
+
+    def lamp_centre():
+        box = page.locator("#lamp").bounding_box()
+        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
     actions = {
-        "drag": lambda: page.drag_and_drop(
-            "#view", "#view", source_position={"x": 140, "y": 140}, target_position={"x": 130, "y": 120}
-        ),
-        "drag the light": lambda: page.drag_and_drop("#lamp", "#view", target_position={"x": 100, "y": 60}),
-        "wheel": lambda: (page.mouse.move(20, 140), page.mouse.wheel(0, -100), page.wait_for_timeout(200)),
+        "drag": lambda: drag((140, 140), (130, 120)),
+        "drag the lamp": lambda: drag(lamp_centre(), (100, 60)),
+        "wheel over the lamp": lambda: wheel(lamp_centre(), -100),
         "swipe": lambda: touch(page, [(20, 140)], [(30, 150)]),
         "pinch": lambda: touch(page, [(20, 140), (120, 140)], [(30, 140), (110, 140)]),
         "arrow": lambda: page.press("#view", "ArrowUp"),
         "minus": lambda: page.press("#view", "-"),
-        "light's arrow": lambda: page.press("#lamp", "ArrowLeft"),
-        **{
-            f"slider {i}": lambda x=x: x.press("PageDown" if x.input_value() != "0" else "End")
-            for i, x in enumerate(page.locator("input").all())
-        },
-        **{f"list {i}": lambda x=x: x.select_option(index=1) for i, x in enumerate(page.locator("select").all())},
-        "ring": lambda: page.select_option("[name=shape]", "Ring"),
+        "lamp's arrow": lambda: page.press("#lamp", "ArrowLeft"),
+        "reset": lambda: page.dispatch_event("#reset", "click"),
     }
-    assert len(actions) == {"2-family": 15, "2-collection": 12, "2-textured": 12}[kind]
+    for slider in page.locator("input[type=range]").all():
+        actions[slider.get_attribute("name")] = lambda x=slider: x.press(
+            "End" if x.input_value() == "0" else "PageDown"
+        )
+    if kind == "2-collection":
+        actions["member"] = lambda: page.select_option("[name=member]", index=1)
+    actions |= {shape: lambda x=shape: page.select_option("[name=shape]", x) for shape in ("Ring", "Plane")}
+    assert len(actions) == {"2-family": 17, "2-collection": 14, "2-textured": 14}[kind]
+
+    before = page.evaluate(ONE_PASS)
+    assert page.evaluate(ONE_PASS) == before
     for name, action in actions.items():
-        before = picture(page)
         action()
-        assert np.abs(picture(page) - before).max() > 0.01, name
+        after = page.evaluate(ONE_PASS)
+        assert np.abs(decoded(after) - decoded(before)).max() > 0.01, name
+        before = after
+
+    # The plane is lit from behind too, a trackpad zooms gently, and the ring follows the pointer into a corner.
+    page.evaluate("view.orbit(1, 0)")
+    assert decoded(page.evaluate(ONE_PASS))[10:14, 10:14].mean() > 0.1
+    assert 1 < wheel((20, 140), 4) < 1.01
+    drag(lamp_centre(), (155, 5))
+    np.testing.assert_allclose(lamp_centre(), (155, 5), atol=1)
+
+
+def test_the_panel_names_the_run_and_follows_the_member_also_after_back(opened):
+    folder = Path("my run").absolute()
+    folder.mkdir()
+    shutil.copy(stored("2-collection"), folder / "model.safetensors")
+    each = {"chalk": {"psnr": 61.0}, "gold": {"psnr": 43.0}}
+    (folder / "summary.json").write_text(json.dumps({"quality": {"psnr": 52.0, "each": each}}))
+    page = opened(export(RunFolder.finished(folder), "web"), script=NO_FRAMES)
+    assert page.title() == page.inner_text("h1") == "my run"
+    assert "61.0 dB" in page.inner_text("#figures")
+    page.select_option("[name=member]", "gold")
+    page.press("[name=Lamp]", "End")
+    assert "43.0 dB" in page.inner_text("#figures")
+
+    page.goto("about:blank")
+    page.go_back()
+    wait_until_compiled(page)
+    shown = page.evaluate(
+        "[document.querySelector('[name=member]').selectedIndex, 6 * document.querySelector('[name=Lamp]').value]"
+    )
+    assert shown == page.evaluate("[renderer.uniforms.member[0], renderer.uniforms.lamp_irradiance[0]]")
+
+
+def test_on_a_phone_the_picture_stays_beside_controls_that_can_be_touched(browser):
+    with watched_page(browser, viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True) as page:
+        page.add_init_script(NO_FRAMES)
+        page.goto(exported("2-family", "web").as_uri())
+        page.evaluate("byId('figures').scrollIntoView()")
+        assert page.locator("#view").bounding_box() == {"x": 0, "y": 0, "width": 360, "height": 320}
+        controls = page.locator("aside :is(input, select, button):visible").all()
+        assert min(control.bounding_box()["height"] for control in controls) >= 44
+
+
+def test_without_scripts_it_says_so(browser):
+    with watched_page(browser, java_script_enabled=False) as page:
+        page.goto(exported("2-horizon", "web").as_uri())
+        assert page.inner_text("body").strip() == "This page needs JavaScript and WebGL2."
+
+
+def test_the_network_is_called_from_one_place():
+    """Direct3D's compiler inlines every call, and takes seconds for each."""
+    assert exported("2-delta", "web").read_text().count("neural_eval_prepared(") == 2  # with its definition
 
 
 def test_a_name_stays_text_and_missing_webgl_is_said(opened):
     model, name = read_model(stored("2-delta")), "</script><img src=x onerror=alert(1)> é /*SETTINGS*/ <!--"
-    model.replace(material=model.material | {"name": name}).save("named.safetensors")
-    path = export(RunFolder.finished("named.safetensors"), "web", Path("out").absolute())
-    page = opened(path, "HTMLCanvasElement.prototype.getContext = () => null")
-    assert page.inner_text("h1") == page.title() == name
+    model.replace(material=model.material | {"name": name}).save("<b>.safetensors")
+    path = export(RunFolder.finished("<b>.safetensors"), "web", Path("out").absolute())
+    page = opened(path, script="HTMLCanvasElement.prototype.getContext = () => null")
+    assert page.inner_text("#material") == name
+    assert page.inner_text("h1") == page.title() == "<b>"
     assert "needs WebGL2" in page.inner_text("#notice")
+
+
+# Playwright cannot drive a system's Firefox. So this holds the page in a frame, and posts what it shows.
+REPORTER = """<!doctype html><iframe src="index.html" width="%d" height="32" style="border: 0"></iframe><script>
+    const timer = setInterval(() => {
+        const find = (id) => frames[0].document.getElementById(id);
+        const notice = find("notice")?.textContent ?? "";
+        if (!(find("progress")?.value >= 256 || notice.includes("cannot"))) return;
+        fetch("report", { method: "POST", body: JSON.stringify([notice, find("view").toDataURL()]) });
+        clearInterval(timer);
+    }, 200);
+</script>"""
+
+
+@pytest.mark.full
+def test_firefox_shows_what_chromium_does(opened):
+    firefox = shutil.which("firefox") or shutil.which("firefox-esr")
+    if not (firefox and shutil.which("xvfb-run")):
+        pytest.skip("it needs Firefox and xvfb-run")
+    path = exported("2-textured", "web")
+    expected = picture(opened(path), passes=256)
+    path.with_name("reporter.html").write_text(REPORTER % (PANEL_WIDTH + 32))
+    reports = queue.Queue()
+
+    class Handler(QuietHandler):
+        def do_POST(self):
+            reports.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    Path("profile").mkdir()
+    Path("profile/user.js").write_text(FIREFOX_SETTINGS)
+    with served(path.parent, Handler) as address:
+        command = ["xvfb-run", "-a", firefox, "--no-remote", "--profile", "profile", f"{address}/reporter.html"]
+        with subprocess.Popen(command, start_new_session=True) as process:
+            try:
+                notice, url = reports.get(timeout=240)
+            finally:
+                os.killpg(process.pid, signal.SIGTERM)
+    assert notice == ""
+    assert psnr(decoded(url), expected) > 38
+
+
+# It draws in software, opens no page of its own, and stays off the network but for this machine.
+FIREFOX_SETTINGS = """
+user_pref("webgl.force-enabled", true);
+user_pref("browser.aboutwelcome.enabled", false);
+user_pref("termsofuse.bypassNotification", true);
+user_pref("datareporting.policy.dataSubmissionEnabled", false);
+user_pref("network.captive-portal-service.enabled", false);
+user_pref("network.connectivity-service.enabled", false);
+user_pref("network.proxy.type", 0);
+user_pref("network.dns.disabled", true);
+"""

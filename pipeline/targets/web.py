@@ -1,17 +1,17 @@
-"""One HTML file that shows a model in WebGL2, and needs nothing else."""
+"""One HTML file that path-traces a model in WebGL2, and needs nothing else."""
 
 import base64
-import json
 import zlib
-from importlib.resources import files
 from typing import Any
 
 from pipeline.model.latent_texture import LatentTexture
 from pipeline.model.model_file import Model
-from pipeline.model.parameters import Role
-from pipeline.model.scatterer import SMOOTH
-from pipeline.targets.functions import argument_for
+from pipeline.targets import browser
 from pipeline.targets.shaders import Glsl
+
+# The files of page/, in the order in which they are joined.
+SHADER_PARTS = ("shapes.glsl", "light.glsl", "path.glsl")
+SCRIPTS = ("shapes.js", "glb.js", "lighting.js", "renderer.js", "view.js", "controls.js", "main.js")
 
 # The metrics that the page shows, each with its label and its format.
 FIGURES = {
@@ -23,30 +23,15 @@ FIGURES = {
 }
 
 
-def _shader(model: Model) -> str:
-    """The model's own functions, and the macros by which page/view.glsl calls them."""
+def _part(name: str) -> str:
+    return browser.part("page", name)
+
+
+def _tracer(model: Model) -> str:
     printer = Glsl(model, "neural")
     recorder = printer.recorder
-    deltas = recorder.deltas()
-    functions = [recorder.eval(), recorder.sample(SMOOTH), *deltas]
-
-    # view.glsl works out the uv and the level of each hit. The other parameters come from the page's controls.
-    controlled = (argument_for(x) for x in recorder.parameters if x.role not in (Role.UV, Role.FOOTPRINT))
-    uniforms = {argument.name: printer.types[argument.length] for argument in controlled}
-    texels = printer.texture.grid.texels_per_area if printer.texture else 1.0
-    y_up = -1.0 if model.encoding.latents.bump_uv_size else 1.0  # a bump map's slopes are taken with y along v
-    lines = [
-        *(f"uniform {kind} {name};" for name, kind in (uniforms | printer.resources()).items()),
-        f"#define MORE {printer.more_arguments()}",
-        f"#define TEXELS {printer.number(texels)}",
-        f"#define Y_UP ({printer.number(y_up)})",
-        f"#define DELTAS {' '.join(f'ADD_DELTA(neural_{x.name})' for x in deltas)}",
-    ]
-    return "\n".join(["#version 300 es", printer.source(functions), *lines, _part("view.glsl")])
-
-
-def _part(name: str) -> str:
-    return (files(__package__) / "page" / name).read_text("utf-8")
+    functions = browser.shader(printer, [recorder.eval(), recorder.pdf(), recorder.draw()])
+    return "\n".join(["#version 300 es", "precision highp int;", functions, *map(_part, SHADER_PARTS)])
 
 
 def _texture_settings(texture: LatentTexture) -> dict[str, object]:
@@ -59,27 +44,32 @@ def _texture_settings(texture: LatentTexture) -> dict[str, object]:
     }
 
 
-def _settings(model: Model, quality: dict[str, Any]) -> dict[str, Any]:
-    """Return all that page/viewer.js needs to know of a model."""
-    latents = model.encoding.latents
-    metrics = {label: form.format(quality[key]) for key, (label, form) in FIGURES.items() if key in quality}
-    settings: dict[str, Any] = {
-        "name": str(model.material.get("name")),
-        "figures": {"Weights": f"{model.graph.size:,}"} | metrics,
-        "ranges": [],
+def _figures(model: Model, quality: dict[str, Any]) -> dict[str, str]:
+    metrics = {
+        label: form.format(quality[key]) for key, (label, form) in FIGURES.items() if quality.get(key) is not None
     }
-    for parameter in latents.parameters():
-        if parameter.role is Role.CODE:
-            settings["members"] = list(parameter.named_values)
-        elif parameter.role is Role.VALUE and parameter.range:
-            control = {"uniform": argument_for(parameter).name, "initial": parameter.default}
-            settings["ranges"].append(parameter.range._asdict() | control)
-    if latents.texture:
-        settings["texture"] = _texture_settings(latents.texture)
-    return settings | {"shader": _shader(model)}
+    return {"Weights": f"{model.graph.size:,}"} | metrics
 
 
-def page(model: Model, quality: dict[str, Any]) -> str:
-    # Without a `<`, no name can close the element that holds it.
-    settings = json.dumps(_settings(model, quality)).replace("<", "\\u003c")
-    return _part("index.html").replace("/*VIEWER*/", _part("viewer.js")).replace("/*SETTINGS*/", settings)
+def _settings(model: Model, quality: dict[str, Any], run: str) -> dict[str, Any]:
+    """Return all that page/main.js needs to know of a model."""
+    controls = browser.controls(model)
+    of_members = quality.get("each") or {}
+    texture = model.encoding.latents.texture
+    material = str(model.material.get("name"))
+    support = model.encoding.support
+    return controls | {
+        "run": run or material,
+        "material": material,
+        "figures": _figures(model, quality),
+        "memberFigures": [_figures(model, of_members.get(name, {})) for name in controls["members"]],
+        "refracts": (support.transmits and support.eta != 1) or bool(model.delta and "refraction" in model.delta.kinds),
+        "texture": texture and _texture_settings(texture),
+        "shaders": [_tracer(model), _part("display.glsl")],
+    }
+
+
+def page(model: Model, quality: dict[str, Any], run: str = "") -> str:
+    """Return the page of a model, given the metrics and the name of its run."""
+    template = _part("index.html").replace("/*SCRIPTS*/", "\n".join(map(_part, SCRIPTS)))
+    return template.replace("/*SETTINGS*/", browser.as_json(_settings(model, quality, run)))

@@ -11,7 +11,7 @@ from pipeline.errors import PipelineError
 from pipeline.files import write_atomically, writing
 from pipeline.model.model_file import Model, read_model
 from pipeline.run_folder import RunFolder
-from pipeline.targets import c_header, onnx_graph, shaders, web
+from pipeline.targets import c_header, onnx_graph, shaders, three, web
 from pipeline.targets.ownership import require_replaceable
 from pipeline.targets.printer import Printer
 
@@ -23,7 +23,7 @@ PRINTERS: dict[str, type[Printer]] = {
     "hlsl": shaders.Hlsl,
     "wgsl": shaders.Wgsl,
 }
-TARGETS = (*PRINTERS, "onnx", "web")
+TARGETS = (*PRINTERS, "onnx", "web", "three")
 DEFAULT_NAME = "neural"
 MAX_WEIGHTS = 2**18  # each is text that a compiler must read
 
@@ -60,7 +60,10 @@ def export(folder: RunFolder, target: str, out: Path | None = None, name: str = 
 
     if target == "web":
         page = "index.html" if name == DEFAULT_NAME else f"{name}.html"
-        files = {page: web.page(model, _quality(folder)).encode()}
+        run = folder.path.name if folder.results == folder.path else folder.model.stem
+        files = {page: web.page(model, _quality(folder), run).encode()}
+    elif target == "three":
+        files = three.module_files(model, name)
     elif target == "onnx":
         files = {f"{name}.onnx": onnx_graph.onnx_bytes(model, name)}
     else:

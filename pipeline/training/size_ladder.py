@@ -11,7 +11,7 @@ from pipeline.sampling.source import Source
 
 
 class Rung(NamedTuple):
-    """A size of network, and its samples as a fraction of the full-size fit's."""
+    """A size of network, and its steps as a fraction of the full-size fit's."""
 
     inputs: str
     width: int
@@ -30,17 +30,16 @@ UNIFORM = (
 )
 VARYING = (
     Rung("few", 12, 2, effort=1.0),
-    Rung("few", 20, 2, effort=1.0),
-    Rung("few", 21, 3, effort=1.0),
+    Rung("few", 16, 2, effort=1.0),
+    Rung("few", 20, 3, effort=1.0),
     Rung("features", 28, 3, effort=1.0),
 )
 # These come first if the material may be Lambertian, whose network needs no direction.
 UNIFORM_DIFFUSE = (Rung("none", 1, 1, effort=0.05),)
 VARYING_DIFFUSE = (Rung("none", 8, 1, effort=0.25), Rung("none", 12, 2, effort=0.25))
 
-# A small network trains on a sample in far less time than a texture takes to give one, and does better with more
-# steps on smaller batches, at a higher rate.
-SMALL_TEXTURED = {"sampling.reuse": 8, "batch_size": 1024, "optimizer.lr": 0.02}
+# A small network trains on a sample in far less time than a texture takes to give one, and likes a higher rate.
+SMALL_TEXTURED = {"sampling.reuse": 4, "optimizer.lr": 0.02}
 CHANNEL_STEP = 4
 
 
@@ -73,10 +72,8 @@ def smaller_configs(full: TrainConfig, source: Source, pinned: Collection[str]) 
     for rung in _rungs(source):
         inputs = rung.inputs if full.model.inputs == "features" else full.model.inputs  # A recipe's own are kept.
         settings = common | {"model.inputs": inputs, "model.width": rung.width, "model.depth": rung.depth}
+        settings["steps"] = max(round(rung.effort * full.steps), 1)
         config = replaced(full, {key: value for key, value in settings.items() if key not in pinned})
-        if "steps" not in pinned:
-            samples = rung.effort * full.steps * full.batch_size
-            config = replaced(config, {"steps": max(round(samples / config.batch_size), 1)})
         configs[config.model.inputs, config.model.width, config.model.depth] = config
     configs.pop((full.model.inputs, full.model.width, full.model.depth), None)
     return list(configs.values())
