@@ -25,7 +25,7 @@ model:
   inputs: features # or few of them; fibre, for hair; or directions: the six numbers of wi and wo
   horizon: 0.0 # the output is scaled by cos θo, lifted to this at the horizon; for data that does not vanish there
 lobes: all # that help sampling; few keeps those that repay their time in a render
-loss: log_l1 # or relative_l2, mse, l1, smooth_l1, or your own: my_losses.huber
+loss: log_l1 # or unbiased, by_level, relative_l2, mse, l1, smooth_l1, or your own: my_losses.huber
 loss_guard: true # keeps relative_l2 from losing a colour channel
 init: null # a run or a model file whose weights to start from
 
@@ -40,6 +40,7 @@ sampling:
   uv: null # [u,v] fits one point of a textured material
   reuse: 1 # passes over each launch's samples; a measured material, which is slow to sample, takes more
   exposure: 1.0 # the loss sees the fit and its target this many times as bright, so dim lobes count for more
+  repeats: null # estimates that each target of a noisy material is the mean of; its recipe chooses
   held_out: 0.1 # of a table's rows, for the figures
 texture: # the latent texture of a textured material
   channels: 8 # bytes a texel: 4, 8, 12 or 16

@@ -189,6 +189,7 @@ RENAMED: dict[str, dict[str, str]] = {
         "sampled_bsdf": "released.materials.sampled_bsdf",
     },
     "references.probe": {
+        "NOISY_REPEATS": "sampling.all_directions.DEFAULT_REPEATS",
         "NOTABLE_DELTA_SHARE": "references.traits.NOTABLE_DELTA_SHARE",
         "probe": "released.materials.probe",
     },

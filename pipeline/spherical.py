@@ -49,6 +49,14 @@ def turned(w: np.ndarray, angle: np.ndarray) -> np.ndarray:
     return np.column_stack([xy.real, xy.imag, w[:, 2]]).astype(np.float32)
 
 
+def in_cones(axes: np.ndarray, cosines: np.ndarray, count: int) -> np.ndarray:
+    """Return [N, count, 3] directions that evenly cover the cones about axes [N, 3] with these cosines [N]."""
+    index = np.arange(count) + 0.5
+    about_z = from_angles(1 - (1 - cosines[:, None]) * index / count, index * np.pi * (3 - np.sqrt(5)))
+    tangents = normalized(np.cross(axes, np.where(np.abs(axes[:, :1]) < 0.5, [1, 0, 0], [0, 1, 0])))
+    return (about_z @ np.stack([tangents, np.cross(axes, tangents), axes], axis=1)).astype(np.float32)
+
+
 def relative_eta(wi: np.ndarray, wo: np.ndarray, eta: float) -> np.ndarray:
     """Return the index of refraction on wo's side over that on wi's, given the inside's over the outside's."""
     when_crossing = np.where(wi[:, 2] > 0, eta, 1 / eta)

@@ -12,14 +12,14 @@ from pipeline.model.encoding import Encoding
 from pipeline.model.features import FEATURES
 from pipeline.model.layout import row_length
 
-LOSSES = config.CHOICES["loss"]
+LOSSES = (*config.CHOICES["loss"], "contrastive")
 
 
 def random_case(seed, max_width=130, max_batch=700):
     rng = np.random.default_rng(seed)
     return {
         "inputs": int(rng.integers(1, 25)),
-        "output": ("exp", "linear")[seed // len(LOSSES) % 2],
+        "output": ("exp", "linear")[seed // len(LOSSES) % 2 and LOSSES[seed % len(LOSSES)] != "contrastive"],
         "loss": LOSSES[seed % len(LOSSES)],
         "batch_size": int(rng.integers(1, max_batch)),
         "model": {"width": int(rng.integers(1, max_width)), "depth": int(rng.integers(1, 5))},
@@ -49,6 +49,8 @@ def setup(inputs=5, output="exp", steps=4, device="cpu", dtype=torch.float32, **
     batches[..., :inputs] = 2 * torch.rand(steps, made.batch_size, inputs, generator=generator) - 1
     batches[..., inputs : inputs + 3] = 3 * torch.rand(steps, made.batch_size, 3, generator=generator) ** 4
     batches[..., inputs + 3] = torch.rand(steps, made.batch_size, generator=generator)
+    if made.loss in ("unbiased", "by_level", "contrastive"):
+        batches[:, ::3, inputs : inputs + 3] *= -1
     batches[:, 5::7, inputs:] = 0  # masked samples
     return made, State.start(net.to(device, dtype), made), batches.to(device, dtype)
 

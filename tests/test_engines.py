@@ -157,7 +157,7 @@ def test_engines_refuse_batches_of_another_shape():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("loss", "mode"), list(zip(LOSSES, 2 * config.CHOICES["compile_mode"], strict=False)))
+@pytest.mark.parametrize(("loss", "mode"), list(zip(LOSSES, 3 * config.CHOICES["compile_mode"], strict=False)))
 def test_compiled_conforms_in_one_graph(loss, mode, graph_compiler):
     random_state = torch.get_rng_state()
     engine = check_engine(CompiledEngine, loss=loss, compile_mode=mode, model={"width": 8, "depth": 1})

@@ -32,6 +32,7 @@ SMALLER = {
         "steps, alphas = 50": "steps, alphas = 4",
         "abs(alphas[-1] / truth - 1) < 0.03": "alphas[-1] < 0.43",
     },
+    "8-layers": {"steps=4000": f"steps=250, {SMALL_NETWORK}"},
 }
 
 

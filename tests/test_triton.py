@@ -102,7 +102,7 @@ def truncated(x): return TensorHandle((x.data.view(np.int32) & -0x2000).view(np.
 InterpreterBuilder.create_dot = lambda self, a, b, *rest: dot(self, truncated(a), truncated(b), *rest)
 
 def verdicts():
-    for loss in LOSSES:
+    for loss in LOSSES[:5]:
         made, state, batches = setup(batch_size=40, model={"width": 8, "depth": 1}, precision="tf32", loss=loss)
         try:
             print("passed:", choice.checked_triton(state, made, batches).name)

@@ -139,7 +139,7 @@ def fit(
     network: MakeNetwork | str | None = None,
     **settings: Any,
 ) -> Run:
-    """Fit a network to a material: a Mitsuba dictionary, a preset's name, a path, or any `mi.BSDF`.
+    """Fit a network to a material: a Mitsuba dictionary, a preset's name, a path, an `mi.BSDF` or a `Reference`.
 
     `settings` are those of the command line: `steps=4000`, `optimizer="adam"`, `experiment="slice"`, and for nested
     ones `model={"width": 16}`, `bsdf={"id": "Floor"}` or `**{"optimizer.lr": 0.01}`. The run goes to `out`, by

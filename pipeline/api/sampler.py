@@ -61,6 +61,8 @@ def batches(material: Any, **settings: Any) -> Iterator[Batch]:
     with using_variant(variant), drjit_threads(threads), console.phase("preparing the material"):
         source = source_of(material_for(config, material), config)
         config = Request(config, explicit).resolve(source, variant)
+        source = source_of(source.material, config)
+        source.require_suitable(config)
         per_launch = int(config.sampling.steps_per_launch)
         encoding = source.encoding_for(config.model)
         stream = Stream(source, encoding, config.batch_size, per_launch, config.seed, with_directions=True)

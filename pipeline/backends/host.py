@@ -38,15 +38,23 @@ def to_host(result: Any, count: int) -> np.ndarray:
     return np.broadcast_to(result.numpy(), count).copy()  # A constant has only one lane.
 
 
-def on_host(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
-    """Call a Dr.Jit function on NumPy arrays [N] or [N, K], in one kernel, and return its results likewise."""
-    count = len(arrays[0])
+def on_host(function: Callable[..., Any], *arrays: np.ndarray, lanes: int | None = None) -> Any:
+    """Call a Dr.Jit function on NumPy arrays [N] or [N, K], in one kernel, and return its results likewise.
+
+    `lanes` is the length of the results, if that is not N.
+    """
+    count = lanes or len(arrays[0])
     results = function(*map(to_device, arrays))
     if not isinstance(results, tuple):
         dr.eval(results)
         return to_host(results, count)
     dr.eval(*results)  # Dr.Jit does not look inside a named tuple.
     return tuple(to_host(result, count) for result in results)
+
+
+def tile(value: Any, copies: int) -> Any:
+    """Return a Dr.Jit array repeated so many times. A number, or an array of one lane, stays as it is."""
+    return dr.tile(value, copies) if dr.is_array_v(value) and dr.width(value) > 1 else value
 
 
 def new_sampler(seed: int, lanes: int) -> "mi.Sampler":

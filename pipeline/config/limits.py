@@ -8,6 +8,7 @@ from pipeline.config.schema import TrainConfig
 from pipeline.errors import PipelineError
 
 MAX_LAUNCH_SAMPLES = 2**23  # about 1 GB of inputs and targets
+MAX_REPEATS = 256  # Each one adds a copy of the reference's code to the sampling kernel.
 MAX_ACTIVATIONS = 2**30  # batch_size × width × depth
 
 CHOICES = {
@@ -18,10 +19,11 @@ CHOICES = {
     "model.activation": ("relu", "smelu"),
     "model.inputs": ("features", "few", "fibre", "directions", "none"),
     "lobes": ("all", "few"),
-    "loss": ("log_l1", "relative_l2", "mse", "l1", "smooth_l1"),
+    "loss": ("log_l1", "relative_l2", "mse", "l1", "smooth_l1", "unbiased", "by_level"),
     "optimizer.name": ("adam", "soap"),
     "optimizer.schedule": ("linear", "cosine", "constant"),
 }
+RAY_LOSS = "contrastive"  # It compares no values, so it is no choice: a reference that only scatters needs it.
 RANGES = {
     "threads": (1, 256),
     "model.width": (1, 1024),
@@ -83,7 +85,7 @@ def validate(config: TrainConfig) -> None:
 
 def _check_choices_and_counts(config: TrainConfig) -> None:
     for key, choices in CHOICES.items():
-        if not (key == "loss" and has_own_loss(config)):
+        if not (key == "loss" and (has_own_loss(config) or config.loss == RAY_LOSS)):
             require_choice(key, _value_of(config, key), choices)
     if config.size is not None:
         require_choice("size", config.size, ("auto", "fixed"))
@@ -94,6 +96,8 @@ def _check_choices_and_counts(config: TrainConfig) -> None:
 
 
 def _check_numbers(config: TrainConfig) -> None:
+    if config.sampling.repeats is not None:
+        require_range("sampling.repeats", config.sampling.repeats, 1, MAX_REPEATS)
     if not 0 < config.optimizer.lr < math.inf:
         raise PipelineError(f"optimizer.lr={config.optimizer.lr} is out of range. Use a finite number above 0.")
     for key in ("optimizer.beta1", "optimizer.beta2"):

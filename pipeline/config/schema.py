@@ -41,6 +41,7 @@ class SamplingConfig:
     held_out: float = 0.1
     reuse: int = 1
     exposure: float = 1.0
+    repeats: int | None = None
 
 
 @dataclass

@@ -8,7 +8,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.backends.host import new_sampler
+from pipeline.backends.host import new_sampler, tile
 from pipeline.model.latent_texture import Grid
 from pipeline.model.latents import Latents
 from pipeline.references.surface import Surface, Target
@@ -22,6 +22,10 @@ class Points(NamedTuple):
 
     coordinates: list["mi.Float"]  # the model's arguments, in the order of `Latents.parameters`
     surface: Surface  # whose expected value is the material there
+
+    def tiled(self, copies: int) -> "Points":
+        """Return the same points repeated so many times."""
+        return Points([tile(number, copies) for number in self.coordinates], self.surface.tiled(copies))
 
 
 class TestPoint(NamedTuple):
@@ -75,6 +79,14 @@ class Domain(ABC):
     def target(self, points: Points, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Target:
         """Return what to train on at these points."""
         return points.surface.using(sampler).target(wi, wo)
+
+    def is_coarse(self, points: Points) -> "mi.Bool":
+        """Tell which of these points stand for the mean over a block of texels."""
+        return mi.Bool(False)
+
+    def guide(self, points: Points, sampler: "mi.Sampler") -> Surface:
+        """Return the surface whose own samples may choose wo at these points, without biasing the fit."""
+        return points.surface
 
     def held_out(self, rng: np.random.Generator, count: int, level: int = 0, reach: float = 0.0) -> Points:
         """Draw points that training has not seen.

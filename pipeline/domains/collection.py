@@ -18,11 +18,13 @@ from pipeline.model.latent_codes import Codes
 from pipeline.model.latents import Latents
 from pipeline.references import peak
 from pipeline.references.bank import Blend
+from pipeline.references.converged import true_rows
 from pipeline.references.surface import Surface
 from pipeline.references.traits import Probed
 
 PROBES = 1024  # pairs of directions at which the members are compared
 DELTA_PROBES = 64
+NOISY_ESTIMATES = 256  # of a noisy member, at each probe
 PROBE_FLOOR = 0.01  # It is added before the logarithm is taken.
 CODE_SPREAD = 0.5  # the standard deviation of each number of a code
 # The fraction of the samples that blend two members. Without them, a code between two members' would mean anything.
@@ -47,7 +49,7 @@ def _codes(members: list[Probed], length: int) -> np.ndarray:
 
     descriptors = []
     for member in members:
-        value, _ = on_host(member.surface.target, wi, wo)
+        value = true_rows(member.surface, wi, wo, NOISY_ESTIMATES)[0].value
         descriptors.append(np.concatenate([value.ravel(), _delta_energies(member)]))
     logarithms = np.log(np.array(descriptors, float) + PROBE_FLOOR)
     return (CODE_SPREAD * Projection.principal(logarithms, length)(logarithms)).astype(np.float32)

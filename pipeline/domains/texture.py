@@ -30,7 +30,7 @@ FINEST_FRACTION = 0.5  # of the samples are at level 0
 FULL_LEVELS = 6  # These share the rest evenly. Each coarser one gets half as many as the one before.
 BETWEEN_FRACTION = 0.2  # of the coarse samples lie between texels and between levels, and the rest at a texel's centre
 
-# A block's mean is taken from so many taps a side. `log_l1` learns the median, so one tap would give too dark a fit.
+# A block's mean is taken from so many taps a side. A noisy reference takes one, since more rows help it more.
 TRAINING_TAPS = 4
 SCORING_TAPS = 32
 JITTER_STEP = (0.7549, 0.5698)  # of a low-discrepancy sequence in the square (Roberts 2018)
@@ -144,7 +144,25 @@ class TextureDomain(Domain):
         return Points(list(point), self.within(point, sampler.next_2d()))
 
     def target(self, points: Points, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Target:
+        if self.surface.is_noisy:
+            return super().target(points, wi, wo, sampler)
         return self.block_mean(wi, wo, mi.Vector3f(*points.coordinates), sampler, TRAINING_TAPS)
+
+    def is_coarse(self, points: Points) -> "mi.Bool":
+        _, _, level = points.coordinates
+        return level > 0
+
+    def guide(self, points: Points, sampler: "mi.Sampler") -> Surface:
+        """At a coarse level, that is a texel from anywhere.
+
+        One from the block itself would aim at glints that the latents do not show. The network would then see them more
+        often than a renderer does, and turn out too bright.
+        """
+        anywhere = self.grid.from_square(*sampler.next_2d())
+        is_coarse = self.is_coarse(points)
+        return points.surface.at(
+            *(dr.select(is_coarse, *both) for both in zip(anywhere, points.surface.uv, strict=True))
+        )
 
     # Scoring.
 
@@ -160,7 +178,10 @@ class TextureDomain(Domain):
         return Points(coordinates, surface)
 
     def true_value(self, points: Points, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Target:
-        return self.block_mean(wi, wo, mi.Vector3f(*points.coordinates), sampler, SCORING_TAPS)
+        point = mi.Vector3f(*points.coordinates)
+        if self.surface.is_noisy:  # It is called many times over, each time for another texel of the block.
+            return self.within(point, sampler.next_2d()).using(sampler).target(wi, wo)
+        return self.block_mean(wi, wo, point, sampler, SCORING_TAPS)
 
     def averaged_maps(self, level: int) -> AbstractContextManager[None]:
         return Textures(self.surface).averaged(level)

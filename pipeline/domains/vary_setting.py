@@ -10,6 +10,8 @@ from pipeline.config import flatten
 from pipeline.errors import PipelineError, did_you_mean
 from pipeline.model.parameters import Range
 from pipeline.readers import dictionary
+from pipeline.references.layered.layer import SLAB_LIMITS
+from pipeline.references.plugins import OUR_PLUGINS
 from pipeline.references.roughness import FLOORS, is_too_smooth
 
 MAX_NUMBERS = 32
@@ -52,9 +54,16 @@ def _bsdfs(description: Mapping[str, Any], path: KeyPath = ()) -> dict[KeyPath, 
     """Return the dictionary itself and every BSDF inside it."""
     found = {path: description}
     for key, value in description.items():
-        if isinstance(value, Mapping) and value["type"] in dictionary.BSDF_PLUGINS:
+        if isinstance(value, Mapping) and value["type"] in (*dictionary.BSDF_PLUGINS, *OUR_PLUGINS):
             found |= _bsdfs(value, (*path, key))
     return found
+
+
+def _may_have(bsdf: Mapping[str, Any], name: str) -> bool:
+    """Tell whether a parameter that the dictionary leaves out could be this BSDF's."""
+    if name in SLAB_LIMITS:
+        return bsdf["type"] == "layered"
+    return len(_bsdfs(bsdf)) == 1
 
 
 def _path_of(description: Mapping[str, Any], key: str) -> KeyPath:
@@ -63,8 +72,8 @@ def _path_of(description: Mapping[str, Any], key: str) -> KeyPath:
     bsdfs = _bsdfs(description)
     candidates = [path for path in bsdfs if list(path[len(path) - len(parents) :]) == parents]
     owners = [path for path in candidates if name in bsdfs[path]]
-    if not owners:  # It may have been left at its default, in any innermost BSDF.
-        owners = [path for path in candidates if len(_bsdfs(bsdfs[path])) == 1]
+    if not owners:  # It may have been left at its default.
+        owners = [path for path in candidates if _may_have(bsdfs[path], name)]
 
     if len(owners) == 1:
         return (*owners[0], name)

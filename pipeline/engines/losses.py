@@ -14,6 +14,12 @@ from pipeline.errors import PipelineError
 
 FLOOR = 0.01  # It is added to the relative errors' denominators, so that they turn absolute for dark values.
 
+# Of `_unbiased`: the values between which its weight goes from constant to relative.
+DARK = 0.003
+BRIGHT = 0.1
+MEAN_WEIGHT = 4.0  # of `_by_level`: of its rows at coarse levels, against those at level 0
+MIN_ODDS = 1e-9  # of `_contrastive`
+
 # Of `_guarded_relative_l2`.
 GUARD_LEVEL = 0.1
 GUARD_SLOPE = 10.0
@@ -54,6 +60,34 @@ def _guarded_relative_l2(prediction: Tensor, target: Tensor) -> Tensor:
     return error + slope * (prediction - fixed)
 
 
+def _unbiased(prediction: Tensor, target: Tensor) -> Tensor:
+    """Return a squared error whose best prediction is the targets' mean, however noisy they are.
+
+    That holds because the gradient is linear in the target. The weight is one over the variance that a target is taken
+    to have: proportional to a dark value, as for a count of rare events, and to the square of a bright one.
+    """
+    fixed = prediction.detach().relu()
+    return (prediction - target).square() / ((fixed + DARK) * (fixed + BRIGHT))
+
+
+def _by_level(prediction: Tensor, target: Tensor) -> Tensor:
+    """Return `_log_l1` for level 0 of a texture, whose targets are exact, and `_unbiased` for the coarser levels.
+
+    There, a few glints may carry most of the light. The sampler marks those rows by negating their targets.
+    """
+    value = target.abs()
+    return torch.where(target < 0, MEAN_WEIGHT * _unbiased(prediction, value), _log_l1(prediction, value))
+
+
+def _contrastive(odds: Tensor, target: Tensor) -> Tensor:
+    """Return the loss of logistic regression between rays and decoys: see `sampling/walks.py`.
+
+    The prediction is the odds that a row is a ray. A ray's target is its weight, and a decoy's is negative.
+    """
+    odds = odds + MIN_ODDS
+    return torch.where(target < 0, torch.log(1 + odds), target * torch.log(1 + 1 / odds))
+
+
 def _mse(prediction: Tensor, target: Tensor) -> Tensor:
     return (prediction - target).square()
 
@@ -70,6 +104,9 @@ ERRORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "log_l1": _log_l1,
     "relative_l2": _relative_l2,
     "guarded_relative_l2": _guarded_relative_l2,
+    "unbiased": _unbiased,
+    "by_level": _by_level,
+    "contrastive": _contrastive,
     "mse": _mse,
     "l1": _l1,
     "smooth_l1": _smooth_l1,

@@ -23,6 +23,7 @@ from pipeline.references.textures import Textures
 from pipeline.references.traits import Probed
 
 MAX_TAPS = 16  # a side, in one texel's mean
+NOISY_ESTIMATES = 64  # of each probe in a texel
 TEXELS_PER_LAUNCH = 2**18
 STUDIED_TEXELS = 2**13  # of each level, from which the principal components are found
 PROBE_FLOOR = 0.03  # It is added before the logarithm is taken.
@@ -66,6 +67,9 @@ class _Baker:
         self.textures = Textures(material.surface)
         self.grid = grid
         self.wi, self.wo = probe_pairs(material.traits.support)
+        if self.surface.is_noisy and self.textures.textures:  # Its textures describe it better than noisy probes.
+            self.wi = self.wi[:0]
+            self.wo = self.wo[:0]
         self.normals: list[np.ndarray] = []  # for each level, [x and y, texels]
 
     def _size_of(self, level: int) -> tuple["mi.UInt32", "mi.UInt32"]:
@@ -95,9 +99,10 @@ class _Baker:
             sums = self.surface.total(tap, results, side * side, dr.width(index))
         else:  # Each tap is a launch. With all the probes in it, an unrolled kernel would compile for minutes.
             sums = [mi.Float(0)] * results
-            for number in range(taps_per_side**2):
-                terms = tap(self.surface, dr.opaque(mi.UInt32, number))
-                sums = [total + term for total, term in zip(sums, terms, strict=True)]
+            rounds = max(NOISY_ESTIMATES // taps_per_side**2, 1) if self.surface.is_noisy else 1
+            for seed in range(rounds * taps_per_side**2):
+                terms = tap(self.surface.replace(seed=seed), dr.opaque(mi.UInt32, seed % taps_per_side**2))
+                sums = [total + term / rounds for total, term in zip(sums, terms, strict=True)]
                 dr.eval(sums)
         return [total / mi.Float(side * side) for total in sums]
 
@@ -116,7 +121,7 @@ class _Baker:
 
     def _peak(self, surface: Surface, normal: Values) -> "mi.Float":
         """Return the height of the lobe about a normal."""
-        return sum(self._probed(surface, normal, 1))
+        return sum(self._probed(surface, normal, 1), mi.Float(0))
 
     # The normals.
 
@@ -169,16 +174,24 @@ class _Baker:
     def _descriptor(self, level: int, probes: int) -> OfTexels:
         """Return the function that describes a texel: by the logarithms of its probes, and then its textures."""
         normals = [_uploaded(values) for values in self.normals[level]] if self.normals else []
-        length = 3 * probes + self.textures.count
+        needs_spread = bool(normals) and not len(self.wi)
+        length = 3 * probes + self.textures.count + needs_spread
 
         def describe(index: "mi.UInt32") -> Values:
             normal = [dr.gather(mi.Float, values, index) for values in normals]
 
+            def spread(surface: Surface) -> Values:
+                """Without probes, this says how far the normals in a texel stray from its own."""
+                if not needs_spread:
+                    return []
+                actual = self.textures.normals(surface)[0]
+                return [dr.norm(actual.xy - mi.Vector2f(*normal))]
+
             def at(surface: Surface) -> Values:
-                return self._probed(surface, normal, probes) + self.textures.values(surface)
+                return self._probed(surface, normal, probes) + self.textures.values(surface) + spread(surface)
 
             means = self._texel_mean(level, index, at, length)
-            return [*(dr.log(mean + PROBE_FLOOR) for mean in means[: 3 * probes]), *means[3 * probes :]]
+            return [*(dr.log(dr.maximum(mean, 0) + PROBE_FLOOR) for mean in means[: 3 * probes]), *means[3 * probes :]]
 
         return describe
 
@@ -207,7 +220,7 @@ class _Baker:
 
         # The other levels are described by their probes. No probe shows a delta lobe, so that takes the textures too.
         rows = np.vstack(studied[1:] if of_textures and len(studied) > 1 else studied)
-        described = rows if self.traits.has_delta else rows[probe_part]
+        described = rows if self.traits.has_delta or not probes else rows[probe_part]
         of_probes = Projection.principal(described, count)
         if of_textures:  # Let the latents of level 0 mean much what those of level 1 do.
             of_probes = of_probes.turned_towards(described, of_textures(rows[texture_part]))

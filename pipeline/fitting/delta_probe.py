@@ -18,6 +18,7 @@ from pipeline.references.surface import Surface
 from pipeline.references.traits import Probed
 
 STRATA = taps.UNROLLED  # of the number that chooses a lobe, in each lane
+LANES = 2**17
 AZIMUTH = np.array(0.7)  # of wi. Delta lobes do not depend on it.
 NOTABLE_ENERGY = 1e-4
 ETA_SPREAD = 1.01  # Indices of refraction within this factor count as one.
@@ -67,9 +68,9 @@ def traced_energies(surface: Surface, wi: "mi.Vector3f", jitter: "mi.Float") -> 
     return [total / STRATA for total in sums]
 
 
-def measure(material: Probed, wi: np.ndarray) -> DeltaMeasurement:
-    """Measure the delta lobes for the directions wi [N, 3]."""
-    lanes = int(np.clip(2**17 // len(wi), 8, 512))  # for each wi
+def measure(material: Probed, wi: np.ndarray, total_lanes: int = LANES) -> DeltaMeasurement:
+    """Measure the delta lobes for the directions wi [N, 3], with about so many lanes between them."""
+    lanes = int(np.clip(total_lanes // len(wi), 8, 512))  # for each wi
     jitter = np.tile((np.arange(lanes) + 0.5) / lanes, len(wi))
     columns = on_host(
         lambda wi, jitter: tuple(traced_energies(material.surface, wi, jitter)), wi.repeat(lanes, 0), jitter

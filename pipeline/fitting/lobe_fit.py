@@ -8,6 +8,8 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import drjit as dr
+import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
@@ -127,6 +129,15 @@ def _draw(surface: Surface, support: Support, values: Values | None) -> tuple[np
     choice = rng.random(SAMPLES)
     square = rng.random((SAMPLES, 2))
 
+    if surface.is_noisy and not values:  # Its density is not known, but its samples' own weights will do.
+
+        def sample(wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> tuple["mi.Vector3f", "mi.Color3f"]:
+            drawn = surface.drawn(wi, choice, square)
+            counts = drawn.is_valid & ~drawn.is_delta
+            return dr.select(counts, drawn.sample.wo, wi), dr.select(counts, dr.maximum(drawn.weight, 0), 0)
+
+        wo, weight = on_host(sample, wi, choice, square)
+        return wi, wo, weight
     if values:
         wo, pdf = on_host(surface.blind_sample, wi, choice, square)
         is_valid = pdf > 0

@@ -7,6 +7,7 @@ import numpy as np
 from pipeline import spherical
 from pipeline.backends.host import columns_to_device, on_host
 from pipeline.references.probe import PAIRS
+from pipeline.references.surface import Surface
 from pipeline.references.traits import Probed
 
 # A digest of its parameters and files; or, for a Python object, a few averages of its values.
@@ -14,6 +15,14 @@ Fingerprint = str | list[float]
 
 GROUPS = 4  # of pairs of directions, each with an average for red, green and blue
 NOISY_DRAWS = 8
+
+
+def _values(surface: Surface, wi: np.ndarray, wo: np.ndarray) -> np.ndarray:
+    """Return f·cos [N, 3]. For a reference that only scatters, return numbers that depend on where its rays go."""
+    if surface.reference.can_estimate:
+        return on_host(surface.target, wi, wo)[0]
+    scattered, weight, _, _ = on_host(surface.sample, wi, wi[:, 0], wi[:, :2])
+    return weight[:, None] * (scattered + wi) ** 2
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,7 @@ class Averages:
 
         draws = []
         for seed in range(NOISY_DRAWS if material.traits.noise > 1e-4 else 1):
-            value, _ = on_host(surface.replace(seed=seed).target, wi, wo)
+            value = np.maximum(_values(surface.replace(seed=seed), wi, wo), 0)
             draws.append(np.log1p(value).reshape(GROUPS, -1, 3).mean(axis=1).ravel())
         return cls(np.mean(draws, axis=0).tolist(), float(np.std(draws, axis=0).max()))
 

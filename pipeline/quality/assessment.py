@@ -9,9 +9,9 @@ from pipeline.materials.material import Material
 from pipeline.quality import at_points, by_level
 from pipeline.quality.albedo import Albedo, directional_albedo, energy_gain
 from pipeline.quality.images import Preview
-from pipeline.quality.metrics import Metrics, value_errors
+from pipeline.quality.metrics import Metrics, errors_on
 from pipeline.quality.pair import Fit, Pair
-from pipeline.quality.sphere import shade_sphere, sphere_psnr
+from pipeline.quality.sphere import shade_sphere, sphere_metrics
 from pipeline.quality.swatch import shade_swatch
 from pipeline.quality.verdict import with_verdict
 
@@ -45,7 +45,7 @@ def _on_rows(pair: Pair) -> Assessment:
     """Score a source that is known at some directions only."""
     held_out_count = pair.source.held_out_count()
     rows = pair.source.held_out(held_out_count or at_points.DIRECTIONS, seed=2)
-    metrics = value_errors(rows.value, pair.fit(rows.wi, rows.wo))
+    metrics = errors_on(rows, pair.fit_on(rows))
     if held_out_count is None:  # A slice is no material, and gets no verdict.
         return Assessment(metrics)
 
@@ -86,5 +86,5 @@ def screen(material: Material, net: Fit, config: TrainConfig) -> Metrics:
         return by_level.screen_finest_level(pair)
     if domain.is_one_point:
         albedo = directional_albedo(pair, at_points.ALBEDO_SAMPLES)
-        return at_points.with_albedo(Metrics(psnr=sphere_psnr(pair)), albedo)
+        return at_points.with_albedo(sphere_metrics(pair), albedo)
     return assess(pair).metrics

@@ -7,9 +7,11 @@ import numpy as np
 from pipeline import spherical
 from pipeline.quality import render_check
 from pipeline.quality.albedo import Albedo, directional_albedo, energy_gain
-from pipeline.quality.metrics import Metrics, value_errors
+from pipeline.quality.metrics import Metrics, errors_on
 from pipeline.quality.pair import Pair
-from pipeline.quality.sphere import sphere_psnr
+from pipeline.quality.sphere import sphere_metrics
+from pipeline.references.converged import DISTINCT_WI
+from pipeline.references.rows import Rows
 from pipeline.references.traits import reciprocity_factor
 from pipeline.sampling import held_out
 
@@ -17,33 +19,53 @@ from pipeline.sampling import held_out
 DIRECTIONS = 2**14
 ALBEDO_SAMPLES = 2**12
 TEST_POINTS = 8
+NOISY_THINNING = 64  # A noisy reference is scored at so many times fewer directions, each of many estimates.
 
 EACH = ("smape", "smape_own", "log_error", "albedo_error_worst", "psnr", "render_error")  # are kept for each point
 WORST_OF_ALL = ("albedo_error_worst", "energy_gain", "reference_energy_gain", "render_error")  # The rest are averaged.
 
 
+def _reciprocity_errors(pair: Pair, rows: Rows, fit: np.ndarray) -> Metrics:
+    """Return how far the fit, and the reference, change when wi and wo are exchanged."""
+    factor = reciprocity_factor(rows.wi, rows.wo, pair.material.traits.support.eta)
+    if pair.material.traits.is_noisy:  # Noise would hide the reference's.
+        return Metrics(
+            reciprocity_error=spherical.smape(pair.fit(rows.wi, rows.wo), pair.fit(rows.wo, rows.wi) * factor)
+        )
+    reversed_reference, reversed_fit = pair.values(rows.wo, rows.wi)
+    return Metrics(
+        reciprocity_error=spherical.smape(fit, reversed_fit * factor),
+        reference_reciprocity_error=spherical.smape(rows.value, reversed_reference * factor),
+    )
+
+
 def value_metrics(pair: Pair, count: int) -> Metrics:
     """Return the errors of the values, for `count` cosine-distributed wo and as many of the material's own samples."""
     traits = pair.material.traits
+    if traits.is_noisy:
+        count = max(count // NOISY_THINNING, DISTINCT_WI)
     rng = np.random.default_rng(2)
-    wi = held_out.incident_directions(traits, rng, count)
-    cosine = value_errors(*pair.values(wi, held_out.cosine_directions(traits, wi, rng.random((count, 3)))))
+    wi = held_out.scorable_directions(pair.material, rng, count, DISTINCT_WI)
+    cosine_wo = held_out.cosine_directions(traits, wi, rng.random((count, 3)))
+    own_wo, is_valid = held_out.own_directions(pair.material, wi, rng.random((count, 3)))
 
-    wo, is_valid = held_out.own_directions(pair.material, wi, rng.random((count, 3)))
-    reference, fit = (values[is_valid] for values in pair.values(wi, wo))
-    own = value_errors(reference, fit)
+    rows, fit = pair.rows(np.vstack([wi, wi[is_valid]]), np.vstack([cosine_wo, own_wo[is_valid]]))
+    is_own = np.arange(len(fit)) >= count
+    cosine = errors_on(rows.at(~is_own), fit[~is_own])
+    own = errors_on(rows.at(is_own), fit[is_own]) if is_own.any() or not traits.is_noisy else cosine
 
-    factor = reciprocity_factor(wi, wo, traits.support.eta)
-    reversed_reference, reversed_fit = ((values * factor)[is_valid] for values in pair.values(wo, wi))
-    return Metrics(
-        smape=((cosine.smape or 0) + (own.smape or 0)) / 2,
-        log_error=((cosine.log_error or 0) + (own.log_error or 0)) / 2,
+    def mean(name: str) -> float | None:
+        values = (getattr(cosine, name), getattr(own, name))
+        return None if None in values else sum(values) / 2
+
+    return _reciprocity_errors(pair, rows.at(is_own), fit[is_own]).replace(
+        smape=mean("smape"),
+        log_error=mean("log_error"),
+        smape_noise=mean("smape_noise"),
         smape_cosine=cosine.smape,
         log_error_cosine=cosine.log_error,
         smape_own=own.smape,
         log_error_own=own.log_error,
-        reciprocity_error=spherical.smape(fit, reversed_fit),
-        reference_reciprocity_error=spherical.smape(reference, reversed_reference),
     )
 
 
@@ -53,6 +75,7 @@ def with_albedo(metrics: Metrics, albedo: Albedo) -> Metrics:
         albedo_error=float(albedo.errors().mean()),
         albedo_error_worst=float(albedo.errors().max()),
         energy_gain=energy_gain(albedo.fit),
+        albedo_noise=albedo.relative_noise(),
     )
 
 
@@ -71,7 +94,7 @@ def score_point(pair: Pair, thinning: int = 1) -> tuple[Metrics, Albedo]:
     rendered = _check_render(pair, DIRECTIONS // thinning)
     metrics = with_albedo(value_metrics(pair, DIRECTIONS // thinning), albedo).replace(
         reference_energy_gain=energy_gain(albedo.reference),
-        psnr=sphere_psnr(pair),
+        **sphere_metrics(pair).as_dict(),
         render_error=rendered.error,
         noise=rendered.noise,
         left_out=0.0 if pair.keeps_delta else max(pair.material.traits.delta_by_face),
@@ -82,10 +105,12 @@ def score_point(pair: Pair, thinning: int = 1) -> tuple[Metrics, Albedo]:
 def combined(each: Mapping[str, Metrics]) -> Metrics:
     """Return the metrics of a family or a collection, from those of its test points."""
     rows = {name: metrics.as_dict() for name, metrics in each.items()}
-    columns = {key: [row[key] for row in rows.values()] for key in next(iter(rows.values()))}
+    shared_keys = [key for key in next(iter(rows.values())) if all(key in row for row in rows.values())]
+    columns = {key: [row[key] for row in rows.values()] for key in shared_keys}
     overall = {key: float(max(values) if key in WORST_OF_ALL else np.mean(values)) for key, values in columns.items()}
     return Metrics.of(overall).replace(
         smape_worst=max(columns["smape"]),
         psnr_worst=min(columns["psnr"]),
+        psnr_is_hidden_by_noise=min(each.values(), key=lambda metrics: metrics.psnr or 0).psnr_is_hidden_by_noise,
         each={name: Metrics.of({key: row.get(key) for key in EACH}) for name, row in rows.items()},
     )

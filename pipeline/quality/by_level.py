@@ -6,8 +6,8 @@ from pipeline.backends.host import on_host, to_host
 from pipeline.quality import images, render_check
 from pipeline.quality.albedo import Albedo, directional_albedo
 from pipeline.quality.at_points import DIRECTIONS, TEST_POINTS, with_albedo
-from pipeline.quality.metrics import Metrics, value_errors
-from pipeline.quality.pair import Pair, on_arrays
+from pipeline.quality.metrics import Metrics, errors_on
+from pipeline.quality.pair import Pair
 from pipeline.quality.verdict import POOR_PSNR, POOR_RENDER_ERROR
 from pipeline.references.rows import Rows
 
@@ -18,16 +18,21 @@ OUTSIDE_SLACK = 3.0  # in dB, that a texture may lose outside its square
 
 
 def _psnr(rows: Rows, values: np.ndarray) -> float:
-    """Return the PSNR of f·cos, scaled so that a white surface under a lamp overhead is 1."""
-    return images.psnr(np.pi * rows.value, np.pi * values)
+    """Return the PSNR of f·cos, scaled so that a white surface under a lamp overhead is 1. Noise is taken out."""
+    if rows.noise is None:
+        return images.psnr(np.pi * rows.value, np.pi * values)
+    # The two halves of the rows' mean differ from the values by the true error, and by noise of their own.
+    halves = (rows.value + rows.noise, rows.value - rows.noise)
+    first, second = (images.display(np.pi * values) - images.display(np.pi * half) for half in halves)
+    return images.decibels(max(np.mean(first * second), np.std(first * second) / np.sqrt(len(first))))
 
 
 def _value_metrics(pair: Pair, level: int) -> Metrics:
     # A coarse texel's true value takes many taps, so fewer of them are drawn.
     rows = pair.source.held_out(4 * DIRECTIONS >> min(level, 5), seed=2, level=level)
-    fit = on_arrays(pair.net, rows.wi, rows.wo, rows.point)
-    metrics = value_errors(rows.value, fit).replace(psnr=_psnr(rows, fit))
-    if level == 0:
+    fit = pair.fit_on(rows)
+    metrics = errors_on(rows, fit).replace(psnr=_psnr(rows, fit))
+    if level == 0 or pair.material.traits.is_noisy:
         return metrics
 
     assert rows.point is not None
@@ -44,16 +49,15 @@ def _check_render(pair: Pair, level: int, reach: float = 0.0) -> render_check.Re
     rays = render_check.Rays.draw(rng, render_check.RAYS, pair.material.traits.faces())
     # Each ray meets one texel of its point's block, so the mean over rays is the mean over the block.
     points = pair.source.domain.held_out(rng, render_check.RAYS, level, reach)
+    coordinates = to_host(points.coordinates, render_check.RAYS)
     with pair.material.surface.as_given():
-        return render_check.check_render(
-            pair.model, points.surface, rays, to_host(points.coordinates, render_check.RAYS)
-        )
+        return render_check.check_render(pair.model, points.surface, rays, coordinates)
 
 
 def _with_outside(metrics: Metrics, pair: Pair) -> Metrics:
     """Add the comparison of the fit where it was trained with the fit all around that square."""
     rows = pair.source.held_out(DIRECTIONS, seed=2, reach=OUTSIDE_REACH)
-    psnr = _psnr(rows, on_arrays(pair.net, rows.wi, rows.wo, rows.point))
+    psnr = _psnr(rows, pair.fit_on(rows))
     render_error = _check_render(pair, level=0, reach=OUTSIDE_REACH).error
 
     is_as_sharp = psnr >= min(POOR_PSNR, (metrics.psnr or 0) - OUTSIDE_SLACK)
@@ -69,7 +73,9 @@ def _mean_albedo(pair: Pair) -> Albedo:
     albedos = [directional_albedo(pair.at(*point), ALBEDO_SAMPLES_AT_A_POINT) for point in points]
     reference = np.mean([albedo.reference for albedo in albedos], axis=0)
     fit = np.mean([albedo.fit for albedo in albedos], axis=0)
-    return Albedo(albedos[0].curves, reference, fit)
+    noises = [albedo.noise for albedo in albedos if albedo.noise is not None]
+    noise = np.linalg.norm(noises, axis=0) / len(noises) if noises else None
+    return Albedo(albedos[0].curves, reference, fit, noise)
 
 
 def screen_finest_level(pair: Pair) -> Metrics:
@@ -80,13 +86,13 @@ def screen_finest_level(pair: Pair) -> Metrics:
 def score_levels(pair: Pair, level_count: int) -> tuple[Metrics, Albedo]:
     """Score a texture. Its headline metrics are those of level 0."""
     checks = [_check_render(pair, level) for level in range(level_count)]
-    render_errors = [check.error for check in checks]
     levels = {
-        str(level): _value_metrics(pair, level).replace(render_error=render_errors[level])
-        for level in range(min(level_count, SCORED_LEVELS))
+        str(level): _value_metrics(pair, level).replace(render_error=check.error, albedo_error=check.albedo_error)
+        for level, check in enumerate(checks[:SCORED_LEVELS])
     }
     albedo = _mean_albedo(pair)
     metrics = with_albedo(levels["0"], albedo).replace(noise=checks[0].noise, left_out=0.0, levels=levels)
     if pair.model:
-        metrics = metrics.replace(render_error_coarse=max((error or 0.0 for error in render_errors[1:]), default=0.0))
+        coarse = [check.error or 0.0 for check in checks[1:]]
+        metrics = metrics.replace(render_error_coarse=max(coarse, default=0.0))
     return _with_outside(metrics, pair), albedo

@@ -123,7 +123,7 @@ def _times(pair: Pair, model: Model) -> tuple[float, float | None]:
         return network.value(*model.encoding.encode(traced.RENDERING, wi, wo, latents), mi.Bool(True))
 
     model_ns = _nanoseconds(evaluate_model, lanes)
-    if not pair.source.covers_all_directions:  # A table cannot be evaluated.
+    if not points.surface.reference.can_estimate:  # Such is a table, or a simulator that only scatters.
         return model_ns, None
     return model_ns, _nanoseconds(lambda: points.surface.raw(wi, wo), lanes)
 

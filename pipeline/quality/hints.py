@@ -6,7 +6,7 @@ from typing import Any
 
 from pipeline.config import RANGES, TrainConfig, defaults, flatten, with_recipe
 from pipeline.quality.metrics import Metrics
-from pipeline.quality.verdict import shortcomings
+from pipeline.quality.verdict import POOR_PSNR, shortcomings
 from pipeline.references.traits import NOTABLE_DELTA_SHARE
 
 SHORT_RUN_FRACTION = 0.25  # of the default recipe's samples
@@ -14,6 +14,7 @@ RATES_TO_SWEEP = (0.0003, 0.001, 0.003, 0.01)
 MAX_CHANNELS = 16
 SPARE_PSNR = 5.0  # in dB over the goal of size=auto
 SMALL_NETWORK = 1000  # weights. With fewer, the network is a small part of a render's time.
+MUCH_SHARPER = 10.0  # dB
 
 
 def hint(config: TrainConfig, metrics: Metrics | Mapping[str, Any], recipes: Sequence[str] = ()) -> str:
@@ -30,6 +31,9 @@ def hint(config: TrainConfig, metrics: Metrics | Mapping[str, Any], recipes: Seq
         return "It has only delta lobes, and no setting changes how those are fitted."
     if shortcomings(metrics) and not shortcomings(metrics.replace(noise=None)):
         return "Its values are right, but our lobes cannot follow them, so its renders need more samples."
+
+    if _is_finer_than_its_texels(metrics):
+        return "Its coarser levels fit well, so it has detail that is finer than its texels: raise texture.resolution."
 
     default = with_recipe(defaults(), recipes, explicit=())
     if config.steps * config.batch_size < SHORT_RUN_FRACTION * default.steps * default.batch_size:
@@ -52,6 +56,13 @@ def size_hint(config: TrainConfig, metrics: Metrics, weights: int) -> str | None
     if metrics.levels or psnr >= config.goal.psnr + SPARE_PSNR:
         return "A much smaller network would probably do, and render faster: try size=auto."
     return None
+
+
+def _is_finer_than_its_texels(metrics: Metrics) -> bool:
+    levels = metrics.levels or {}
+    if "1" not in levels:
+        return False
+    return (levels["0"].psnr or 0) < POOR_PSNR < (levels["1"].psnr or 0) - MUCH_SHARPER
 
 
 def _train_for_longer(config: TrainConfig, default: TrainConfig) -> str:

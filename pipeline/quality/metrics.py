@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from pipeline import spherical
+from pipeline.references.rows import Rows
+
+CONVERGED_NOISE = 0.015  # Rows with a SMAPE of noise under this are compared as they are.
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,10 @@ class Metrics:
     smape_own: float | None = None
     log_error_own: float | None = None
 
+    # Of a noisy reference: what its remaining noise would give a perfect fit.
+    smape_noise: float | None = None
+    albedo_noise: float | None = None
+
     # Physics.
     reciprocity_error: float | None = None
     reference_reciprocity_error: float | None = None
@@ -32,6 +39,7 @@ class Metrics:
 
     # Pictures.
     psnr: float | None = None
+    psnr_is_hidden_by_noise: bool | None = None  # No error could be seen, so the true PSNR may be far higher.
     render_error: float | None = None
     noise: float | None = None  # of a render with the fit's sampling, over that with the material's own
     left_out: float | None = None  # the fraction of the energy that is in delta lobes which the model lacks
@@ -85,4 +93,24 @@ class Metrics:
 def value_errors(reference: np.ndarray, fit: np.ndarray) -> Metrics:
     """Return the SMAPE and the log error between two arrays of f·cos [N, 3]."""
     log_error = np.abs(np.log1p(fit) - np.log1p(reference)).mean(dtype=np.float64) if len(fit) else 0.0
-    return Metrics(smape=spherical.smape(fit, reference), log_error=float(log_error))
+    return Metrics(smape=spherical.smape(reference, fit), log_error=float(log_error))
+
+
+def errors_on(rows: Rows, fit: np.ndarray) -> Metrics:
+    """Return `value_errors` against rows that may be noisy. Noise that would hide the fit's own error is taken out."""
+    errors = value_errors(rows.value, fit)
+    if rows.noise is None:
+        return errors
+    of_noise = value_errors(rows.value, np.maximum(rows.value + rows.noise, 0))
+    if (of_noise.smape or 0) <= CONVERGED_NOISE:
+        return errors.replace(smape_noise=of_noise.smape)
+    return Metrics(
+        smape=_without(errors.smape, of_noise.smape),
+        log_error=_without(errors.log_error, of_noise.log_error),
+        smape_noise=of_noise.smape,
+    )
+
+
+def _without(total: float | None, noise: float | None) -> float:
+    """Return the part of an error that is not noise. The two are independent, so their squares add up."""
+    return float(np.sqrt(max((total or 0) ** 2 - (noise or 0) ** 2, 0)))

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pipeline.backends.host import on_host
 from pipeline.backends.own_network import evaluating
 from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.config import TrainConfig
 from pipeline.materials.material import Material
 from pipeline.model.model_file import Model
+from pipeline.references.converged import ESTIMATES, true_rows
+from pipeline.references.rows import Rows
 from pipeline.references.surface import Surface
 from pipeline.sampling.source import Source
 from pipeline.sampling.sources import source_for, source_of
@@ -90,10 +91,24 @@ class Pair:
         """Return the fit's f·cos [N, 3]."""
         return on_arrays(self.net, wi, wo, self.point)
 
-    def values(self, wi: np.ndarray, wo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the reference's f·cos [N, 3] and the fit's. Both are zero where the reference is not known."""
-        reference, is_known = on_host(self.material.surface.target, wi, wo)
-        return reference, self.fit(wi, wo) * is_known[:, None]
+    def fit_on(self, rows: Rows) -> np.ndarray:
+        """Return the fit's counterpart [N, 3] of the rows' values."""
+        spread = rows.spread_out()
+        point = self.point if spread.point is None else spread.point
+        return rows.gathered(on_arrays(self.net, spread.wi, spread.wo, point))
+
+    def rows(self, wi: np.ndarray, wo: np.ndarray, estimates: int = ESTIMATES) -> tuple[Rows, np.ndarray]:
+        """Return the reference's values and the fit's [N, 3]. Both are zero where the reference is not known.
+
+        The value of a noisy reference is the mean of so many `estimates`.
+        """
+        rows, is_known = true_rows(self.material.surface, wi, wo, estimates)
+        return rows, self.fit_on(rows) * is_known[:, None]
+
+    def values(self, wi: np.ndarray, wo: np.ndarray, estimates: int = ESTIMATES) -> tuple[np.ndarray, np.ndarray]:
+        """Return the same as `rows`, as two arrays [N, 3]."""
+        rows, fit = self.rows(wi, wo, estimates)
+        return rows.value, fit
 
     def views(self, sides: list[float] | None = None) -> list[View]:
         """Return the planes of incidence that are worth a look, on these sides or on all that differ."""

@@ -16,6 +16,8 @@ CHANNEL_COLOURS = ("#d1342f", "#23924a", "#2563c9")
 REFERENCE_STYLE: dict[str, Any] = {"linewidth": 4.0, "alpha": 0.3}
 FIT_STYLE: dict[str, Any] = {"linewidth": 1.1, "alpha": 1.0}
 LOBE_POINTS = 1441
+NOISY_STRIDE = 24
+NOISY_ESTIMATES = 4096
 MAX_DOTS = 4000
 
 
@@ -44,11 +46,13 @@ def _plot_lobe(axes: Axes, pair: Pair, view: View, incident_degrees: int) -> Non
     # Positive angles lean away from wi, so the mirror direction is at θi.
     reach = 179.9 if pair.material.traits.support.transmits else 89.9
     degrees = np.linspace(-reach, reach, LOBE_POINTS)
+    if pair.material.traits.is_noisy:  # Each point is costly, so there are few, but for those near the peak.
+        degrees = np.union1d(degrees[::NOISY_STRIDE], degrees[np.abs(degrees - incident_degrees) < 8][::4])
     wo = spherical.from_angles(view.side * np.cos(np.radians(degrees)), np.radians(view.azimuth + 180 * (degrees > 0)))
     cos_i = view.side * np.cos(np.radians(incident_degrees))
     wi = spherical.from_angles(np.full(len(wo), cos_i), np.radians(view.azimuth))
 
-    reference, fit = pair.values(wi, wo)
+    reference, fit = pair.values(wi, wo, NOISY_ESTIMATES)
     _compare(axes, degrees, np.where(reference > 0, reference, np.nan), np.where(fit > 0, fit, np.nan))
 
     # The axis shows all but the darkest 2% of the reference, and at least a factor of ten.

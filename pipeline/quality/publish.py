@@ -10,7 +10,7 @@ from pipeline.files import write_atomically
 from pipeline.quality import images
 from pipeline.quality.assessment import Assessment
 from pipeline.quality.hints import hint
-from pipeline.quality.metrics import Metrics
+from pipeline.quality.metrics import CONVERGED_NOISE, Metrics
 from pipeline.quality.verdict import shortcomings
 from pipeline.rendering.energy import warn_of_gain
 from pipeline.telemetry.board import Board
@@ -30,13 +30,14 @@ LONG_SUMMARY = (
     "log error {log_error_cosine:.2e} / {log_error_own:.2e}\n"
     "Albedo error {albedo_error:.2%} (worst angle {albedo_error_worst:.2%}), "
     "energy gain {energy_gain:.2%} (the material's: {reference_energy_gain:.2%}), "
-    "reciprocity error {reciprocity_error:.2%} (the material's: {reference_reciprocity_error:.2%}), "
+    "reciprocity error {reciprocity_error:.2%}{of_the_material}, "
     "sphere PSNR {psnr:.1f} dB"
 )
 SHORT_SUMMARY = "Held out: SMAPE {smape:.2%}, log error {log_error:.2e}"
 COLUMNS = {
     "smape": Column("SMAPE", "{:.2%}"),
     "log_error": Column("log error", "{:.2e}"),
+    "albedo_error": Column("albedo error", "{:.2%}"),
     "albedo_error_worst": Column("worst albedo error", "{:.2%}"),
     "psnr": Column("PSNR", "{:.1f} dB"),
     "psnr_of_averaged_maps": Column("of averaged maps", "{:.1f} dB"),
@@ -54,11 +55,20 @@ def _table(heading: str, by_name: Mapping[str, Metrics]) -> str:
 
 
 def _summary(metrics: Metrics) -> str:
-    text = (SHORT_SUMMARY if metrics.smape_own is None else LONG_SUMMARY).format(**metrics.as_dict())
+    of_the_material = ""
+    if metrics.reference_reciprocity_error is not None:
+        of_the_material = f" (the material's: {metrics.reference_reciprocity_error:.2%})"
+    form = SHORT_SUMMARY if metrics.smape_own is None else LONG_SUMMARY
+    text = form.format(**metrics.as_dict(), of_the_material=of_the_material)
     if metrics.render_error is not None:
         text += f", render error {metrics.render_error:.2%}"
     if metrics.noise is not None:
         text += f", noise {metrics.noise:.2f}× the material's"
+    if metrics.smape_noise is not None:
+        treatment = "is taken out of" if metrics.smape_noise > CONVERGED_NOISE else "is part of"
+        text += f"\nThe reference's remaining noise, a SMAPE of {metrics.smape_noise:.2%}, {treatment} these errors."
+    if metrics.psnr_is_hidden_by_noise:
+        text += " The sphere shows no error above its noise, so its true PSNR may be far higher."
     return text
 
 

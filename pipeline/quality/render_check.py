@@ -57,7 +57,9 @@ def source_energy(surface: Surface, rays: Rays) -> np.ndarray:
         sample, weight = surface.propose(wi, numbers.x, mi.Point2f(numbers.yz))
         # Radiance is compressed on the way into glass. Negative values are no part of what is fitted.
         eta = dr.select(sample.eta > 0, sample.eta, 1)
-        return sample.wo, dr.select(sample.pdf > 0, dr.maximum(mi.Color3f(weight), 0) * eta * eta, 0)
+        if not surface.is_noisy:
+            weight = dr.maximum(weight, 0)
+        return sample.wo, dr.select(sample.pdf > 0, weight * eta * eta, 0)
 
     return _by_hemisphere(rays.wi, *on_host(scatter, rays.wi, rays.numbers))
 
@@ -125,10 +127,11 @@ def worst_error(source: np.ndarray, fit: np.ndarray, rays: Rays, latents: np.nda
 
 
 class RenderCheck(NamedTuple):
-    """What the check found. Both are None for a fit that has no `sample`."""
+    """What the check found. Each is None for a fit that has no `sample`."""
 
     error: float | None = None
     noise: float | None = None  # the mean square of the fit's weights, over that of the source's
+    albedo_error: float | None = None  # relative, over all the rays, in the worst channel
 
 
 def _mean_square(energy: np.ndarray) -> float:
@@ -136,12 +139,18 @@ def _mean_square(energy: np.ndarray) -> float:
     return float(np.square(energy.sum(axis=1, dtype=np.float64) / 3).mean()) + DARK**2 / 4
 
 
+def _albedo_error(source: np.ndarray, fit: np.ndarray) -> float:
+    of_source, of_fit = (energy.mean(axis=0, dtype=float).reshape(2, 3).sum(axis=0) for energy in (source, fit))
+    return float(np.abs(of_fit - of_source).max() / max(of_source.max(), DARK))
+
+
 def check_render(model: Model, surface: Surface, rays: Rays, points: np.ndarray) -> RenderCheck:
     """Compare the fit at `points` [N, P] with `surface`, which has a lane for each of the rays."""
     latents = latents_of(model, points)
     source = source_energy(surface, rays)
     fit = fit_energy(model, surface, rays, latents)
-    return RenderCheck(worst_error(source, fit, rays, latents), noise=_mean_square(fit) / _mean_square(source))
+    noise = _mean_square(fit) / _mean_square(source)
+    return RenderCheck(worst_error(source, fit, rays, latents), noise, _albedo_error(source, fit))
 
 
 def render_error(model: Model, surface: Surface, rays: Rays, points: np.ndarray) -> float | None:

@@ -2,19 +2,22 @@
 
 from typing import NamedTuple
 
+import drjit as dr
+import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
 from pipeline.backends import arrays
 from pipeline.backends.host import on_host
 from pipeline.backends.pytorch import NeuralBSDF
-from pipeline.fitting.delta_probe import measure
+from pipeline.fitting.delta_probe import LANES, measure
 from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY
 from pipeline.model.scatterer import Scatterer
 from pipeline.quality.pair import Pair
 from pipeline.sampling import held_out
 
+NOISY_DELTA_LANES = 2**9  # in all. A noisy reference is slow, and is measured in several rounds.
 LATTICE_STEP = 1.2207440846057596 ** -np.arange(1.0, 4.0)  # of a low-discrepancy sequence in a cube (Roberts 2018)
 
 
@@ -34,14 +37,41 @@ class Scattered(NamedTuple):
         return cls(*(np.hstack(field) for field in zip(*parts, strict=True)))
 
 
-def _smooth_part(pair: Pair, views: np.ndarray, count: int) -> Scattered:
+def _lattice(groups: int, count: int, seed: int) -> np.ndarray:
+    """Return numbers [groups × count, 3]. Each group is the same evenly spread set, shifted at random."""
+    shifts = np.random.default_rng(seed).random((groups, 1, 3))
+    return ((shifts + np.arange(count)[:, None] * LATTICE_STEP) % 1).reshape(-1, 3).astype(np.float32)
+
+
+def _noisy_smooth_part(pair: Pair, views: np.ndarray, count: int, seed: int) -> Scattered:
+    """The density of a noisy reference's samples is not known, so the fit gets samples of its own."""
+    surface = pair.material.surface.replace(seed=seed)
+    numbers = _lattice(len(views), count, seed)
+    wi = np.repeat(views, count, axis=0)
+
+    def both(wi: "mi.Vector3f", numbers: "mi.Vector3f") -> tuple:
+        square = mi.Point2f(numbers.xy)
+        drawn = surface.drawn(wi, numbers.z, square)
+        counts = drawn.is_valid & ~drawn.is_delta
+        fit_wo, pdf = surface.blind_sample(wi, numbers.z, square)
+        fit_weight = dr.select(surface.reference.is_known(wi, fit_wo) & (pdf > 0), 1 / pdf, 0)
+        return dr.select(counts, drawn.sample.wo, wi), dr.select(counts, drawn.weight, 0), fit_wo, fit_weight
+
+    def samples(wo: np.ndarray, reference: np.ndarray, fit: np.ndarray) -> Scattered:
+        eta = spherical.relative_eta(wi, wo, pair.material.traits.support.eta)
+        return Scattered(*(column.reshape(len(views), count, -1) for column in (wo, reference, fit, eta**2)))
+
+    wo, weight, fit_wo, fit_weight = on_host(both, wi, numbers)
+    fit = pair.fit(wi, fit_wo) * fit_weight[:, None]
+    return Scattered.joined([samples(wo, weight, 0 * weight), samples(fit_wo, 0 * fit, fit)]).scaled(2)
+
+
+def _smooth_part(pair: Pair, views: np.ndarray, count: int, seed: int) -> Scattered:
     """Half of the samples follow the material, and half the cosine, so that a fit's stray energy is found too."""
     material = pair.material
     traits = material.traits
 
-    # Each wi gets the same lattice of numbers, shifted at random. Each number gives one sample of each kind.
-    shifts = np.random.default_rng(1).random((len(views), 1, 3))
-    numbers = ((shifts + np.arange(count // 2)[:, None] * LATTICE_STEP) % 1).reshape(-1, 3).astype(np.float32)
+    numbers = _lattice(len(views), count // 2, seed)  # Each gives one sample of each kind.
     wi = np.repeat(views, count // 2, axis=0)
     own = held_out.own_directions(material, wi, numbers)
     wo = np.stack([own.wo, held_out.cosine_directions(traits, wi, numbers)], axis=1).reshape(-1, 3)
@@ -73,9 +103,11 @@ def _model_deltas(model: Model, point: np.ndarray | None, wi: np.ndarray) -> lis
     return parts
 
 
-def _delta_part(pair: Pair, wi: np.ndarray) -> Scattered:
+def _delta_part(pair: Pair, wi: np.ndarray, seed: int) -> Scattered:
     """Return one sample for each delta lobe of the material and of the fit. It carries all of that lobe's light."""
-    measured = measure(pair.material, wi)
+    surface = pair.material.surface.replace(seed=seed)
+    samples = NOISY_DELTA_LANES if surface.is_noisy else LANES
+    measured = measure(pair.material.at(surface), wi, samples)
     weight = measured.energy / measured.eta**2
     if not isinstance(pair.net, NeuralBSDF):  # A user's function stands for the smooth part alone.
         return Scattered(measured.wo, weight, weight, measured.eta**2)
@@ -84,12 +116,13 @@ def _delta_part(pair: Pair, wi: np.ndarray) -> Scattered:
     return Scattered.joined([of_material, *of_model])
 
 
-def scatter(pair: Pair, wi: np.ndarray, count: int) -> Scattered:
+def scatter(pair: Pair, wi: np.ndarray, count: int, seed: int = 1) -> Scattered:
     """Return `count` samples for each of the directions wi [N, 3], and one more for each delta lobe."""
-    smooth = _smooth_part(pair, wi, count)
-    if not pair.material.traits.has_delta:
+    traits = pair.material.traits
+    smooth = (_noisy_smooth_part if traits.is_noisy else _smooth_part)(pair, wi, count, seed)
+    if not traits.has_delta:
         return smooth
-    deltas = _delta_part(pair, wi)
+    deltas = _delta_part(pair, wi, seed)
     # Scale both, so that the mean over all samples is the mean of the smooth ones plus the sum of the others.
-    total = count + deltas.wo.shape[1]
-    return Scattered.joined([smooth.scaled(total / count), deltas.scaled(total)])
+    total = smooth.wo.shape[1] + deltas.wo.shape[1]
+    return Scattered.joined([smooth.scaled(total / smooth.wo.shape[1]), deltas.scaled(total)])

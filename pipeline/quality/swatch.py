@@ -12,6 +12,7 @@ from pipeline.references.textures import Textures
 LAMP = np.array([0.1, 0.1, 0.8])
 EYE = np.array([0.6, 0.7, 1.5])
 ERROR_LAMPS = 8
+NOISY_ESTIMATES = 64  # in a pixel of a noisy reference
 
 
 def _pixel_centres(size: int) -> np.ndarray:
@@ -28,7 +29,7 @@ def _shaded(pair: Pair, size: int, wi: np.ndarray, wo: np.ndarray) -> Preview:
     points = np.column_stack([*domain.grid.from_square(*square.T), np.zeros(len(square))])
     lit_side = pair.material.traits.sides()[0]
     pixels = pair.at(points, domain.surface_at(points.T))
-    reference, fit = pixels.values(spherical.on_side(wi, lit_side), spherical.on_side(wo, lit_side))
+    reference, fit = pixels.values(spherical.on_side(wi, lit_side), spherical.on_side(wo, lit_side), NOISY_ESTIMATES)
     return Preview(np.pi * reference.reshape(size, size, 3), np.pi * fit.reshape(size, size, 3), name="swatch")
 
 

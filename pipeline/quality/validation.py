@@ -12,6 +12,7 @@ from pipeline.backends.pytorch import Network, NeuralBSDF
 from pipeline.model.graph import ELEMENTWISE, Stage
 from pipeline.model.ops import NUMPY
 from pipeline.model.output import activate
+from pipeline.quality.metrics import errors_on
 from pipeline.sampling.source import Source
 
 SAMPLES_PER_STEP = 4  # of the interval, so that validation costs a fixed fraction of training
@@ -71,21 +72,28 @@ class Validation:
     def __init__(self, source: Source, net: Network, log_interval: int | None) -> None:
         """Without an interval to keep cheap, it takes the most samples."""
         count = min(max(SAMPLES_PER_STEP * (log_interval or MAX_SAMPLES), MIN_SAMPLES), MAX_SAMPLES)
-        rows = source.validation_rows(count, SEED)
-        point = None if rows.point is None else torch.tensor(rows.point)
+        self.rows = source.validation_rows(count, SEED)
         self.net = net
-        self.expected = rows.value.T.copy()  # [3, N]
-        self.inputs = net.encode(torch.tensor(rows.wi), torch.tensor(rows.wo), point)
+        self.expected = self.rows.value.T.copy()  # [3, N]
+        spread = self.rows.spread_out()
+        point = None if spread.point is None else torch.tensor(spread.point)
+        self.inputs = net.encode(torch.tensor(spread.wi), torch.tensor(spread.wo), point)
         self.leaves = net.leaves()
         self.on_arrays = _on_arrays(net, self.inputs[0])
         self.scale = self.inputs[1].cpu().numpy()
         self.live_weights = net.weights.detach().numpy() if self.on_arrays else np.zeros(0)  # as training changes them
 
+    def _smape_of(self, values: np.ndarray) -> float:
+        """Return the SMAPE of the network's values [3, N]. A noisy reference's own noise is left out."""
+        if self.rows.noise is None:
+            return spherical.smape(values, self.expected)
+        return errors_on(self.rows, self.rows.gathered(values.T)).smape or 0.0
+
     def _smape_on_arrays(self, weights: np.ndarray) -> float:
         assert self.on_arrays
         with np.errstate(all="ignore"):  # A run that diverges is stopped by its loss.
             values = activate(NUMPY, self.on_arrays(weights), self.scale, self.net.encoding.output)
-            return spherical.smape(np.maximum(values, 0), self.expected)
+            return self._smape_of(np.maximum(values, 0))
 
     def later(self) -> Callable[[], float]:
         """Return a function for the SMAPE of the weights as they are now. If it can, it puts off the work."""
@@ -106,4 +114,4 @@ class Validation:
                 found = self.net.predict(*self.inputs, self.leaves).clamp(min=0)
         finally:
             torch.set_num_threads(threads)
-        return spherical.smape(found.cpu().numpy(), self.expected)
+        return self._smape_of(found.cpu().numpy())

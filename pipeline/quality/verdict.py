@@ -31,7 +31,7 @@ def shortcomings(figures: Metrics | Mapping[str, Any]) -> list[str]:
     """Return a clause for each way in which a fit with these metrics is poor."""
     metrics = Metrics.of(figures)
     clauses = []
-    if _is_under(metrics.psnr_worst or metrics.psnr, POOR_PSNR):
+    if _is_under(metrics.psnr_worst or metrics.psnr, POOR_PSNR) and not metrics.psnr_is_hidden_by_noise:
         clauses.append(f"PSNR is under {POOR_PSNR:g} dB")
     if any(map(_is_poor_level, (metrics.levels or {}).values())):
         clauses.append("a coarse level is worse than averaged maps")

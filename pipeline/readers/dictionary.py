@@ -19,6 +19,7 @@ from pipeline.config import without_omegaconf
 from pipeline.errors import PipelineError, cause_of, did_you_mean
 from pipeline.files import absolute, require_file
 from pipeline.readers import rgl
+from pipeline.references.layered.layer import SLAB_LIMITS
 from pipeline.references.plugins import register_plugins
 from pipeline.runtime import exr_threads
 
@@ -155,6 +156,8 @@ class _Cleaner:
 
         clean: dict[str, Any] = {}
         ranges = RANGES if ships_with_mitsuba(kind) else {}  # a user's plugin may mean anything by a key
+        if kind == "layered":
+            ranges = SLAB_LIMITS
         for key, value in entries.items():  # in order: blendbsdf and twosided tell their children apart by it
             key = str(key)
             place = f"{where}.{key}"

@@ -8,6 +8,7 @@ from typing import Any
 import drjit as dr
 import mitsuba as mi
 
+from pipeline.backends.host import tile
 from pipeline.references.base import Facts, Proposal, Reference
 from pipeline.references.lane_sampler import LaneSampler
 
@@ -73,6 +74,10 @@ class Bank(Reference):
     def proposal_pdf(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f") -> "mi.Float":
         return self.switch(lambda member, si, wo: member.proposal_pdf(si, wo), si, wo)
 
+    def tiled(self, copies: int) -> "Bank":
+        point = [tile(number, copies) for number in self.point]
+        return Bank(self.members, tile(self.index, copies), point, self.during, tile(self.active, copies))
+
 
 class Blend(Reference):
     """For each lane, the member `first`, mixed with a `fraction` of the member `second`. That is mostly zero."""
@@ -104,3 +109,6 @@ class Blend(Reference):
 
     def proposal_pdf(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f") -> "mi.Float":
         return dr.lerp(self.first.proposal_pdf(si, wo), self.second.proposal_pdf(si, wo), self.fraction)
+
+    def tiled(self, copies: int) -> "Blend":
+        return Blend(self.members, *(tile(x, copies) for x in (self.first.index, self.second.index, self.fraction)))

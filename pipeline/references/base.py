@@ -9,6 +9,8 @@ import mitsuba as mi
 from pipeline.model.encoding import Support
 from pipeline.references import peak
 from pipeline.references.rows import Rows
+from pipeline.references.user_code import checked, wrong_return
+from pipeline.references.walks import as_bsdf_sample
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Proposal(NamedTuple):
 class Reference:
     """The material that a network is fitted to. Subclass it to fit a simulator of your own.
 
-    A subclass defines `estimate`, and needs nothing else:
+    A subclass defines `estimate` or `scatter`, and needs nothing else. docs/simulators.md has an example of each.
 
         class Grey(pipeline.Reference):
             def estimate(self, si, wo, sampler):
@@ -70,6 +72,21 @@ class Reference:
         """Return an unbiased estimate of f·cos, without delta lobes. `sampler` is None if no noise was declared."""
         raise NotImplementedError
 
+    def scatter(self, si: "mi.SurfaceInteraction3f", sampler: "mi.Sampler") -> tuple["mi.Vector3f", "mi.Color3f"]:
+        """Follow one ray from `si.wi`, and return where it leaves to and its weight, which is zero if it was absorbed.
+
+        The weight is what `mi.BSDF.sample` would give. An exact reflection or refraction counts as a delta lobe.
+        """
+        raise NotImplementedError
+
+    @property
+    def can_estimate(self) -> bool:
+        return type(self).estimate is not Reference.estimate
+
+    @property
+    def can_scatter(self) -> bool:
+        return type(self).scatter is not Reference.scatter
+
     def is_known(self, wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.Bool":
         """Tell where it has a value. The gaps in a measurement are left out of the fit."""
         return mi.Bool(True)
@@ -77,13 +94,24 @@ class Reference:
     def propose(
         self, si: "mi.SurfaceInteraction3f", choice: "mi.Float", square: "mi.Point2f", sampler: "mi.Sampler"
     ) -> Proposal:
-        """Draw wo, preferring the directions that matter. By default, those are around the specular peak."""
+        """Draw wo, preferring the directions that matter. Without `scatter`, those are around the specular peak."""
+        if self.can_scatter:
+            return self._scattered(si, sampler)
         sample = peak.draw(si.wi, choice, square, self._may_transmit())
         weight = self.estimate(si, sample.wo, sampler) / sample.pdf
         return Proposal(sample, dr.select(sample.pdf > 0, weight, 0))
 
+    def _scattered(self, si: "mi.SurfaceInteraction3f", sampler: "mi.Sampler") -> Proposal:
+        result = self.scatter(si, sampler)
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise wrong_return("scatter", result)
+        lanes = dr.width(si.wi, si.uv, sampler.next_1d())
+        wo = checked("scatter", result[0], mi.Vector3f, lanes)
+        eta = self.facts.support.eta if self.facts.support else 1.0
+        return Proposal(as_bsdf_sample(si.wi, wo, eta), checked("scatter", result[1], mi.Color3f, lanes))
+
     def proposal_pdf(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f") -> "mi.Float":
-        """Return the density with which `propose` draws wo."""
+        """Return the density with which `propose` draws wo. That of a noisy reference may be an approximation."""
         return peak.density(si.wi, wo, self._may_transmit())
 
     def lobe_flags(self) -> int:
@@ -121,6 +149,10 @@ class Reference:
         """Return the Mitsuba BSDF that it stands for, if there is one that a scene can use as it is."""
         return None
 
-    def known_to_be_exact(self) -> "Reference":
-        """Return the reference to use once the probe has found no noise."""
+    def after_probe(self, is_noisy: bool) -> "Reference":
+        """Return the reference to use once the probe has found whether it is noisy."""
+        return self
+
+    def tiled(self, copies: int) -> "Reference":
+        """Return it with its lanes repeated so many times, if it differs from lane to lane."""
         return self

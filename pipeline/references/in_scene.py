@@ -16,6 +16,9 @@ def bsdf_of(surface: Surface) -> "mi.BSDF":
     def hit(si: "mi.SurfaceInteraction3f") -> "mi.SurfaceInteraction3f":
         return surface.interaction(si.wi, None if surface.is_one_point else si.uv)
 
+    def clamped(value: "mi.Color3f") -> "mi.Color3f":
+        return value if surface.is_noisy else dr.maximum(value, 0)
+
     class InScene(mi.BSDF):  # Each variant has its own mi.BSDF.
         def __init__(self) -> None:
             super().__init__(mi.Properties())
@@ -25,9 +28,11 @@ def bsdf_of(surface: Surface) -> "mi.BSDF":
         def eval(
             self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
         ) -> "mi.Color3f":
-            sampler = LaneSampler.seeded_by(*si.wi, *wo)
+            if not reference.can_estimate:
+                return mi.Color3f(0)
+            sampler = LaneSampler.seeded_by(*si.wi, *wo, *si.p)
             value = black_where_untraceable(name, lambda: mi.Color3f(reference.estimate(hit(si), wo, sampler)))
-            return dr.select(active, dr.maximum(value, 0), 0)
+            return dr.select(active, clamped(value), 0)
 
         def pdf(
             self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
@@ -50,6 +55,12 @@ def bsdf_of(surface: Surface) -> "mi.BSDF":
                 return proposal.weight
 
             value = black_where_untraceable(name, weight)
-            return samples[-1], dr.select(active, dr.maximum(value, 0), 0)
+            sample = samples[-1]
+            if not reference.can_estimate:  # As a delta lobe, it gets all its light from its own samples.
+                sample.sampled_type = mi.UInt32(+mi.BSDFFlags.DeltaReflection)
+            elif reference.can_scatter:
+                is_delta = mi.has_flag(sample.sampled_type, mi.BSDFFlags.Delta)
+                sample.pdf = dr.select(is_delta, sample.pdf, self.pdf(ctx, si, sample.wo, active))
+            return sample, dr.select(active, clamped(value), 0)
 
     return InScene()

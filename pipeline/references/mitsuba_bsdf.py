@@ -7,7 +7,10 @@ from pipeline.references import eval_only
 from pipeline.references.base import Facts, Proposal, Reference
 from pipeline.references.user_code import checked, wrong_return
 
-NUDGES = 64  # A direction's length is changed by up to this many of float32's smallest steps.
+# A direction's length is changed by one of so many of float32's smallest steps. The probe takes fewer, so that it
+# never mistakes the change in a sharp lobe for noise.
+NUDGES = 512
+PROBING_NUDGES = 32
 
 
 class MitsubaBsdf(Reference):
@@ -32,10 +35,14 @@ class MitsubaBsdf(Reference):
         eval_only.complete(bsdf)
 
     def estimate(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> "mi.Color3f":
-        if self.facts.is_noisy is not False:
+        if self.facts.is_noisy and self.is_native:  # Our own plugins also seed themselves from the time.
+            si = mi.SurfaceInteraction3f(si)
+            si.time = sampler.next_1d()
+        elif self.facts.is_noisy is not False:
             # Mitsuba gives `eval` no random numbers, so a Monte Carlo BSDF seeds itself from the directions' bits.
             # The only way to hand it ours is through the lowest of those.
-            stretch = 1 + dr.floor(sampler.next_2d() * NUDGES) * 2.0**-23
+            nudges = NUDGES if self.facts.is_noisy else PROBING_NUDGES
+            stretch = 1 + dr.floor((sampler.next_2d() - 0.5) * nudges) * 2.0**-23
             si = mi.SurfaceInteraction3f(si)
             si.wi = si.wi * stretch.x
             wo = wo * stretch.y
@@ -75,5 +82,5 @@ class MitsubaBsdf(Reference):
     def native_bsdf(self) -> "mi.BSDF":
         return self.bsdf
 
-    def known_to_be_exact(self) -> Reference:
-        return MitsubaBsdf(self.bsdf, self.is_native, is_noisy=False, digest=self.digest)
+    def after_probe(self, is_noisy: bool) -> Reference:
+        return MitsubaBsdf(self.bsdf, self.is_native, is_noisy, self.digest)

@@ -2,26 +2,39 @@
 
 import dataclasses
 import logging
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline import spherical
 from pipeline.backends.host import columns_to_device, on_host
-from pipeline.errors import Unfittable
+from pipeline.errors import PipelineError, Unfittable
 from pipeline.model.encoding import Support
 from pipeline.model.features import Geometry
 from pipeline.model.ops import NUMPY
 from pipeline.references import variation
+from pipeline.references.base import Facts
+from pipeline.references.sample_probe import SampleProbe
 from pipeline.references.surface import Surface
 from pipeline.references.table import table_traits
-from pipeline.references.traits import NOISY_ABOVE, NOISY_REPEATS, Probed, Traits, reciprocity_factor, support_of
+from pipeline.references.traits import (
+    MAX_NOISE,
+    NOISY_ABOVE,
+    SPARSE_ABOVE,
+    Probed,
+    Traits,
+    reciprocity_factor,
+    support_of,
+)
 from pipeline.references.user_code import nested_mistake
 
 log = logging.getLogger(__name__)
 
 PAIRS = 2**13
 SYMMETRIC_BELOW = 1e-3  # This SMAPE is well under what a fit reaches, and well over rounding.
+FAINT_NOISE = 0.1  # as a SMAPE
+SYMMETRIES = ("isotropic", "mirror_symmetric", "same_both_sides", "reciprocal")
 MIRRORS = np.array([[1, -1, 1], [-1, 1, 1]])  # in the xz plane, and in the yz plane
 
 
@@ -49,13 +62,22 @@ class _Pairs(NamedTuple):
 
 
 def _noise(surface: Surface, pairs: _Pairs) -> float:
-    """Return the SMAPE between two targets for the same directions, where the material is lit."""
-    if surface.reference.facts.is_noisy is False:
+    """Return the SMAPE between two estimates for the same directions, where the material is lit."""
+    reference = surface.reference
+    if not reference.can_estimate:
+        return MAX_NOISE
+    if reference.facts.is_noisy is False:
         return 0.0
-    seeded = (surface.replace(seed=draw * surface.repeats) for draw in range(3))
-    values = np.stack([on_host(each.target, pairs.wi, pairs.wo)[0] for each in seeded])
-    values = values[:, values.max(axis=(0, 2)) > 0]
+    values = np.stack([on_host(surface.replace(seed=seed).target, pairs.wi, pairs.wo)[0] for seed in range(3)])
+    values = np.abs(values[:, values.any(axis=(0, 2))])
     return spherical.smape(values, np.roll(values, 1, axis=0))
+
+
+def _may_hide_its_light(surface: Surface, pairs: _Pairs) -> bool:
+    """Tell whether it gave only zeros, and yet more samples show light. Its estimates are then very sparse."""
+    if surface.reference.facts.is_noisy is False or on_host(surface.target, pairs.wi, pairs.wo)[0].any():
+        return False
+    return bool(SampleProbe.draw(surface, PAIRS).is_lit.any())
 
 
 def _is_textured(surface: Surface, pairs: _Pairs, name: str) -> bool:
@@ -78,7 +100,7 @@ def _measure_support(pairs: _Pairs, is_lit: np.ndarray) -> Support:
     sampled_eta = np.where(pairs.follows & (pairs.eta > 0), pairs.eta, np.nan)
     support = support_of(pairs.wi, pairs.wo, is_lit, sampled_eta)
     has_no_facet = Geometry(NUMPY, pairs.wi.T, pairs.wo.T, support.eta).has_no_facet
-    # Rounding lights a few pairs on the border.
+    # Rounding lights a few pairs on the border, so two in a thousand are let pass.
     facets_only = support.eta != 1 and bool(is_lit[has_no_facet].mean() < 2e-3)
     return dataclasses.replace(support, facets_only=facets_only)
 
@@ -87,6 +109,11 @@ def _refuse_dark(name: str, has_unknown: bool) -> Unfittable:
     if has_unknown:
         return Unfittable(f"{name} has no finite, measured value above zero. Check its parameters.", "not finite")
     return Unfittable(f"{name} is black in every direction: there is nothing to fit. Check its colours.", "black")
+
+
+def _symmetries(facts: Facts, tests: Mapping[str, Callable[[], bool]]) -> dict[str, Any]:
+    """Return each of SYMMETRIES: as it was declared, or else as its test finds it."""
+    return {key: tests[key]() if getattr(facts, key) is None else getattr(facts, key) for key in SYMMETRIES}
 
 
 def _measure_traits(surface: Surface, pairs: _Pairs, rng: np.random.Generator, name: str, may_be_black: bool) -> Traits:
@@ -115,7 +142,6 @@ def _measure_traits(surface: Surface, pairs: _Pairs, rng: np.random.Generator, n
         "same_both_sides": lambda: is_unchanged_at(wi * spherical.MIRROR_Z, wo * spherical.MIRROR_Z),
         "reciprocal": lambda: is_unchanged_at(wo, wi, reciprocity_factor(wi, wo, support.eta)),
     }
-    symmetries = {key: test() if getattr(facts, key) is None else getattr(facts, key) for key, test in tests.items()}
 
     # Count the flaws among the pairs that are not simply black.
     raw = on_host(surface.raw, wi, wo)
@@ -127,7 +153,7 @@ def _measure_traits(surface: Surface, pairs: _Pairs, rng: np.random.Generator, n
     is_front = wi[:, 2] > 0
     return Traits(
         support=support,
-        **symmetries,
+        **_symmetries(facts, tests),
         delta_share=pairs.delta_fraction(np.where(is_front, support.front, support.back)),
         negative_share=negative_fraction,
         unknown_share=unknown_fraction,
@@ -135,24 +161,75 @@ def _measure_traits(surface: Surface, pairs: _Pairs, rng: np.random.Generator, n
     )
 
 
+def _measure_noisy_traits(surface: Surface, name: str, may_be_black: bool) -> Traits:
+    samples = SampleProbe.draw(surface, PAIRS)
+    if not (samples.weight.any() or may_be_black):
+        raise _refuse_dark(name, has_unknown=False)
+    facts = surface.reference.facts
+    support = facts.support or samples.support(knows_eta=not surface.reference.can_scatter)
+
+    def turned(wi: np.ndarray, wo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        angle = np.random.default_rng(0).uniform(0, 2 * np.pi, len(wi))
+        return spherical.turned(wi, angle), spherical.turned(wo, angle)
+
+    def has_mirror(mirror: np.ndarray) -> bool:
+        return samples.is_unchanged_by(lambda wi, wo: (wi * mirror, wo * mirror))
+
+    # For a reciprocal material, f·cos times this factor is the same in both directions.
+    factor = np.abs(samples.wi[:, 2]) * spherical.relative_eta(samples.wi, samples.wo, support.eta)
+    tests = {
+        "isotropic": lambda: samples.is_unchanged_by(turned),
+        "mirror_symmetric": lambda: all(map(has_mirror, MIRRORS)),
+        "same_both_sides": lambda: has_mirror(spherical.MIRROR_Z),
+        "reciprocal": lambda: samples.is_unchanged_by(lambda wi, wo: (wo, wi), factor),
+    }
+    is_front = samples.wi[:, 2] > 0
+    return Traits(
+        support=support,
+        **_symmetries(facts, tests),
+        delta_share=samples.delta_fraction(np.where(is_front, support.front, support.back)),
+        negative_share=0.0,
+        unknown_share=0.0,
+        delta_by_face=(samples.delta_fraction(is_front), samples.delta_fraction(~is_front)),
+    )
+
+
 def _probe(surface: Surface, name: str, may_be_black: bool, may_vary: bool) -> Probed:
+    reference = surface.reference
+    if not (reference.can_estimate or reference.can_scatter):
+        raise PipelineError(f"{name} has neither an estimate method nor a scatter method. Give it one of them.")
     rng = np.random.default_rng(0)
     pairs = _Pairs.draw(surface, rng)
 
     noise = _noise(surface, pairs)
-    if noise > NOISY_ABOVE:
-        surface = surface.replace(repeats=NOISY_REPEATS)
-    else:
-        surface = surface.replace(reference=surface.reference.known_to_be_exact())
+    if noise == 0 and _may_hide_its_light(surface, pairs):
+        noise = SPARSE_ABOVE + 0.1
+    if reference.can_scatter:  # Its rays are noisy, even if its values are not.
+        noise = max(noise, 2 * NOISY_ABOVE)
+    is_noisy = noise > NOISY_ABOVE
+    surface = surface.replace(reference=reference.after_probe(is_noisy), is_noisy=is_noisy)
 
     # On a textured material, each pair of directions gets a point of its own.
     is_textured = may_vary and _is_textured(surface, pairs, name)
+    if is_textured and not reference.can_estimate:
+        raise Unfittable(
+            f"{name} varies with uv, and a texture's latents are made from values. Give it an estimate method, or fit "
+            "one point of it with sampling.uv=[u,v].",
+            "textured, with no estimate",
+        )
     all_over = surface
     if is_textured:
         all_over = surface.at(*columns_to_device(rng.uniform(-1, 2, (2, PAIRS)).T))
         pairs = _Pairs.draw(all_over, rng)
 
-    traits = _measure_traits(all_over, pairs, rng, name, may_be_black)
+    if not is_noisy:
+        traits = _measure_traits(all_over, pairs, rng, name, may_be_black)
+    else:
+        traits = _measure_noisy_traits(all_over, name, may_be_black)
+    if NOISY_ABOVE < noise < FAINT_NOISE and reference.can_estimate:  # Single values still show more than sums do.
+        by_values = _measure_traits(all_over, pairs, rng, name, may_be_black=True)
+        both = {key: getattr(traits, key) and getattr(by_values, key) for key in SYMMETRIES}
+        traits = dataclasses.replace(traits, **both, unknown_share=by_values.unknown_share)
     return Probed(name, surface, dataclasses.replace(traits, noise=noise, textured=is_textured))
 
 

@@ -4,19 +4,45 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline import spherical
+
+CONE_POINTS = 256  # at which a fit is evaluated, for its mean over a cone
+
 
 class Rows(NamedTuple):
-    """Samples of a material, with directions in the shading frame."""
+    """Samples of a material, with directions in the shading frame.
 
-    wi: np.ndarray  # [N, 3]
-    wo: np.ndarray  # [N, 3]
-    value: np.ndarray  # [N, 3]: f·cos
-    point: np.ndarray | None = None  # [N, P], of a material that varies
+    Attributes:
+        wi: [N, 3].
+        wo: [N, 3].
+        value: [N, 3], f·cos.
+        point: [N, P], of a material that varies.
+        noise: [N, 3], if `value` is a mean of random estimates: a second draw of the error that is left in it.
+        cone: [N], if `value` is a mean over a cone of directions about wo: the cosine of that cone's half-angle.
+    """
+
+    wi: np.ndarray
+    wo: np.ndarray
+    value: np.ndarray
+    point: np.ndarray | None = None
+    noise: np.ndarray | None = None
+    cone: np.ndarray | None = None
 
     def at(self, index: np.ndarray) -> "Rows":
         """Return the rows that an array of indices or a mask selects."""
-        return Rows(*(column[index] for column in self if column is not None))
+        return Rows(*(None if column is None else column[index] for column in self))  # type: ignore[arg-type]
 
     def first(self, count: int) -> "Rows":
         """Return the first `count` rows, or all of them if there are fewer."""
         return self.at(np.arange(min(count, len(self.wi))))
+
+    def spread_out(self) -> "Rows":
+        """Return the directions at which to evaluate a fit. Those are the rows' own, or many in each row's cone."""
+        if self.cone is None:
+            return self
+        spread = self.at(np.arange(len(self.wi)).repeat(CONE_POINTS))
+        return spread._replace(wo=spherical.in_cones(self.wo, self.cone, CONE_POINTS).reshape(-1, 3), cone=None)
+
+    def gathered(self, values: np.ndarray) -> np.ndarray:
+        """Return one value [N, 3] for each row, given a fit's values at `spread_out`."""
+        return values if self.cone is None else values.reshape(-1, CONE_POINTS, 3).mean(axis=1)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.backends.host import new_sampler
+from pipeline.backends.host import new_sampler, tile
 from pipeline.references import peak, taps
 from pipeline.references.base import Proposal, Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Target(NamedTuple):
     """What the network should give for a pair of directions."""
 
-    value: "mi.Color3f"  # f·cos, never negative, and zero where it is not known
+    value: "mi.Color3f"  # f·cos, and zero where it is not known. Only a noisy estimate can be negative.
     is_known: "mi.Bool"
 
 
@@ -52,6 +52,7 @@ class Surface:
 
     Attributes:
         uv_size: The length of one unit of uv, on which a bump map's slopes depend.
+        is_noisy: Its values are random estimates, or it has none. Its `pdf` is then not to be relied on.
         repeats: The number of estimates that a target is the mean of.
         sampler: Where a noisy reference's random numbers come from. Without one, each call makes its own from `seed`.
         roughness_floor: How the roughness has been raised, if it was too low to fit.
@@ -62,6 +63,7 @@ class Surface:
         self.is_one_point = uv is not None
         self.uv = uv or (0.5, 0.5)
         self.uv_size = 1.0
+        self.is_noisy = bool(self.reference.facts.is_noisy)
         self.repeats = 1
         self.sampler: mi.Sampler | None = None
         self.seed = 0
@@ -79,7 +81,11 @@ class Surface:
 
     def using(self, sampler: "mi.Sampler") -> "Surface":
         """Return the same surface, with its noise drawn from this sampler. An exact one draws nothing."""
-        return self if self.reference.facts.is_noisy is False else self.replace(sampler=sampler)
+        return self.replace(sampler=sampler) if self._draws_numbers else self
+
+    def tiled(self, copies: int) -> "Surface":
+        """Return the same surface with its lanes repeated so many times."""
+        return self.replace(reference=self.reference.tiled(copies), uv=[tile(x, copies) for x in self.uv])
 
     def with_roughness_floor(self) -> "Surface":
         """Raise any roughness that is too low to fit. This changes the BSDF, so it must be one that we loaded."""
@@ -119,9 +125,13 @@ class Surface:
         si.sh_frame = mi.Frame3f(mi.Vector3f(1, 0, 0), mi.Vector3f(0, 1, 0), mi.Vector3f(si.n))
         return si
 
+    @property
+    def _draws_numbers(self) -> bool:
+        return self.reference.facts.is_noisy is not False or self.reference.can_scatter
+
     def _with_sampler(self, lanes: int) -> "Surface":
         """Return the surface with a sampler, if it needs one and has none."""
-        if self.sampler is not None or self.reference.facts.is_noisy is False:
+        if self.sampler is not None or not self._draws_numbers:
             return self
         return self.replace(sampler=new_sampler(self.seed, lanes))
 
@@ -144,7 +154,9 @@ class Surface:
         estimates = [self.evaluate(self.interaction(wi), wo, repeat) for repeat in repeats or range(self.repeats)]
         value = sum(estimates[1:], estimates[0]) / len(estimates)
         is_known = dr.all(dr.isfinite(value)) & self.reference.is_known(wi, wo)
-        return Target(dr.select(is_known, dr.maximum(value, 0), 0), is_known)
+        if not self.is_noisy:  # Clamping a noisy estimate would raise its mean.
+            value = dr.maximum(value, 0)
+        return Target(dr.select(is_known, value, 0), is_known)
 
     # Directions.
 
@@ -163,7 +175,8 @@ class Surface:
     def drawn(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> Drawn:
         """Return the reference's own sample, and whether it can be used."""
         sample, weight = self.propose(wi, choice, square)
-        weight = dr.abs(weight)
+        if not self.is_noisy:
+            weight = dr.abs(weight)
         is_unit_vector = dr.abs(dr.squared_norm(sample.wo) - 1) < 1e-2
         is_valid = (sample.pdf > 0) & dr.all(dr.isfinite(weight)) & is_unit_vector
         return Drawn(sample, weight, is_valid, mi.has_flag(sample.sampled_type, mi.BSDFFlags.Delta))
@@ -202,6 +215,6 @@ class Surface:
 
     def where(self, condition: "mi.Bool", costly: Callable[[], T], otherwise: T) -> T:
         """Return `costly()` where the condition holds. If it can, it skips that call for lanes where it does not."""
-        if self.reference.is_native and self.reference.facts.is_noisy is False:
+        if self.reference.is_native and not self._draws_numbers:
             return dr.if_stmt((otherwise,), condition, lambda _: costly(), lambda unchanged: unchanged)
         return dr.select(condition, costly(), otherwise)

@@ -9,7 +9,8 @@ from pipeline.model.encoding import Support
 from pipeline.references.surface import Surface
 
 NOISY_ABOVE = 5e-3  # SMAPE between two estimates
-NOISY_REPEATS = 16  # `log_l1` learns the median of a noisy target, which only a mean of many brings near the truth.
+SPARSE_ABOVE = 1.2  # At this SMAPE, most estimates are nearly zero, and a few carry all the light.
+MAX_NOISE = 2.0  # The largest SMAPE that there is. It stands for a reference that has no values.
 NOTABLE_DELTA_SHARE = 1e-3
 
 
@@ -45,6 +46,11 @@ class Traits:
     @property
     def is_noisy(self) -> bool:
         return self.noise > NOISY_ABOVE
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether most of its estimates are nearly zero."""
+        return SPARSE_ABOVE < self.noise < MAX_NOISE
 
     @property
     def is_smooth(self) -> bool:
@@ -84,7 +90,7 @@ class Traits:
             notes.append("not mirror-symmetric")
         notes.append("reciprocal" if self.reciprocal else "not reciprocal")
         if self.is_noisy:
-            notes.append(f"{self.noise:.0%} noise ({NOISY_REPEATS} evaluations are averaged)")
+            notes.append(f"{self.noise:.0%} noise" if self.noise < MAX_NOISE else "known by its rays alone")
         if self.negative_share:
             notes.append(f"{self.negative_share:.2%} negative values (clamped)")
         if self.unknown_share:

@@ -16,7 +16,7 @@ RETURNS = {
     "sample": "a pair: an mi.BSDFSample3f, and its weight as an mi.Color3f",
 }
 # The same for a `Reference`.
-REFERENCE_RETURNS = {"estimate": _VALUE}
+REFERENCE_RETURNS = {"estimate": _VALUE, "scatter": "a pair: wo as an mi.Vector3f, and its weight as an mi.Color3f"}
 
 
 def is_python(bsdf: "mi.BSDF") -> bool:

@@ -9,7 +9,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.backends.host import on_host
+from pipeline.backends.host import new_sampler, on_host
 from pipeline.errors import Unfittable
 from pipeline.references.surface import Surface
 
@@ -37,6 +37,7 @@ def _uv(si: "mi.SurfaceInteraction3f", numbers: "mi.Vector3f") -> None:
 
 
 def _position(si: "mi.SurfaceInteraction3f", numbers: "mi.Vector3f") -> None:
+    # The low digits of one number serve as a fourth.
     fourth_number = 1024 * numbers.x - dr.floor(1024 * numbers.x)
     si.p = (2 * numbers - 1) * _at_any_scale(fourth_number)
 
@@ -76,6 +77,15 @@ CHANGES: dict[str, Change] = {
 }
 
 
+def _response(surface: Surface, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", repeat: int = 0) -> "mi.Color3f":
+    """Return three numbers that change if the material does: its value, or failing that, something of its ray."""
+    if surface.reference.can_estimate:
+        return surface.evaluate(si, wo, repeat)
+    sampler = new_sampler(repeat, dr.width(si.wi))
+    ray = surface.reference.propose(si, mi.Float(0), mi.Point2f(0), sampler)
+    return ray.weight * (2 + dr.dot(ray.sample.wo, wo))
+
+
 def _reads_mesh_attribute(surface: Surface) -> bool:
     """Tell whether the material asks the hit's shape for an attribute, such as a vertex colour.
 
@@ -86,7 +96,7 @@ def _reads_mesh_attribute(surface: Surface) -> bool:
     si = surface.interaction(up)
     si.shape = dr.zeros(mi.ShapePtr, 3)
     try:
-        surface.evaluate(si, up)
+        _response(surface, si, up)
     except RuntimeError as error:
         return "_attribute" in str(error)
     return False
@@ -153,7 +163,7 @@ def variations(surface: Surface, wi: np.ndarray, wo: np.ndarray) -> list[str]:
         def evaluate(wi: "mi.Vector3f", wo: "mi.Vector3f", numbers: "mi.Vector3f") -> "mi.Color3f":
             si = surface.interaction(wi)
             change(si, numbers)
-            return surface.evaluate(si, wo, repeat)
+            return _response(surface, si, wo, repeat)
 
         return on_host(evaluate, wi, wo, numbers)
 
@@ -163,7 +173,9 @@ def variations(surface: Surface, wi: np.ndarray, wo: np.ndarray) -> list[str]:
         after = values(change)
         if _are_close(before, after):
             return False
-        is_exact = surface.repeats == 1 and _are_close(before, values(_nothing))
+        # With the same random numbers, only an effect can differ. But a BSDF makes its own, maybe from this very field.
+        takes_our_numbers = not surface.is_noisy or surface.reference.native_bsdf() is None
+        is_exact = takes_our_numbers and _are_close(before, values(_nothing))
         return is_exact or _differs_under_noise([before, values(_nothing, 1)], [after, values(change, 1)])
 
     parameters = surface.reference.scene_parameters()

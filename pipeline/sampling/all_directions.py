@@ -1,22 +1,32 @@
 """Samples of a material that can be evaluated for any pair of directions."""
 
+import drjit as dr
 import mitsuba as mi
 import numpy as np
 
 from pipeline.backends.host import new_sampler, on_host, to_host
+from pipeline.config import TrainConfig
+from pipeline.domains.base import Domain
 from pipeline.fitting import heads
 from pipeline.fitting.delta_probe import fit_delta
 from pipeline.fitting.lobe_fit import Values, fit_lobes
 from pipeline.fitting.sampling_noise import SamplingNoise
+from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
 from pipeline.model.lobes import Mixture
+from pipeline.references.converged import DISTINCT_WI, mean_of_estimates, true_rows
 from pipeline.references.rows import Rows
+from pipeline.references.surface import Target
 from pipeline.sampling import directions, held_out
 from pipeline.sampling.source import Lobes, Samples, Source
 
 NO_LOBES = Mixture((), (0.0, 0.0, 0.0))
 TOLERABLE_NOISE = 1.5  # of analytic lobes, over the material's own
 WORTHWHILE_NOISE = 0.7  # of learned lobes, over that of analytic ones, which are cheaper to render
+DEFAULT_REPEATS = 16  # estimates in a noisy target, if `sampling.repeats` is not set
+# A noisy reference is held out at few rows, each of many estimates.
+NOISY_ROWS = 256
+NOISY_ESTIMATES = 4096
 
 
 class AllDirections(Source):
@@ -24,46 +34,86 @@ class AllDirections(Source):
 
     covers_all_directions = True
 
+    def __init__(self, material: Material, domain: Domain | None = None, config: TrainConfig | None = None) -> None:
+        super().__init__(material, domain)
+        repeats = config.sampling.repeats if config else None
+        self.repeats = (repeats or DEFAULT_REPEATS) if material.traits.is_noisy else 1
+        # An estimate may be negative, and only this loss can learn from that.
+        self.keeps_negatives = bool(config and config.loss == "unbiased")
+        self.marks_coarse_rows = bool(config and config.loss == "by_level")
+
+    def recipes_of_loss(self) -> list[str]:
+        """Return the recipes that make the fit learn the mean, where its targets would otherwise mislead it."""
+        traits = self.material.traits
+        if not traits.is_noisy:
+            return ["levels"] if self.domain.grid else []
+        return ["noisy", "sparse"] if traits.is_sparse and not self.material.is_native else ["noisy"]
+
     def recipes(self, device: str) -> list[str]:
-        if not self.material.traits.is_smooth:
+        traits = self.material.traits
+        if not traits.is_smooth:
             return super().recipes(device)
+        recipes = self.recipes_of_loss()
         if self.domain.recipe:
-            return [self.domain.recipe]
-        recipes = ["measured"] if self.material.uses_plugin("measured") else []
+            return [*recipes, self.domain.recipe]
+        if self.material.uses_plugin("measured"):
+            recipes.insert(0, "measured")
         if self.material.description and self.material.description.get("type") == "hair":
             recipes.append("fibre")
         return [*recipes, "cuda"] if device == "cuda" else recipes
 
     def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
         points = self.domain.draw(sampler, seed)
-        wi, wo = directions.training_pair(sampler, self.material.at(points.surface), seed)
-        target = self.domain.target(points, wi, wo, sampler)
-        return Samples(wi, wo, target.value, target.is_known, points.coordinates)
+        points = points._replace(surface=points.surface.replace(repeats=self.repeats))
+        guide = self.domain.guide(points, sampler) if self.marks_coarse_rows else points.surface
+        wi, wo = directions.training_pair(sampler, self.material.at(guide), seed)
+        value, is_known = self.domain.target(points, wi, wo, sampler)
+        if self.material.traits.is_noisy and not self.keeps_negatives:
+            value = dr.maximum(value, 0)
+        is_marked = self.domain.is_coarse(points) if self.marks_coarse_rows else False
+        return Samples(wi, wo, value, is_known, points.coordinates, is_marked=is_marked)
 
     def held_out(self, count: int, seed: int, level: int = 0, reach: float = 0.0) -> Rows:
         """Half of the directions follow the material, and half the cosine, as a renderer's do."""
+        is_noisy = self.material.traits.is_noisy
+        if is_noisy:
+            count = min(count, NOISY_ROWS)
         rng = np.random.default_rng(seed)
         points = self.domain.held_out(rng, count, level, reach)
-        wi = held_out.incident_directions(self.material.traits, rng, count)
-        wo, is_valid = held_out.mixed_directions(self.material.at(points.surface), wi, rng.random((count, 3)))
+        material = self.material.at(points.surface)
+        wi = held_out.scorable_directions(material, rng, count, distinct=DISTINCT_WI // 2)
+        wo, is_valid = held_out.mixed_directions(material, wi, rng.random((count, 3)))
 
-        sampler = new_sampler(seed, count)
-        value, is_known = on_host(lambda wi, wo: self.domain.true_value(points, wi, wo, sampler), wi, wo)
+        def estimator(copies: int, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Target:
+            return self.domain.true_value(points.tiled(copies), wi, wo, sampler)
+
+        if self.domain.is_one_point:
+            rows, is_known = true_rows(points.surface, wi, wo, NOISY_ESTIMATES)
+        elif is_noisy:
+            rows, is_known = mean_of_estimates(estimator, wi, wo, NOISY_ESTIMATES)
+        else:
+            sampler = new_sampler(seed, count)
+            value, is_known = on_host(lambda wi, wo: self.domain.true_value(points, wi, wo, sampler), wi, wo)
+            rows = Rows(wi, wo, value)
         point = to_host(points.coordinates, count) if points.coordinates else None
-        return Rows(wi, wo, value, point).at(is_valid & is_known)
+        return rows._replace(point=point).at(is_valid & is_known)
 
-    def _analytic_lobes(self, encoding: Encoding, are_few: bool) -> Mixture:
+    def _analytic_lobes(self, encoding: Encoding, fit: Values, are_few: bool) -> Mixture:
         traits = self.material.traits
         surface = self.material.surface
         if self.domain.is_one_point:
-            return fit_lobes(surface, traits.support, traits.isotropic, are_few=are_few)
+            # The fit is a quieter witness than a noisy reference that has no sampling of its own.
+            values = fit if traits.is_sparse else None
+            return fit_lobes(surface, traits.support, traits.isotropic, values, are_few)
         # The flags of one member say nothing of a whole family or collection.
         is_glossy = bool(self.material.variety or surface.reference.lobe_flags() & +mi.BSDFFlags.Glossy)
         return heads.fit_sampling_head(self.domain, encoding, is_glossy, are_few)
 
-    def _sampling_lobes(self, encoding: Encoding, are_few: bool) -> Mixture:
+    def _sampling_lobes(self, encoding: Encoding, fit: Values, are_few: bool) -> Mixture:
         """Return analytic lobes, or learned ones where those are too noisy and these do better."""
-        analytic = self._analytic_lobes(encoding, are_few)
+        analytic = self._analytic_lobes(encoding, fit, are_few)
+        if self.material.traits.is_noisy:  # Its own samples are no standard to hold the lobes to.
+            return analytic
         noise = SamplingNoise(self.domain, encoding)
         analytic_noise = noise(analytic)
         if analytic_noise <= TOLERABLE_NOISE:
@@ -73,7 +123,7 @@ class AllDirections(Source):
 
     def fit_lobes(self, encoding: Encoding, fit: Values, are_few: bool = False) -> Lobes:
         traits = self.material.traits
-        mixture = self._sampling_lobes(encoding, are_few) if traits.is_smooth else NO_LOBES
+        mixture = self._sampling_lobes(encoding, fit, are_few) if traits.is_smooth else NO_LOBES
         if self.domain.is_one_point:
             return Lobes(mixture, fit_delta(self.material))
         return Lobes(mixture, heads.fit_delta_head(self.domain, encoding) if traits.has_delta else None)

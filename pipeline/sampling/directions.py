@@ -13,6 +13,7 @@ from pipeline.references.traits import Probed
 # The fractions of wo that are the material's own samples, and that are near the specular peak. The rest is uniform.
 OWN_FRACTION = 0.3
 PEAK_FRACTION = 0.3
+NOISY_PEAK_FRACTION = 0.4
 JITTERED_FRACTION = 0.3  # of the material's own samples
 GOLDEN_RATIO_FRACTION = 0x9E3779B9  # in 32 bits
 
@@ -26,6 +27,12 @@ def _random_sign(may_be_plus: bool, may_be_minus: bool, sampler: "mi.Sampler") -
     if may_be_plus and may_be_minus:
         return dr.select(sampler.next_1d() < 0.5, 1.0, -1.0)
     return mi.Float(1 if may_be_plus else -1)
+
+
+def incident_direction(sampler: "mi.Sampler", support: Support) -> "mi.Vector3f":
+    """Draw wi uniformly, on the sides that are lit."""
+    side = _random_sign(support.front, support.back, sampler)
+    return _uniform(sampler.next_2d(), side)
 
 
 def _about_peak(wi: "mi.Vector3f", square: "mi.Point2f", crosses: "mi.Bool", support: Support) -> "mi.Vector3f":
@@ -46,8 +53,8 @@ def training_pair(
     """Draw wi, which is uniform, and wo, which is uniform, near the specular peak, or the material's own sample."""
     support = material.traits.support
     surface = material.surface.using(sampler)
-    side = _random_sign(support.front, support.back, sampler)
-    wi = _uniform(sampler.next_2d(), side)
+    wi = incident_direction(sampler, support)
+    side = dr.sign(wi.z)
     crossing = _random_sign(support.reflects, support.transmits, sampler)
     uniform = _uniform(sampler.next_2d(), side * crossing)
 
@@ -63,6 +70,9 @@ def training_pair(
         return dr.select((drawn.weight > 0) & ~drawn.is_delta, drawn.wo, uniform)
 
     near_peak = _about_peak(wi, square, crossing < 0, support)
+    if material.traits.is_noisy:  # Its own sample would cost as much as one more row.
+        wo = dr.select(strategy < NOISY_PEAK_FRACTION, near_peak, uniform)
+        return wi, dr.select(support.contains(Geometry(DRJIT, wi, wo, support.eta)), wo, uniform)
     wo = dr.select(strategy < OWN_FRACTION + PEAK_FRACTION, near_peak, uniform)
     wo = surface.where(strategy < OWN_FRACTION, own_sample, otherwise=wo)
 

@@ -4,6 +4,7 @@
 kernel itself writes its results into one.
 """
 
+import math
 from collections.abc import Sequence
 
 import drjit as dr
@@ -26,4 +27,4 @@ def to_torch(buffer: "mi.Float", shape: Sequence[int]) -> torch.Tensor:
     ways with no host synchronisation; a side stream would race with the next launch.
     """
     # The tensor owns a handle of its own: through the caller's, a later update would recycle the memory.
-    return torch.from_dlpack(mi.Float(buffer)).view(*shape)
+    return torch.from_dlpack(mi.Float(buffer))[: math.prod(shape)].view(*shape)

@@ -20,6 +20,15 @@ def incident_directions(traits: Traits, rng: np.random.Generator, count: int) ->
     return spherical.on_side(above, rng.choice(traits.sides(), count))
 
 
+def scorable_directions(material: Probed, rng: np.random.Generator, count: int, distinct: int) -> np.ndarray:
+    """Draw `incident_directions`. For a reference that only scatters, each costs many rays, so a few are repeated."""
+    if material.surface.reference.can_estimate:
+        return incident_directions(material.traits, rng, count)
+    square = np.column_stack([(np.arange(distinct) + rng.random()) / distinct, rng.random(distinct)])
+    wi = spherical.on_side(spherical.cosine_hemisphere(square), np.resize(material.traits.sides(), distinct))
+    return wi[np.arange(count) * distinct // count]
+
+
 def cosine_directions(traits: Traits, wi: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """Turn uniform numbers [N, 3] into cosine-distributed wo: on wi's side, or on both if the material transmits."""
     crosses = traits.support.transmits & (numbers[:, 2] < 0.5)
@@ -35,7 +44,7 @@ def cosine_pdf(traits: Traits, wi: np.ndarray, wo: np.ndarray) -> np.ndarray:
 def own_directions(material: Probed, wi: np.ndarray, numbers: np.ndarray) -> Directions:
     """Turn uniform numbers [N, 3] into the material's own samples. Those of delta lobes are not valid."""
     wo, weight, is_delta, _ = on_host(material.surface.sample, wi, numbers[:, 2], numbers[:, :2])
-    return Directions(wo, (weight > 0) & ~is_delta)
+    return Directions(wo, (weight != 0) & ~is_delta)
 
 
 def mixed_directions(material: Probed, wi: np.ndarray, numbers: np.ndarray) -> Directions:

@@ -1,15 +1,18 @@
 """The minimal workload, for timing."""
 
+import drjit as dr
 import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
-from pipeline.backends.host import on_host
 from pipeline.fitting.lobe_fit import Values
 from pipeline.model.encoding import SLICE, Encoding
 from pipeline.model.latents import Latents
+from pipeline.references.converged import true_rows
 from pipeline.references.rows import Rows
 from pipeline.sampling.source import Lobes, Samples, Source
+
+NOISY_ESTIMATES = 256
 
 
 class Slice(Source):
@@ -27,14 +30,16 @@ class Slice(Source):
     def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
         wi = mi.Vector3f(0, 0, 1)
         wo = mi.warp.square_to_uniform_sphere(sampler.next_2d())
-        target = self.material.surface.using(sampler).target(wi, wo)
-        return Samples(wi, wo, target.value, target.is_known)
+        value, is_known = self.material.surface.using(sampler).target(wi, wo)
+        if self.material.traits.is_noisy:
+            value = dr.maximum(value, 0)
+        return Samples(wi, wo, value, is_known)
 
     def held_out(self, count: int, seed: int, level: int = 0, reach: float = 0.0) -> Rows:
         wi = np.tile(np.array([0, 0, 1], np.float32), (count, 1))
         wo = spherical.uniform_sphere(np.random.default_rng(seed), count)
-        value, is_known = on_host(self.material.surface.target, wi, wo)
-        return Rows(wi, wo, value).at(is_known)
+        rows, is_known = true_rows(self.material.surface, wi, wo, NOISY_ESTIMATES)
+        return rows.at(is_known)
 
     def fit_lobes(self, encoding: Encoding, fit: Values, are_few: bool = False) -> Lobes:
         return Lobes(mixture=None)

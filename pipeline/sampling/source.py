@@ -2,15 +2,17 @@
 
 import copy
 import dataclasses
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import mitsuba as mi
 
-from pipeline.config import ModelConfig
+from pipeline.config import ModelConfig, TrainConfig
 from pipeline.domains.base import Domain
 from pipeline.domains.uniform import UniformDomain
+from pipeline.errors import PipelineError
 from pipeline.fitting.inputs import choose_encoding, with_facing
 from pipeline.fitting.lobe_fit import Values
 from pipeline.materials.material import Material
@@ -20,6 +22,9 @@ from pipeline.model.latents import Latents
 from pipeline.model.lobes import Mixture
 from pipeline.references.rows import Rows
 
+log = logging.getLogger(__name__)
+
+BIASED_LOSSES = ("log_l1", "by_level", "l1", "smooth_l1")
 INCIDENT_DEGREES = (0, 30, 60, 80)
 
 
@@ -31,6 +36,8 @@ class Samples(NamedTuple):
     value: "mi.Color3f"  # f·cos
     is_known: "mi.Bool"
     point: Sequence["mi.Float"] = ()  # in the material's domain
+    factor: "mi.Float" = 1.0  # by which the network's output is multiplied before it is compared with `value`
+    is_marked: "mi.Bool" = False  # Some losses treat two kinds of row apart, and know this kind by a negative target.
 
 
 class Lobes(NamedTuple):
@@ -46,10 +53,12 @@ class Source(ABC):
     Attributes:
         covers_all_directions: It has a value for any pair of directions. Otherwise only its `held_out` rows can be
             scored.
+        rows_per_lane: The length of what `draw_rows` returns.
         incident_degrees: The angles of wi for which `evaluate` plots the lobes.
     """
 
     covers_all_directions = False
+    rows_per_lane = 1
     incident_degrees: tuple[int, ...] = INCIDENT_DEGREES
 
     def __init__(self, material: Material, domain: Domain | None = None) -> None:
@@ -64,7 +73,7 @@ class Source(ABC):
     @property
     def is_slow_to_sample(self) -> bool:
         """Whether drawing its samples takes about as long as training on them, or longer."""
-        return self.domain.grid is not None
+        return self.domain.grid is not None or self.material.traits.is_noisy
 
     @property
     def plot(self) -> str:
@@ -74,6 +83,16 @@ class Source(ABC):
     def recipes(self, device: str) -> list[str]:
         """Return the files in conf/recipe/ that hold its defaults on "cpu" or "cuda". The last one wins."""
         return [] if self.material.traits.is_smooth else ["delta"]
+
+    def require_suitable(self, config: TrainConfig) -> None:
+        """Refuse resolved settings that cannot work with it, and warn of those that would work badly."""
+        if config.loss == "contrastive":
+            raise PipelineError("loss=contrastive is only for a reference that has nothing but scatter. Leave it out.")
+        if self.material.traits.is_noisy and config.loss in BIASED_LOSSES:
+            log.warning(
+                f"loss={config.loss} does not learn the mean of noisy values, so the fit will be too dark. "
+                "Use loss=unbiased, which is the default for this material."
+            )
 
     def encoding(self, inputs: str = "features", latents: Latents | None = None) -> Encoding:
         """Return the encoding for a new network, with these latents or new ones. `inputs` is `model.inputs`."""
@@ -96,6 +115,10 @@ class Source(ABC):
     @abstractmethod
     def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
         """Trace one sample for each of the sampler's lanes."""
+
+    def draw_rows(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> list[Samples]:
+        """Trace all the samples that each lane gives."""
+        return [self.draw(sampler, seed)]
 
     @abstractmethod
     def held_out(self, count: int, seed: int, level: int = 0, reach: float = 0.0) -> Rows:

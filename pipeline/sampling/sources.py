@@ -11,6 +11,7 @@ from pipeline.sampling.all_directions import AllDirections
 from pipeline.sampling.slice import Slice
 from pipeline.sampling.source import Source
 from pipeline.sampling.table import Table
+from pipeline.sampling.walks import Walks
 
 
 def domain_of(material: Material, config: TrainConfig) -> Domain:
@@ -27,11 +28,14 @@ def source_of(material: Material, config: TrainConfig) -> Source:
     domain = domain_of(material, config)
     rows = material.table
     if config.workload != "slice":
-        return Table(material, rows, config.sampling.held_out) if rows else AllDirections(material, domain)
+        if rows:
+            return Table(material, rows, config.sampling.held_out)
+        kind = AllDirections if material.surface.reference.can_estimate else Walks
+        return kind(material, domain, config)
 
     if not domain.is_one_point:
         raise PipelineError("experiment=slice needs one uniform material. sampling.uv=[u,v] picks a texture's point.")
-    if rows:
+    if not material.surface.reference.can_estimate:
         raise PipelineError("experiment=slice needs a material that can be asked at any direction, and not a table.")
     return Slice(material)
 

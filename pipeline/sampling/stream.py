@@ -4,6 +4,7 @@ It comes in chunks. Each is drawn by one launch of a kernel, and depends only on
 """
 
 import hashlib
+import math
 
 import drjit as dr
 import mitsuba as mi
@@ -16,11 +17,12 @@ from pipeline.model.encoding import Encoding
 from pipeline.model.layout import Layout
 from pipeline.runtime import drjit_threads
 from pipeline.sampling import handoff
-from pipeline.sampling.source import Source
+from pipeline.sampling.source import Samples, Source
 from pipeline.sampling.sources import source_for
 
 # Divisors of the default log_interval, so that every interval has the same number of launches.
 ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
+SMALLEST_MARK = 1e-30  # It keeps a marked target of zero negative.
 DRJIT_BLOCK = 2**14  # samples that Dr.Jit gives one thread at a time
 
 
@@ -80,22 +82,27 @@ class Stream:
     def start(self, chunk: int) -> "mi.Float":
         """Do what `launch` does, on whatever threads Dr.Jit has, and without waiting for the result."""
         seed = (self.first_seed + chunk) % 2**32
+        lanes = math.ceil(self.samples_per_launch / self.source.rows_per_lane)
         # Reseeding in place keeps the seed in memory. A literal would be compiled into the kernel.
-        self.sampler.seed(seed, self.samples_per_launch)
+        self.sampler.seed(seed, lanes)
+        rows = self.source.draw_rows(self.sampler, dr.opaque(mi.UInt32, seed))
+        buffer = handoff.pack_rows([column for samples in rows for column in self._columns(samples)], lanes)
+        dr.eval()
+        return buffer
 
-        samples = self.source.draw(self.sampler, dr.opaque(mi.UInt32, seed))
+    def _columns(self, samples: Samples) -> list["mi.Float"]:
         latents = latents_at(self.encoding.latents, samples.point, self.texels)
         inputs, scale = self.encoding.encode(DRJIT, samples.wi, samples.wo, latents)
 
         # A sample is masked by giving it no scale and no target. It then adds nothing to any loss or gradient.
         target = dr.select(scale > 0, samples.value, 0)
-        scale = dr.select(samples.is_known, scale, 0)
+        if not self.layout.has_directions:  # A user's loop gets plain values.
+            target = dr.select(samples.is_marked, -(target + SMALLEST_MARK), target)
+        scale = dr.select(samples.is_known, scale * samples.factor, 0)
         row = self.layout.row(
             inputs, target * self.exposure, scale * self.exposure, samples.wi, samples.wo, samples.point
         )
-        buffer = handoff.pack_rows([mi.Float(column) for column in row], self.samples_per_launch)
-        dr.eval()
-        return buffer
+        return [mi.Float(column) for column in row]
 
     def hand_off(self, buffer: "mi.Float") -> Tensor:
         """Return the chunk as batches [steps_per_launch, batch_size, row], with no copy."""

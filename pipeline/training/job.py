@@ -122,6 +122,8 @@ def _train(request: Request, folder: RunFolder, checkpoint: Checkpoint | None, c
         source = source_of(material, asked)
         _announce(source)
         config = request.resolve(source, variant)
+        source = source_of(material, config)
+        source.require_suitable(config)
         threads, spare = _threads(config, source, cores)
         with using_threads(threads):
             own = own_parts_of(config, request.own)

@@ -142,6 +142,8 @@ class _Search:
         largest = self._train(full)
         for trial in sorted(self.trials[:-1], key=lambda trial: trial.trainer.state.net.weights.numel()):
             is_as_good = trial.meets(goal) or (not largest.meets(goal) and trial.psnr >= largest.psnr - goal.slack)
+            if trial.metrics.psnr_is_hidden_by_noise:  # Its PSNR says little, so its albedo must speak for it.
+                is_as_good &= trial.albedo_error <= max(goal.albedo_error, largest.albedo_error)
             if is_as_good and (
                 not trial.shortcoming_count() or trial.shortcoming_count() <= largest.shortcoming_count()
             ):

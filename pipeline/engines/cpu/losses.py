@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.engines.cpu.ir import FLOAT, INT32, Value
-from pipeline.engines.losses import FLOOR, GUARD_LEVEL, GUARD_SLOPE, TINY
+from pipeline.engines.losses import BRIGHT, DARK, FLOOR, GUARD_LEVEL, GUARD_SLOPE, MEAN_WEIGHT, MIN_ODDS, TINY
 from pipeline.model.output import EXP_MAX, EXP_SHIFT
 
 # A float32 is a sign, then an exponent plus 127, then 23 bits of mantissa.
@@ -92,6 +92,31 @@ def _guarded_relative_l2(prediction: Value, target: Value) -> WithSlope:
     return WithSlope(error, slope=slope_by_log / (prediction + TINY))
 
 
+def _unbiased(prediction: Value, target: Value) -> WithSlope:
+    difference = prediction - target
+    positive_part = prediction.at_least(0)
+    weighted = difference / ((positive_part + DARK) * (positive_part + BRIGHT))
+    return WithSlope(difference * weighted, slope=2 * weighted)
+
+
+def _by_level(prediction: Value, target: Value) -> WithSlope:
+    is_coarse = target < 0
+    coarse = _unbiased(prediction, abs(target))
+    finest = _log_l1(prediction, abs(target))
+    return WithSlope(
+        is_coarse.select(coarse.value * MEAN_WEIGHT, finest.value),
+        slope=is_coarse.select(coarse.slope * MEAN_WEIGHT, finest.slope),
+    )
+
+
+def _contrastive(prediction: Value, target: Value) -> WithSlope:
+    odds = prediction + MIN_ODDS
+    inverse_odds = odds.like(1) / odds
+    is_decoy = target < 0
+    error = is_decoy.select(1, target) * log(1 + is_decoy.select(odds, inverse_odds))
+    return WithSlope(error, slope=is_decoy.select(1, target * inverse_odds * -1) / (1 + odds))
+
+
 def _mse(prediction: Value, target: Value) -> WithSlope:
     difference = prediction - target
     return WithSlope(difference * difference, slope=2 * difference)
@@ -114,6 +139,9 @@ ERRORS = {
     "log_l1": _log_l1,
     "relative_l2": _relative_l2,
     "guarded_relative_l2": _guarded_relative_l2,
+    "unbiased": _unbiased,
+    "by_level": _by_level,
+    "contrastive": _contrastive,
     "mse": _mse,
     "l1": _l1,
     "smooth_l1": _smooth_l1,

@@ -9,6 +9,10 @@ from pipeline.engines import losses
 FLOOR = tl.constexpr(losses.FLOOR)
 GUARD_LEVEL = tl.constexpr(losses.GUARD_LEVEL)
 GUARD_SLOPE = tl.constexpr(losses.GUARD_SLOPE)
+DARK = tl.constexpr(losses.DARK)
+BRIGHT = tl.constexpr(losses.BRIGHT)
+MEAN_WEIGHT = tl.constexpr(losses.MEAN_WEIGHT)
+MIN_ODDS = tl.constexpr(losses.MIN_ODDS)
 TINY = tl.constexpr(losses.TINY)
 
 
@@ -24,15 +28,27 @@ def _sign(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _log_l1(prediction: tl.tensor, target: tl.tensor) -> tuple:
+    positive_part = relu(prediction)
+    log_ratio = tl.log((positive_part + FLOOR) / (target + FLOOR))
+    signed_error = log_ratio + (prediction - positive_part) / FLOOR
+    return tl.abs(signed_error), _sign(signed_error) / (positive_part + FLOOR)
+
+
+@triton.jit
+def _unbiased(prediction: tl.tensor, target: tl.tensor) -> tuple:
+    difference = prediction - target
+    positive_part = relu(prediction)
+    weighted = difference / ((positive_part + DARK) * (positive_part + BRIGHT))
+    return difference * weighted, 2 * weighted
+
+
+@triton.jit
 def error_and_slope(prediction: tl.tensor, target: tl.tensor, LOSS: tl.constexpr) -> tuple:
     """Return the error of each element of a prediction, and its derivative by that element."""
     difference = prediction - target
     if LOSS == "log_l1":
-        positive_part = relu(prediction)
-        log_ratio = tl.log((positive_part + FLOOR) / (target + FLOOR))
-        signed_error = log_ratio + (prediction - positive_part) / FLOOR
-        error = tl.abs(signed_error)
-        slope = _sign(signed_error) / (positive_part + FLOOR)
+        error, slope = _log_l1(prediction, target)
     elif LOSS == "relative_l2":
         relative = difference / (prediction * prediction + FLOOR)
         error = difference * relative
@@ -44,6 +60,18 @@ def error_and_slope(prediction: tl.tensor, target: tl.tensor, LOSS: tl.constexpr
         slope_by_log = tl.maximum(plain_slope * lifted_prediction, -GUARD_SLOPE)
         error = difference * relative
         slope = slope_by_log / (prediction + TINY)
+    elif LOSS == "unbiased":
+        error, slope = _unbiased(prediction, target)
+    elif LOSS == "by_level":
+        coarse_error, coarse_slope = _unbiased(prediction, tl.abs(target))
+        finest_error, finest_slope = _log_l1(prediction, tl.abs(target))
+        error = tl.where(target < 0, MEAN_WEIGHT * coarse_error, finest_error)
+        slope = tl.where(target < 0, MEAN_WEIGHT * coarse_slope, finest_slope)
+    elif LOSS == "contrastive":
+        odds = prediction + MIN_ODDS
+        is_decoy = target < 0
+        error = tl.where(is_decoy, 1.0, target) * tl.log(1 + tl.where(is_decoy, odds, 1 / odds))
+        slope = tl.where(is_decoy, 1.0, -target / odds) / (1 + odds)
     elif LOSS == "mse":
         error = difference * difference
         slope = 2 * difference

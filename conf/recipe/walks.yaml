@@ -1,0 +1,3 @@
+# On top of noisy.yaml, for a reference that only scatters rays. Each ray fills two rows.
+loss: contrastive
+batch_size: 2048
