@@ -23,6 +23,7 @@ KINDS = {
     ),
     "2-collection": ([1], {"member": "gold"}, {"member": "gold"}),
     "3-hair": ([], {}, {}),
+    "3-materialx": ([0, 0, 0.4], {"level": 0.4}, {"level": 0.4}),
 }
 
 

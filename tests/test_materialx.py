@@ -17,6 +17,9 @@ from PIL import Image
 
 import pipeline
 from pipeline import PipelineError, spherical
+from pipeline.backends.arrays import NUMPY
+from pipeline.backends.host import on_host
+from pipeline.fitting.baking import bake
 from pipeline.materials.single import load_material
 from pipeline.references.textures import Textures
 
@@ -422,6 +425,33 @@ def test_a_zip_is_its_materialx_file_and_the_digest_covers_the_images():
     assert load_material(shutil.copytree("library", "copy") + "/tiles.mtlx").fingerprint == plain.fingerprint
     write_image("copy/textures/paint.png", seed=2)
     assert load_material("copy/tiles.mtlx").fingerprint != plain.fingerprint
+
+
+def test_images_of_one_size_share_bitmaps_and_keep_their_own_values():
+    texels = [write_image(f"{seed}.png", channels=1, seed=seed) for seed in range(3)]
+    channels = {f"in{seed + 1}": image(f"{seed}.png", "float") for seed in range(3)}
+    plugin = loaded(diffuse(node("combine3", "color3", **channels)))
+    up = np.array([[0.0, 0, 1]] * 2)
+    found = np.pi * at_uv(plugin, up, up, np.array([[0.5 / 8, 0.5 / 6]] * 2))
+    assert found[0] == pytest.approx([channel[0, 0, 0] for channel in texels], rel=1e-4)
+    assert len(plugin.material.textures) == 1
+
+
+def test_between_its_texels_a_fits_normal_is_the_materials_own():
+    tiles(Path())
+    normal = node("normalmap", "vector3", in_=image("textures/bumps.png", "vector3"))
+    material = load_material(write("a.mtlx", open_pbr(geometry_normal=normal)))
+    textures = Textures(material.surface)
+    latents = bake(material, textures.grid(is_native=True, resolution=None), channels=8)
+    uv = front_queries(256)[2]
+    truth = on_host(lambda uv: textures.normals(material.surface.at(uv.x, uv.y))[0], uv)
+
+    def fetch(level, column, row):
+        return latents.levels()[0][row.astype(int), column.astype(int)].T
+
+    found = latents.at(NUMPY, [*uv.T, np.zeros(len(uv))], fetch)
+    assert np.transpose(found[:2]) == pytest.approx(truth[:, :2], abs=1e-3)
+    assert latents.format_version == 3
 
 
 def test_a_procedural_pattern_gets_a_resolution_with_a_word(caplog):

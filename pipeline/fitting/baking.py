@@ -4,6 +4,9 @@ If the material has normal maps, two channels are the normal of each texel's sha
 the texel's BSDF: it is evaluated at some probe directions about that normal, averaged over the texel, and reduced to
 its principal components. At level 0 they are the material's own textures instead, if there are channels enough. The
 latents are then interpolated exactly as the textures are.
+
+A mix of unit normals is not quite the normal of a mix of texels. That shows where a material jumps as its normal turns
+away from wi, as MaterialX's do. Such a normal takes a third channel, if one is free, and is then exact too.
 """
 
 from collections.abc import Callable, Sequence
@@ -169,6 +172,18 @@ class _Baker:
             self.normals.append(found[:2])
             finer = [_uploaded(values) for values in found]
 
+    def normals_as_vectors(self) -> list[np.ndarray]:
+        """Return [x, y and z, texels] of each level. Level 0 keeps the lengths that its normal map has."""
+
+        def exact(index: "mi.UInt32") -> Values:
+            return self._texel_mean(0, index, lambda surface: list(self.textures.exact_normal(surface)), 3)
+
+        finest = _evaluated(exact, self._texels_of(0))
+        levels = [finest / max(np.abs(finest).max(), 1)]
+        for x, y in self.normals[1:]:
+            levels.append(np.stack([x, y, np.sqrt(np.maximum(1 - x * x - y * y, 0))]))
+        return levels
+
     # The other channels.
 
     def _descriptor(self, level: int, probes: int) -> OfTexels:
@@ -259,9 +274,12 @@ def bake(material: Probed, grid: Grid, channels: int) -> LatentTexture:
     """Return the material's latent texture, with `channels` bytes for each texel of the grid."""
     baker = _Baker(material, grid)
     normal = baker.textures.normal
-    normal_channels = 2 if normal else 0
+    if baker.textures.needs_exact_normal and baker.textures.count + 3 <= channels:
+        normal = "vector"
     if normal:
         baker.bake_normals()
+    normals = baker.normals_as_vectors() if normal == "vector" else baker.normals
+    normal_channels = len(normals[0]) if normal else 0
     other_channels = baker.bake_channels(channels - normal_channels)
 
     # Round each channel to bytes, over the range that it has in all levels.
@@ -271,7 +289,7 @@ def bake(material: Probed, grid: Grid, channels: int) -> LatentTexture:
     for channel in range(channels):
         is_normal = channel < normal_channels
         if is_normal:
-            levels = [level[channel] for level in baker.normals]
+            levels = [level[channel] for level in normals]
         else:
             levels = [level[channel - normal_channels] for level in other_channels]
         values = np.nan_to_num(np.concatenate(levels, dtype=np.float32), copy=False, posinf=0, neginf=0)

@@ -72,8 +72,8 @@ class Encoding:
     @property
     def format_version(self) -> int:
         """The oldest version of the file formats, from 2 on, whose readers miss nothing of this encoding."""
-        has_fibre_inputs = any(name.startswith("fibre_") for name in self.features)
-        return 3 if has_fibre_inputs else self.latents.format_version
+        has_new_inputs = any(name.startswith("fibre_") or name == "facing" for name in self.features)
+        return 3 if has_new_inputs else self.latents.format_version
 
     def encode(self, ops: Ops, wi: Vector, wo: Vector, latents: Sequence[Array] = ()) -> tuple[list[Array], Array]:
         """The MLP's inputs, and the scale of its output: from `horizon` to 1 with |cos θo|, and 0 off the support."""

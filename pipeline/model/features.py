@@ -155,7 +155,7 @@ def _facing(g: Geometry) -> Array:
     x, y = g.latents[:2] if len(g.latents) >= 2 else (0 * g.wi[0], 0 * g.wi[1])
     z = g.ops.sqrt(g.ops.relu(1 - x * x - y * y) + 1e-12)
     cosine = (x * g.wi[0] + y * g.wi[1]) * (g.side if g.refracts else 1.0) + z * g.wi[2]
-    return cosine / g.ops.sqrt(cosine * cosine + 2e-5)
+    return cosine / g.ops.sqrt(cosine * cosine + 1e-6)
 
 
 def _fifth_power(x: Array) -> Array:

@@ -14,6 +14,9 @@ from pipeline.model.ops import Array, Ops
 from pipeline.model.parameters import Parameter, Role
 
 WRAPS = ("repeat", "mirror", "clamp")
+# With `map`, the first two channels are the x and y of a unit normal, and with `bump` its slopes are per unit of uv.
+# With `vector`, the first three are a normal of any length, which is normalised after it is filtered.
+NORMALS = ("map", "bump", "vector")
 BYTES = "latents.bytes."  # starts the names of the levels in a file
 PARAMETERS = (
     Parameter("uv", 2, Role.UV, "as Mitsuba's and glTF's; pass 1 - v where v points up, as in three.js"),
@@ -114,7 +117,7 @@ class LatentTexture(Latents):
     texels: np.ndarray  # uint8 [all levels' texels, channels]
     scale: tuple[float, ...]  # a channel is byte × scale + offset
     offset: tuple[float, ...]
-    normal: str | None = None  # `map`; or `bump`, whose slopes are per unit of uv
+    normal: str | None = None  # one of NORMALS
 
     @property
     def count(self) -> int:
@@ -140,7 +143,7 @@ class LatentTexture(Latents):
 
     @property
     def format_version(self) -> int:
-        return 2 if self.grid.uv_size == 1 else 3
+        return 2 if self.grid.uv_size == 1 and self.normal != "vector" else 3
 
     def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch, hardware: Fetch | None = None) -> list[Array]:
         """`hardware(level, s, t)` filters the bytes itself, trilinearly."""
@@ -159,6 +162,10 @@ class LatentTexture(Latents):
             filtered = [a + (level - finer) * (b - a) for a, b in zip(below, above, strict=True)]
 
         latents = [x * scale + offset for x, scale, offset in zip(filtered, self.scale, self.offset, strict=True)]
+        if self.normal == "vector":
+            x, y, z = latents[:3]
+            inverse_length = 1 / ops.sqrt(x * x + y * y + z * z + 1e-12)
+            latents[:2] = [x * inverse_length, y * inverse_length]
         # The network also learns the level, and how far it is from the unfiltered level 0.
         return [*latents, level * 0.25 - 1, 2 * clamp(ops, level, 0.0, 1.0) - 1]
 
@@ -207,7 +214,7 @@ class LatentTexture(Latents):
             for level, (columns, rows) in zip(levels, grid.sizes, strict=True)
         )
         channels_fit = len(scale) == len(offset) == channels >= 4 and channels % 4 == 0
-        is_known = grid.wrap in WRAPS and entry["normal"] in (None, "map", "bump")
+        is_known = grid.wrap in WRAPS and entry["normal"] in (None, *NORMALS)
         is_invertible = len(to_uv) == 6 and to_uv[0] * to_uv[4] != to_uv[1] * to_uv[3]
         if not (levels_fit and channels_fit and is_known and is_invertible and 0 < uv_size < 1e30):
             raise ValueError("its latent texture is not valid")

@@ -148,9 +148,20 @@ class Textures:
             slope = sum((self._slope(node, si) for node in chain if node not in self.computed), mi.Vector2f(0))
             own = self.computed[chain[0]].normals(si) if chain and chain[0] in self.computed else [si.n]
             for normal in own:
-                total = slope + normal.xy / dr.maximum(normal.z, 1e-2)
+                total = slope + normal.xy / dr.maximum(normal.z, 1e-2 * dr.norm(normal))
                 normals.append(dr.normalize(mi.Vector3f(total.x, total.y, 1)))
         return normals
+
+    @property
+    def needs_exact_normal(self) -> bool:
+        """Whether it has one shading normal, and its value jumps where that turns away from wi."""
+        maps = [node for chain in self._map_chains for node in chain]
+        return self.has_one_normal and len(maps) == 1 and maps[0] in self.computed and maps[0].material.flips_normals
+
+    def exact_normal(self, surface: Surface) -> "mi.Vector3f":
+        """Return that normal, before it is normalised. Between texels, it is their linear mix."""
+        material = self.computed[self._map_chains[0][0]]
+        return material.normals(surface.interaction(mi.Vector3f(0, 0, 1)))[0]
 
     def values(self, surface: Surface) -> list["mi.Float"]:
         """Return the RGB of each texture that gives no normals, at the surface's point."""

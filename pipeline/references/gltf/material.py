@@ -8,6 +8,7 @@ import mitsuba as mi
 from pipeline.references.gltf import fresnel, sheen
 from pipeline.references.gltf.parameters import Parameter, Parameters
 from pipeline.references.lobes import lobe
+from pipeline.references.lobes.image import load_together
 from pipeline.references.lobes.lobe import Lobe, scaled
 from pipeline.references.lobes.microfacets import Microfacets, OfCosine, cosine_outside, frame_about
 from pipeline.references.lobes.plugin import Hit, LobeMaterial
@@ -33,9 +34,8 @@ class GltfMaterial(LobeMaterial):
         self.sheen_albedo = None if parameters.sheen_colour.is_zero else sheen.Albedo()
 
         self.sources = parameters.textures()
-        self.textures = {}
-        for name, source in self.sources.items():
-            self.textures |= {f"{name}_{number}": bitmap for number, bitmap in enumerate(source.image.bitmaps)}
+        bitmaps = load_together(list(self.sources.values()))
+        self.textures = {f"image_{number}": bitmap for number, bitmap in enumerate(bitmaps)}
 
         has_own_coat_normal = (parameters.coat_normal, parameters.coat_normal_scale) != (
             parameters.normal,
@@ -58,8 +58,8 @@ class GltfMaterial(LobeMaterial):
         return [self._base_normal(si.uv), self._coat_normal(si.uv)][: self.normal_count]
 
     def varying_values(self, si: "mi.SurfaceInteraction3f") -> list["mi.Float"]:
-        images = [source.image for name, source in self.sources.items() if name not in NORMAL_MAPS]
-        return [channel for image in images for channel in image.at(si.uv)]
+        sources = [source for name, source in self.sources.items() if name not in NORMAL_MAPS]
+        return [channel for source in sources for channel in source.at(si.uv)]
 
     def _frame(self, hit: Hit, normal: "mi.Vector3f", tangent: "mi.Vector3f | None" = None) -> "mi.Frame3f":
         if self.refracts:

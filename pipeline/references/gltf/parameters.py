@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import mitsuba as mi
 import numpy as np
 
 from pipeline.references.gltf.asset import Asset, Json
-from pipeline.references.lobes.image import Addressing, Image, read_rgba
+from pipeline.references.lobes.image import Addressing, ImageSource, read_rgba
 
 WRAPS = {10497: "repeat", 33648: "mirror", 33071: "clamp"}  # by OpenGL's numbers
 NEAREST = 9728
@@ -42,9 +41,9 @@ def addressing_of(asset: Asset, reference: Json) -> Addressing:
     return Addressing(tuple(map(float, to_square)), wraps, is_nearest=sampler.get("magFilter") == NEAREST)
 
 
-@dataclass(frozen=True)
-class TextureSource:
-    """Some channels of a texture. They are read on first use, so those of a lobe that has no weight never are."""
+@dataclass(unsafe_hash=True)
+class TextureSource(ImageSource):
+    """Some channels of a texture."""
 
     asset: Asset
     index: int  # of the image
@@ -53,13 +52,8 @@ class TextureSource:
     addressing: Addressing
 
     def texels(self) -> list[np.ndarray]:
-        """Return each channel [height, width], as stored."""
         rgba = read_rgba(self.asset.image_bytes(self.index), f"{self.asset.path}: image {self.index}")
         return [rgba["rgba".index(channel)] for channel in self.channels]
-
-    @cached_property
-    def image(self) -> Image:
-        return Image(self.texels(), self.addressing, self.is_srgb)
 
 
 @dataclass(frozen=True)
@@ -74,7 +68,7 @@ class Parameter:
         return not any(self.factor)
 
     def at(self, uv: "mi.Point2f") -> list["mi.Float"]:
-        texel = self.texture.image.at(uv) if self.texture else [mi.Float(1)] * len(self.factor)
+        texel = self.texture.at(uv) if self.texture else [mi.Float(1)] * len(self.factor)
         return [factor * channel for factor, channel in zip(self.factor, texel, strict=True)]
 
     def number(self, uv: "mi.Point2f") -> "mi.Float":

@@ -1,5 +1,7 @@
 """An image of a material, held as Mitsuba's own bitmap textures so that its size and tiling can be found."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import drjit as dr
@@ -61,9 +63,10 @@ class Image:
         # Mitsuba has one wrap mode for both axes. Any other pair is applied to the coordinates.
         self.wraps_by_hand = addressing.wraps[0] != addressing.wraps[1] or BORDER in addressing.wraps
 
-        # A bitmap has one channel or three.
-        groups = [channels[:3]] if len(channels) >= 3 else []
-        groups += [[channel] for channel in channels[3 * len(groups) :]]
+        # A bitmap has one channel or three, so a pair gets a third that is never read.
+        self.count = len(channels)
+        groups = [channels[first : first + 3] for first in range(0, len(channels), 3)]
+        groups = [[*group, group[0]] if len(group) == 2 else group for group in groups]
         self.is_colour = [len(group) == 3 for group in groups]
         self.bitmaps = [self._bitmap(np.dstack(group)) for group in groups]
 
@@ -112,4 +115,43 @@ class Image:
         values: list[mi.Float] = []
         for bitmap, is_colour in zip(self.bitmaps, self.is_colour, strict=True):
             values.extend(bitmap.eval_3(si) if is_colour else [bitmap.eval_1(si)])
-        return values
+        return values[: self.count]
+
+
+class ImageSource(ABC):
+    """Some channels of an image file. After `load_together`, they are the `span` of the channels of an `image`."""
+
+    addressing: Addressing
+    is_srgb: bool
+    image: Image
+    span: slice
+
+    @abstractmethod
+    def texels(self) -> list[np.ndarray]:
+        """Return each channel [height, width], as stored."""
+
+    def at(self, uv: "mi.Point2f") -> list["mi.Float"]:
+        return self.image.at(uv)[self.span]
+
+
+def load_together(sources: Sequence[ImageSource]) -> list["mi.Texture"]:
+    """Read the sources, and return their bitmaps. Those that lie over uv in the same way share bitmaps.
+
+    A look-up spends its time waiting for memory, so three channels of one bitmap cost little more than one.
+    """
+    groups: dict[object, list[np.ndarray]] = {}  # the channels of each image
+    places = {}
+    for source in dict.fromkeys(sources):
+        channels = source.texels()
+        layout = (source.addressing, source.is_srgb, channels[0].shape, channels[0].dtype)
+        group = groups.setdefault(layout, [])
+        places[source] = (layout, slice(len(group), len(group) + len(channels)))
+        group += channels
+
+    images: dict[object, Image] = {}
+    for source in sources:
+        layout, source.span = places[source]
+        if layout not in images:
+            images[layout] = Image(groups[layout], source.addressing, source.is_srgb)
+        source.image = images[layout]
+    return [bitmap for image in images.values() for bitmap in image.bitmaps]

@@ -31,12 +31,14 @@ class LobeMaterial(ABC):
         refracts: It is the boundary of a solid. Otherwise its back is the mirror image of its front.
         textures: All its textures, by name.
         has_pattern: It varies in a way that no bitmap shows.
+        flips_normals: It reverses a shading normal that faces away from wi, so its value jumps there.
         normal_count: How many shading normals its lobes have, or 0 if that is the surface's own alone.
     """
 
     refracts: bool
     textures: dict[str, "mi.Texture"]
     has_pattern = False
+    flips_normals = False
     normal_count: int
 
     @abstractmethod
@@ -45,7 +47,7 @@ class LobeMaterial(ABC):
 
     @abstractmethod
     def normals(self, si: "mi.SurfaceInteraction3f") -> list["mi.Vector3f"]:
-        """Return each of the shading normals."""
+        """Return each of the shading normals, with the length that it has before it is normalised."""
 
     @abstractmethod
     def varying_values(self, si: "mi.SurfaceInteraction3f") -> list["mi.Float"]:

@@ -89,14 +89,17 @@ class Point:
             self.neighbours[steps].neighbours = self.neighbours
         return self.neighbours[steps]
 
+    def inputs_of(self, node: Node) -> dict[str, Any]:
+        """Return the values of a node's inputs. `in` is a word of Python's, so such an input is called x."""
+        return {"x" if name == "in" else name: self.value_of(below) for name, below in node.inputs.items()}
+
     def value_of(self, source: object) -> Any:
         if type(source) is tuple:
             return mi.ArrayXf(list(source))
         if not isinstance(source, Node):
             return source
         if source not in self.values:
-            # `in` is a word of Python's, so such an input is called x.
-            inputs = {"x" if name == "in" else name: self.value_of(below) for name, below in source.inputs.items()}
+            inputs = self.inputs_of(source)
             self.node = source
             self.values[source] = self.table[source.kind](self, **inputs)
         return self.values[source]

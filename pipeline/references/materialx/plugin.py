@@ -12,6 +12,7 @@ import mitsuba as mi
 
 from pipeline.errors import PipelineError, did_you_mean
 from pipeline.references.lobes import lobe
+from pipeline.references.lobes.image import load_together
 from pipeline.references.lobes.plugin import Hit, LobeMaterial, lobe_bsdf_class, require_rgb_jit
 from pipeline.references.materialx.closures import lobes_of, or_nothing
 from pipeline.references.materialx.document import MaterialFile
@@ -19,6 +20,7 @@ from pipeline.references.materialx.expansion import Expansion
 from pipeline.references.materialx.graph import CLOSURE_TYPES, LENGTHS, Node, Point, nodes_under
 from pipeline.references.materialx.nodes import NODES
 from pipeline.references.materialx.simplification import Builder, is_all
+from pipeline.references.materialx.surface_nodes import unnormalised
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +56,8 @@ def _given_value(props: "mi.Properties", name: str, kind: str, builder: Builder)
 
 class GraphMaterial(LobeMaterial):
     """A MaterialX material, reduced to the primitive nodes that have any effect."""
+
+    flips_normals = True
 
     def __init__(self, file: MaterialFile, props: "mi.Properties") -> None:
         self.file = file
@@ -96,7 +100,7 @@ class GraphMaterial(LobeMaterial):
 
     @staticmethod
     def _textures_of(nodes: list[Node]) -> Iterator[tuple[str, "mi.Texture"]]:
-        textures = [bitmap for node in nodes if node.kind == "image" for bitmap in node.inputs["source"].image.bitmaps]
+        textures = load_together([node.inputs["source"] for node in nodes if node.kind == "image"])
         textures += [node.inputs["texture"] for node in nodes if node.kind == "texture"]
         return ((f"image_{number}", texture) for number, texture in enumerate(textures))
 
@@ -114,7 +118,7 @@ class GraphMaterial(LobeMaterial):
 
     def normals(self, si: "mi.SurfaceInteraction3f") -> list["mi.Vector3f"]:
         point = Point(NODES, Hit(si, si.wi))
-        return [dr.normalize(mi.Vector3f(*point.value_of(source))) for source in self.normal_sources]
+        return [unnormalised(point, source) for source in self.normal_sources]
 
     def varying_values(self, si: "mi.SurfaceInteraction3f") -> list["mi.Float"]:
         point = Point(NODES, Hit(si, si.wi))

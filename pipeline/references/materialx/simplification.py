@@ -13,7 +13,7 @@ from pipeline.references.lobes.plugin import Hit
 from pipeline.references.materialx.document import MaterialFile
 from pipeline.references.materialx.graph import CLOSURE_TYPES, LENGTHS, Node, Numbers, Point, nodes_under
 from pipeline.references.materialx.nodes import NODES
-from pipeline.references.materialx.surface_nodes import VARYING, ImageSource
+from pipeline.references.materialx.surface_nodes import VARYING, NodeImage
 
 MAX_DEPTH = 160  # connections in a chain, after expansion. OpenPBR has about 30.
 
@@ -156,7 +156,7 @@ class Builder:
         addressing = Addressing(
             placement or FLIP_V, (WRAPS[modes[0]], WRAPS[modes[1]]), inputs["filtertype"] == "closest"
         )
-        kept = {"source": ImageSource(self.file, place, LENGTHS[output_type], addressing), "default": inputs["default"]}
+        kept = {"source": NodeImage(self.file, place, LENGTHS[output_type], addressing), "default": inputs["default"]}
         if placement is None:
             kept["texcoord"] = inputs["texcoord"]
         return self._made("image", output_type, kept)

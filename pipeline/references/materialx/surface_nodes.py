@@ -4,32 +4,32 @@ The surface is the unit square in the plane z = 0, in every space. Its x is u, a
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import drjit as dr
 import mitsuba as mi
+import numpy as np
 
-from pipeline.references.lobes.image import Addressing, Image, read_rgba
+from pipeline.references.lobes.image import Addressing, ImageSource, read_rgba
 from pipeline.references.materialx.document import MaterialFile
-from pipeline.references.materialx.graph import LENGTHS, STEP, Point
+from pipeline.references.materialx.graph import LENGTHS, STEP, Node, Point
 from pipeline.references.materialx.math_nodes import Table, Value, joined
 
 VARYING = ("texcoord", "position", "viewdirection", "image", "texture", "note")  # even if all their inputs are constant
 HEIGHT_SCALE = 1 / 16  # of `heighttonormal`, in units of uv
 
 
-@dataclass(frozen=True)
-class ImageSource:
-    """An image node's texels. They are read on first use, so those of a lobe that has no weight never are."""
+@dataclass(unsafe_hash=True)
+class NodeImage(ImageSource):
+    """The first few channels of an image node's file."""
 
     file: MaterialFile
     place: str
     channels: int
     addressing: Addressing
+    is_srgb: bool = False  # The graph converts a colour itself, after it is filtered.
 
-    @cached_property
-    def image(self) -> Image:
-        return Image(read_rgba(self.file.read_image(self.place), self.place)[: self.channels], self.addressing)
+    def texels(self) -> list[np.ndarray]:
+        return read_rgba(self.file.read_image(self.place), self.place)[: self.channels]
 
 
 def _coordinates(at: Point, **space: object) -> Value:
@@ -39,7 +39,7 @@ def _coordinates(at: Point, **space: object) -> Value:
 def _image(at: Point, source: ImageSource, default: Value, texcoord: Value = None) -> Value:
     uv = at.uv if texcoord is None else mi.Point2f(*texcoord)
     is_covered = source.image.covers(uv)
-    return joined(*(dr.select(is_covered, *pair) for pair in zip(source.image.at(uv), default, strict=True)))
+    return joined(*(dr.select(is_covered, *pair) for pair in zip(source.at(uv), default, strict=True)))
 
 
 def _texture(at: Point, texture: "mi.Texture") -> Value:
@@ -49,12 +49,18 @@ def _texture(at: Point, texture: "mi.Texture") -> Value:
     return joined(texture.eval_1(si) if LENGTHS[at.node.type] == 1 else texture.eval(si))
 
 
-def _normal_map(at: Point, x: Value, scale: Value, normal: Value, tangent: Value, bitangent: Value) -> Value:
+def _mapped_normal(x: Value, scale: Value, normal: Value, tangent: Value, bitangent: Value) -> "mi.Vector3f":
     is_blank = dr.squared_norm(x) == 0
     local = dr.select(is_blank, mi.Vector3f(0, 0, 1), 2 * mi.Vector3f(*x) - 1)
     slope = joined(local.x, local.y) * scale
-    turned = tangent * joined(slope[0]) + bitangent * joined(slope[1]) + normal * joined(local.z)
-    return joined(dr.normalize(mi.Vector3f(*turned)))
+    return mi.Vector3f(*(tangent * joined(slope[0]) + bitangent * joined(slope[1]) + normal * joined(local.z)))
+
+
+def unnormalised(at: Point, source: object) -> "mi.Vector3f":
+    """Return a shading normal as it is before a `normalmap` node scales it. That is linear in the map's texels."""
+    if not (isinstance(source, Node) and source.kind == "normalmap"):
+        return mi.Vector3f(*at.value_of(source))
+    return _mapped_normal(**at.inputs_of(source))
 
 
 def _height_to_normal(at: Point, x: Value, scale: Value, texcoord: Value) -> Value:
@@ -87,7 +93,7 @@ NODES: Table = {
     "image": _image,
     "texture": _texture,
     "note": lambda at, x, note: x,
-    "normalmap": _normal_map,
+    "normalmap": lambda at, **inputs: joined(dr.normalize(_mapped_normal(**inputs))),
     "heighttonormal": _height_to_normal,
     "ramplr": lambda at, valuel, valuer, texcoord: _ramp(valuel, valuer, texcoord[0]),
     "ramptb": lambda at, valuet, valueb, texcoord: _ramp(valueb, valuet, texcoord[1]),
