@@ -3,7 +3,8 @@ import gc
 import drjit as dr
 import pytest
 import torch
-from conformance import SOAP_CASE, check_engine, random_case, setup
+from conformance import LOSSES, SOAP_CASE, check_engine, random_case, setup
+from gpu_materials import MATERIALS
 from helpers import preset, same_weights
 
 import pipeline
@@ -11,6 +12,7 @@ from pipeline import config
 from pipeline.engines.choice import choose_engine
 from pipeline.engines.cuda.compiled import GraphEngine
 from pipeline.fitting.inputs import choose_encoding
+from pipeline.runtime import using_variant
 from pipeline.sampling.stream import Stream
 from pipeline.training.trainer import Trainer
 
@@ -23,7 +25,7 @@ def fused(state, made):
     return FusedCudaEngine(state, made)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(2 * len(LOSSES)))
 def test_fused_conforms(seed):
     check_engine(fused, "cuda", tolerance=3, **random_case(seed, max_width=65))
 
@@ -92,6 +94,19 @@ def test_a_run_fits_without_recompiles_and_loads_on_a_cpu(engine, precision, pyt
     )
     up = torch.tensor([0.0, 0, 1], device="cuda")
     assert float(python("-c", script).split()[0]) == pytest.approx(run.net.cuda()(up, up)[0].item(), rel=1e-3)
+
+
+@pytest.mark.parametrize("name", MATERIALS)
+def test_every_kind_of_material_fits_as_well_as_on_the_cpu(name):
+    make, settings = MATERIALS[name]
+    settings = {"steps": 1000, "batch_size": 2048, "optimizer.refresh_interval": 10, "quiet": True} | settings
+    on_gpu = pipeline.fit(make(), **settings).summary
+    with using_variant("llvm_ad_rgb"):
+        on_cpu = pipeline.fit(make(), **settings).summary
+    assert on_gpu["variant"].startswith("cuda")
+    assert on_cpu["variant"].startswith("llvm")
+    assert (on_gpu["engine"], on_gpu["recompiles"]) == ("fused", 0)
+    assert on_gpu["quality"]["smape"] < 1.5 * on_cpu["quality"]["smape"] + 0.005
 
 
 def test_a_run_repeats_bit_for_bit():

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+from gpu_materials import MATERIALS
 from helpers import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in is a Linux library")
@@ -43,6 +44,50 @@ for name in ("diffuse", "gold", "brushed", "principled", "glass"):
     print(f"{name}: {launches=} {waits=} sources={len({kernel['hash'] for kernel in kernels})} {uses_optix=}")
 """
 
+# Probing and baking need real values, so they run on the CPU. The material is then made again for the GPU.
+EVERY_KIND = """
+import ctypes, os, re, dataclasses, drjit as dr, mitsuba as mi
+from gpu_materials import MATERIALS
+from pipeline import config
+from pipeline.backends.pytorch import NeuralBSDF
+from pipeline.engines import base, choice
+from pipeline.materials import single
+from pipeline.references.surface import Surface
+from pipeline.sampling.sources import source_of
+from pipeline.sampling.stream import Stream
+from pipeline.training.resources import kernel_history
+from pipeline.training.settings import Request
+
+dr.set_thread_count(1)
+driver = ctypes.CDLL(os.environ["DRJIT_LIBCUDA_PATH"])
+def waits(): return ctypes.c_int.in_dll(driver, "waits").value
+
+for name in NAMES:
+    make, settings = MATERIALS[name]
+    mi.set_variant("llvm_ad_rgb")
+    probed = single.load_material(make())
+    source = source_of(probed, config.compose(settings))
+    made = Request(config.compose(settings), list(settings)).resolve(source, "cuda_ad_rgb")
+    encoding = source.encoding_for(made.model)
+    net = NeuralBSDF.untrained(encoding, made.model.width, made.model.depth, 0, made.model.activation)
+    why_slow = base.why_not_fused(base.State.start(net, made), made) or choice.triton_problem(made)
+
+    mi.set_variant("cuda_ad_rgb")
+    surface = probed.surface.replace(reference=single._open(make()).reference)
+    source = source_of(dataclasses.replace(probed, surface=surface), made).for_encoding(encoding)
+    stream = Stream(source, encoding, 1024, 8, seed=0)
+    stream.launch(0)
+    before = waits()
+    stream.launch(1)
+    has_waited = waits() > before
+    with kernel_history():
+        stream.launch(7), stream.launch(8)
+        kernels = dr.kernel_history([dr.KernelType.JIT])
+    sources = len({kernel["hash"] for kernel in kernels})
+    has_float64 = any(re.search(r"^\\s+[a-z][.\\w]*\\.f64", kernel["ir"].read(), re.M) for kernel in kernels)
+    print(f"{name}: {len(kernels)} launches, {sources=} {has_waited=} {has_float64=} {why_slow=}")
+"""
+
 
 @pytest.fixture
 def on_stand_in(python, tmp_path):
@@ -54,6 +99,13 @@ def on_stand_in(python, tmp_path):
 
 def test_a_chunk_is_one_launch_of_one_source_with_no_wait(on_stand_in):
     assert on_stand_in(SAMPLING).count("launches=3 waits=0 sources=1 uses_optix=False") == 5
+
+
+@pytest.mark.full
+def test_every_kind_of_material_traces_in_float32_and_takes_the_fused_engine(on_stand_in):
+    output = on_stand_in(f"NAMES = {list(MATERIALS)}" + EVERY_KIND)
+    for name in MATERIALS:
+        assert f"{name}: 2 launches, sources=1 has_waited=False has_float64=False why_slow=None" in output
 
 
 def test_without_optix_rendering_falls_back_to_llvm(on_stand_in):

@@ -30,6 +30,8 @@ from pipeline.errors import PipelineError
 MAX_PROGRAMS = 512  # A few for each multiprocessor. It is the same on every card, so the order of summation is too.
 REDUCTION_BLOCK = 32
 MIN_DOT_SIDE = 16
+# Triton joins a multiplication and an addition into one instruction by default, and warns that it will stop doing so.
+COMMON_OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}
 
 
 class Launch(NamedTuple):
@@ -68,9 +70,11 @@ def _padded(count: int) -> int:
     return max(MIN_DOT_SIDE, triton.next_power_of_2(count))
 
 
-def _tile_size(batch_size: int, padded_width: int) -> int:
+def _tile_size(config: TrainConfig, padded_width: int) -> int:
     """Small batches take small tiles in order to reach more multiprocessors, and wide layers in order to fit on one."""
-    return 64 if batch_size > 2**13 and padded_width <= 32 else 32
+    if padded_width > 32:
+        return 32 if config.precision == "tf32" else 16  # Without tensor cores, 32 would spill registers.
+    return 64 if config.batch_size > 2**13 else 32
 
 
 class FusedCudaEngine(ReplayedEngine):
@@ -99,10 +103,9 @@ class FusedCudaEngine(ReplayedEngine):
         self.launches = [gradient_launch, self._reduction_launch(gradient_launch.tensors["partials"])]
 
         is_soap = config.optimizer.name == "soap"
-        padded_side = _padded(max(max(shape) for shape in state.net.shapes))
-        self.is_all_fused = not is_soap or padded_side <= soap.MAX_SIDE
+        self.is_all_fused = not is_soap or max(map(max, state.net.shapes)) <= soap.MAX_SIDE
         if is_soap and self.is_all_fused:
-            self.launches += self._soap_launches(padded_side)
+            self.launches += self._soap_launches()
 
     def _gradient_launch(self) -> Launch:
         config = self.config
@@ -112,7 +115,7 @@ class FusedCudaEngine(ReplayedEngine):
         parameters = self.weights.numel()
         padded_width = _padded(first.outputs)
 
-        tile = _tile_size(config.batch_size, padded_width)
+        tile = _tile_size(config, padded_width)
         tile_count = triton.cdiv(config.batch_size, tile)
         tiles_per_program = triton.cdiv(tile_count, MAX_PROGRAMS)
         programs = triton.cdiv(tile_count, tiles_per_program)
@@ -145,7 +148,7 @@ class FusedCudaEngine(ReplayedEngine):
                 "EXP_OUTPUT": self.output == "exp",
                 "PRECISION": "tf32" if config.precision == "tf32" else "ieee",
             },
-            options={"num_warps": 4 if tile * padded_width <= 32 * 32 else 8, "num_stages": 1},
+            options={"num_warps": 4 if max(tile, padded_width) <= 32 else 8, **COMMON_OPTIONS},
         )
 
     def _reduction_launch(self, partials: Tensor) -> Launch:
@@ -173,35 +176,38 @@ class FusedCudaEngine(ReplayedEngine):
                 "BETA1": optimizer.beta1,
                 "BETA2": optimizer.beta2,
             },
-            options={"num_warps": 4},
+            options={"num_warps": 4, **COMMON_OPTIONS},
         )
 
     def _layer_table(self) -> Tensor:
-        """Return the table int64 [layers, 4] by which a program of the SOAP kernels finds its layer."""
+        """Return the table int32 [layers, 4] by which a program of the SOAP kernels finds its layer."""
         table = []
         basis_start = 0
         for stage in self.stages:
             rows, columns = stage.block.shape
             table.append((stage.block.start, rows, columns, basis_start))
             basis_start += rows**2 + columns**2
-        return self.cursor.new_tensor(table)
+        return self.cursor.new_tensor(table, dtype=torch.int32)
 
-    def _soap_launches(self, padded_side: int) -> list[Launch]:
+    def _soap_launches(self) -> list[Launch]:
         optimizer = self.config.optimizer
-        common = {"layers": self._layer_table(), "current": self.current, **self.state.moments}
-        options = {"num_warps": 8, "num_stages": 1}
+        scratch = self.weights.new_zeros(len(self.stages), soap.TEMPORARIES.value, soap.TEMPORARY_SIZE.value)
+        common = {"layers": self._layer_table(), "current": self.current, "scratch": scratch, **self.state.moments}
+        rows, columns = zip(*(stage.block.shape for stage in self.stages), strict=True)
+        padding = {"ROWS": _padded(max(rows)), "COLUMNS": _padded(max(columns))}
+        options = {"num_warps": 8, **COMMON_OPTIONS}
         descend = Launch(
             soap.descend,
             programs=len(self.stages),
             tensors={**common, "rates": self.rates, "gradient": self.gradient, "weights": self.weights},
-            constants={"SIDE": padded_side, "BETA1": optimizer.beta1, "BETA2": optimizer.beta2},
+            constants={**padding, "BETA1": optimizer.beta1, "BETA2": optimizer.beta2},
             options=options,
         )
         refresh = Launch(
             soap.refresh_if_due,
             programs=len(self.stages),
             tensors={**common, "steps_done": self.steps_done},
-            constants={"SIDE": padded_side, "INTERVAL": optimizer.refresh_interval},
+            constants={**padding, "INTERVAL": optimizer.refresh_interval},
             options=options,
         )
         return [descend, refresh]

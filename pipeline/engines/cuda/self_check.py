@@ -11,9 +11,11 @@ from torch import Tensor
 from pipeline.backends.pytorch import NeuralBSDF, matrices
 from pipeline.engines.base import Engine
 from pipeline.engines.eager import EagerEngine
+from pipeline.engines.optimizers import basis_shapes
 from pipeline.model.layout import CHANNELS
 
 ALMOST_ONE = 1 - 2**-20  # Rounded to tf32, this is 1. Truncated, it is 1 - 2⁻¹¹.
+LARGE_VARIANCE = 1e6  # One step's gradient adds little to a covariance of this size.
 
 # Relative errors, by `precision`. The gradient's is looser, since the slope of an L1 loss flips wherever rounding moves
 # a prediction across its target.
@@ -34,6 +36,22 @@ def _try_one_step(engine: Engine, batches: Tensor) -> _StepResult:
         mean = engine.state.moments["mean"].zero_()  # One step from zero, the mean is a multiple of the gradient.
         loss = engine.advance(batches[:1])
         return _StepResult(loss, gradient=mean.clone(), update_size=torch.dist(engine.weights, weights_before))
+
+
+def _try_one_refresh(engine: Engine, batches: Tensor) -> dict[str, Tensor]:
+    """Take a step after which SOAP's refresh is due, and undo it. Return the moments without their arbitrary signs.
+
+    A young covariance has many eigenvalues near zero, whose eigenvectors are decided by rounding. So the step starts
+    from covariances that have none.
+    """
+    state = engine.state
+    with state.preserved():
+        for covariance in matrices(state.moments["covariance"], basis_shapes(state.net.shapes)):
+            index = torch.arange(len(covariance), device=covariance.device)
+            covariance.copy_(LARGE_VARIANCE * 0.5 ** (index[:, None] - index).abs())
+        state.step = engine.config.optimizer.refresh_interval - 1
+        engine.advance(batches[:1])
+        return {name: moment.abs() for name, moment in state.moments.items()}
 
 
 def _truncation_error(engine: Engine, batches: Tensor) -> float:
@@ -61,14 +79,21 @@ def mismatch(engine: Engine, batches: Tensor) -> str | None:
 
     The engine's state should be untrained, because near an optimum a gradient is mostly rounding error.
     """
+    eager = EagerEngine(engine.state, engine.config)
     found = _try_one_step(engine, batches)
-    expected = _try_one_step(EagerEngine(engine.state, engine.config), batches)
+    expected = _try_one_step(eager, batches)
     precision = engine.config.precision
-    for name, value, expected_value, tolerance in (
+    comparisons = [
         ("loss", found.loss, expected.loss, LOSS_TOLERANCE[precision]),
         ("gradient", found.gradient, expected.gradient, GRADIENT_TOLERANCE[precision]),
         ("size of the update", found.update_size, expected.update_size, GRADIENT_TOLERANCE[precision]),
-    ):
+    ]
+    if "basis" in engine.state.moments:
+        expected_moments = _try_one_refresh(eager, batches)
+        for name, moment in _try_one_refresh(engine, batches).items():
+            comparisons.append((f"refreshed {name}", moment, expected_moments[name], GRADIENT_TOLERANCE[precision]))
+
+    for name, value, expected_value, tolerance in comparisons:
         error = float((value - expected_value).norm() / expected_value.norm().clamp(min=1e-30))
         if not error <= tolerance:  # A NaN fails too.
             return f"in its self-check, the {name} differs from the eager engine's by {error:.1%}"

@@ -1,0 +1,65 @@
+"""One material for each kind of reference, loss and latents. Each function writes its files into the current folder.
+
+The stand-in driver traces them all, and the `gpu` tests fit them all. A new kind belongs here.
+"""
+
+import json
+from pathlib import Path
+
+import drjit as dr
+import mitsuba as mi
+from materialx_files import image, node, open_pbr, write, write_image
+
+import pipeline
+
+COAT = {"type": "roughdielectric", "distribution": "ggx", "alpha": 0.2}
+GLOSSY = {"type": "roughplastic", "distribution": "ggx", "alpha": 0.25}
+
+
+class Estimates(pipeline.Reference):
+    def __init__(self):
+        self.bsdf = mi.load_dict(GLOSSY)
+
+    def estimate(self, si, wo, sampler):
+        return self.bsdf.eval(mi.BSDFContext(), si, wo) * dr.select(sampler.next_1d() < 0.5, 2.0, 0.0)
+
+
+class Rays(pipeline.Reference):
+    def __init__(self):
+        self.bsdf = mi.load_dict(GLOSSY)
+
+    def scatter(self, si, sampler):
+        sample, weight = self.bsdf.sample(mi.BSDFContext(), si, sampler.next_1d(), sampler.next_2d())
+        return sample.wo, weight
+
+
+def layered():
+    return {"type": "layered", "coat": COAT, "optical_depth": 0.3, "albedo": 0.5, "base": {"type": "diffuse"}}
+
+
+def materialx():
+    write_image("paint.png")
+    normal = node("normalmap", "vector3", in_=node("max", "vector3", in1=image("paint.png", "vector3"), in2=0.6))
+    shader = open_pbr(base_color=image("paint.png", space="srgb_texture"), geometry_normal=normal, fuzz_weight=0.3)
+    return {"type": "materialx", "filename": str(write("a.mtlx", shader))}
+
+
+def gltf():
+    write_image("paint.png")
+    material = {
+        "pbrMetallicRoughness": {"baseColorTexture": {"index": 0}, "roughnessFactor": 0.5},
+        "extensions": {"KHR_materials_sheen": {"sheenColorFactor": [1, 1, 1], "sheenRoughnessFactor": 0.5}},
+    }
+    lists = {"materials": [material], "textures": [{"source": 0}], "images": [{"uri": "paint.png"}]}
+    Path("a.gltf").write_text(json.dumps({"asset": {"version": "2.0"}, **lists}))
+    return {"type": "gltf", "filename": "a.gltf"}
+
+
+# For each, the function that makes it in the current variant, and its settings.
+MATERIALS = {
+    "estimates": (Estimates, {}),
+    "rays": (Rays, {}),
+    "layered": (layered, {}),
+    "materialx": (materialx, {}),
+    "gltf": (gltf, {}),
+}
