@@ -60,7 +60,7 @@ hydra:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}_${hydra.runtime.choices.bsdf}
   sweep:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}_sweep
-    subdir: ${hydra.job.num}_${folder_name:${hydra.job.override_dirname}}
+    subdir: ${hydra.job.num}_${folder_name:${hydra.job.override_dirname},${hydra.sweep.dir}}
   help:
     header: |
       Fit a small neural network to a Mitsuba 3 material.

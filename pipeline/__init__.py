@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pipeline.errors import PipelineError
 from pipeline.forking import watch_for_forks
 from pipeline.moved import Forwarder
+from pipeline.system import read_paths_as_utf8
 
 if TYPE_CHECKING:
     from pipeline.api import Batch, Run, batches, fit, load, score
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 sys.meta_path.insert(0, Forwarder())
 watch_for_forks()
+read_paths_as_utf8()
 
 __version__ = "0.1.0"
 __all__ = [

@@ -105,8 +105,17 @@ def _mended(argument: str, is_sweep: bool) -> str:
     return re.sub(r"^(?=(vary|bsdf\.maps)\.)", "+", argument)
 
 
+def _without_shell_quotes(argument: str) -> str:
+    """Take off the single quotes that a POSIX shell would, and cmd.exe keeps: around an argument, or a pattern."""
+    if whole := re.fullmatch(r"'([^']+=[^']*)'", argument):
+        return whole[1]
+    pattern = re.fullmatch(r"bsdf\.path='([^']*\*[^']*)'", argument)
+    return f"bsdf.path={pattern[1]}" if pattern else argument
+
+
 def as_meant(arguments: list[str]) -> list[str]:
     """Return the command line as Hydra must see it in order to do what the user meant."""
+    arguments = [_without_shell_quotes(argument) for argument in arguments]
     is_sweep = any(flag in arguments for flag in SWEEP_FLAGS)
     keys = [argument.partition("=")[0] for argument in arguments]
     meant = [_mended(argument, is_sweep) for argument in arguments]

@@ -25,19 +25,22 @@ from pipeline.cli import as_meant
 from pipeline.config import CONF_DIR, TrainConfig, open_schema, to_dataclass
 from pipeline.errors import Interrupted, PipelineError
 from pipeline.files import safe_name
+from pipeline.system import room_in
 from pipeline.telemetry import console
 
 Config = TypeVar("Config")
 MAX_FOLDER_NAME = 160
+ROOM_FOR_A_RUN = 64  # characters: for a job's number, and for the longest path inside its folder
 
 
-def _folder_name(overrides: str) -> str:
+def _folder_name(overrides: str, sweep: str = "") -> str:
     """Name a sweep job's folder by its overrides. Paths keep their last part, and what is too long is left out."""
+    longest = min(MAX_FOLDER_NAME, room_in(Path(str(sweep))) - ROOM_FOR_A_RUN)
     kept: list[str] = []
     for override in re.split(r",(?=[+~]*[\w./@]+=)", str(overrides)):
         key, _, value = override.replace("'", "").partition("=")
         name = safe_name(f"{key}={Path(value).name}", len(override))
-        if key not in ("resume", "") and len(",".join([*kept, name])) <= MAX_FOLDER_NAME:
+        if key not in ("resume", "") and len(",".join([*kept, name])) <= longest:
             kept.append(name)
     return ",".join(kept) or "run"
 

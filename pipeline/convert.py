@@ -1,7 +1,6 @@
 """Fit a scene's materials, and write a copy that uses the fits: `python -m pipeline.convert scene=FILE out=DIR`."""
 
 import dataclasses
-import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +8,7 @@ from pipeline.command import command, explicit_keys
 from pipeline.config import TrainConfig, thread_count
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
+from pipeline.system import as_typed
 
 
 @dataclass
@@ -47,7 +47,7 @@ def main(config: ConvertConfig) -> None:
     if problem:
         complaints.append(f"The new scene does not load. {problem}")
     else:
-        print(f"Render it with: python -m pipeline.render {shlex.quote(f'scene={out}')}")
+        print(f"Render it with: python -m pipeline.render {as_typed(f'scene={out}')}")
     if failed:
         complaints.append(f"{failed} of {len(entries)} materials failed and stay as they were. The table says why.")
     print(tally, flush=True)

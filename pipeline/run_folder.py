@@ -14,6 +14,7 @@ import yaml
 from pipeline.config import TrainConfig, with_settings
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import PathLike, absolute, first_bytes, require_file, write_atomically, writing
+from pipeline.system import is_windows
 
 MAX_CONFIG_BYTES = 2**24
 LOG_LINE = rb"\d{4}-\d\d-\d\d [\d:,]+ (INFO|WARNING) "
@@ -39,6 +40,16 @@ def stored_config(settings: dict[str, Any]) -> TrainConfig:
     if not isinstance(settings["bsdf"], dict):
         raise PipelineError("bsdf is not a dictionary.")
     return dataclasses.replace(config, bsdf=settings["bsdf"])
+
+
+def remove_lock(lock: filelock.BaseFileLock) -> None:
+    """Delete the file of a lock that we hold, without ever deleting one that another process holds.
+
+    So it is deleted while we hold it, except on Windows, which deletes no file that anybody has open.
+    """
+    if is_windows():
+        lock.release()
+    Path(lock.lock_file).unlink(missing_ok=True)
 
 
 class RunFolder:
@@ -123,7 +134,7 @@ class RunFolder:
                 file.unlink(missing_ok=True)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[filelock.BaseFileLock]:
         """Keep other processes out. The system releases the lock when its process dies, so none is ever stale."""
         lock = filelock.FileLock(self.lock, blocking=False)
         with writing(self.path):
@@ -133,7 +144,7 @@ class RunFolder:
             except filelock.Timeout:
                 raise PipelineError(f"Another process is training in {self.path}. Wait for it, or stop it.") from None
         try:
-            yield
+            yield lock
         finally:
             lock.release()
 

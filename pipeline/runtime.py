@@ -13,6 +13,7 @@ import mitsuba as mi
 
 from pipeline.errors import PipelineError
 from pipeline.forking import has_lost_cuda
+from pipeline.system import how_to_get_llvm, is_windows
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +38,7 @@ def oldest_llvm(drjit_version: str) -> int:
 def llvm_problem() -> str | None:
     """Say why Dr.Jit cannot run on the CPU, or return None if it can."""
     needed = oldest_llvm(dr.__version__)
-    remedy = (
-        f"Install libLLVM {needed} or newer (apt-get install libllvm19, dnf install llvm-libs, "
-        "brew install llvm), or point DRJIT_LIBLLVM_PATH at it."
-    )
+    remedy = f"Install libLLVM {needed} or newer: {how_to_get_llvm()}. `python make.py setup` does that for you."
     if not dr.has_backend(dr.JitBackend.LLVM):
         return f"Dr.Jit found no usable libLLVM, which it needs on the CPU. {remedy}"
     found = dr.detail.llvm_version()[0]
@@ -55,6 +53,11 @@ def cuda_problem(torch_has_cuda: bool) -> str | None:
     drjit_has_cuda = bool(dr.has_backend(dr.JitBackend.CUDA))
     if drjit_has_cuda and torch_has_cuda:
         return None
+    if drjit_has_cuda and is_windows():
+        return (
+            "Dr.Jit sees a GPU and PyTorch does not. On Windows, PyPI's PyTorch has no CUDA build: "
+            "`python make.py setup` installs one that suits your driver."
+        )
     if drjit_has_cuda:
         return "Dr.Jit sees a GPU and PyTorch does not. Install a CUDA build of PyTorch that suits your driver."
     if torch_has_cuda:
@@ -62,8 +65,18 @@ def cuda_problem(torch_has_cuda: bool) -> str | None:
     return "there is no usable GPU. Install an NVIDIA driver and a CUDA build of PyTorch, or use variant=auto."
 
 
+def without_metal(variant: str) -> str:
+    """Return the LLVM variant that stands in for one of Apple's GPUs, with a notice. Any other is returned as it is."""
+    if not variant.startswith("metal_"):
+        return variant
+    on_the_cpu = variant.replace("metal_", "llvm_")
+    log.warning(f"Using the CPU, with {on_the_cpu}: no engine here runs on Apple's GPUs, which {variant} is for.")
+    return on_the_cpu
+
+
 def choose_variant(requested: str, torch_has_cuda: bool) -> str:
     """Return the variant to run for the `variant` setting. `mi.variants()` also lists some that cannot run."""
+    requested = without_metal(requested)
     if requested not in ("auto", *VARIANTS):
         raise PipelineError(
             f"variant={requested} is not supported: the network fits unpolarized RGB values, drawn by a "
@@ -111,6 +124,7 @@ def choose_render_variant(requested: str, torch_has_cuda: bool, any_colour: bool
 
     With `any_colour`, scalar, spectral, monochrome and polarized variants are allowed too.
     """
+    requested = without_metal(requested)
     backend, _, colour = requested.replace("_ad_", "_").partition("_")
     if requested in mi.variants() and (backend == "scalar" or colour != "rgb") and any_colour:
         if backend == "scalar":

@@ -18,7 +18,7 @@ from hydra.core.hydra_config import HydraConfig
 def child_environment(**variables):
     """The environment of a process that imports this checkout and its test helpers, and sees no GPU."""
     paths = os.pathsep.join(filter(None, [str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
-    return os.environ | {"PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": ""} | cores.NO_SPINNING | variables
+    return os.environ | {"PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": "-1"} | cores.NO_SPINNING | variables
 
 
 def run_python(*arguments, status=0, **environment):

@@ -8,7 +8,7 @@ import mitsuba as mi
 
 from pipeline import config
 from pipeline.errors import PipelineError
-from pipeline.runtime import VARIANTS
+from pipeline.runtime import VARIANTS, without_metal
 
 
 def _variant_in_use(material: Any, asked: str) -> str:
@@ -21,7 +21,10 @@ def _variant_in_use(material: Any, asked: str) -> str:
                 f"mi.set_variant with one of {', '.join(VARIANTS)} before you make it, or pass its dictionary."
             )
         return current
-    return current if asked == "auto" and current in VARIANTS else asked
+    if asked == "auto" and current:
+        current = without_metal(current)
+        return current if current in VARIANTS else asked
+    return asked
 
 
 def _overridden(entries: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

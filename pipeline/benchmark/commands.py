@@ -2,8 +2,10 @@
 
 import functools
 import json
+import logging
 import os
-import shlex
+import platform
+import shutil
 import statistics
 import subprocess
 import sys
@@ -11,7 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import mitsuba as mi
 
@@ -27,8 +29,11 @@ from pipeline.quality.pair import on_arrays
 from pipeline.readers.dictionary import clean
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import using_variant
+from pipeline.system import as_typed, is_windows
 from pipeline.targets.writing import export
 from pipeline.telemetry import console
+
+log = logging.getLogger(__name__)
 
 # The race's log error when no published fit is given. NBRDF's published fits of the eight materials in
 # docs/quality.md all meet it. A goal that they missed would have the loop with their recipe lose by giving up.
@@ -69,21 +74,27 @@ class _TimedFit(NamedTuple):
 def _time_python(*arguments: object, until: str = "", environment: dict[str, str] | None = None) -> _TimedProcess:
     """Run Python, and time it until it ends or, if `until` is given, until it first prints that text."""
     command = [sys.executable, *map(str, arguments)]
-    environment = os.environ | (environment or {})
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8"} | (environment or {})
+    text: dict[str, Any] = {"encoding": "utf-8", "errors": "replace"}
     started = time.perf_counter()
     stopped = None
     line = ""
-    with tempfile.TemporaryFile("w+") as errors:  # Short runs warn that their fit is poor, which is no news here.
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True, env=environment) as process:
+    with tempfile.TemporaryFile("w+", **text) as errors:  # Short runs warn that their fit is poor, which is no news.
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, env=environment, **text) as process:
             for line in process.stdout or ():
                 if stopped is None and until and until in line:
                     stopped = time.perf_counter()
         if process.returncode:
             errors.seek(0)
-            raise PipelineError(f"{shlex.join(command)} failed:\n{errors.read()}")
+            raise PipelineError(f"{as_typed(*command)} failed:\n{errors.read()}")
     if stopped is None:
         stopped = time.perf_counter()
     return _TimedProcess(stopped - started, line)
+
+
+def _c_compiler() -> str | None:
+    names = [os.environ["CC"]] if "CC" in os.environ else ["cc", "gcc", "clang", "cl"]
+    return next(filter(None, map(shutil.which, names)), None)
 
 
 def _log_error_on(material: str, fit: Values) -> float:
@@ -192,16 +203,27 @@ class _Commands:
 
     def c_header(self) -> list[CommandRow]:
         """Time one evaluation of `gold`: by the network exported to C, and by Mitsuba's analytic model."""
-        return [self._exported_eval(), self._analytic_eval()]
+        compiler = _c_compiler()
+        if compiler is None:
+            log.warning("The C header is not timed, since there is no C compiler. Name one in the variable CC.")
+            return [self._analytic_eval()]
+        return [self._exported_eval(compiler), self._analytic_eval()]
 
-    def _exported_eval(self) -> CommandRow:
+    def _exported_eval(self, compiler: str) -> CommandRow:
         run = self.train("bsdf=gold", "steps=100").run
         with console.quietly():
             folder = export(run, "c").parent
-        (folder / "main.c").write_text(C_LOOP)
-        flags = ["-O2", "-march=native"]
-        subprocess.run(["cc", "-std=c99", *flags, f"-DCALLS={CALLS}", "main.c", "-lm"], cwd=folder, check=True)
-        seconds = float(subprocess.check_output(folder / "a.out").split()[0])
+        (folder / "main.c").write_text(C_LOOP, "utf-8")
+        program = folder / "loop.exe"  # Windows needs the suffix, and the others do not mind it.
+        if Path(compiler).stem.lower() == "cl":
+            flags = ["/O2", "/arch:AVX2"]
+            linking = [f"/Fe{program.name}"]
+        else:
+            flags = ["-O2", "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"]
+            linking = ["-std=c99", "-o", program.name, *([] if is_windows() else ["-lm"])]
+        command = [compiler, *flags, f"-DCALLS={CALLS}", "main.c", *linking]
+        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        seconds = float(subprocess.check_output([program]).split()[0])
         return CommandRow(
             what="the C header's eval of gold", value=1e6 * seconds / CALLS, unit="µs", note=" ".join(flags)
         )

@@ -24,9 +24,8 @@ CACHES = ("DRJIT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "XDG
 def cold_caches(folder: str) -> dict[str, str]:
     """Return the environment variables that move every compiler's cache into an empty folder."""
     environment = {name: f"{folder}/{name}" for name in CACHES}
-    environment["HOME"] = folder  # Dr.Jit 1.4 keeps its cache there.
-    environment["TMPDIR"] = folder  # Inductor keeps its headers there.
-    return environment
+    # Dr.Jit 1.4 keeps its cache in the home folder, or on Windows in the temporary one, as Inductor does its headers.
+    return environment | dict.fromkeys(("HOME", "TMPDIR", "TMP", "TEMP"), folder)
 
 
 @contextmanager

@@ -226,7 +226,7 @@ PARTS: dict[str, Callable[[Plan, str], Sequence[Row | CommandRow | RenderRow]]] 
 def _processor_name() -> str:
     cpu_info = Path("/proc/cpuinfo")
     if cpu_info.exists():
-        for line in cpu_info.read_text().splitlines():
+        for line in cpu_info.read_text("utf-8").splitlines():
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()

@@ -20,6 +20,7 @@ from pipeline.engines.base import Engine, State, fused_stages, why_not_fused
 from pipeline.engines.cuda.self_check import mismatch
 from pipeline.engines.eager import EagerEngine
 from pipeline.errors import PipelineError, cause_of
+from pipeline.system import is_windows
 
 log = logging.getLogger(__name__)
 
@@ -73,20 +74,31 @@ def triton_problem(config: TrainConfig) -> str | None:
     return None
 
 
+def _triton_has_a_compiler(triton_folder: Path | None) -> bool:
+    """Tell whether Triton will find a C compiler. Its build for Windows brings a small one along."""
+    if "CC" in os.environ:
+        return shutil.which(os.environ["CC"]) is not None
+    if is_windows() and (triton_folder is None or (triton_folder / "runtime/tcc/tcc.exe").is_file()):
+        return True
+    return any(map(shutil.which, ("gcc", "clang", "cl")))
+
+
 def toolchain_problem() -> str | None:
     """Return what this machine lacks for the fast GPU engines, or None if it has all that they need.
 
     Both need Triton, since on CUDA `torch.compile` uses it too. And Triton builds a small C module on its first use.
     """
-    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    triton = importlib.util.find_spec("triton")
+    triton_folder = Path(triton.origin).parent if triton and triton.origin else None
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").is_file()
     is_installed = {
-        "Triton": importlib.util.find_spec("triton") is not None,
-        "a C compiler (gcc)": any(shutil.which(compiler) for compiler in compilers),
-        "Python.h (python3-dev)": Path(sysconfig.get_path("include"), "Python.h").is_file(),
+        "Triton (triton-windows)" if is_windows() else "Triton": triton is not None,
+        "a C compiler" if is_windows() else "a C compiler (gcc)": _triton_has_a_compiler(triton_folder),
+        "Python.h" if is_windows() else "Python.h (python3-dev)": has_headers,
     }
     missing = [name for name, is_there in is_installed.items() if not is_there]
     if missing:
-        return f"the fast GPU engines lack {' and '.join(missing)}. `make train` sets them up."
+        return f"the fast GPU engines lack {' and '.join(missing)}. `python make.py setup` sets them up."
     return None
 
 

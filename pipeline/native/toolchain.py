@@ -101,7 +101,7 @@ def build(folder: Path) -> bytes:
     """Compile the files that a folder's sources.txt names, side by side, and return the library."""
     compiler = _compiler()
     flags = _compile_flags()
-    sources = (folder / "sources.txt").read_text().split()
+    sources = (folder / "sources.txt").read_text("utf-8").split()
     libraries = [f"-L{package_folder(name)}" for name in ("mitsuba", "drjit")]
     libraries += ["-lmitsuba", "-ldrjit-core", "-ldrjit-extra"]  # Mitsuba has loaded these before it loads a plugin
 

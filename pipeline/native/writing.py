@@ -1,7 +1,6 @@
 """Writing and building a native plugin, for one model or for all those of a scene."""
 
 import logging
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
@@ -14,6 +13,7 @@ from pipeline.readers.scene_file import SceneFile
 from pipeline.rendering.scenes import SCENE_FILE
 from pipeline.runtime import using_variant
 from pipeline.scenes.rewrite import SceneCopy
+from pipeline.system import as_typed
 from pipeline.targets.ownership import Content, digest_of, require_our_library, write_with_manifest
 from pipeline.targets.writing import require_name
 
@@ -41,7 +41,7 @@ def _write_plugin(model_files: Sequence[Path], out: Path, name: str, more_files:
 def export_model(model_file: Path, out: Path, name: str) -> Path:
     """Build the plugin of one model, and return the library."""
     library = _write_plugin([model_file], out, name, {})
-    command = shlex.join(["mitsuba", "-m", VARIANT, "-a", str(out), "SCENE.xml"])
+    command = as_typed("mitsuba", "-m", VARIANT, "-a", out, "SCENE.xml")
     log.info(f'Wrote {library}. With it, `{command}` knows <bsdf type="{name}"/>.')
     return library
 
@@ -77,6 +77,6 @@ def export_scene(path: Path, out: Path, name: str) -> Path:
     documents = copy.documents | {SCENE_FILE: copy.root}
     texts = {place: ElementTree.tostring(root, "utf-8") + b"\n" for place, root in documents.items()}
     library = _write_plugin(model_files, out, name, {**copy.assets, **texts})
-    command = shlex.join(["mitsuba", "-m", VARIANT, str(out / SCENE_FILE)])
+    command = as_typed("mitsuba", "-m", VARIANT, out / SCENE_FILE)
     log.info(f"Wrote {library}, and a scene that uses it. Render that with `{command}`.")
     return out / SCENE_FILE

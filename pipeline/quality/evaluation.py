@@ -68,7 +68,8 @@ def evaluate_run(
     if not can_run and stored.is_file():
         # Running it would take importing its class, which a stored file never causes.
         log.info(
-            f"Only its own class can run this network, so it was evaluated as it was trained:\n{stored.read_text()}"
+            "Only its own class can run this network, so it was evaluated as it was trained:\n"
+            + stored.read_text("utf-8")
         )
         return json.loads(stored.read_bytes())
     with reopened(folder, variant, given, net) as pair, closing(Board(folder.results)) as board:

@@ -1,7 +1,6 @@
 """Opening a finished run again, beside its material."""
 
 import dataclasses
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +17,7 @@ from pipeline.quality.pair import Pair
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import choose_variant, using_variant
 from pipeline.sampling.sources import workload_of
+from pipeline.system import as_typed
 
 
 def _config_in(model: Model) -> TrainConfig:
@@ -54,7 +54,7 @@ def _require_material(folder: RunFolder, config: TrainConfig, model: Model) -> N
     if config.bsdf.get("type") == "file" and not Path(config.bsdf["path"]).exists():
         raise PipelineError(
             f"The run's material, {config.bsdf['path']}, no longer exists. If it has moved, tell the run: "
-            f"python -m pipeline.train resume={shlex.quote(str(folder.path))} bsdf.path=NEW"
+            f"python -m pipeline.train resume={as_typed(folder.path)} bsdf.path=NEW"
         )
 
 

@@ -46,7 +46,10 @@ class _Builder:
 
     def constant(self, value: Any) -> str:
         name = f"c{len(self.constants)}"
-        self.constants.append(self.onnx.numpy_helper.from_array(np.asarray(value), name))
+        array = np.asarray(value)
+        if array.dtype.kind == "i":  # ONNX wants its indices in 64 bits, and on Windows NumPy 1 gives 32.
+            array = array.astype(np.int64)
+        self.constants.append(self.onnx.numpy_helper.from_array(array, name))
         return name
 
     def column(self, matrix: str, index: int) -> str:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import logging
-import shlex
 from collections.abc import Collection
 from typing import Any
 
@@ -20,10 +19,11 @@ from pipeline.materials.loading import material_for
 from pipeline.materials.material import Material
 from pipeline.model.latents import Latents
 from pipeline.references import roughness
-from pipeline.run_folder import RunFolder
+from pipeline.run_folder import RunFolder, remove_lock
 from pipeline.runtime import available_cores, choose_variant, device_of, llvm_problem
 from pipeline.sampling.source import Source
 from pipeline.sampling.sources import source_of
+from pipeline.system import as_typed
 from pipeline.telemetry import console
 from pipeline.training.checkpoint import Checkpoint
 from pipeline.training.damage import damaged_files, finished_summary, set_aside
@@ -179,9 +179,9 @@ def run_job(
     folder = _folder_of(config, directory)
     folder_existed = folder.path.is_dir()
     earlier_files = folder.contents()
-    resume_hint = f"resume={shlex.quote(str(folder.path))}"
+    resume_hint = f"resume={as_typed(folder.path)}"
 
-    with folder.locked():
+    with folder.locked() as lock:
         holds_a_run = folder.holds_a_run()
         is_new = not (holds_a_run or folder.config.exists())
         if holds_a_run and config.resume is None:
@@ -204,7 +204,9 @@ def run_job(
             is_refusal = isinstance(error, PipelineError) and not isinstance(error, Diverged)
             if is_refusal and is_new and not (in_sweep or folder.checkpoint.exists()):
                 with contextlib.suppress(OSError):
-                    folder.discard(keep=earlier_files)
+                    folder.discard(keep={*earlier_files, folder.lock})
+                    if folder.lock not in earlier_files:
+                        remove_lock(lock)
                     if not folder_existed:
                         folder.path.rmdir()
             elif not folder.summary.exists():

@@ -57,7 +57,8 @@ def _read_cached(path: Path) -> bytes | None:
 
 def _write_cached(path: Path, machine_code: bytes) -> None:
     private_path = path.with_suffix(f".{os.getpid()}")  # Several runs may be compiling the same kernel.
-    with suppress(PipelineError):  # With a read-only home, the next run just compiles again.
+    # With a read-only home, the next run just compiles again. Windows replaces no file that another run is reading.
+    with suppress(PipelineError, OSError):
         write_atomically(private_path, hashlib.sha256(machine_code).digest() + machine_code)
         private_path.replace(path)
 

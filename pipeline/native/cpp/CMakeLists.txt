@@ -4,7 +4,7 @@
 #   pip install mitsuba==@MITSUBA_VERSION@ nanobind==@NANOBIND_VERSION@
 #   cmake -S . -B build -DPython_EXECUTABLE=/path/to/that/python
 #   cmake --build build --config Release
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.19)
 project(neural_plugins CXX)
 
 set(CMAKE_CXX_STANDARD 17)
@@ -24,7 +24,20 @@ foreach(package mitsuba drjit nanobind)
   file(TO_CMAKE_PATH "${origin}" origin)
   get_filename_component(${package}_folder "${origin}" DIRECTORY)
 endforeach()
-find_library(mitsuba_library mitsuba PATHS "${mitsuba_folder}" NO_DEFAULT_PATH REQUIRED)
+if(MSVC)
+  # The wheel has mitsuba.dll without its import library, so that is made from the list of what the DLL exports.
+  set(mitsuba_library "${CMAKE_CURRENT_BINARY_DIR}/mitsuba.lib")
+  execute_process(COMMAND "${CMAKE_LINKER}" /dump /exports "${mitsuba_folder}/mitsuba.dll"
+    OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "\n +[0-9]+ +[0-9A-F]+ [0-9A-F]+ [^ \r\n]+" symbols "${listing}") # ordinal, hint, address, name
+  list(TRANSFORM symbols REPLACE "^.* " "")
+  list(JOIN symbols "\n" symbols)
+  file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/mitsuba.def" "LIBRARY mitsuba.dll\nEXPORTS\n${symbols}\n")
+  execute_process(COMMAND "${CMAKE_LINKER}" /lib /nologo /machine:x64 /def:mitsuba.def /out:mitsuba.lib
+    WORKING_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}" COMMAND_ERROR_IS_FATAL ANY)
+else()
+  find_library(mitsuba_library mitsuba PATHS "${mitsuba_folder}" NO_DEFAULT_PATH REQUIRED)
+endif()
 find_library(core_library drjit-core PATHS "${drjit_folder}" NO_DEFAULT_PATH REQUIRED)
 find_library(extra_library drjit-extra PATHS "${drjit_folder}" NO_DEFAULT_PATH REQUIRED)
 
