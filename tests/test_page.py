@@ -90,9 +90,9 @@ def plugin(kind, **properties):
     return mi.load_dict({"type": "neural", "filename": str(stored(kind)), "shared": True, **properties})
 
 
-def sphere(bsdf):
+def sphere(bsdf, is_textured):
     """Return the page's sphere: two halves, each with the unit square of uv."""
-    if not mi.has_flag(bsdf.flags(), mi.BSDFFlags.SpatiallyVarying):
+    if not is_textured:
         return {"type": "sphere", "to_world": mi.ScalarTransform4f().rotate([1, 0, 0], -90), "bsdf": bsdf}
     side = 97
     half, v, u = np.meshgrid([0, 1], np.linspace(1e-4, 1 - 1e-4, side), np.linspace(0, 1, side), indexing="ij")
@@ -132,7 +132,8 @@ def test_it_converges_to_mitsubas_picture(kind, opened):
     found = picture(page, passes=256)
     properties = {"2-collection": {"member": "chalk"}, "2-family": {}}.get(kind, KINDS[kind][2])
     bsdf = plugin(kind, **{"level": 0} if "level" in properties else properties)
-    expected = same_scene(page.evaluate("renderer.uniforms"), sphere(bsdf), mi.Bitmap("sky.hdr"), spp=400)
+    ball = sphere(bsdf, is_textured="level" in properties)
+    expected = same_scene(page.evaluate("renderer.uniforms"), ball, mi.Bitmap("sky.hdr"), spp=400)
     assert expected.std() > 0.03
     assert psnr(found, expected) > 35
 
@@ -147,7 +148,8 @@ def test_left_idle_in_its_studio_it_shows_the_source(material, opened, fitted):
     page = opened(run.export("web"))
     found = picture(page, MAX_PASSES)
     source = load_material(RunFolder(run.directory).read_config().bsdf).surface.reference.bsdf
-    assert psnr(found, same_scene(page.evaluate("renderer.uniforms"), sphere(source), studio_of(page), 4096)) > 35
+    ball = sphere(source, is_textured=material is write_set)
+    assert psnr(found, same_scene(page.evaluate("renderer.uniforms"), ball, studio_of(page), 4096)) > 38
 
 
 def write_glb(path):

@@ -23,7 +23,7 @@ from pipeline.targets.head_training import train_head
 DIRECTIONS = 8  # of wo, for each row: a point and a wi
 BAND = 2048  # rows that are evaluated at once
 MAX_SAMPLE_WEIGHT = 1e3  # over the mean. It removes fireflies
-HEAD_WIDTHS = (12, 32)  # the least and the most. Between them, a head has about a fifth of its network's weights
+HEAD_WIDTHS = (8, 32)  # the least and the most. Between them, a head's size follows its network's
 DIFFUSE_ALPHA = 0.9
 MIN_DENSITY = 1e-4  # of a lobe, so that a sample that no lobe reaches has a finite loss
 LATTICE_STEPS = (0.7548777, 0.5698403)  # whose multiples cover a square evenly (Roberts's R2 sequence)
@@ -32,12 +32,15 @@ LATTICE_STEPS = (0.7548777, 0.5698403)  # whose multiples cover a square evenly 
 class _Effort(NamedTuple):
     rows: int
     steps: int
-    glossy_alphas: tuple[float, ...]  # where the glossy lobes of one side start
 
 
-UNIFORM = _Effort(rows=2**13, steps=300, glossy_alphas=(0.02, 0.08, 0.25))
-ANISOTROPIC = _Effort(rows=2**15, steps=800, glossy_alphas=(0.02, 0.08, 0.1, 0.2, 0.25))
-VARYING = _Effort(rows=2**16, steps=1200, glossy_alphas=(0.04, 0.2))
+ISOTROPIC = _Effort(rows=2**13, steps=300)
+ANISOTROPIC = _Effort(rows=2**15, steps=800)
+VARYING = _Effort(rows=2**16, steps=1200)
+
+# Where the glossy lobes of one side start, by their count.
+GLOSSY_ALPHAS = {0: (), 2: (0.04, 0.2), 3: (0.02, 0.08, 0.25), 5: (0.02, 0.08, 0.1, 0.2, 0.25)}
+SMALL_NETWORK = 1000  # weights. Below this, the look-ups cost more than the network, and it gets fewer
 
 
 class _Rows(NamedTuple):
@@ -149,24 +152,33 @@ def _loss_gradient(outputs: np.ndarray, rows: _Rows) -> np.ndarray:
 
 
 def _effort_for(model: Model) -> _Effort:
-    effort = ANISOTROPIC if environment.is_anisotropic(model.encoding) else UNIFORM
     if model.encoding.latents:
-        effort = VARYING if effort is UNIFORM else VARYING._replace(glossy_alphas=effort.glossy_alphas)
+        return VARYING
+    return ANISOTROPIC if environment.is_anisotropic(model.encoding) else ISOTROPIC
+
+
+def _glossy_count(model: Model) -> int:
+    """A long highlight takes several round lobes. A varying material needs fewer, since their roughness can vary."""
     assert model.mixture
-    is_glossy = any(lobe.kind != "cosine" for lobe in model.mixture.lobes)
-    return effort if is_glossy else effort._replace(glossy_alphas=())
+    if all(lobe.kind == "cosine" for lobe in model.mixture.lobes):
+        return 0
+    is_frugal = bool(model.encoding.latents) or model.graph.size < SMALL_NETWORK
+    if environment.is_anisotropic(model.encoding):
+        return 3 if is_frugal else 5
+    return 2 if is_frugal else 3
 
 
 def fit_environment_lobes(model: Model) -> EnvironmentLobes:
     """Return the lobes of a model's smooth part: on each side that it scatters to, a diffuse one and some glossy."""
     support = model.encoding.support
     effort = _effort_for(model)
+    glossy_alphas = GLOSSY_ALPHAS[_glossy_count(model)]
     anchors = []
     alphas = []
     for transmits, is_present in ((False, support.reflects), (True, support.transmits)):
         if is_present:
-            anchors += [Anchor(False, transmits), *[Anchor(True, transmits)] * len(effort.glossy_alphas)]
-            alphas += [DIFFUSE_ALPHA, *effort.glossy_alphas]
+            anchors += [Anchor(False, transmits), *[Anchor(True, transmits)] * len(glossy_alphas)]
+            alphas += [DIFFUSE_ALPHA, *glossy_alphas]
     if not anchors:
         return EnvironmentLobes()
 
@@ -180,9 +192,15 @@ def fit_environment_lobes(model: Model) -> EnvironmentLobes:
     start[:, WEIGHT_ROOTS] = np.sqrt(rows.energy.sum(axis=0).mean(axis=1) / len(anchors))
     start[:, ALPHA_LOGIT] = [math.log(alpha / (1 - alpha)) for alpha in alphas]
 
+    # A look-up is cheapest if neighbouring pixels read one level. So roughness varies only where the material's does.
+    is_constant = np.zeros(start.shape, bool)
+    is_constant[:, ALPHA_LOGIT] = [not (anchor.is_glossy and model.encoding.latents) for anchor in anchors]
+
     def loss(outputs: np.ndarray, batch: slice) -> np.ndarray:
         of_the_batch = _Rows(*(array[..., batch] for array in rows))
         return _loss_gradient(outputs.reshape(*start.shape, -1), of_the_batch).reshape(outputs.shape)
 
-    width = int(np.clip(4 * round(math.sqrt(model.graph.size) / 12), *HEAD_WIDTHS))
-    return EnvironmentLobes(tuple(anchors), train_head(rows.inputs, (width, width), start.ravel(), effort.steps, loss))
+    width = int(np.clip(4 * math.ceil(math.sqrt(model.graph.size) / 13), *HEAD_WIDTHS))
+    width = max(width, 4 * math.ceil(len(rows.inputs) / 4))  # A narrower layer would lose some of its inputs.
+    head = train_head(rows.inputs, (width, width), start.ravel(), is_constant.ravel(), effort.steps, loss)
+    return EnvironmentLobes(tuple(anchors), head)

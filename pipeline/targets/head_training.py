@@ -58,8 +58,18 @@ def _gradients(matrices: Sequence[np.ndarray], inputs: np.ndarray, loss: LossGra
     return gradients[::-1]
 
 
-def train_head(inputs: np.ndarray, widths: Sequence[int], start: np.ndarray, steps: int, loss: LossGradient) -> Head:
-    """Train an MLP with these hidden layers on inputs [channels, N]. At first it gives `start` everywhere."""
+def train_head(
+    inputs: np.ndarray,
+    widths: Sequence[int],
+    start: np.ndarray,
+    is_constant: np.ndarray,
+    steps: int,
+    loss: LossGradient,
+) -> Head:
+    """Train an MLP with these hidden layers on inputs [channels, N].
+
+    At first it gives the outputs `start` everywhere. Of those that `is_constant` marks, only the bias is trained.
+    """
     graph = Graph.mlp([len(inputs), *widths, len(start)])
     weights = np.zeros(graph.size, np.float32)
     matrices = [block.of(weights) for block in graph.blocks]
@@ -73,6 +83,8 @@ def train_head(inputs: np.ndarray, widths: Sequence[int], start: np.ndarray, ste
         rate = LEARNING_RATE * min((step + 1) / WARMUP_STEPS, 1 - step / steps)
         first = step * BATCH % inputs.shape[1]
         gradients = _gradients(matrices, inputs, loss, slice(first, first + BATCH))
+        gradients[-1][:-1, is_constant] = 0
         for matrix, optimizer, gradient in zip(matrices, optimizers, gradients, strict=True):
             matrix -= rate * optimizer.direction(gradient, step)
+        matrices[-1][:-1, is_constant] = 0  # SOAP's rotations mix the columns
     return Head(graph.sizes, tuple(weights.tolist()))

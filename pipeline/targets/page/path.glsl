@@ -82,7 +82,7 @@ vec3 radiance(vec3 origin, vec3 direction) {
         // Draw one direction from the light and one from the material, and run the network for both.
         vec4 for_bsdf = random(bounce, 0, BSDF_STEPS);
         vec4 for_light = random(bounce, 1, LIGHT_STEPS);
-        vec3 to_light = towards_light(for_light.x, for_light.yz);
+        vec3 to_light = normalize(towards_light(for_light.x, for_light.yz)); // A device's sine may be off by 1e-3.
         drawn = neural_draw_prepared(prepared, for_bsdf.x, for_bsdf.yz);
         vec3 value_to_light;
         vec3 value = vec3(0.0);
