@@ -26,6 +26,7 @@ CHECKS = {"type": "checkerboard", "color0": 0.25, "color1": 0.4}
 CASES = {
     "delta": ("2-delta", {"shared": True}),
     "cut-out": ("2-cut-out", {"level": 0.6}),
+    "learned lobes": ("3-hair", {}),
     "bump": ("3-bump", {"pixel_angle": 0.1}),
     "family": ("2-family", {"roughness": CHECKS, "base_color": {"type": "rgb", "value": COLOUR}}),
     "family's defaults": ("2-family", {}),
