@@ -398,6 +398,25 @@ def test_an_old_file_with_graphs_and_a_node_of_its_own_is_read():
     assert np.pi * values_of(load("materialx", "a.mtlx"), up, up)[0] == pytest.approx([0.4, 0.2, 0.1])
 
 
+def test_included_files_are_found_beside_their_includer_and_a_loop_of_them_is_refused():
+    def including(name):
+        return f'<materialx version="1.39"><xi:include href="{name}"/></materialx>'
+
+    write("José/parts/blue.mtlx", diffuse(BLUE))
+    Path("José/parts/all.mtlx").write_text(including("Blue.mtlx"))
+    Path("José/a.mtlx").write_text(including("parts\\all.mtlx"))
+    up = np.array([[0.0, 0, 1]] * 2)
+    assert np.pi * values_of(load("materialx", "José/a.mtlx"), up, up)[0] == pytest.approx([0.2, 0.5, 0.9])
+
+    before = load_material("José/a.mtlx").fingerprint
+    write("José/parts/blue.mtlx", diffuse(ORANGE))
+    assert load_material("José/a.mtlx").fingerprint != before
+
+    Path("José/parts/blue.mtlx").write_text(including("all.mtlx"))
+    with pytest.raises(PipelineError, match="cycle"):
+        load_material("José/a.mtlx")
+
+
 def tiles(folder):
     """Write a material whose images repeat twice along u. It names them as a library made on Windows does."""
     write_image(folder / "textures/paint.png")

@@ -1,4 +1,7 @@
-"""A MaterialX file or a zip that holds one: its materials, and the images that it names."""
+"""A MaterialX file or a zip that holds one: its materials, and the images that it names.
+
+Every file is found by Python. On Windows, MaterialX's own search misses those under a folder such as José.
+"""
 
 import functools
 import posixpath
@@ -22,16 +25,34 @@ ZIP_ERRORS = (OSError, RuntimeError, zipfile.BadZipFile, zlib.error, EOFError)
 def library() -> "mx.Document":
     """Return the standard library: the definition of each node, and the graphs of those that are not primitive."""
     document = mx.createDocument()
-    mx.loadLibraries(mx.getDefaultDataLibraryFolders(), mx.getDefaultDataSearchPath(), document)
+    for file in sorted(Path(mx.__file__).with_name("libraries").rglob("*.mtlx")):
+        part = mx.createDocument()
+        mx.readFromXmlFile(part, str(file))
+        document.importLibrary(part)
     return document
 
 
-def _parse(path: Path, label: str) -> "mx.Document":
+def _read(document: "mx.Document", path: Path, options: "mx.XmlReadOptions", included: list[Path]) -> None:
+    """Read a file into a document, with the files that it includes. Those are added to `included`."""
+
+    def read_included(part: "mx.Document", name: "mx.FilePath", _: object, options: "mx.XmlReadOptions") -> None:
+        found = _find_beside(path, name.asString())
+        if found is None:
+            mx.readFromXmlFile(part, name, "", options)  # It may be on MATERIALX_SEARCH_PATH.
+        else:
+            included.append(found)
+            _read(part, found, options, included)
+
+    options.readXIncludeFunction = read_included
+    mx.readFromXmlFile(document, str(path), "", options)
+
+
+def _parse(path: Path, label: str, included: list[Path] | None = None) -> "mx.Document":
     """Read a file, with those that it includes. An old version is upgraded."""
     require_file(path, MAX_BYTES)
     document = mx.createDocument()
     try:
-        mx.readFromXmlFile(document, str(path), mx.FileSearchPath(str(path.parent)))
+        _read(document, path, mx.XmlReadOptions(), [] if included is None else included)
     except (
         mx.Exception,
         mx.ExceptionParseError,
@@ -134,9 +155,10 @@ def other_files(path: Path) -> list[Path]:
     """Return the images and the included documents that a file names, as far as they exist."""
     if path.suffix.lower() == ".zip":
         return []
-    document = _parse(path, str(path))
+    included: list[Path] = []
+    document = _parse(path, str(path), included)
     elements = document.traverseTree()
     ports = (element for element in elements if element.isA(mx.Input) and element.getType() == "filename")
     names = [port.getResolvedValueString() for port in ports]
-    names += sorted(set(document.getReferencedSourceUris()) - {document.getSourceUri()})
-    return [file for file in dict.fromkeys(_find_beside(path, name) for name in names) if file]
+    images = [_find_beside(path, name) for name in names]
+    return [file for file in dict.fromkeys([*images, *included]) if file]
