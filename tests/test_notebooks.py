@@ -33,6 +33,11 @@ SMALLER = {
         "abs(alphas[-1] / truth - 1) < 0.03": "alphas[-1] < 0.43",
     },
     "8-layers": {"steps=4000": f"steps=250, {SMALL_NETWORK}"},
+    "7-materialx": {
+        "steps=2000": f"steps=100, {SMALL_NETWORK}",
+        '"resolution": 256': '"resolution": 4',
+        "height=128": "height=8",
+    },
 }
 
 
