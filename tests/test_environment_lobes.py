@@ -37,6 +37,7 @@ def test_the_weights_add_up_to_the_networks_albedo_at_each_level(kind):
     if latents.texture:
         points = [([0.3, 0.6, level], {"uv": [0.3, 0.6], "level": level}) for level in (0.0, 1.5, 4.0)]
 
+    tolerance = 0.2 if kind == "3-hair" else 0.06  # a fibre's albedo changes sharply with wi
     wo, solid_angles = grid()
     for wi in WI:
         for point, keywords in points:
@@ -44,7 +45,9 @@ def test_the_weights_add_up_to_the_networks_albedo_at_each_level(kind):
                 albedo = solid_angles @ net(np.broadcast_to(wi, wo.shape).copy(), wo, **keywords).numpy()
             at_the_point = latents.at(NUMPY, list(np.float32(point)), arrays.fetching(latents))
             lobes = fitted_lobes.at(Scatterer(model, NUMPY, arrays.run, list(wi), at_the_point, SMOOTH))
-            np.testing.assert_allclose(np.sum([lobe.weight for lobe in lobes], axis=0), albedo, rtol=0.06, atol=0.01)
+            np.testing.assert_allclose(
+                np.sum([lobe.weight for lobe in lobes], axis=0), albedo, rtol=tolerance, atol=0.01
+            )
 
 
 def test_the_gradient_is_that_of_the_loss_with_an_engines_lobes():

@@ -121,7 +121,7 @@ def same_scene(uniforms, shape, sky, spp):
         "radius": FAR * np.sqrt(1 - LAMP_COSINE**2),
         "emitter": {"type": "area", "radiance": radiance},
     }
-    objects = {"shape": shape, "lamp": lamp, "sky": {"type": "envmap", "bitmap": sky}}
+    objects = {"shape": shape, "sky": {"type": "envmap", "bitmap": sky}} | ({"lamp": lamp} if radiance else {})
     return in_mitsuba(objects, uniforms["eye"], FOV, uniforms["size"][0], spp)
 
 
@@ -129,6 +129,8 @@ def same_scene(uniforms, shape, sky, spp):
 def test_it_converges_to_mitsubas_picture(kind, opened):
     page = opened(exported(kind, "web"))
     assert dropped(page, write_sky("sky.hdr")) == ""
+    if kind == "2-delta":  # Delta lobes meet the lamp only by chance, and both pictures would be noisy.
+        page.press("[name=Lamp]", "Home")
     found = picture(page, passes=256)
     properties = {"2-collection": {"member": "chalk"}, "2-family": {}}.get(kind, KINDS[kind][2])
     bsdf = plugin(kind, **{"level": 0} if "level" in properties else properties)

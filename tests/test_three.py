@@ -41,13 +41,15 @@ class Site:
         self.page = page
         (folder / "node_modules").symlink_to(NODE_MODULES)
         (folder / "stage.html").symlink_to(ROOT / "tests/three_stage.html")
-        self.sky = {
-            "type": "envmap",
-            "filename": str(write_sky(folder / "sky.hdr")),
-            "to_world": mi.ScalarTransform4f().rotate([0, 1, 0], 90),  # three.js starts a map at another azimuth
-        }
+        write_sky(folder / "sky.hdr")
         page.goto(f"{address}/stage.html")
         page.wait_for_function("window.stage")
+
+    @property
+    def sky(self):
+        """The sky as a Mitsuba emitter. three.js starts a map at another azimuth."""
+        turn = mi.ScalarTransform4f().rotate([0, 1, 0], 90)
+        return {"type": "envmap", "filename": str(self.folder / "sky.hdr"), "to_world": turn}
 
     def run(self, kind, script, argument=None):
         """Run a script that has `material`, `lamp` and `argument`, and return its result."""
@@ -67,6 +69,7 @@ class Site:
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
+    mi.set_variant("llvm_ad_rgb")  # this runs before the fixture that sets it for each test
     folder = tmp_path_factory.mktemp("site")
     with chromium() as browser, served(folder) as address, watched_page(browser) as page:
         yield Site(folder, address, page)

@@ -23,7 +23,7 @@ from pipeline.targets.head_training import train_head
 DIRECTIONS = 8  # of wo, for each row: a point and a wi
 BAND = 2048  # rows that are evaluated at once
 MAX_SAMPLE_WEIGHT = 1e3  # over the mean. It removes fireflies
-HEAD_WIDTHS = (8, 32)  # the least and the most. Between them, a head's size follows its network's
+MAX_HEAD_WIDTH = 32
 DIFFUSE_ALPHA = 0.9
 MIN_DENSITY = 1e-4  # of a lobe, so that a sample that no lobe reaches has a finite loss
 LATTICE_STEPS = (0.7548777, 0.5698403)  # whose multiples cover a square evenly (Roberts's R2 sequence)
@@ -32,11 +32,13 @@ LATTICE_STEPS = (0.7548777, 0.5698403)  # whose multiples cover a square evenly 
 class _Effort(NamedTuple):
     rows: int
     steps: int
+    least_width: int  # of the head, whose size otherwise follows its network's
 
 
-ISOTROPIC = _Effort(rows=2**13, steps=300)
-ANISOTROPIC = _Effort(rows=2**15, steps=800)
-VARYING = _Effort(rows=2**16, steps=1200)
+ISOTROPIC = _Effort(rows=2**13, steps=300, least_width=8)
+ANISOTROPIC = _Effort(rows=2**15, steps=800, least_width=12)
+VARYING = _Effort(rows=2**16, steps=1200, least_width=12)
+IRREGULAR = _Effort(rows=2**16, steps=1200, least_width=32)  # for a material that needed learned sampling lobes
 
 # Where the glossy lobes of one side start, by their count.
 GLOSSY_ALPHAS = {0: (), 2: (0.04, 0.2), 3: (0.02, 0.08, 0.25), 5: (0.02, 0.08, 0.1, 0.2, 0.25)}
@@ -152,6 +154,8 @@ def _loss_gradient(outputs: np.ndarray, rows: _Rows) -> np.ndarray:
 
 
 def _effort_for(model: Model) -> _Effort:
+    if model.mixture and model.mixture.learned_count:
+        return IRREGULAR
     if model.encoding.latents:
         return VARYING
     return ANISOTROPIC if environment.is_anisotropic(model.encoding) else ISOTROPIC
@@ -200,7 +204,7 @@ def fit_environment_lobes(model: Model) -> EnvironmentLobes:
         of_the_batch = _Rows(*(array[..., batch] for array in rows))
         return _loss_gradient(outputs.reshape(*start.shape, -1), of_the_batch).reshape(outputs.shape)
 
-    width = int(np.clip(4 * math.ceil(math.sqrt(model.graph.size) / 13), *HEAD_WIDTHS))
-    width = max(width, 4 * math.ceil(len(rows.inputs) / 4))  # A narrower layer would lose some of its inputs.
+    width = min(max(math.sqrt(model.graph.size) / 3.25, effort.least_width, len(rows.inputs)), MAX_HEAD_WIDTH)
+    width = 4 * math.ceil(width / 4)  # a shader computes four at a time
     head = train_head(rows.inputs, (width, width), start.ravel(), is_constant.ravel(), effort.steps, loss)
     return EnvironmentLobes(tuple(anchors), head)
