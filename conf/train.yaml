@@ -44,6 +44,7 @@ sampling:
   held_out: 0.1 # of a table's rows, for the figures
 texture: # the latent texture of a textured material
   channels: 8 # bytes a texel: 4, 8, 12 or 16
+  latents: auto # baked before training, or learned with the network; auto learns them where that pays
   resolution: null # texels along its longer side; by default those of the finest texture
   uv_size: null # for a bump map: the length of one unit of uv on your mesh
 vary: {} # a family: +vary.alpha=[0.02,0.6]

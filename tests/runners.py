@@ -87,10 +87,11 @@ def run_c(model, path, rows, form="plain", flags=("-O1",)):
         neural_Sample s = neural_sample(x, x[6], x + 7{more});
         neural_eval(x, x + 3{more}, v);"""
     elif form == "prepared":
+        textures = ", texels" * model.encoding.latents.has_parallax
         calls = f"""const neural_Prepared hit = neural_prepare(x{more});
-        float v[3], p = neural_pdf_prepared(&hit, x + 3);
-        neural_Sample s = neural_sample_prepared(&hit, x[6], x + 7);
-        neural_eval_prepared(&hit, x + 3, v);"""
+        float v[3], p = neural_pdf_prepared(&hit, x + 3{textures});
+        neural_Sample s = neural_sample_prepared(&hit, x[6], x + 7{textures});
+        neural_eval_prepared(&hit, x + 3{textures}, v);"""
     else:
         before = _c_calls_for_many(model, len(rows), ", texels" * texels.exists())
         calls = "const float *v = values + 3 * i, p = pdfs[i]; neural_Sample s = samples[i];"

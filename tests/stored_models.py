@@ -23,6 +23,8 @@ KINDS = {
     ),
     "2-collection": ([1], {"member": "gold"}, {"member": "gold"}),
     "3-hair": ([], {}, {}),
+    "3-relief": ([0, 0, 0.6], {"level": 0.6}, {"level": 0.6}),
+    "3-normals": ([0, 0, 0], {"level": 0}, {"level": 0}),
     "3-materialx": ([0, 0, 0.4], {"level": 0.4}, {"level": 0.4}),
 }
 

@@ -17,7 +17,7 @@ import pipeline
 from pipeline import config
 from pipeline.backends.host import on_host
 from pipeline.model import model_file
-from pipeline.model.features import FEATURES
+from pipeline.model.features import FEATURES, plain_name
 from pipeline.moved import MOVED
 from pipeline.references.surface import Surface
 from pipeline.training import checkpoint
@@ -72,7 +72,7 @@ def test_every_format_version_and_feature_has_a_sample():
     for kind in (model_file.FORMAT, checkpoint.FORMAT):
         assert all(list(FORMATS.glob(f"{kind.kind}-{version}-*.safetensors")) for version in range(1, kind.version + 1))
     models = map(model_file.read_model, FORMATS.glob("model-*.safetensors"))
-    assert {name.removeprefix("tilted.") for model in models for name in model.encoding.features} >= set(FEATURES)
+    assert {plain_name(name) for model in models for name in model.encoding.features} >= set(FEATURES)
 
 
 @pytest.mark.parametrize("path", sorted(FORMATS.glob("model-*.safetensors")), ids=lambda path: path.stem)

@@ -78,7 +78,7 @@ def lobes_in_numpy(model, kind, rows):
     """Return the numbers that `runners.ENVIRONMENT` names. test_environment_lobes.py tests that they are right."""
     latents = model.encoding.latents
     point = latents.parameters()[0].value_of("gold") if "member" in KINDS[kind][1] else rows.T[9:]
-    at_the_point = latents.at(NUMPY, list(point[: latents.point_length]), arrays.fetching(latents))
+    at_the_point = latents.seen(NUMPY, list(point[: latents.point_length]), list(rows.T[:3]), arrays.fetching(latents))
     scatterer = Scatterer(model, NUMPY, arrays.run, list(rows.T[:3]), at_the_point)
     lobes = functions.fit_environment_lobes(model).at(scatterer)
     albedo = sum(np.array(lobe.weight) for lobe in lobes)

@@ -28,6 +28,7 @@ CASES = {
     "cut-out": ("2-cut-out", {"level": 0.6}),
     "learned lobes": ("3-hair", {}),
     "bump": ("3-bump", {"pixel_angle": 0.1}),
+    "relief": ("3-relief", {"level": 0.6}),
     "family": ("2-family", {"roughness": CHECKS, "base_color": {"type": "rgb", "value": COLOUR}}),
     "family's defaults": ("2-family", {}),
     "member": ("odd", {"member": ODD_NAME}),

@@ -32,6 +32,10 @@ SMALLER = {
         "steps, alphas = 50": "steps, alphas = 4",
         "abs(alphas[-1] / truth - 1) < 0.03": "alphas[-1] < 0.43",
     },
+    "9-patches": {
+        'steps=2000, texture={"resolution": 128}': f'steps=50, texture={{"resolution": 4}}, {SMALL_NETWORK}',
+        "height=192, spp=32": "height=8, spp=2",
+    },
     "8-layers": {"steps=4000": f"steps=250, {SMALL_NETWORK}"},
     "7-materialx": {
         "steps=2000": f"steps=100, {SMALL_NETWORK}",

@@ -1,6 +1,6 @@
 """Training from Python, and what it gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ import torch
 
 from pipeline.api.settings import interpret
 from pipeline.backends.own_network import MakeNetwork, OwnBSDF
-from pipeline.backends.pytorch import NeuralBSDF
+from pipeline.backends.trainable_latents import TrainableLatents
 from pipeline.engines.state import Own
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike, absolute
@@ -33,7 +33,7 @@ def _save(model: Model, path: PathLike) -> None:
         return save_with_new_lobes(model, path)
 
 
-class LoadedBSDF(NeuralBSDF):
+class LoadedBSDF(TrainableLatents):
     """A fitted material as a PyTorch module, which can be trained further and saved."""
 
     @console.phase("fitting the new member's code")
@@ -43,13 +43,13 @@ class LoadedBSDF(NeuralBSDF):
         with using_variant(choose_variant(config.variant, torch.cuda.is_available())):
             loaded = load_material(material)
             grown, smape = joined(self.export(), name or loaded.name, loaded)
-        self.model, self.encoding = self.model.replace(encoding=grown.encoding), grown.encoding
+        self.use(self.model.replace(encoding=grown.encoding))
         return smape
 
     def save(self, path: PathLike) -> None:
-        """Write the weights as they are now to an ordinary model file, with sampling lobes that suit them."""
+        """Write the weights and latents as they are now to an ordinary model file, with lobes that suit them."""
         model = self.export()
-        if (model.flat_weights() == self.model.flat_weights()).all():
+        if model.encoding is self.model.encoding and (model.flat_weights() == self.model.flat_weights()).all():
             self.model.save(path)
         else:
             _save(model, path)
@@ -137,6 +137,7 @@ def fit(
     out: PathLike | None = None,
     quiet: bool = False,
     network: MakeNetwork | str | None = None,
+    encoder: MakeNetwork | str | Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Run:
     """Fit a network to a material: a Mitsuba dictionary, a preset's name, a path, an `mi.BSDF` or a `Reference`.
@@ -146,18 +147,24 @@ def fit(
     default a new folder in outputs/. With `resume=DIR` the material may be left out, unless it is a Python object.
 
     Your own parts: `network(inputs, outputs)` gives a `torch.nn.Module`, which stands where the MLP stands;
-    `loss(prediction, target)` gives a scalar; `optimizer(weights)` gives a `torch.optim.Optimizer`.
+    `loss(prediction, target)` gives a scalar; `optimizer(weights)` gives a `torch.optim.Optimizer`;
+    `encoder(inputs, outputs)` gives a module that turns the description of a texel or a member into its latents.
     """
     parts: dict[str, Callable[..., Any]] = {}
-    if isinstance(network, torch.nn.Module):
-        raise PipelineError("network is a module. Give its class, or any function of (inputs, outputs) that makes it.")
+    if isinstance(encoder, Mapping):  # These are settings, as `model={...}` has.
+        settings["encoder"] = encoder
+        encoder = None
 
     # The config holds the names of the user's parts, and the objects themselves travel beside it.
-    if callable(network):
-        parts["network"] = network
-        settings["model._target_"] = name_of(network)
-    elif network is not None:
-        settings["model._target_"] = network
+    for name, group, part in (("network", "model", network), ("encoder", "encoder", encoder)):
+        if isinstance(part, torch.nn.Module):
+            raise PipelineError(
+                f"{name} is a module. Give its class, or any function of (inputs, outputs) that makes it."
+            )
+        if callable(part):
+            parts[name] = part
+        if part is not None:
+            settings[f"{group}._target_"] = name_of(part) if callable(part) else part
     if callable(settings.get("loss")):
         parts["loss"] = settings["loss"]
         settings["loss"] = name_of(parts["loss"])

@@ -66,3 +66,8 @@ def fetching(latents: Latents) -> Fetch:
         return list(texture.texels[index].T.astype(np.float32))
 
     return fetch
+
+
+def latents_at(latents: Latents, points: np.ndarray, wi: np.ndarray) -> list[Array]:
+    """Return each latent [N] at points [N, P] that are seen from wi [N, 3]."""
+    return latents.seen(NUMPY, list(points.T.astype(np.float32)), list(wi.T.astype(np.float32)), fetching(latents))

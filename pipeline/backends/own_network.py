@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pipeline.backends.pytorch import TORCH, Network, flattened, matrices
 from pipeline.errors import PipelineError, cause_of
 from pipeline.model.encoding import Encoding
+from pipeline.model.latents import Shadows, WithShadows
 from pipeline.model.layout import CHANNELS
 from pipeline.model.model_file import Model
 
@@ -81,7 +82,8 @@ class OwnBSDF(Network):
         pairs = torch.randn(2, 257, 3, generator=torch.Generator().manual_seed(0))
         wi, wo = (pairs / pairs.norm(dim=-1, keepdim=True)).mT
         latents = torch.rand(self.encoding.latents.count, 257, generator=torch.Generator().manual_seed(1)) - 0.5
-        return torch.stack(self.encoding.encode(TORCH, wi, wo, list(latents))[0], dim=1)
+        at_hits = WithShadows(list(latents), lambda wo: Shadows(wo[0], wo[1]))  # Any numbers from -1 to 1 will do.
+        return torch.stack(self.encoding.encode(TORCH, wi, wo, at_hits)[0], dim=1)
 
     def leaves(self) -> list[Tensor]:
         return [leaf for leaf in self.module.parameters() if leaf.requires_grad and leaf.numel()]

@@ -90,9 +90,13 @@ class Network(nn.Module):
         """Return f·cos [3, N] from inputs [features, N] and scale [N]."""
         return activate(TORCH, self.outputs(inputs, leaves), scale, self.encoding.output)
 
+    def latents_at(self, point: Tensor, wi: Tensor) -> list[Tensor]:
+        """Return each latent [N] at points [N, P] that are seen from wi [N, 3]."""
+        return latents_at(self.encoding.latents, point, wi)
+
     def encode(self, wi: Tensor, wo: Tensor, point: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return the arguments of `predict`, for directions [N, 3] and, if the material varies, its points [N, P]."""
-        latents = [] if point is None else latents_at(self.encoding.latents, point.to(self.weights))
+        latents = [] if point is None else self.latents_at(point.to(self.weights), wi.to(self.weights))
         wi, wo = (w.to(self.weights).T.contiguous() for w in (wi, wo))
         inputs, scale = self.encoding.encode(TORCH, wi, wo, latents)
         return torch.stack(inputs).to(self.weights), scale

@@ -111,17 +111,22 @@ def point_of(latents: Latents | None, **where: Any) -> Tensor | None:
     return torch.stack(torch.broadcast_tensors(*(column.to(device) for column in columns)), dim=-1)
 
 
-def latents_at(latents: Latents, point: Tensor) -> list[Tensor]:
-    """Return each latent [N] at points [N, P]."""
+def latents_at(latents: Latents, point: Tensor, wi: Tensor | None = None, texels: Tensor | None = None) -> list[Tensor]:
+    """Return each latent [N] at points [N, P], which are seen from wi [N, 3] or else from straight above.
+
+    `texels`, if given, takes the place of the texture's bytes. It has floats from 0 to 1, and may have a gradient.
+    """
 
     def fetch(level: Tensor, x: Tensor, y: Tensor) -> list[Tensor]:
-        # The texture stays on the host: a call reads little of it.
+        # The bytes stay on the host: a call reads little of them.
         texture = latents.texture
         assert texture
-        level, x, y = (value.long().cpu() for value in (level, x, y))
-        widths = torch.tensor(texture.grid.sizes)[:, 0]
-        starts = torch.tensor(texture.grid.starts)
-        texels = torch.from_numpy(texture.texels)[starts[level] + y * widths[level] + x]
-        return list(texels.to(point).T)
+        table = torch.from_numpy(texture.texels) if texels is None else texels
+        level, x, y = (value.long().to(table.device) for value in (level, x, y))
+        widths = torch.tensor(texture.grid.sizes, device=table.device)[:, 0]
+        starts = torch.tensor(texture.grid.starts, device=table.device)
+        found = table[starts[level] + y * widths[level] + x].to(point)
+        return list((found if texels is None else 255 * found).T)
 
-    return latents.at(TORCH, list(point.T), fetch)
+    view = point.new_tensor([[0, 0, 1]]) if wi is None else wi
+    return latents.seen(TORCH, list(point.T), list(view.T), fetch)

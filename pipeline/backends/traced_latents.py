@@ -1,6 +1,7 @@
 """Latents in Dr.Jit."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import drjit as dr
 import mitsuba as mi
@@ -9,8 +10,9 @@ import numpy as np
 from pipeline.backends.host import uploaded
 from pipeline.backends.traced import DRJIT
 from pipeline.backends.traced_filter import TrilinearFilter
-from pipeline.model.latent_texture import Grid
-from pipeline.model.latents import Latents
+from pipeline.model.latent_texture import Grid, LatentTexture
+from pipeline.model.latents import Fetch, Latents, WithShadows
+from pipeline.model.ops import Vector
 
 
 def texel_index(grid: Grid, level: "mi.Float", x: "mi.Float", y: "mi.Float") -> "mi.UInt32":
@@ -33,17 +35,16 @@ def upload(latents: Latents | None, as_floats: bool = False) -> "mi.Float | mi.U
     return uploaded(mi.UInt32, np.pad(words, (0, len(words) % 2)))  # A renderer reads them in pairs.
 
 
-def latents_at(
-    latents: Latents,
-    point: Sequence["mi.Float"],
-    memory: "mi.Float | mi.UInt32 | None",
-    active: "mi.Bool" = True,
-    is_render: bool = False,
-) -> list["mi.Float"]:
-    """Return the latents at a point. `memory` is what `upload` gave.
+def rewrite(memory: "mi.UInt32", texture: LatentTexture, first: int) -> None:
+    """Bring what `upload` gave up to date, from the texel `first` on."""
+    words = texture.texels[first:].view("<u4").ravel()
+    places = dr.arange(mi.UInt32, len(words)) + first * len(texture.scale) // 4
+    dr.scatter(memory, uploaded(mi.UInt32, words), places, mode=dr.ReduceMode.Permute)
+    dr.eval(memory)
 
-    A render takes a faster filter, which rounds differently. Training keeps the plain one, so that old runs repeat.
-    """
+
+def fetching(latents: Latents, memory: "mi.Float | mi.UInt32 | None", active: "mi.Bool" = True) -> Fetch:
+    """Return the function by which the latents read their texels. `memory` is what `upload` gave."""
 
     def fetch(level: "mi.Float", x: "mi.Float", y: "mi.Float") -> list["mi.Float"]:
         texture = latents.texture
@@ -55,8 +56,27 @@ def latents_at(
         words = [dr.gather(mi.UInt32, memory, index * (channels // 4) + i, active) for i in range(channels // 4)]
         return [mi.Float(mi.Int32(word >> shift & 255)) for word in words for shift in (0, 8, 16, 24)]
 
-    point = [mi.Float(x) for x in point]
+    return fetch
+
+
+def latents_at(
+    latents: Latents,
+    point: Sequence["mi.Float"],
+    memory: "mi.Float | mi.UInt32 | None",
+    active: "mi.Bool" = True,
+    is_render: bool = False,
+    view: Vector = (0.0, 0.0, 1.0),
+) -> list["mi.Float"]:
+    """Return the latents at a point that is seen from `view`. `memory` is what `upload` gave.
+
+    A render takes a faster filter, which rounds differently. Training keeps the plain one, so that old runs repeat.
+    """
+    fetch = fetching(latents, memory, active)
+    point = latents.moved(DRJIT, [mi.Float(x) for x in point], [mi.Float(x) for x in view], fetch)
     texture = latents.texture
     if is_render and texture and not (texture.grid.is_nearest or dr.is_float_v(memory)):
-        return latents.at_with_sampler(DRJIT, point, fetch, TrilinearFilter(texture, memory, active))
+        filtered = latents.at_with_sampler(DRJIT, point, fetch, TrilinearFilter(texture, memory, active))
+        if isinstance(filtered, WithShadows):  # That filter reads two levels and all channels, and a march needs fewer.
+            return WithShadows(filtered, cast(WithShadows, latents.at(DRJIT, point, fetch)).shadows)
+        return filtered
     return latents.at(DRJIT, point, fetch)

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from pipeline.config.limits import require_choice
-from pipeline.config.schema import ModelConfig, OptimizerConfig, TrainConfig, flatten
+from pipeline.config.schema import EncoderConfig, ModelConfig, OptimizerConfig, TrainConfig, flatten
 from pipeline.errors import PipelineError, did_you_mean
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -22,7 +22,7 @@ PATH_KEYS = ("resume", "init")  # OmegaConf would read a `${` in these as an int
 # The groups that take a `_target_`, and their own keys. Any other key is an argument of the target.
 OPEN_GROUPS = {
     name: {entry.name for entry in dataclasses.fields(schema)}
-    for name, schema in (("model", ModelConfig), ("optimizer", OptimizerConfig))
+    for name, schema in (("model", ModelConfig), ("optimizer", OptimizerConfig), ("encoder", EncoderConfig))
 }
 
 
@@ -44,7 +44,7 @@ def open_schema(schema: type) -> DictConfig:
     """Make a schema for Hydra in which a user's class may take any arguments. `to_dataclass` finds typos."""
     node = OmegaConf.structured(schema)
     for entry in dataclasses.fields(schema):
-        if entry.type in (ModelConfig, OptimizerConfig):
+        if entry.type in (ModelConfig, OptimizerConfig, EncoderConfig):
             OmegaConf.set_struct(node[entry.name], False)
     return node
 

@@ -20,6 +20,7 @@ CHOICES = {
     "model.inputs": ("features", "few", "fibre", "directions", "none"),
     "lobes": ("all", "few"),
     "loss": ("log_l1", "relative_l2", "mse", "l1", "smooth_l1", "unbiased", "by_level"),
+    "texture.latents": ("auto", "baked", "learned"),
     "optimizer.name": ("adam", "soap"),
     "optimizer.schedule": ("linear", "cosine", "constant"),
 }
@@ -116,6 +117,8 @@ def _check_numbers(config: TrainConfig) -> None:
         raise PipelineError(f"sampling.held_out={config.sampling.held_out} is out of range. Use a share, such as 0.1.")
     if config.texture.channels not in (4, 8, 12, 16):
         raise PipelineError(f"texture.channels={config.texture.channels} is out of range. Use 4, 8, 12 or 16.")
+    if config.encoder._target_ and config.texture.latents == "baked":
+        raise PipelineError("An encoder is trained with the network, so it cannot go with texture.latents=baked.")
     if config.texture.resolution is not None:
         require_range("texture.resolution", config.texture.resolution, 1, 2**14)
     uv = config.sampling.uv

@@ -49,6 +49,13 @@ class TextureConfig:
     channels: int = 8
     resolution: int | None = None
     uv_size: float | None = None
+    latents: str = "auto"  # A run that is resumed learns them only if its checkpoint did.
+
+
+@dataclass
+class EncoderConfig:
+    _target_: str | None = None  # the user's own, by its dotted name
+    arguments: dict[str, Any] = field(default_factory=dict)  # for it: the keys that are none of ours
 
 
 @dataclass
@@ -91,6 +98,7 @@ class TrainConfig:
     vary: dict[str, Any] = field(default_factory=dict)
     code_length: int = 8
     allow_black: bool = False
+    encoder: EncoderConfig = field(default_factory=EncoderConfig)
     size: str | None = None
     goal: GoalConfig = field(default_factory=GoalConfig)
     lobes: str = "all"

@@ -1,6 +1,7 @@
 """The interface of what a material varies over."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import ClassVar, NamedTuple
 
@@ -9,6 +10,7 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.backends.host import new_sampler, tile
+from pipeline.domains.table import LatentTable, Plan
 from pipeline.model.latent_texture import Grid
 from pipeline.model.latents import Latents
 from pipeline.references.surface import Surface, Target
@@ -22,6 +24,7 @@ class Points(NamedTuple):
 
     coordinates: list["mi.Float"]  # the model's arguments, in the order of `Latents.parameters`
     surface: Surface  # whose expected value is the material there
+    site: Sequence["mi.Float"] = ()  # what `LatentTable.taps` needs, if that is not the place of the look-up
 
     def tiled(self, copies: int) -> "Points":
         """Return the same points repeated so many times."""
@@ -68,6 +71,14 @@ class Domain(ABC):
     def make_latents(self) -> Latents:
         """Return the latents of a new model. This may take some seconds."""
 
+    def more_recipes(self) -> list[str]:
+        """Return the files in conf/recipe/ that go on top of its `recipe`, for this material."""
+        return []
+
+    def table(self, latents: Latents, plan: Plan) -> LatentTable | None:
+        """Return the part of these latents to learn, or None if there is nothing that it would pay to."""
+        return None
+
     def with_latents(self, latents: Latents) -> "Domain":
         """Return the domain as a stored model has it. Most follow from the settings alone."""
         return self
@@ -105,6 +116,10 @@ class Domain(ABC):
     def averaged_maps(self, level: int) -> AbstractContextManager[None]:
         """Inside the block, the material's textures are those of ordinary MIP mapping. It needs a `grid`."""
         raise NotImplementedError
+
+    def flat_maps(self) -> "Domain | None":
+        """If the material has real depth, return the domain of the best that flat maps can do for it."""
+        return None
 
     @abstractmethod
     def surface_at(self, point: np.ndarray) -> Surface:

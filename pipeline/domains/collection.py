@@ -1,15 +1,16 @@
 """A collection of materials. Each has a short code: the principal components of its values."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import drjit as dr
 import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
-from pipeline.backends.host import on_host
+from pipeline.backends.host import on_host, uploaded
 from pipeline.domains.base import Points
+from pipeline.domains.table import LatentTable, Plan, Tap
 from pipeline.domains.variety import Random, Variety
 from pipeline.fitting.delta_probe import measure
 from pipeline.fitting.projection import Projection
@@ -26,6 +27,7 @@ PROBES = 1024  # pairs of directions at which the members are compared
 DELTA_PROBES = 64
 NOISY_ESTIMATES = 256  # of a noisy member, at each probe
 PROBE_FLOOR = 0.01  # It is added before the logarithm is taken.
+CODE_RATE = 0.02
 CODE_SPREAD = 0.5  # the standard deviation of each number of a code
 # The fraction of the samples that blend two members. Without them, a code between two members' would mean anything.
 BLENDED_FRACTION = 0.04
@@ -39,8 +41,8 @@ def _delta_energies(member: Probed) -> np.ndarray:
     return measure(member, wi).energy.ravel()
 
 
-def _codes(members: list[Probed], length: int) -> np.ndarray:
-    """Return the members' codes [members, length]."""
+def _descriptors(members: list[Probed]) -> np.ndarray:
+    """Return the logarithms [members, numbers] of the members' values at the same directions."""
     # Half of the pairs are anywhere, and half near the specular peak.
     rng = np.random.default_rng(0)
     wi, wo = spherical.uniform_pairs(rng, PROBES)
@@ -51,8 +53,33 @@ def _codes(members: list[Probed], length: int) -> np.ndarray:
     for member in members:
         value = true_rows(member.surface, wi, wo, NOISY_ESTIMATES)[0].value
         descriptors.append(np.concatenate([value.ravel(), _delta_energies(member)]))
-    logarithms = np.log(np.array(descriptors, float) + PROBE_FLOOR)
-    return (CODE_SPREAD * Projection.principal(logarithms, length)(logarithms)).astype(np.float32)
+    return np.log(np.array(descriptors, float) + PROBE_FLOOR)
+
+
+class CodeTable(LatentTable):
+    """The members' codes, as a table that training may change."""
+
+    latents: Codes
+
+    def __init__(self, codes: Codes, descriptors: np.ndarray) -> None:
+        self.latents = Codes(codes.names, codes.codes.copy())
+        self.columns = range(codes.count)
+        self.rates = np.full(codes.count, CODE_RATE)
+        self._descriptors = descriptors
+
+    def values(self) -> np.ndarray:
+        return self.latents.codes.copy()
+
+    def taps(self, site: Sequence["mi.Float"]) -> list[Tap]:
+        first, second, fraction = site
+        return [Tap(mi.UInt32(first), 1 - fraction), Tap(mi.UInt32(second), fraction)]
+
+    def write(self, values: np.ndarray, memory: "mi.UInt32 | None") -> np.ndarray:
+        self.latents.codes[:] = values
+        return values
+
+    def descriptors(self) -> np.ndarray:
+        return self._descriptors.astype(np.float32)
 
 
 class CollectionDomain(Variety):
@@ -66,14 +93,19 @@ class CollectionDomain(Variety):
         self.surfaces = [member.surface for member in members.values()]
         self.is_native = all(surface.reference.is_native for surface in self.surfaces)
         length = max(min(code_length, len(members) - 1), 1)
-        self.use(Codes(tuple(members), _codes(list(members.values()), length)))
+        self.descriptors = _descriptors(list(members.values()))
+        codes = CODE_SPREAD * Projection.principal(self.descriptors, length)(self.descriptors)
+        self.use(Codes(tuple(members), codes.astype(np.float32)))
 
     def use(self, latents: Codes) -> None:
         """Take these codes. Those of materials that joined the model later are left out."""
         count = len(self.surfaces)
         self.latents = Codes(latents.names[:count], latents.codes[:count])
-        # One more entry keeps Dr.Jit from taking a lone member's number for a constant.
-        self.code_columns = [mi.Float(np.resize(column, count + 1)) for column in self.latents.codes.T]
+
+    def table(self, latents: Latents, plan: Plan) -> LatentTable | None:
+        """A few codes are easy for the network to tell apart as they are, so `auto` leaves them."""
+        assert isinstance(latents, Codes)
+        return CodeTable(latents, self.descriptors) if plan.samples is None else None
 
     def with_latents(self, latents: Latents) -> "CollectionDomain":
         assert isinstance(latents, Codes)
@@ -90,12 +122,21 @@ class CollectionDomain(Variety):
         second = dr.minimum(mi.UInt32(rest * count), count - 1)
         fraction = dr.select(rest < 1, random(), 0)
 
+        # The codes are read anew, since they may be learned. One more entry keeps a lone one from becoming a constant.
+        length = self.latents.count
+        codes = uploaded(mi.Float, np.append(self.latents.codes, 0).astype(np.float32))
         code = [
-            dr.lerp(dr.gather(mi.Float, column, first), dr.gather(mi.Float, column, second), fraction)
-            for column in self.code_columns
+            dr.lerp(
+                dr.gather(mi.Float, codes, first * length + i),
+                dr.gather(mi.Float, codes, second * length + i),
+                fraction,
+            )
+            for i in range(length)
         ]
         references = [surface.reference for surface in self.surfaces]
-        return Points(code, Surface(Blend(references, first, second, fraction)))
+        return Points(
+            code, Surface(Blend(references, first, second, fraction)), (mi.Float(first), mi.Float(second), fraction)
+        )
 
     def examples(self, count: int) -> dict[str, np.ndarray]:
         """Return all the members, however many are asked for."""

@@ -17,7 +17,10 @@ from pipeline.backends.host import columns_to_device, to_device
 from pipeline.backends.traced import DRJIT
 from pipeline.config import TextureConfig
 from pipeline.domains.base import Domain, Points, TestPoint, run_choice
-from pipeline.fitting.baking import bake
+from pipeline.domains.table import LatentTable, Plan
+from pipeline.domains.texel_table import Rates, TexelTable
+from pipeline.errors import PipelineError
+from pipeline.fitting.baking import bake, describe, normal_count
 from pipeline.model.latent_texture import Grid, LatentTexture
 from pipeline.model.latents import Latents
 from pipeline.references.surface import Surface, Target
@@ -33,6 +36,10 @@ BETWEEN_FRACTION = 0.2  # of the coarse samples lie between texels and between l
 # A block's mean is taken from so many taps a side. A noisy reference takes one, since more rows help it more.
 TRAINING_TAPS = 4
 SCORING_TAPS = 32
+FEWEST_SAMPLES = 24  # for each texel of a level, in a whole run, if `auto` is to learn that level
+MOST_LEARNED_TEXELS = 2**23
+MOST_ENCODED_TEXELS = 2**21
+
 JITTER_STEP = (0.7549, 0.5698)  # of a low-discrepancy sequence in the square (Roberts 2018)
 
 
@@ -42,6 +49,8 @@ class TextureDomain(Domain):
     recipe = "texture"
     steps_per_launch = 100
     plot = "levels"
+    finest_fraction = FINEST_FRACTION
+    rates = Rates(of_normals=0.0015, of_others=0.007)
 
     def __init__(self, material: Probed, settings: TextureConfig) -> None:
         self.material = material
@@ -62,14 +71,52 @@ class TextureDomain(Domain):
         """The material, on a surface of the size that the grid was made for."""
         return self.material.surface.replace(uv_size=self.grid.uv_size)
 
+    @property
+    def _probed(self) -> Probed:
+        return Probed(self.material.name, self.surface, self.material.traits)
+
+    def more_recipes(self) -> list[str]:
+        return ["normals"] if normal_count(Textures(self.material.surface)) > 1 else []
+
+    def _bake(self) -> LatentTexture:
+        return bake(self._probed, self.grid, self.settings.channels)
+
+    def _describe_texels(self, texture: LatentTexture) -> np.ndarray:
+        return describe(self._probed, texture)
+
     def make_latents(self) -> Latents:
         grid = self.grid
         channels = self.settings.channels
         log.info(f"Baking {grid.width} × {grid.height} texels of {channels} bytes, with their MIP levels.")
         started = time.perf_counter()
-        latents = bake(Probed(self.material.name, self.surface, self.material.traits), grid, channels)
+        latents = self._bake()
         log.info(f"Baked {latents.texels.nbytes / 1e6:.1f} MB in {time.perf_counter() - started:.1f} s.")
         return latents
+
+    def _first_learned_texel(self, plan: Plan) -> int:
+        """The levels from there on are learned. A texel that few samples reach would learn only their noise."""
+        grid = self.grid
+        total = grid.starts[-1]
+        if plan.entries is not None:
+            return total - plan.entries
+        if plan.is_encoded and total > MOST_ENCODED_TEXELS:
+            raise PipelineError(
+                f"An encoder can give up to {MOST_ENCODED_TEXELS:,} texels in all levels, and this texture has "
+                f"{total:,}. Set texture.resolution=1024 or less."
+            )
+        for start, (width, height), fraction in zip(grid.starts, grid.sizes, self._level_fractions(), strict=False):
+            has_enough = plan.samples is None or plan.samples * fraction >= FEWEST_SAMPLES * width * height
+            if has_enough and total - start <= MOST_LEARNED_TEXELS:
+                return start
+        return total
+
+    def table(self, latents: Latents, plan: Plan) -> LatentTable | None:
+        assert isinstance(latents, LatentTexture)
+        first = self._first_learned_texel(plan)
+        columns = range(2 * latents.normal_count if plan.is_encoded else 0, len(latents.scale) - latents.fixed_channels)
+        if not (0 <= first < len(latents.texels) and columns):
+            return None
+        return TexelTable(latents, first, columns, self.rates, lambda: self._describe_texels(latents))
 
     def with_latents(self, latents: Latents) -> "TextureDomain":
         assert isinstance(latents, LatentTexture)
@@ -127,12 +174,21 @@ class TextureDomain(Domain):
 
     # Training.
 
+    def _coarse_weights(self) -> np.ndarray:
+        """Return in what proportion the levels from 1 on are sampled."""
+        return np.array([0.5 ** max(level - FULL_LEVELS, 0) for level in range(1, len(self.grid.sizes))])
+
+    def _level_fractions(self) -> list[float]:
+        """Return the fraction of the samples that each level gets."""
+        weights = self._coarse_weights()
+        return [self.finest_fraction, *((1 - self.finest_fraction) * weights / weights.sum())]
+
     def _level_at(self, choice: "mi.Float") -> "mi.Float":
         """Turn a uniform number into a whole level."""
-        weights = np.array([0.5 ** max(level - FULL_LEVELS, 0) for level in range(1, len(self.grid.sizes))])
+        weights = self._coarse_weights()
         level = mi.Float(0)
         for weight_before in np.cumsum(weights) - weights:
-            threshold = FINEST_FRACTION + (1 - FINEST_FRACTION) * float(weight_before / weights.sum())
+            threshold = self.finest_fraction + (1 - self.finest_fraction) * float(weight_before / weights.sum())
             level += dr.select(choice > threshold, 1.0, 0.0)
         return level
 

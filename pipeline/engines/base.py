@@ -7,12 +7,15 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from pipeline.backends.own_network import evaluating
 from pipeline.config import TrainConfig, own_parts
 from pipeline.engines import optimizers
 from pipeline.engines.schedule import step_sizes
 from pipeline.engines.state import State
 from pipeline.model.graph import Graph, Stage
-from pipeline.model.layout import Layout
+from pipeline.model.layout import CHANNELS, Layout
+
+GRADIENT_BLOCK = 2**12  # rows at a time on a CPU, so that the activations stay in cache
 
 
 def fused_stages(state: State) -> tuple[Stage, ...]:
@@ -84,6 +87,19 @@ class Engine(ABC):
 
         It updates the weights and the moments in place, and leaves counting the steps to `advance`.
         """
+
+    def input_gradient(self, rows: Tensor) -> Tensor:
+        """Return the gradient of each of the rows [N, row] by its inputs, in the first columns of [N, inputs or more].
+
+        It is that of the row's own error, summed over its channels, and not of a mean. No weight changes.
+        """
+        parts = []
+        for block in rows.split(len(rows) if rows.is_cuda else GRADIENT_BLOCK):
+            block = block.detach().requires_grad_()
+            with evaluating(self.state.net):
+                loss = self.loss(self.state.leaves, block) * (CHANNELS * len(block))
+            parts.append(torch.autograd.grad(loss, block)[0])
+        return torch.cat(parts)
 
     def close(self) -> None:  # noqa: B027 - most engines hold nothing
         """Release the engine's threads and CUDA graphs."""

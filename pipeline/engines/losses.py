@@ -16,7 +16,7 @@ FLOOR = 0.01  # It is added to the relative errors' denominators, so that they t
 
 # Of `_unbiased`: the values between which its weight goes from constant to relative.
 DARK = 0.003
-BRIGHT = 0.1
+BRIGHT = 0.3
 MEAN_WEIGHT = 4.0  # of `_by_level`: of its rows at coarse levels, against those at level 0
 MIN_ODDS = 1e-9  # of `_contrastive`
 

@@ -22,6 +22,7 @@ class Own:
     network: MakeNetwork | None = None
     loss: Callable[[Tensor, Tensor], Tensor] | None = None
     optimizer: MakeOptimizer | None = None
+    encoder: MakeNetwork | None = None
 
 
 @dataclass

@@ -1,15 +1,17 @@
 """Baking a textured material into a latent texture, before training.
 
-If the material has normal maps, two channels are the normal of each texel's sharpest lobe. The other channels describe
-the texel's BSDF: it is evaluated at some probe directions about that normal, averaged over the texel, and reduced to
-its principal components. At level 0 they are the material's own textures instead, if there are channels enough. The
-latents are then interpolated exactly as the textures are.
+Each of the material's shading normals takes two channels. If there are too few for that, the last two hold the normal
+of the sharpest lobe among the rest. The other channels describe the texel's BSDF: it is evaluated at some probe
+directions about those normals, averaged over the texel, and reduced to its principal components. At level 0 they are
+the material's own textures instead, if there are channels enough. The latents are then interpolated exactly as the
+textures are.
 
 A mix of unit normals is not quite the normal of a mix of texels. That shows where a material jumps as its normal turns
 away from wi, as MaterialX's do. Such a normal takes a third channel, if one is free, and is then exact too.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 
 import drjit as dr
 import mitsuba as mi
@@ -25,6 +27,7 @@ from pipeline.references.surface import Surface
 from pipeline.references.textures import Textures
 from pipeline.references.traits import Probed
 
+MAX_NORMALS = 3
 MAX_TAPS = 16  # a side, in one texel's mean
 NOISY_ESTIMATES = 64  # of each probe in a texel
 TEXELS_PER_LAUNCH = 2**18
@@ -61,10 +64,17 @@ def _mean_normal(normals: Sequence[Values], peaks: Values) -> Values:
     return [component / sum(weights) for component in sums]
 
 
+def normal_count(textures: Textures, channels: int = 4 * (MAX_NORMALS + 1)) -> int:
+    """Return how many shading normals a texel of so many channels holds. Most channels are left for other things."""
+    if textures.normal != "map":  # The plugin carries only one normal of a bump map over to a mesh.
+        return int(bool(textures.normal))
+    return min(len(textures.normals(textures.surface)), max(channels // 4 - 1, 1), MAX_NORMALS)
+
+
 class _Baker:
     """The work on one material. Sizes are opaque to Dr.Jit throughout, so that all levels share their kernels."""
 
-    def __init__(self, material: Probed, grid: Grid) -> None:
+    def __init__(self, material: Probed, grid: Grid, channels: int) -> None:
         self.surface = material.surface
         self.traits = material.traits
         self.textures = Textures(material.surface)
@@ -73,7 +83,8 @@ class _Baker:
         if self.surface.is_noisy and self.textures.textures:  # Its textures describe it better than noisy probes.
             self.wi = self.wi[:0]
             self.wo = self.wo[:0]
-        self.normals: list[np.ndarray] = []  # for each level, [x and y, texels]
+        self.normals: list[np.ndarray] = []  # for each level, [each normal's x and y, texels]
+        self.normal_count = normal_count(self.textures, channels)
 
     def _size_of(self, level: int) -> tuple["mi.UInt32", "mi.UInt32"]:
         width, height = self.grid.sizes[level]
@@ -128,8 +139,10 @@ class _Baker:
 
     # The normals.
 
-    def _normal_of_lobes(self, surface: Surface) -> Values:
+    def _normal_of_lobes(self, which: int, surface: Surface) -> Values:
         normals = [[normal.x, normal.y] for normal in self.textures.normals(surface)]
+        is_last = which == self.normal_count - 1
+        normals = normals[which:] if is_last else [normals[which]]
         if len(normals) == 1:
             return normals[0]
         return _mean_normal(normals, [self._peak(surface, normal) for normal in normals])
@@ -151,12 +164,12 @@ class _Baker:
                 peaks.append(peak)
         return _mean_normal(normals, peaks)
 
-    def _bake_normals_of(self, level: int, finer: Values) -> np.ndarray:
+    def _bake_normals_of(self, which: int, level: int, finer: Values) -> np.ndarray:
         """Return the level's [x, y and peak, texels], given those of the level before."""
 
         def normal_and_peak(index: "mi.UInt32") -> Values:
             if level == 0:
-                normal = self._texel_mean(0, index, self._normal_of_lobes, 2)
+                normal = self._texel_mean(0, index, functools.partial(self._normal_of_lobes, which), 2)
             else:
                 normal = self._normal_of_children(level, index, finer)
             (peak,) = self._texel_mean(level, index, lambda surface: [self._peak(surface, normal)], 1)
@@ -164,13 +177,18 @@ class _Baker:
 
         return _evaluated(normal_and_peak, self._texels_of(level))
 
-    def bake_normals(self) -> None:
-        """Fill `self.normals`, from the finest level to the coarsest."""
+    def _levels_of_normal(self, which: int) -> Iterator[np.ndarray]:
+        """Yield one normal's [x and y, texels], from the finest level to the coarsest."""
         finer: Values = []
         for level in range(len(self.grid.sizes)):
-            found = self._bake_normals_of(level, finer)
-            self.normals.append(found[:2])
+            found = self._bake_normals_of(which, level, finer)
             finer = [_uploaded(values) for values in found]
+            yield found[:2]
+
+    def bake_normals(self) -> None:
+        """Fill `self.normals`."""
+        each = [self._levels_of_normal(which) for which in range(self.normal_count)]
+        self.normals = [np.vstack(of_level) for of_level in zip(*each, strict=True)]
 
     def normals_as_vectors(self) -> list[np.ndarray]:
         """Return [x, y and z, texels] of each level. Level 0 keeps the lengths that its normal map has."""
@@ -190,7 +208,8 @@ class _Baker:
         """Return the function that describes a texel: by the logarithms of its probes, and then its textures."""
         normals = [_uploaded(values) for values in self.normals[level]] if self.normals else []
         needs_spread = bool(normals) and not len(self.wi)
-        length = 3 * probes + self.textures.count + needs_spread
+        of_probes = 3 * probes * max(self.normal_count, 1)
+        length = of_probes + self.textures.count + needs_spread
 
         def describe(index: "mi.UInt32") -> Values:
             normal = [dr.gather(mi.Float, values, index) for values in normals]
@@ -200,13 +219,15 @@ class _Baker:
                 if not needs_spread:
                     return []
                 actual = self.textures.normals(surface)[0]
-                return [dr.norm(actual.xy - mi.Vector2f(*normal))]
+                return [dr.norm(actual.xy - mi.Vector2f(*normal[:2]))]
 
             def at(surface: Surface) -> Values:
-                return self._probed(surface, normal, probes) + self.textures.values(surface) + spread(surface)
+                each_normal = [normal[first : first + 2] for first in range(0, max(len(normal), 1), 2)]
+                probed = [value for one in each_normal for value in self._probed(surface, one, probes)]
+                return probed + self.textures.values(surface) + spread(surface)
 
             means = self._texel_mean(level, index, at, length)
-            return [*(dr.log(dr.maximum(mean, 0) + PROBE_FLOOR) for mean in means[: 3 * probes]), *means[3 * probes :]]
+            return [*(dr.log(dr.maximum(mean, 0) + PROBE_FLOOR) for mean in means[:of_probes]), *means[of_probes:]]
 
         return describe
 
@@ -220,17 +241,25 @@ class _Baker:
             studied.append(_evaluated(self._descriptor(level, len(self.wi)), texels).T.astype(float))
         return studied
 
+    def describe_all(self) -> np.ndarray:
+        """Return the whole descriptors [all levels' texels, numbers]."""
+        levels = range(len(self.grid.sizes))
+        return np.vstack(
+            [_evaluated(self._descriptor(level, len(self.wi)), self._texels_of(level)).T for level in levels]
+        )
+
     def bake_channels(self, count: int) -> list[np.ndarray]:
         """Return the channels [count, texels] of each level."""
         probes = len(self.wi)
-        probe_part = np.s_[:, : 3 * probes]
-        texture_part = np.s_[:, 3 * probes :]
+        probe_part = np.s_[:, : 3 * probes * max(self.normal_count, 1)]
+        texture_part = np.s_[:, 3 * probes * max(self.normal_count, 1) :]
         studied = self._study()
 
         # See if level 0 can hold the textures themselves. All levels are asked, since a speck that a study of level 0
         # misses shows in the coarser ones.
         of_textures = None
-        if self.surface.reference.is_native and self.textures.count and self.textures.has_one_normal:
+        has_all_normals = self.textures.has_one_normal or self.normal_count == len(self.textures.normals(self.surface))
+        if self.surface.reference.is_native and self.textures.count and has_all_normals:
             of_textures = Projection.lossless(np.vstack(studied)[texture_part], count)
 
         # The other levels are described by their probes. No probe shows a delta lobe, so that takes the textures too.
@@ -272,12 +301,11 @@ def _byte_scale(values: np.ndarray, is_normal: bool) -> tuple[float, float]:
 
 def bake(material: Probed, grid: Grid, channels: int) -> LatentTexture:
     """Return the material's latent texture, with `channels` bytes for each texel of the grid."""
-    baker = _Baker(material, grid)
+    baker = _Baker(material, grid, channels)
+    baker.bake_normals()
     normal = baker.textures.normal
-    if baker.textures.needs_exact_normal and baker.textures.count + 3 <= channels:
+    if baker.textures.needs_exact_normal and baker.normal_count == 1 and baker.textures.count + 3 <= channels:
         normal = "vector"
-    if normal:
-        baker.bake_normals()
     normals = baker.normals_as_vectors() if normal == "vector" else baker.normals
     normal_channels = len(normals[0]) if normal else 0
     other_channels = baker.bake_channels(channels - normal_channels)
@@ -298,4 +326,11 @@ def bake(material: Probed, grid: Grid, channels: int) -> LatentTexture:
         spread = 1 if is_normal else SPREAD
         scales.append(step * spread)
         offsets.append(low * spread)
-    return LatentTexture(grid, texels, tuple(scales), tuple(offsets), normal)
+    return LatentTexture(grid, texels, tuple(scales), tuple(offsets), normal, max(baker.normal_count, 1))
+
+
+def describe(material: Probed, texture: LatentTexture) -> np.ndarray:
+    """Return what each texel of a baked texture was made from, as [all levels' texels, numbers] in half precision."""
+    baker = _Baker(material, texture.grid, len(texture.scale))
+    baker.bake_normals()
+    return baker.describe_all()

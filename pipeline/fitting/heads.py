@@ -27,7 +27,8 @@ from pipeline.model.encoding import Encoding
 from pipeline.model.features import Geometry
 from pipeline.model.graph import Graph
 from pipeline.model.head import Head
-from pipeline.model.lobes import Lobe, Mixture
+from pipeline.model.lobes import Lobe, Mixture, in_frame_of
+from pipeline.model.optics import ShadingFrame
 from pipeline.references.surface import Surface
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ def _draw(domain: "Domain", encoding: Encoding, front_probability: float, measur
     # Neighbouring lanes share their choices, so they are shuffled before they are cut into batches.
     order = np.random.default_rng(0).permutation(SAMPLES)
     point, wi, *measured = (torch.from_numpy(array[order]) for array in drawn_on_host(at_a_point, SAMPLES, seed=3))
-    latents = torch.stack(latents_at(encoding.latents, point)) if encoding.latents else torch.zeros(0, SAMPLES)
+    latents = torch.stack(latents_at(encoding.latents, point, wi)) if encoding.latents else torch.zeros(0, SAMPLES)
     return _Samples(latents, wi.T.contiguous(), [tensor.T.contiguous() for tensor in measured])
 
 
@@ -144,8 +145,7 @@ def _fit_mixture(
         flat = Geometry(TORCH, wi[:, rows], wo[:, rows], support.eta, list(samples.latents[:, rows]))
         density: Any = 0
         for lobe, weight in mixture.from_head(flat, outputs.unbind(), encoding):
-            follows_the_normal = encoding.latents.tilts and lobe.kind == "ggx"
-            density = density + weight * lobe.density(flat.tilted if follows_the_normal else flat)
+            density = density + weight * lobe.density(in_frame_of(lobe, flat, ShadingFrame(encoding.latents.tilts)))
         albedo_error = (outputs[-3:] - albedo[:, rows]).square().mean()
         return albedo_error - (importance[rows] * torch.log(density + 1e-6)).mean()
 
@@ -159,8 +159,15 @@ def fit_sampling_head(domain: "Domain", encoding: Encoding, is_glossy: bool, are
     sides = crossings(encoding.support)
     starts = [Lobe("cosine", transmits) for transmits in sides]
     if is_glossy:
-        alphas = FEW_STARTING_ALPHAS if are_few else STARTING_ALPHAS
-        starts += [Lobe("ggx", transmits, (alpha, alpha)) for transmits in sides for alpha in alphas]
+        # Where there are several normals, each has one lobe.
+        normals = range(max(encoding.latents.normal_count, 1))
+        alphas = FEW_STARTING_ALPHAS if are_few or len(normals) > 1 else STARTING_ALPHAS
+        starts += [
+            Lobe("ggx", transmits, (alpha, alpha), normal=normal)
+            for transmits in sides
+            for alpha in alphas
+            for normal in normals
+        ]
     return _fit_mixture(domain, encoding, starts, FEW_LOBE_WIDTHS if are_few else LOBE_WIDTHS, LOBE_STEPS)
 
 

@@ -6,6 +6,7 @@ Where the material has a symmetry, the inputs that could break it are left out, 
 import dataclasses
 
 from pipeline.model.encoding import DIRECTIONS, Encoding
+from pipeline.model.features import OF_SHADOWS, about_normal, plain_name
 from pipeline.model.latents import UNIFORM, Latents
 from pipeline.references.base import Reference
 from pipeline.references.lobes.plugin import materials_among
@@ -22,6 +23,10 @@ PEAK_ALONG_AXES = ("log_h_x2_4", "log_h_y2_4", "log_h_x2_2", "log_h_y2_2")
 REFRACTION = ("log_fresnel", "log_cos_d", "log_cos_oh")
 # Under a normal map, these stay about the surface's own normal, which casts the shadows.
 FLAT = ("log_cos_i", "log_cos_o", "log_sin2_h_4", "wi_x", "wi_y", "wo_x", "wo_y")
+# About each further shading normal.
+FURTHER_LOBE = ("log_cos_i", "cos_o", "log_lit", "log_sin2_h_4", "log_sin2_h_2")
+# Where the look-up moves with wi, what is seen and what is shadowed depend on the plain heights of both directions.
+RELIEF = ("cos_i", "cos_o", *OF_SHADOWS)
 # A fibre's lobes lie on cones around y, and have nothing to do with a half vector.
 FIBRE = (
     *("wi_y", "wo_y", "wo_x", "wo_z", "log_cos_i", "fibre_sin_i", "fibre_cos_i", "fibre_sin_turn", "fibre_cos_turn"),
@@ -36,7 +41,7 @@ SPARE = (
 
 
 def _about_shading_normal(names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(f"tilted.{name}" for name in names)
+    return tuple(map(about_normal, names))
 
 
 def _flat_features(traits: Traits) -> tuple[str, ...]:
@@ -92,9 +97,13 @@ def choose_encoding(
     if inputs == "fibre":
         return Encoding(FIBRE + of_latents, "exp", support, latents)
 
+    is_anisotropic &= not latents.has_parallax  # A patch's flags speak of its geometry, and not of its lobes.
     features = _normal_mapped_features(traits, is_anisotropic) if latents.tilts else _flat_features(traits)
+    features += tuple(about_normal(name, normal) for normal in range(1, latents.normal_count) for name in FURTHER_LOBE)
+    if latents.has_parallax:
+        features += tuple(name for name in RELIEF if name not in features)
     if inputs == "few":
-        features = tuple(name for name in features if name.removeprefix("tilted.") not in SPARE)
+        features = tuple(name for name in features if plain_name(name) not in SPARE)
     if support.front and support.back and not traits.same_both_sides:
         features += ("side",)
     if support.transmits:

@@ -42,8 +42,7 @@ class SamplingNoise:
         self.weight = np.nan_to_num(weight * eta**2) * ~is_delta * is_known
         self.value = np.nan_to_num(value.mean(axis=1) * eta**2)
 
-        coordinates = list(to_host(points.coordinates, SAMPLES).T)
-        self.latents = encoding.latents.at(NUMPY, coordinates, arrays.fetching(encoding.latents))
+        self.latents = arrays.latents_at(encoding.latents, to_host(points.coordinates, SAMPLES), self.wi)
 
     def __call__(self, mixture: Mixture) -> float:
         model = Model(self.encoding, layers=[], mixture=mixture)

@@ -1,4 +1,4 @@
-"""The setting `bsdf=file`, checked."""
+"""The settings `bsdf=file` and `bsdf=patch`, checked."""
 
 import os
 from collections.abc import Mapping
@@ -7,23 +7,37 @@ from typing import Any
 
 from pipeline.errors import PipelineError, did_you_mean
 from pipeline.files import absolute, require_file
-from pipeline.readers.formats import MATERIAL_SUFFIXES, MAX_BYTES, TEXTURE_SET, FileRequest, Format, format_of
+from pipeline.readers.formats import MATERIAL_SUFFIXES, MAX_BYTES, PATCH, TEXTURE_SET, FileRequest, Format, format_of
 from pipeline.readers.maps import PRINCIPLED_KEYS
 from pipeline.readers.texture_set import clean_constants
 
-FILE_KEYS = ("type", "path", "id", "parameters", "maps")
+FILE_KEYS = ("type", "path", "id", "parameters", "maps", "height")
+FILE_TYPES = ("file", "patch")
+MAX_HEIGHT = 1.0
+
+
+def _checked_height(height: object) -> float | None:
+    if height is None:
+        return None
+    if isinstance(height, bool) or not isinstance(height, int | float) or not 0 < height <= MAX_HEIGHT:
+        raise PipelineError(
+            f"bsdf.height={height} is out of range. Give the height map's whole range as a fraction of the tile's "
+            f"width, above 0 and up to {MAX_HEIGHT:g}. To name that map, use +bsdf.maps.height=FILE."
+        )
+    return float(height)
 
 
 def parse(setting: Mapping[str, Any]) -> FileRequest:
-    """Return what a dictionary with `type: file` asks for."""
+    """Return what a dictionary with `type: file` or `type: patch` asks for."""
     known_keys = (*FILE_KEYS, *PRINCIPLED_KEYS)
     if unknown := [key for key in setting if key not in known_keys]:
         raise PipelineError(
-            f"bsdf.{unknown[0]} does not apply to bsdf=file, which takes path, id, parameters and maps, and for a "
-            f"folder of maps the keys of principled.{did_you_mean(str(unknown[0]), known_keys)}"
+            f"bsdf.{unknown[0]} does not apply to a file, which takes path, id and parameters, and for a "
+            f"folder of maps also maps, height and the keys of principled.{did_you_mean(str(unknown[0]), known_keys)}"
         )
     if not setting.get("path"):
-        raise PipelineError("bsdf.path is not set. Name the material's file: bsdf=file bsdf.path=FILE.")
+        kind = setting.get("type", "file")
+        raise PipelineError(f"bsdf.path is not set. Name the material's file: bsdf={kind} bsdf.path=FILE.")
     parameters = setting.get("parameters") or {}
     if not isinstance(parameters, Mapping):
         raise PipelineError("bsdf.parameters is not a dictionary. Set a $name with +bsdf.parameters.name=VALUE.")
@@ -38,14 +52,25 @@ def parse(setting: Mapping[str, Any]) -> FileRequest:
         parameters=dict(parameters),
         maps=dict(maps),
         constants=clean_constants({key: value for key, value in setting.items() if key in PRINCIPLED_KEYS}),
+        height=_checked_height(setting.get("height")),
+        is_patch=setting.get("type") == "patch",
     )
 
 
 def as_setting(request: FileRequest) -> dict[str, Any]:
     """Return the dictionary that `parse` turns into this request, from any folder."""
-    setting = {"type": "file", "path": str(request.path), "id": request.id, "parameters": dict(request.parameters)}
+    if request.is_patch:
+        return {"type": "patch", "path": str(request.path), "parameters": dict(request.parameters)}
+    setting: dict[str, Any] = {
+        "type": "file",
+        "path": str(request.path),
+        "id": request.id,
+        "parameters": dict(request.parameters),
+    }
     if request.maps:
         setting["maps"] = dict(request.maps)
+    if request.height:
+        setting["height"] = request.height
     return setting | dict(request.constants)
 
 
@@ -61,7 +86,12 @@ def file_of(given: object) -> Path | None:
 def checked_format(request: FileRequest) -> Format:
     """Return the format of the request's file. Refuse a missing file, and a key that its format would ignore."""
     path = request.path
-    file_format = format_of(path)
+    if request.is_patch and path.suffix.lower() not in PATCH.suffixes:
+        raise PipelineError(
+            f"bsdf=patch takes a Mitsuba scene in .xml, and {path} is not one. To displace a folder of maps, use "
+            "bsdf=file with +bsdf.height=0.05."
+        )
+    file_format = PATCH if request.is_patch else format_of(path)
     is_texture_set = file_format is TEXTURE_SET and path.exists()
     if not is_texture_set:
         require_file(path, MAX_BYTES)
@@ -75,6 +105,8 @@ def checked_format(request: FileRequest) -> Format:
         )
     if request.maps and "maps" not in file_format.keys:
         raise PipelineError(f"bsdf.maps applies to a folder or zip of maps, and {path} is not one. Leave it out.")
+    if request.height and "height" not in file_format.keys:
+        raise PipelineError(f"bsdf.height applies to a folder or zip of maps, and {path} is not one. Leave it out.")
     if request.id is not None and "id" not in file_format.keys:
         raise PipelineError(f"bsdf.id applies to files of several materials, and {path} holds one. Leave it out.")
     if request.parameters and "parameters" not in file_format.keys:

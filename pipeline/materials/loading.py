@@ -81,7 +81,7 @@ def material_for(config: TrainConfig, given: object = None) -> Material:
     path = file_of(given)
     may_be_a_collection = path and path.is_dir() and not settings.get("maps")
     if path and may_be_a_collection and (files := member_files(path)):
-        if keys := [key for key in settings if key in PRINCIPLED_KEYS]:
+        if keys := [key for key in settings if key in (*PRINCIPLED_KEYS, "height")]:
             raise PipelineError(f"bsdf.{keys[0]} applies to a folder of maps, and {path} is a collection.")
         if config.vary:
             raise PipelineError(f"vary applies to one material, and {path} is a collection.")

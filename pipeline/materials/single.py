@@ -90,7 +90,7 @@ def _open(given: object) -> _Opened:
             "This run's material was a Python object, which no file holds. Pass it again from Python: "
             "pipeline.fit(material, resume=DIR), or run.evaluate()."
         )
-    if given.get("type") == "file":
+    if given.get("type") in file_setting.FILE_TYPES:
         return _open_file(file_setting.parse(given))
     description = dictionary.clean(given)
     return _open_description(description, description["type"], label=None, source=description)

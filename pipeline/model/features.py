@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+from pipeline.model.latents import Shadows, WithShadows
 from pipeline.model.ops import Array, Ops, Vector
 
 
@@ -20,12 +21,26 @@ class Geometry:
         self.latents = latents
         self.is_front = wi[2] >= 0
         self.side = ops.select(self.is_front, 1.0, -1.0)
+        self.raw_wi = wi
         self.raw_wo = wo
         self.wi = (wi[0], wi[1], abs(wi[2]))
         self.wo = (wo[0], wo[1], wo[2] * self.side)
         self.is_transmitted = self.wo[2] < 0
         self.refracts = eta != 1
         self.eta = ops.select(self.is_front, eta, 1 / eta)  # relative to wi's side
+        self._about: dict[int, Geometry] = {}
+
+    def with_normal(self, x: Array, y: Array) -> "Geometry":
+        """Return the same pair with another shading normal."""
+        return Geometry(self.ops, self.raw_wi, self.raw_wo, self.inner_eta, (x, y))
+
+    def about(self, normal: int) -> "Geometry":
+        """Return the same pair, with this one of the latents' normals as its shading normal."""
+        if normal == 0:
+            return self
+        if normal not in self._about:
+            self._about[normal] = self.with_normal(self.latents[2 * normal], self.latents[2 * normal + 1])
+        return self._about[normal]
 
     @cached_property
     def frame(self) -> tuple[Vector, Vector, Vector]:
@@ -59,6 +74,11 @@ class Geometry:
         wi[2] = (abs(wi[2]) + 1e-9) * self.side
         wo[2] = wo[2] * self.side
         return Geometry(self.ops, wi, wo, self.inner_eta)
+
+    @cached_property
+    def shadows(self) -> Shadows:
+        assert isinstance(self.latents, WithShadows)
+        return self.latents.shadows(self.raw_wo)
 
     @cached_property
     def h(self) -> Vector:
@@ -214,21 +234,37 @@ FEATURES: dict[str, Callable[[Geometry], Array]] = {
     "fibre_cone": lambda g: 2 * (g.wi[1] + g.wo[1]),  # zero on the cone that a smooth fibre scatters into
     "fibre_across_i": lambda g: 2 * g.ops.sqrt(g.wi[0] * g.wi[0] + g.wi[2] * g.wi[2] + 1e-12) - 1,
     "fibre_across_o": lambda g: 2 * g.ops.sqrt(g.wo[0] * g.wo[0] + g.wo[2] * g.wo[2] + 1e-12) - 1,
+    "least_clearance": lambda g: 2 * g.shadows.least_clearance,
+    "mean_clearance": lambda g: 1.5 * g.shadows.mean_clearance,
 }
+OF_SHADOWS = ("least_clearance", "mean_clearance")  # Only latents with parallax give these.
 OF_WI_ALONE = (
     *("cos_i", "log_cos_i", "theta_i", "log_wi_x2", "log_wi_y2", "wi_x", "wi_y", "wi_z", "side", "facing"),
     *("fibre_sin_i", "fibre_cos_i", "fibre_across_i"),
 )
 
 
+def about_normal(name: str, normal: int = 0) -> str:
+    """Return the name of a feature about one of the latents' normals: `tilted.NAME`, `tilted2.NAME` and so on."""
+    return f"tilted{normal + 1 if normal else ''}.{name}"
+
+
+def plain_name(name: str) -> str:
+    """Return a feature's name without the normal that it is taken about."""
+    return re.sub(r"^tilted\d*\.", "", name)
+
+
 def feature(name: str) -> Callable[[Geometry], Array]:
-    """Beside FEATURES there are `latent.N`, and `tilted.NAME`: that feature about the latents' normal."""
+    """Beside FEATURES there are `latent.N`, and the names that `about_normal` gives."""
     if re.fullmatch(r"latent\.\d+", name):
         return lambda g: g.latents[int(name.removeprefix("latent."))]
-    plain = FEATURES[name.removeprefix("tilted.")]
-    return (lambda g: plain(g.tilted)) if name.startswith("tilted.") else plain
+    plain = FEATURES[plain_name(name)]
+    if name in FEATURES:
+        return plain
+    normal = int(name.partition(".")[0].removeprefix("tilted") or 1) - 1
+    return lambda g: plain(g.about(normal).tilted)
 
 
 def depends_on_wo(name: str) -> bool:
     """Tell whether a feature may differ between two evaluations at one hit."""
-    return not (name.startswith("latent.") or name.removeprefix("tilted.") in OF_WI_ALONE)
+    return not (name.startswith("latent.") or plain_name(name) in OF_WI_ALONE)

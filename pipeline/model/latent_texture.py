@@ -31,6 +31,14 @@ class _Tap(NamedTuple):
     weight: Array
 
 
+class Corner(NamedTuple):
+    """One of the texels of a level between which a look-up interpolates."""
+
+    x: Array
+    y: Array
+    weight: Array
+
+
 @dataclass(frozen=True)
 class Grid:
     """How texels lie over uv. Each level has half the texels a side, rounded down, and covers the same square."""
@@ -89,21 +97,23 @@ class Grid:
             fraction = ops.select(level > 0, fraction, ops.floor(fraction + 0.5))
         return _Tap(self.wrapped(ops, first, size), 1 - fraction), _Tap(self.wrapped(ops, first + 1, size), fraction)
 
-    def bilinear(self, ops: Ops, s: Array, t: Array, level: Array, fetch: Fetch, hardware: Fetch | None) -> list[Array]:
+    def corners(self, ops: Ops, s: Array, t: Array, level: Array) -> list[Corner]:
+        """Return the four texels around a place in the square, at one whole level."""
+        width, height = self.size_at(ops, level)
+        columns = self._taps(ops, s, width, level)
+        rows = self._taps(ops, t, height, level)
+        return [Corner(column.position, row.position, column.weight * row.weight) for column in columns for row in rows]
+
+    def bilinear(
+        self, ops: Ops, s: Array, t: Array, level: Array, fetch: Fetch, hardware: Fetch | None = None
+    ) -> list[Array]:
         """Return each channel, filtered within one whole level."""
         if hardware:  # it always interpolates, so at level 0 it is asked for the nearest texel's centre
             s = ops.select(level > 0, s, (ops.floor(s * self.width) + 0.5) / self.width)
             t = ops.select(level > 0, t, (ops.floor(t * self.height) + 0.5) / self.height)
             return hardware(level, s, t)
 
-        width, height = self.size_at(ops, level)
-        columns = self._taps(ops, s, width, level)
-        rows = self._taps(ops, t, height, level)
-        corners = [
-            [column.weight * row.weight * byte for byte in fetch(level, column.position, row.position)]
-            for column in columns
-            for row in rows
-        ]
+        corners = [[weight * byte for byte in fetch(level, x, y)] for x, y, weight in self.corners(ops, s, t, level)]
         return [a + b + c + d for a, b, c, d in zip(*corners, strict=True)]
 
 
@@ -118,6 +128,7 @@ class LatentTexture(Latents):
     scale: tuple[float, ...]  # a channel is byte × scale + offset
     offset: tuple[float, ...]
     normal: str | None = None  # one of NORMALS
+    normals: int = 1  # how many it has, if it has any
 
     @property
     def count(self) -> int:
@@ -142,8 +153,31 @@ class LatentTexture(Latents):
         return self.normal is not None
 
     @property
+    def normal_count(self) -> int:
+        return self.normals if self.normal else 0
+
+    @property
+    def fixed_channels(self) -> int:
+        """How many of its last channels steer the look-up itself, and so are never learned."""
+        return 0
+
+    @property
     def format_version(self) -> int:
-        return 2 if self.grid.uv_size == 1 and self.normal != "vector" else 3
+        return 2 if self.grid.uv_size == 1 and self.normal != "vector" and self.normals == 1 else 3
+
+    def corners(self, ops: Ops, point: Sequence[Array]) -> list[tuple[Array, Corner]]:
+        """Return the eight texels that `at` interpolates between, each with its level."""
+        u, v, level, *_ = point
+        s, t = self.grid.to_square(u, v)
+        last = float(len(self.grid.sizes) - 1)
+        level = clamp(ops, level, 0.0, last)
+        finer = ops.floor(level)
+        levels = ((finer, 1 - (level - finer)), (clamp(ops, finer + 1, 0.0, last), level - finer))
+        return [
+            (whole, corner._replace(weight=corner.weight * weight))
+            for whole, weight in levels
+            for corner in self.grid.corners(ops, s, t, whole)
+        ]
 
     def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch, hardware: Fetch | None = None) -> list[Array]:
         """`hardware(level, s, t)` filters the bytes itself, trilinearly."""
@@ -196,6 +230,8 @@ class LatentTexture(Latents):
         entry |= {"scale": self.scale, "offset": self.offset, "normal": self.normal}
         if self.grid.uv_size != 1:
             entry["uv_size"] = self.grid.uv_size
+        if self.normals != 1:
+            entry["normals"] = self.normals
         return entry, {f"{BYTES}{level}": texels for level, texels in enumerate(self.levels())}
 
     @classmethod
@@ -213,10 +249,11 @@ class LatentTexture(Latents):
             level.shape == (rows, columns, channels) and level.dtype == np.uint8
             for level, (columns, rows) in zip(levels, grid.sizes, strict=True)
         )
-        channels_fit = len(scale) == len(offset) == channels >= 4 and channels % 4 == 0
+        normals = fields.whole("number of normals", entry.get("normals", 1), low=1)
+        channels_fit = len(scale) == len(offset) == channels >= max(4, 2 * normals) and channels % 4 == 0
         is_known = grid.wrap in WRAPS and entry["normal"] in (None, *NORMALS)
         is_invertible = len(to_uv) == 6 and to_uv[0] * to_uv[4] != to_uv[1] * to_uv[3]
         if not (levels_fit and channels_fit and is_known and is_invertible and 0 < uv_size < 1e30):
             raise ValueError("its latent texture is not valid")
         texels = np.concatenate([level.reshape(-1, channels) for level in levels])
-        return cls(grid, texels, scale, offset, entry["normal"])
+        return cls(grid, texels, scale, offset, entry["normal"], normals)

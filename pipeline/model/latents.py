@@ -1,6 +1,6 @@
 """What tells one point of a varying material from another: a few numbers, which are inputs of the network.
 
-They are fixed before training, so every engine trains a varying material as it does a uniform one.
+No engine changes them, so every engine trains a varying material as it does a uniform one.
 
 To add a kind, subclass `Latents` in a new file, and name the class in `model_file.KINDS_OF_LATENTS`.
 """
@@ -8,11 +8,11 @@ To add a kind, subclass `Latents` in a new file, and name the class in `model_fi
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from pipeline.model.ops import Array, Ops
+from pipeline.model.ops import Array, Ops, Vector
 from pipeline.model.parameters import Parameter
 
 if TYPE_CHECKING:
@@ -20,6 +20,21 @@ if TYPE_CHECKING:
 
 Fetch = Callable[[Array, Array, Array], list[Array]]  # level, x and y, as whole floats -> each channel's byte
 Stored = tuple[dict[str, Any], dict[str, np.ndarray]]  # JSON, and tensors whose names start with `latents.`
+
+
+class Shadows(NamedTuple):
+    """How near the ray from a hit to the light comes to the surface. Both are negative where it passes through that."""
+
+    least_clearance: Array
+    mean_clearance: Array
+
+
+class WithShadows(list[Array]):
+    """The latents at a hit on a surface that shadows itself. `shadows(wo)` looks from there towards the light."""
+
+    def __init__(self, latents: Sequence[Array], shadows: Callable[[Vector], Shadows]) -> None:
+        super().__init__(latents)
+        self.shadows = shadows
 
 
 class Latents(ABC):
@@ -63,14 +78,42 @@ class Latents(ABC):
         return False
 
     @property
+    def normal_count(self) -> int:
+        """How many shading normals the latents start with, each as its x and y."""
+        return int(self.tilts)
+
+    @property
+    def has_parallax(self) -> bool:
+        """Whether its look-up moves with the view. `at` then gives `WithShadows`, and x and y lie along u and v."""
+        return False
+
+    @property
     def bump_uv_size(self) -> float | None:
         """If that normal is a bump map's, the length of one unit of uv on the surface where it was taken."""
         return None
 
     @property
+    def y_follows_v(self) -> bool:
+        """Whether the model was fitted with y along v. Otherwise y points against v, as in an OpenGL normal map."""
+        return self.has_parallax or self.bump_uv_size is not None
+
+    @property
     def format_version(self) -> int:
         """The oldest version of the file formats that can hold these latents."""
         return 2
+
+    def moved(
+        self, ops: Ops, point: Sequence[Array], view: Vector, fetch: Fetch, sampler: Fetch | None = None
+    ) -> Sequence[Array]:
+        """Return what to give `at`, for a point that is seen from the direction `view`. Only parallax changes it."""
+        return point
+
+    def seen(
+        self, ops: Ops, point: Sequence[Array], view: Vector, fetch: Fetch, sampler: Fetch | None = None
+    ) -> list[Array]:
+        """Return the latents at a point that is seen from the direction `view`, through a GPU's sampler if given."""
+        point = self.moved(ops, point, view, fetch, sampler)
+        return self.at_with_sampler(ops, point, fetch, sampler) if sampler else self.at(ops, point, fetch)
 
     def at_with_sampler(self, ops: Ops, point: Sequence[Array], fetch: Fetch, sampler: Fetch) -> list[Array]:
         """Return the same as `at`, where a GPU's `sampler(level, s, t)` can filter the texture."""

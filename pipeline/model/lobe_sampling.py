@@ -30,16 +30,23 @@ class _Choice(NamedTuple):
     alpha: Sequence[Array]
     is_cosine: Array
     transmits: Array
+    normal: Sequence[Array]  # the x and y of its shading normal, if the lobes have several
     remainder: Array  # what is left of the random number, stretched back to [0, 1)
 
 
-def _choose(ops: Ops, lobes: Sequence[WeightedLobe], choice: Array) -> _Choice:
+def _has_several_normals(lobes: Sequence[WeightedLobe]) -> bool:
+    return any(isinstance(lobe, Lobe) and lobe.normal for lobe, _ in lobes)
+
+
+def _choose(view: Geometry, lobes: Sequence[WeightedLobe], choice: Array) -> _Choice:
+    ops = view.ops
     chosen = None
     start = 0.0
     for lobe, probability in lobes:
         assert isinstance(lobe, Lobe)
         remainder = (choice - start) / (probability + 1e-20)
-        candidate = _Choice(lobe.alpha, float(lobe.kind == "cosine"), float(lobe.transmits), remainder)
+        normal = list(view.about(lobe.normal).latents[:2]) if _has_several_normals(lobes) else []
+        candidate = _Choice(lobe.alpha, float(lobe.kind == "cosine"), float(lobe.transmits), normal, remainder)
         chosen = select_fields(ops, choice >= start, candidate, chosen or candidate)
         start = start + probability
     assert chosen
@@ -93,11 +100,13 @@ def _sample_analytic(
     fresnel: float | None,
 ) -> Direction:
     ops = view.ops
-    chosen = _choose(ops, lobes, choice)
+    chosen = _choose(view, lobes, choice)
     cosine = _sample_cosine(ops, square, side=1 - 2 * chosen.transmits)
     if all(lobe.kind == "cosine" for lobe, _ in lobes):
         return cosine
     is_cosine = chosen.is_cosine > 0
+    if chosen.normal:
+        view = view.with_normal(*chosen.normal)
     glossy = _sample_ggx(frame.enter(view), chosen, square, fresnel)
     return Direction(select_each(ops, is_cosine, cosine.wo, frame.leave(view, glossy.wo)), is_cosine | glossy.is_valid)
 

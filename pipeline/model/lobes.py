@@ -13,6 +13,7 @@ from pipeline.model.head import Head, Run, parse_head
 from pipeline.model.latents import clamp
 from pipeline.model.learned_lobes import LearnedLobe
 from pipeline.model.ops import Array, Ops, Vector
+from pipeline.model.optics import ShadingFrame
 
 KINDS = ("cosine", "ggx", "learned")
 KNOTS = 10  # of each lobe's weight, evenly spaced in √cos θi
@@ -32,6 +33,7 @@ class Lobe:
     transmits: bool
     alpha: tuple[float, float] = (1.0, 1.0)
     weights: tuple[float, ...] = ()  # KNOTS for the front side, then KNOTS for the back
+    normal: int = 0  # which of the latents' shading normals a `ggx` lobe lies about
 
     def slopes(self, g: Geometry) -> tuple[Array, Array]:
         return g.h[0] * (1 / self.alpha[0]), g.h[1] * (1 / self.alpha[1])
@@ -62,6 +64,11 @@ class Lobe:
         length = g.cos_d + g.eta * cos_o  # of the half vector, before it is normalized
         refraction = select(g.has_no_facet, 0.0, g.cos_d * g.eta * g.eta * abs(cos_o) / (length * length + 1e-20))
         return normals * select(g.is_transmitted, refraction, 0.25) * (g.fresnel if fresnel is None else fresnel)
+
+
+def in_frame_of(lobe: Lobe | LearnedLobe, g: Geometry, frame: ShadingFrame) -> Geometry:
+    """Return the pair in the frame that a lobe's density takes. Only a `ggx` lobe follows a shading normal."""
+    return frame.enter(g.about(lobe.normal)) if isinstance(lobe, Lobe) and lobe.kind == "ggx" else g
 
 
 class WeightedLobe(NamedTuple):
@@ -102,6 +109,14 @@ class Mixture:
         if not self.learned_count:
             return 3 * len(self.lobes) + 3
         return len(self.lobes) + (learned_lobes.OUTPUTS - 1) * self.learned_count + 3
+
+    def stored(self) -> dict[str, Any]:
+        """Return what a model file holds of it. Whatever older formats lack is left out where it is not needed."""
+        entry = {key: value for key, value in dataclasses.asdict(self).items() if value is not None}
+        for lobe in entry["lobes"]:
+            if not lobe["normal"]:
+                del lobe["normal"]
+        return entry
 
     def head_inputs(self, view: Geometry) -> list[Array]:
         return learned_lobes.head_inputs(view) if self.learned_count else head_inputs(view)
@@ -179,7 +194,9 @@ def _lobes_from_knots(lobes: Sequence[Lobe], view: Geometry, support: Support) -
 def _parse_lobe(stored: dict[str, Any], knots: int) -> Lobe:
     alpha_x, alpha_y = fields.numbers("lobe's alpha", stored["alpha"])
     transmits = fields.flag("lobe's transmits", stored["transmits"])
-    lobe = Lobe(stored["kind"], transmits, (alpha_x, alpha_y), fields.numbers("lobe's weights", stored["weights"]))
+    weights = fields.numbers("lobe's weights", stored["weights"])
+    normal = fields.whole("lobe's normal", stored.get("normal", 0))
+    lobe = Lobe(stored["kind"], transmits, (alpha_x, alpha_y), weights, normal)
     in_range = all(1e-12 < alpha < 100 for alpha in lobe.alpha) and all(0 < weight <= 1 for weight in lobe.weights)
     if lobe.kind not in KINDS or len(lobe.weights) != knots or not in_range:
         raise ValueError("one of its sampling lobes is not valid")

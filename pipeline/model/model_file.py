@@ -13,10 +13,11 @@ from pipeline.files import PathLike, absolute
 from pipeline.model import fields
 from pipeline.model.delta import Delta, parse_delta
 from pipeline.model.encoding import Encoding, Support
-from pipeline.model.features import FEATURES
+from pipeline.model.features import FEATURES, OF_SHADOWS, about_normal
 from pipeline.model.graph import Graph, Node, parse_graph
 from pipeline.model.latent_codes import Codes
 from pipeline.model.latent_family import Family
+from pipeline.model.latent_relief import Relief
 from pipeline.model.latent_texture import LatentTexture
 from pipeline.model.latents import UNIFORM, Latents
 from pipeline.model.lobes import Mixture, parse_mixture
@@ -26,7 +27,7 @@ from pipeline.model.tensor_file import OWN, TensorFormat
 FORMAT = TensorFormat("model", version=3)
 MODEL_FILE = "model.safetensors"
 FEATURES_OF_VERSION_1 = set(list(FEATURES)[: list(FEATURES).index("wi_z")])
-KINDS_OF_LATENTS = {kind.kind: kind.parse for kind in (LatentTexture, Family, Codes)}
+KINDS_OF_LATENTS = {kind.kind: kind.parse for kind in (LatentTexture, Relief, Family, Codes)}
 
 
 class Layer(NamedTuple):
@@ -86,7 +87,7 @@ class Model:
         }
         entries: dict[str, Any] = {"delta": dataclasses.asdict(self.delta)} if self.delta else {}
         if self.mixture:
-            entries["mixture"] = {key: x for key, x in dataclasses.asdict(self.mixture).items() if x is not None}
+            entries["mixture"] = self.mixture.stored()
         if len(self.layers) < 2 or self.graph != Graph.mlp(self.sizes):
             entries["graph"] = self.graph.nodes
         _write(path, self.encoding, self.material, tensors, entries, self.own_state, self.mixture)
@@ -153,8 +154,10 @@ def parse_encoding(entry: dict[str, Any], tensors: Mapping[str, np.ndarray] | No
     encoding = Encoding(features, entry["output"], _parse_support(entry["support"]), latents, horizon)
 
     known = {*FEATURES, *(f"latent.{index}" for index in range(latents.count))}
-    if latents.tilts:
-        known |= {f"tilted.{name}" for name in FEATURES}
+    if not latents.has_parallax:
+        known -= set(OF_SHADOWS)
+    of_directions = FEATURES.keys() - OF_SHADOWS
+    known |= {about_normal(name, normal) for name in of_directions for normal in range(latents.normal_count)}
     unknown = [name for name in encoding.features if name not in known]
     if unknown:
         raise ValueError(f"the inputs {unknown} are not known; a newer release may have written them")
@@ -184,6 +187,8 @@ def read_model(path: PathLike, may_be_uncaptured: bool = False) -> Model:
             raise ValueError("its layers do not fit together")
         latents = encoding.latents.count
         mixture = None if encoding.output == "linear" else parse_mixture(entries["mixture"], latents)
+        if mixture and any(lobe.normal >= max(encoding.latents.normal_count, 1) for lobe in mixture.lobes):
+            raise ValueError("its lobes do not fit its latents")
         if mixture and not mixture.lobes and (encoding.support.front or encoding.support.back):
             raise ValueError("it has no sampling lobes")
         delta = parse_delta(entries["delta"], latents) if "delta" in entries else None

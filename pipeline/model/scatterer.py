@@ -12,7 +12,7 @@ from pipeline.model.features import Geometry
 from pipeline.model.head import Run
 from pipeline.model.learned_lobes import LearnedLobe
 from pipeline.model.lobe_sampling import sample_direction
-from pipeline.model.lobes import Lobe, LocalMixture, WeightedLobe
+from pipeline.model.lobes import Lobe, LocalMixture, WeightedLobe, in_frame_of
 from pipeline.model.model_file import Model
 from pipeline.model.ops import Array, Ops, Vector
 from pipeline.model.optics import ShadingFrame, select_fields
@@ -57,6 +57,7 @@ class Scatterer:
     """What depends only on the point and on wi is worked out on first use, and kept for every later query.
 
     `wanted` names the components that count, which by default are all. `is_radiance` is false on a path from a lamp.
+    Where `handedness` is -1, the caller's y points against the model's, and all directions are mirrored on their way.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Scatterer:
         latents: Sequence[Array] = (),
         wanted: Collection[str] | None = None,
         is_radiance: bool = True,
+        handedness: Array | None = None,
     ) -> None:
         assert model.mixture
         self.model = model
@@ -75,7 +77,9 @@ class Scatterer:
         self.support = model.encoding.support
         self.ops = ops
         self.run = run
-        self.wi = wi
+        self.handedness = handedness
+        self.given_wi = wi
+        self.wi = self._mirrored(wi)
         self.latents = latents
         self.is_radiance = is_radiance
 
@@ -87,11 +91,17 @@ class Scatterer:
 
         self.tilts = model.encoding.latents.tilts
         self.frame = ShadingFrame(self.tilts)
-        self.view = self.towards(wi)
+        self.view = self.towards(self.wi)
 
     def with_latents(self, latents: Sequence[Array]) -> "Scatterer":
         """Return the scatterer for the same wi at other latents."""
-        return Scatterer(self.model, self.ops, self.run, self.wi, latents, self.wanted, self.is_radiance)
+        return Scatterer(
+            self.model, self.ops, self.run, self.given_wi, latents, self.wanted, self.is_radiance, self.handedness
+        )
+
+    def _mirrored(self, w: Vector) -> Vector:
+        """Take a direction from the caller's frame to the model's, or back."""
+        return w if self.handedness is None else [w[0], w[1] * self.handedness, w[2]]
 
     # What depends only on the point and on wi.
 
@@ -140,7 +150,7 @@ class Scatterer:
     @property
     def deltas(self) -> list[DeltaLobe]:
         """The wanted delta lobes."""
-        return self._choice.lobes
+        return [lobe._replace(wo=self._mirrored(lobe.wo)) for lobe in self._choice.lobes]
 
     # What depends on wo too.
 
@@ -156,6 +166,7 @@ class Scatterer:
 
     def arguments(self, wo: Vector) -> tuple[list[Array], Array]:
         """Return the network's inputs, and the scale of its output, which is zero where nothing is scattered."""
+        wo = self._mirrored(wo)
         inputs, scale = self.model.encoding.encode(self.ops, self.wi, wo, self.latents)
         g = self.towards(wo)
         if not self.is_radiance:  # the fit includes the compression of refracted radiance
@@ -164,15 +175,16 @@ class Scatterer:
 
     def pdf(self, wo: Vector) -> Array:
         """Return the density, over solid angle, with which `sample` draws wo from the smooth part."""
-        g = self.towards(wo)
+        return self._density(self.towards(self._mirrored(wo)))
+
+    def _density(self, g: Geometry) -> Array:
         if not self.is_smooth:
             return 0 * g.side
         # Where only one side is wanted, a dielectric always goes that way.
         fresnel = None if self.reflects and self.transmits else 1.0
         density = 0
         for lobe, probability in self.lobes:
-            in_its_frame = self.frame.enter(g) if lobe.kind == "ggx" else g
-            density = density + probability * lobe.density(in_its_frame, fresnel)
+            density = density + probability * lobe.density(in_frame_of(lobe, g, self.frame), fresnel)
         return self.ops.select(self._allows(g), density * self._choice.smooth_probability, 0.0)
 
     # Sampling.
@@ -185,7 +197,7 @@ class Scatterer:
         transmission_index = float(self.support.reflects and self.support.transmits)
         return _Candidate(
             wo=list(wo),
-            pdf=select(is_valid, self.pdf(wo), 0.0),
+            pdf=select(is_valid, self._density(g), 0.0),
             delta_weight=[zero] * 3,
             eta=select(g.is_transmitted, g.eta, 1.0),
             component=select(g.is_transmitted, transmission_index, 0.0),
@@ -217,4 +229,4 @@ class Scatterer:
             is_chosen = is_delta & (choice >= start) & (probability > 0)
             drawn = select_fields(ops, is_chosen, self._sample_delta(lobe, probability), drawn)
             start = start + probability
-        return Sample(is_delta=is_delta, **drawn._asdict())
+        return Sample(is_delta=is_delta, **drawn._replace(wo=self._mirrored(drawn.wo))._asdict())

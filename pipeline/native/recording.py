@@ -1,10 +1,10 @@
 """The functions that cpp/model.h asks of a model, recorded from the scatterer."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from pipeline.backends import symbolic
 from pipeline.backends.symbolic import SYMBOLIC, Term, lift
+from pipeline.model.latent_relief import Tangents, in_tile
 from pipeline.model.latents import Fetch
 from pipeline.model.model_file import Model
 from pipeline.model.ops import Array
@@ -17,16 +17,7 @@ IS_RADIANCE = Argument("is_radiance", 1)
 TANGENT_LENGTH = 4  # as in cpp/model.h
 
 
-class _Tangents(NamedTuple):
-    """dp_du and dp_dv in the shading frame."""
-
-    du_x: Array
-    du_y: Array
-    dv_x: Array
-    dv_y: Array
-
-
-def _bump_normal(x: Array, y: Array, tangents: _Tangents, uv_size: float) -> list[Array]:
+def _bump_normal(x: Array, y: Array, tangents: Tangents, uv_size: float) -> list[Array]:
     """Carry the x and y of a bump map's normal to this surface, as `rendering.bump.normal_on` does in Dr.Jit."""
     select = SYMBOLIC.select
 
@@ -66,13 +57,16 @@ class NativeRecorder:
         numbers = self.point.terms()
         fetch: Fetch = texture_reading("texel", latents.texture)
         sampler: Fetch = texture_reading("filtered", latents.texture)
-        self.latents = latents.at_with_sampler(SYMBOLIC, numbers[:-TANGENT_LENGTH], fetch, sampler)
+        tangents = Tangents(*numbers[-TANGENT_LENGTH:])
+        view, self.handedness = in_tile(SYMBOLIC, WI.terms(), tangents) if latents.has_parallax else (WI.terms(), None)
+        self.latents = latents.seen(SYMBOLIC, numbers[:-TANGENT_LENGTH], view, fetch, sampler)
         if latents.bump_uv_size:
-            tangents = _Tangents(*numbers[-TANGENT_LENGTH:])
             self.latents[:2] = _bump_normal(self.latents[0], self.latents[1], tangents, latents.bump_uv_size)
 
     def _scatterer(self, wanted: list[str] | None = None, is_radiance: bool = True) -> Scatterer:
-        return Scatterer(self.model, SYMBOLIC, symbolic.run, WI.terms(), self.latents, wanted, is_radiance)
+        return Scatterer(
+            self.model, SYMBOLIC, symbolic.run, WI.terms(), self.latents, wanted, is_radiance, self.handedness
+        )
 
     def _in_either_mode(self, wanted: list[str], results_of: Callable[[Scatterer], Sequence[Array]]) -> list[Term]:
         """Record results for both transport modes. Where they differ, the argument `is_radiance` chooses."""

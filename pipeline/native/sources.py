@@ -55,6 +55,8 @@ class _ModelPrinter(C):
             result = "void"
             ending = [f"{PREPARED}[{index}] = {text};" for index, text in enumerate(results)]
         else:
+            if function.name == f"network_{PREPARED}":  # A relief looks for shadows.
+                declared.append("const unsigned char *texels")
             result = RESULT_TYPES[len(results)]
             ending = [f"return {_braced(results)};"]
         return [f"static {result} {function.name}({', '.join(declared)})", *lines, *ending]
@@ -123,6 +125,7 @@ def _model_source(path: Path, symbol: str, latents_file: str) -> _ModelSource:
         "latents": _digest(texels),
         "texels_per_area": printer.number(texture.grid.texels_per_area if texture else 0.0),
         "bump_uv_size": printer.number(latents.bump_uv_size or 0.0),
+        "reads_tangents": str(latents.y_follows_v).lower(),
         "prepare": PREPARE,
         **{name: f"{name}_{PREPARED}" for name in ("network", "albedo", "null_transmission")},
         "selections": "SELECTIONS",

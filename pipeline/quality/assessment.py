@@ -63,6 +63,7 @@ def assess(pair: Pair, effort: Effort = SHORT) -> Assessment:
     if not pair.source.covers_all_directions:
         return _on_rows(pair)
 
+    albedo: Albedo | None
     if domain.grid:
         metrics, albedo = by_level.score_levels(pair, len(domain.grid.sizes))
         return Assessment(with_verdict(metrics), albedo, shade_swatch(pair, 2 * effort.sphere_size))

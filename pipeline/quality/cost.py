@@ -119,7 +119,7 @@ def _times(pair: Pair, model: Model) -> tuple[float, float | None]:
     texels = traced_latents.upload(model.encoding.latents)
 
     def evaluate_model() -> "mi.Color3f":
-        latents = traced_latents.latents_at(model.encoding.latents, points.coordinates, texels, is_render=True)
+        latents = traced_latents.latents_at(model.encoding.latents, points.coordinates, texels, is_render=True, view=wi)
         return network.value(*model.encoding.encode(traced.RENDERING, wi, wo, latents), mi.Bool(True))
 
     model_ns = _nanoseconds(evaluate_model, lanes)

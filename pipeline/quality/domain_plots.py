@@ -18,6 +18,8 @@ from pipeline.quality.ticks import plain_log_ticks
 STEPS_OF_A_RANGE = 16  # Few of them are among a bank's own values.
 DIRECTIONS_AT_A_STEP = 4096
 MAX_COLUMNS = 4
+ERROR_MAP_SIDE = 256
+NOISY_ERROR_MAP_SIDE = 96
 
 
 def plot_levels(pair: Pair, metrics: Metrics) -> Plot:
@@ -28,13 +30,14 @@ def plot_levels(pair: Pair, metrics: Metrics) -> Plot:
 
     levels = {int(level): of_level for level, of_level in (metrics.levels or {}).items()}
     by_level.plot(list(levels), [level.psnr for level in levels.values()], "o-", label="neural")
-    coarse = list(levels)[1:]
-    by_level.plot(coarse, [levels[level].psnr_of_averaged_maps for level in coarse], "o-", label="averaged maps")
+    for label, key in (("averaged maps", "psnr_of_averaged_maps"), ("flat maps", "psnr_of_flat_maps")):
+        if rival := {number: psnr for number, level in levels.items() if (psnr := getattr(level, key)) is not None}:
+            by_level.plot(list(rival), list(rival.values()), "o-", label=label)
     by_level.set(xlabel="MIP level", ylabel="PSNR (dB)", title="against the mean of the BSDF over each texel")
     by_level.legend(frameon=False)
     by_level.grid(alpha=0.2)
 
-    error = 100 * error_map(pair, 256)
+    error = 100 * error_map(pair, NOISY_ERROR_MAP_SIDE if pair.material.traits.is_noisy else ERROR_MAP_SIDE)
     picture = by_uv.imshow(error, "magma", extent=(0, 1, 1, 0), vmin=0, vmax=max(float(np.quantile(error, 0.995)), 0.1))
     by_uv.set(xlabel="u", ylabel="v", title="error at level 0")
     figure.colorbar(picture, label="RMS error (% of display white)")

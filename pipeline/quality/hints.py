@@ -53,14 +53,15 @@ def size_hint(config: TrainConfig, metrics: Metrics, weights: int) -> str | None
     if not (may_be_sized and psnr and metrics.verdict == "good" and weights > SMALL_NETWORK):
         return None
     # A texture's error is mostly that of its latents, which a smaller network hardly adds to.
-    if metrics.levels or psnr >= config.goal.psnr + SPARE_PSNR:
+    is_of_maps = metrics.levels and metrics.psnr_of_flat_maps is None
+    if is_of_maps or psnr >= config.goal.psnr + SPARE_PSNR:
         return "A much smaller network would probably do, and render faster: try size=auto."
     return None
 
 
 def _is_finer_than_its_texels(metrics: Metrics) -> bool:
     levels = metrics.levels or {}
-    if "1" not in levels:
+    if "1" not in levels or metrics.psnr_of_flat_maps is not None:
         return False
     return (levels["0"].psnr or 0) < POOR_PSNR < (levels["1"].psnr or 0) - MUCH_SHARPER
 

@@ -24,6 +24,12 @@ class Preview:
     reference: np.ndarray  # [size, size, 3], linear
     fit: np.ndarray  # likewise
     name: str = "sphere"  # of the shape
+    flat_maps: np.ndarray | None = None  # the same picture with no depth, if the material has any
+
+    def panels(self) -> dict[str, np.ndarray]:
+        """Return what to show, by its labels."""
+        of_maps = {} if self.flat_maps is None else {"flat maps": display(self.flat_maps)}
+        return comparison(self.reference, self.fit) | of_maps
 
 
 def display(linear: np.ndarray) -> np.ndarray:

@@ -55,6 +55,7 @@ class Metrics:
 
     # Of a texture.
     psnr_of_averaged_maps: float | None = None
+    psnr_of_flat_maps: float | None = None  # Only a patch has this.
     render_error_coarse: float | None = None
     psnr_outside: float | None = None
     render_error_outside: float | None = None

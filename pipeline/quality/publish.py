@@ -41,6 +41,7 @@ COLUMNS = {
     "albedo_error_worst": Column("worst albedo error", "{:.2%}"),
     "psnr": Column("PSNR", "{:.1f} dB"),
     "psnr_of_averaged_maps": Column("of averaged maps", "{:.1f} dB"),
+    "psnr_of_flat_maps": Column("of flat maps", "{:.1f} dB"),
     "render_error": Column("render error", "{:.2%}"),
 }
 
@@ -86,7 +87,7 @@ def publish(
     stored = metrics.as_dict()
     board.scalars(config.steps, {f"{group}/{name}": stored[name] for name in HEADLINE if name in stored})
     if preview := assessment.preview:
-        picture = images.labelled_row(images.comparison(preview.reference, preview.fit))
+        picture = images.labelled_row(preview.panels())
         publish_picture(picture, f"{group}_{preview.name}", folder, board, config.steps)
 
     if metrics.levels:

@@ -64,38 +64,34 @@ def source_energy(surface: Surface, rays: Rays) -> np.ndarray:
     return _by_hemisphere(rays.wi, *on_host(scatter, rays.wi, rays.numbers))
 
 
-def latents_of(model: Model, points: np.ndarray) -> np.ndarray:
-    """Return the model's latents [count, N] at points [N, P]."""
-    latents = model.encoding.latents
-    values = latents.at(NUMPY, list(points.T.astype(np.float32)), arrays.fetching(latents))
-    return np.array(values, np.float32).reshape(latents.count, len(points))
+def _scatter_block(model: Model, wi: np.ndarray, numbers: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return each ray's wo, weight and latents."""
 
-
-def _scatter_block(model: Model, wi: np.ndarray, numbers: np.ndarray, latents: np.ndarray) -> tuple[np.ndarray, ...]:
     def columns(vector: list[np.ndarray]) -> np.ndarray:
         return np.stack(np.broadcast_arrays(wi[:, 0], *vector)[1:], axis=1)
 
-    scatterer = Scatterer(model, NUMPY, arrays.run, list(wi.T), list(latents), is_radiance=False)
+    latents = arrays.latents_at(model.encoding.latents, points, wi)
+    scatterer = Scatterer(model, NUMPY, arrays.run, list(wi.T), latents, is_radiance=False)
     sample = scatterer.sample(numbers[:, 0], list(numbers.T[1:]))
     weight = columns(sample.delta_weight)
     if scatterer.is_smooth:
         value = arrays.predict(model, *scatterer.arguments(sample.wo)).T
         weight = np.where(columns([sample.is_delta]) > 0, weight, value / sample.pdf[:, None])
-    return columns(sample.wo), np.where(sample.pdf[:, None] > 0, weight, 0)
+    return columns(sample.wo), np.where(sample.pdf[:, None] > 0, weight, 0), columns([wi[:, 0], *latents])[:, 1:]
 
 
-def fit_energy(model: Model, surface: Surface, rays: Rays, latents: np.ndarray) -> np.ndarray:
-    """Return the energy [N, 6] that the fit gives each ray.
+def fit_energy(model: Model, surface: Surface, rays: Rays, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the energy [N, 6] that the fit gives each ray at its point, and the latents [count, N] that it has read.
 
     It runs the scatterer, which is the plugin's own code, on NumPy arrays: compiling the plugin takes seconds.
     """
     blocks = (slice(first, first + BLOCK) for first in range(0, len(rays.wi), BLOCK))
     with np.errstate(all="ignore"):  # both branches of each choice are computed
-        scattered = [_scatter_block(model, rays.wi[x], rays.numbers[x], latents[:, x]) for x in blocks]
-    wo, energy = (np.concatenate(parts) for parts in zip(*scattered, strict=True))
+        scattered = [_scatter_block(model, rays.wi[x], rays.numbers[x], points[x]) for x in blocks]
+    wo, energy, latents = (np.concatenate(parts) for parts in zip(*scattered, strict=True))
     # The source is black in its gaps, and the fit rightly is not.
     energy = energy * on_host(surface.reference.is_known, rays.wi, wo)[:, None]
-    return _by_hemisphere(rays.wi, wo, energy)
+    return _by_hemisphere(rays.wi, wo, energy), latents.T
 
 
 def _groups(rays: Rays, latents: np.ndarray) -> Iterator[np.ndarray]:
@@ -146,9 +142,8 @@ def _albedo_error(source: np.ndarray, fit: np.ndarray) -> float:
 
 def check_render(model: Model, surface: Surface, rays: Rays, points: np.ndarray) -> RenderCheck:
     """Compare the fit at `points` [N, P] with `surface`, which has a lane for each of the rays."""
-    latents = latents_of(model, points)
     source = source_energy(surface, rays)
-    fit = fit_energy(model, surface, rays, latents)
+    fit, latents = fit_energy(model, surface, rays, points)
     noise = _mean_square(fit) / _mean_square(source)
     return RenderCheck(worst_error(source, fit, rays, latents), noise, _albedo_error(source, fit))
 

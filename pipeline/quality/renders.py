@@ -14,17 +14,19 @@ import numpy as np
 import torch
 
 from pipeline.config import require_range
+from pipeline.domains.patch import PatchDomain
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import write_json
 from pipeline.model.latents import Latents
 from pipeline.quality import images
+from pipeline.quality.flat_render import render_flat
 from pipeline.quality.pair import Pair
 from pipeline.quality.publish import publish_picture
 from pipeline.quality.render_metrics import Halves, RenderMetrics, flip
 from pipeline.quality.stored import reopened, stored_run
 from pipeline.readers.formats import TABLE_SUFFIXES
 from pipeline.rendering import plugin, scenes
-from pipeline.rendering.preview import plane_scene, preview_scene
+from pipeline.rendering.preview import plane_scene, preview_scene, relief_scene, tiled_plane
 from pipeline.rendering.scenes import RECORD_FILE, SCENE_FILE
 from pipeline.run_folder import RunFolder, new_output_folder
 from pipeline.runtime import choose_render_variant, using_variant
@@ -36,6 +38,7 @@ log = logging.getLogger(__name__)
 ROW = 8  # spheres, at most
 RECEDING_TILES = 64
 FEW_SAMPLES = 4
+RELIEF_TILES = 4
 
 
 @dataclass(frozen=True)
@@ -156,6 +159,25 @@ def _render_planes(source: "mi.BSDF", network: "mi.BSDF", job: RenderJob, output
     return _render(near_source, near_network, job.spp, output, receding)
 
 
+def _render_relief(domain: PatchDomain, network: dict[str, Any], job: RenderJob, output: _Output) -> dict[str, Any]:
+    """Render a patch's real geometry, beside its fit on a plane and beside flat maps."""
+
+    def scene_of(surface: dict[str, Any]) -> "mi.Scene":
+        return mi.load_dict(relief_scene(surface, job.height, RELIEF_TILES), parallel=False)
+
+    geometry = scene_of(domain.patch.tile.repeated(range(RELIEF_TILES), range(RELIEF_TILES)))
+    neural = scene_of(tiled_plane(network, RELIEF_TILES))
+    rendered = {
+        "real geometry": scenes.render(geometry, job.spp, seed=0),
+        "neural, on a plane": scenes.render(neural, job.spp, seed=0),
+        "flat maps": render_flat(neural, domain.flat_maps().surface, job.spp),
+    }
+    output.picture("relief", {label: images.display(image) for label, image in rendered.items()})
+    of_maps = images.psnr(rendered["real geometry"], rendered["flat maps"])
+    log.info(f"Flat maps have an image PSNR of {of_maps:.1f} dB. {output.folder / 'relief.png'} shows all three.")
+    return _render(geometry, neural, job.spp, output, {"psnr_of_flat_maps": of_maps})
+
+
 def _why_alone(material: object) -> str | None:
     """Return why there is no reference to render, given the `bsdf` setting or a Python object."""
     if isinstance(material, Mapping) and not material:
@@ -184,6 +206,8 @@ def render_run(folder: RunFolder, job: RenderJob, given: object = None) -> dict[
         plugin.register()
         if not pair.source.domain.grid:
             return _render_spheres(pair, network, latents, job, output)
+        if isinstance(pair.source.domain, PatchDomain):
+            return _render_relief(pair.source.domain, network, job, output)
         with pair.material.surface.as_given():
             return _render_planes(pair.material.surface.bsdf, mi.load_dict(network), job, output)
 

@@ -94,8 +94,7 @@ def _model_deltas(model: Model, point: np.ndarray | None, wi: np.ndarray) -> lis
     def as_samples(vector: list) -> np.ndarray:
         return np.stack([np.broadcast_to(component, len(wi)) for component in vector], axis=1)[:, None]
 
-    coordinates = [] if point is None else [np.full(len(wi), number, np.float32) for number in point]
-    latents = model.encoding.latents.at(NUMPY, coordinates, arrays.fetching(model.encoding.latents))
+    latents = arrays.latents_at(model.encoding.latents, np.tile([] if point is None else point, (len(wi), 1)), wi)
     parts = []
     for lobe in Scatterer(model, NUMPY, arrays.run, wi.T, latents).deltas:
         weight = as_samples(lobe.weight)

@@ -10,6 +10,7 @@ import torch
 from pipeline.backends.pytorch import Network, NeuralBSDF
 from pipeline.config import TrainConfig, compose
 from pipeline.errors import PipelineError
+from pipeline.materials.file_setting import FILE_TYPES
 from pipeline.materials.loading import material_for
 from pipeline.model.model_file import Model, read_model
 from pipeline.model.parameters import Role
@@ -51,7 +52,7 @@ def _require_material(folder: RunFolder, config: TrainConfig, model: Model) -> N
             f"{folder.model} has no {folder.config.name} beside it to say where its material, "
             f"{model.material['name']}, is. Name it with material=FILE."
         )
-    if config.bsdf.get("type") == "file" and not Path(config.bsdf["path"]).exists():
+    if config.bsdf.get("type") in FILE_TYPES and not Path(config.bsdf["path"]).exists():
         raise PipelineError(
             f"The run's material, {config.bsdf['path']}, no longer exists. If it has moved, tell the run: "
             f"python -m pipeline.train resume={as_typed(folder.path)} bsdf.path=NEW"

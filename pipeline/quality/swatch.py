@@ -6,13 +6,19 @@ from pipeline import spherical
 from pipeline.quality import images
 from pipeline.quality.images import Preview
 from pipeline.quality.pair import Pair
+from pipeline.references.converged import true_rows
 from pipeline.references.textures import Textures
 
 # Their places over the picture, which is a unit square: to the right, down, and towards us.
 LAMP = np.array([0.1, 0.1, 0.8])
 EYE = np.array([0.6, 0.7, 1.5])
+# Depth shows best from the side, under a low lamp.
+RELIEF_LAMP = np.array([-1.5, -0.5, 2.0])
+RELIEF_EYE = np.array([0.9, 2.4, 2.2])
 ERROR_LAMPS = 8
-NOISY_ESTIMATES = 64  # in a pixel of a noisy reference
+# In a pixel of a noisy reference.
+NOISY_ESTIMATES = 32
+FLAT_MAP_ESTIMATES = 2
 
 
 def _pixel_centres(size: int) -> np.ndarray:
@@ -30,12 +36,23 @@ def _shaded(pair: Pair, size: int, wi: np.ndarray, wo: np.ndarray) -> Preview:
     lit_side = pair.material.traits.sides()[0]
     pixels = pair.at(points, domain.surface_at(points.T))
     reference, fit = pixels.values(spherical.on_side(wi, lit_side), spherical.on_side(wo, lit_side), NOISY_ESTIMATES)
-    return Preview(np.pi * reference.reshape(size, size, 3), np.pi * fit.reshape(size, size, 3), name="swatch")
+
+    def picture(values: np.ndarray) -> np.ndarray:
+        return np.pi * values.reshape(size, size, 3)
+
+    flat = domain.flat_maps()
+    of_maps = flat and true_rows(flat.surface_at(points.T), wi, wo, FLAT_MAP_ESTIMATES)[0].value
+    return Preview(picture(reference), picture(fit), "swatch", None if of_maps is None else picture(of_maps))
 
 
 def shade_swatch(pair: Pair, size: int) -> Preview:
     """Return two pictures of `size` pixels a side, lit from the top left."""
     pixels = np.pad(_pixel_centres(size), ((0, 0), (0, 1)))
+    if pair.source.domain.flat_maps():  # Its y lies along v.
+        return _shaded(
+            pair, size, spherical.normalized(RELIEF_EYE - pixels), spherical.normalized(RELIEF_LAMP - pixels)
+        )
+
     # The shading frame's y points to the picture's top. But a bump map's slopes are taken with y along v.
     to_frame = [1, 1, 1] if Textures(pair.material.surface).normal == "bump" else [1, -1, 1]
     wi = spherical.normalized((EYE - pixels) * to_frame)

@@ -69,19 +69,23 @@ def _on_arrays(net: Network, inputs: torch.Tensor) -> _MlpOnArrays | None:
 class Validation:
     """Call it for the SMAPE of a network that is being trained."""
 
-    def __init__(self, source: Source, net: Network, log_interval: int | None) -> None:
+    def __init__(self, source: Source, net: Network, log_interval: int | None, latents_change: bool = False) -> None:
         """Without an interval to keep cheap, it takes the most samples."""
         count = min(max(SAMPLES_PER_STEP * (log_interval or MAX_SAMPLES), MIN_SAMPLES), MAX_SAMPLES)
         self.rows = source.validation_rows(count, SEED)
         self.net = net
         self.expected = self.rows.value.T.copy()  # [3, N]
-        spread = self.rows.spread_out()
-        point = None if spread.point is None else torch.tensor(spread.point)
-        self.inputs = net.encode(torch.tensor(spread.wi), torch.tensor(spread.wo), point)
+        self.latents_change = latents_change
+        self.inputs = self._encoded()
         self.leaves = net.leaves()
-        self.on_arrays = _on_arrays(net, self.inputs[0])
+        self.on_arrays = None if latents_change else _on_arrays(net, self.inputs[0])
         self.scale = self.inputs[1].cpu().numpy()
         self.live_weights = net.weights.detach().numpy() if self.on_arrays else np.zeros(0)  # as training changes them
+
+    def _encoded(self) -> tuple[torch.Tensor, torch.Tensor]:
+        rows = self.rows.spread_out()
+        point = None if rows.point is None else torch.tensor(rows.point)
+        return self.net.encode(torch.tensor(rows.wi), torch.tensor(rows.wo), point)
 
     def _smape_of(self, values: np.ndarray) -> float:
         """Return the SMAPE of the network's values [3, N]. A noisy reference's own noise is left out."""
@@ -111,7 +115,8 @@ class Validation:
         torch.set_num_threads(1)  # once woken, PyTorch's workers spin on the cores that the fused engine needs
         try:
             with torch.no_grad(), evaluating(self.net):
-                found = self.net.predict(*self.inputs, self.leaves).clamp(min=0)
+                inputs = self._encoded() if self.latents_change else self.inputs
+                found = self.net.predict(*inputs, self.leaves).clamp(min=0)
         finally:
             torch.set_num_threads(threads)
         return self._smape_of(found.cpu().numpy())

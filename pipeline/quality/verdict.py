@@ -11,6 +11,9 @@ POOR_ALBEDO_ERROR = 0.1
 POOR_RENDER_ERROR = 0.02
 POOR_COARSE_RENDER_ERROR = 0.1  # at a MIP level past the first, where one texel stands for many
 POOR_NOISE = 2.0
+# Of a patch, whose shadows and hidden parts no few bytes can hold exactly.
+GAIN_OVER_FLAT_MAPS = 3.0  # dB
+POOR_PATCH_ALBEDO_ERROR = 0.05
 ONLY_INSIDE = "it holds only for uv from 0 to 1"
 
 
@@ -27,9 +30,21 @@ def _is_poor_level(level: Metrics) -> bool:
     return _is_under(level.psnr, min((level.psnr_of_averaged_maps or 0) - 1, POOR_PSNR))
 
 
+def _shortcomings_of_patch(metrics: Metrics) -> list[str]:
+    levels = (metrics.levels or {"0": metrics}).values()
+    clauses = []
+    if any(_is_under(x.psnr, min((x.psnr_of_flat_maps or 0) + GAIN_OVER_FLAT_MAPS, POOR_PSNR)) for x in levels):
+        clauses.append(f"a level is not {GAIN_OVER_FLAT_MAPS:g} dB better than flat maps")
+    if any(_is_over(level.albedo_error, POOR_PATCH_ALBEDO_ERROR) for level in levels):
+        clauses.append(f"a level's albedo is over {POOR_PATCH_ALBEDO_ERROR:.0%} off")
+    return clauses
+
+
 def shortcomings(figures: Metrics | Mapping[str, Any]) -> list[str]:
     """Return a clause for each way in which a fit with these metrics is poor."""
     metrics = Metrics.of(figures)
+    if metrics.psnr_of_flat_maps is not None:
+        return _shortcomings_of_patch(metrics)
     clauses = []
     if _is_under(metrics.psnr_worst or metrics.psnr, POOR_PSNR) and not metrics.psnr_is_hidden_by_noise:
         clauses.append(f"PSNR is under {POOR_PSNR:g} dB")

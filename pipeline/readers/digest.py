@@ -27,12 +27,16 @@ def _of_plugin(plugin: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps([sorted(by_key), in_order]).encode()).hexdigest()
 
 
+def digest_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _of_entry(key: str, value: object) -> object:
     if isinstance(value, Mapping):
         return _of_plugin(value)
     if key == "filename":
-        with Path(str(value)).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return digest_of_file(Path(str(value)))
     return value
 
 

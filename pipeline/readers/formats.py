@@ -24,6 +24,8 @@ class FileRequest:
     parameters: Mapping[str, Any] = field(default_factory=dict)  # for XML's $names, or a MaterialX surface's inputs
     maps: Mapping[str, Any] = field(default_factory=dict)  # for a role, the image of a texture set that has it
     constants: Mapping[str, Any] = field(default_factory=dict)  # values for keys of `principled`, beside a set
+    height: float | None = None  # by which a set's height map displaces it, as a fraction of its width
+    is_patch: bool = False  # The file is a scene of geometry, and not of materials.
 
     @property
     def label(self) -> str:
@@ -54,7 +56,8 @@ class Format:
 
 
 # A folder has this format too.
-TEXTURE_SET = Format((".zip",), "graph_files:read_download", keys=("id", "parameters", "maps", "constants"))
+TEXTURE_SET = Format((".zip",), "graph_files:read_download", keys=("id", "parameters", "maps", "constants", "height"))
+PATCH = Format((".xml",), "patch_file:read", keys=("parameters",))  # It is read only when it is asked for.
 GLTF = Format((".gltf", ".glb"), "graph_files:read_gltf", keys=("id",))
 FORMATS = (
     Format((".xml",), "mitsuba_files:read_scene", keys=("id", "parameters")),

@@ -41,7 +41,7 @@ def _holds_materialx(request: FileRequest) -> bool:
 
 def read_download(request: FileRequest) -> dict[str, Any] | Reference:
     """Read a zip or a folder of maps. A zip's MaterialX file is preferred, unless a setting for maps is given."""
-    if request.maps or request.constants or not _holds_materialx(request):
+    if request.maps or request.constants or request.height or not _holds_materialx(request):
         return texture_set.read(request)
     log.info(f"{request.path} is read by its MaterialX file. To read its images as a set of maps, unpack it.")
     return read_materialx(request)

@@ -14,7 +14,7 @@ EXTRA_ROLES = (
     *("anisotropic", "clearcoat", "clearcoat_gloss", "flatness"),
     *("sheen", "sheen_tint", "spec_tint", "spec_trans"),
 )
-ROLES = (*MAIN_ROLES, "specular", *EXTRA_ROLES)
+ROLES = (*MAIN_ROLES, "specular", *EXTRA_ROLES, "height")
 COLOR_ROLES = ("base_color", "specular")
 
 
@@ -107,7 +107,7 @@ KINDS = {
         effect="what this map controls",
     ),
     "specular_level": Kind("specularlevel specior specularf0"),
-    "height": Kind("disp displacement height bump", letters="h dp"),
+    "height": Kind("disp displacement height bump", {"height": WHOLE}, letters="h dp"),
     # Maps that describe the geometry or the making of the set, and not the BSDF
     "unused": Kind(
         "ao ambientocclusion occlusion occ mixedao cavity roughao curvature idmask idmap matid thickness position "

@@ -160,7 +160,7 @@ def read_texels(role: str, entry: Map, image: MapImage) -> Texels:
         _to_linear(texels.values, color_space)
         _clip(texels.values, image.where)
     else:
-        if image.pixels.dtype.kind != "u":
+        if image.pixels.dtype.kind != "u" and role != "height":  # Heights may be in any unit.
             _clip(texels.values, image.where)
         _to_linear(texels.values, color_space)
     texels.steps.insert(0, COLOR_SPACE_LABELS[color_space])

@@ -130,7 +130,9 @@ class Audit:
         except PipelineError as error:
             return f"and cannot be checked: {error}"
         if name.kind == "height" and self._is_open("normal"):
-            return "and there is no normal map, so the material is flat. Bake a normal map from it."
+            return (
+                "and there is no normal map, so the material is flat. Displace it by that map with +bsdf.height=0.05."
+            )
         is_unclear = bool(kind.doubt) or name.kind == "color_letter"
         if is_unclear and not set(kind.roles) & set(self.decided):
             return "since its name does not say clearly what it holds. Give it a role with +bsdf.maps.ROLE=FILE."

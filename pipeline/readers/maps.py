@@ -101,15 +101,24 @@ def _as_dictionary(texels: Mapping[str, Texels], constants: Mapping[str, Any]) -
 
 
 def read_maps(
-    shelf: ImageFolder, name: str | None, overrides: Mapping[str, Any], constants: Mapping[str, Any] | None = None
+    shelf: ImageFolder,
+    name: str | None,
+    overrides: Mapping[str, Any],
+    constants: Mapping[str, Any] | None = None,
+    with_heights: bool = False,
 ) -> tuple[dict[str, Any], str]:
     """The Mitsuba dictionary of one texture set, and a digest of its maps and of how they were read.
 
     `name` chooses the set, as `bsdf.id` does, and `overrides` is `bsdf.maps`. `constants` has values for keys of
-    `principled`. Each takes the place of that key's map, and none of them enters the digest.
+    `principled`. Each takes the place of that key's map, and none of them enters the digest. `with_heights`
+    adds the entry `heights`, [rows, columns], which is not for Mitsuba.
     """
     folder = shelf
     constants = constants or {}
+    if not with_heights:
+        if overrides.get("height") not in (None, "none", False):
+            raise PipelineError("bsdf.maps.height needs a depth to displace the material by: add +bsdf.height=0.05.")
+        overrides = {**overrides, "height": None}
     decided = {*overrides, *constants}
 
     @functools.cache
@@ -123,6 +132,10 @@ def read_maps(
     if not _uses_specular_map(maps, overrides, constants, open_image):
         maps.pop("specular", None)
     _check_names(folder, names, maps, decided)
+    if with_heights and "height" not in maps:
+        raise PipelineError(
+            f"bsdf.height needs a height map, and {folder.path} has none. Name it: +bsdf.maps.height=FILE."
+        )
 
     # Read the maps, and say what was read and what was not.
     texels = {role: read_texels(role, entry, open_image(entry.file)) for role, entry in maps.items()}
@@ -134,4 +147,5 @@ def read_maps(
     for role, entry in maps.items():
         digest.update(f"{role} {', '.join(texels[role].steps)} {open_image(entry.file).digest}".encode())
     open_image.cache_clear()  # free the pixels before Mitsuba copies the texels
-    return _as_dictionary(texels, constants), digest.hexdigest()
+    of_heights = {"heights": texels.pop("height").values[..., 0]} if with_heights else {}
+    return _as_dictionary(texels, constants) | of_heights, digest.hexdigest()

@@ -7,11 +7,14 @@ from typing import Any
 from pipeline.errors import PipelineError
 from pipeline.readers import dictionary
 from pipeline.readers.digest import digest_of
+from pipeline.readers.displacement import displaced
 from pipeline.readers.formats import FileRequest
 from pipeline.readers.image_folder import ImageFolder
 from pipeline.readers.map_names import IMAGE_SUFFIXES
 from pipeline.readers.maps import read_maps
+from pipeline.references.base import Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
+from pipeline.references.patch import Patch
 
 
 def clean_constants(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,12 +26,17 @@ def clean_constants(given: Mapping[str, Any]) -> dict[str, Any]:
     return {key: principled[key] for key in given}
 
 
-def read(request: FileRequest) -> MitsubaBsdf:
-    description, digest = read_maps(ImageFolder(request.path), request.id, request.maps, request.constants)
+def read(request: FileRequest) -> Reference:
+    folder = ImageFolder(request.path)
+    description, digest = read_maps(folder, request.id, request.maps, request.constants, bool(request.height))
     if request.constants:
         of_constants = digest_of({"type": "principled", **request.constants})
         if of_constants is None:
             keys = ", ".join(request.constants)
             raise PipelineError(f"Beside a folder of maps, {keys} must be numbers or name files.")
         digest = hashlib.sha256(f"{digest} {of_constants}".encode()).hexdigest()
+    if request.height:
+        heights = description.pop("heights")
+        digest = hashlib.sha256(f"{digest} {request.height}".encode()).hexdigest()
+        return Patch(displaced(description, heights, request.height), request.label, digest)
     return MitsubaBsdf(dictionary.instantiate(description), digest=digest)

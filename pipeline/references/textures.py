@@ -123,11 +123,14 @@ class Textures:
     def _map_chains(self) -> list[list["mi.BSDF"]]:
         """For each innermost BSDF, the maps around it. BSDFs that share all their maps count once.
 
-        One that computes shading normals of its own is the first of its chain.
+        One that computes shading normals of its own is the first of its chain. A matte BSDF with no map needs no
+        normal, so it counts only if it is alone.
         """
         bsdfs = [node for node in self.parent if isinstance(node, mi.BSDF)]
         innermost = [node for node in bsdfs if not any(self.parent[other] is node for other in bsdfs)]
-        chains = {tuple(map(id, chain)): chain for chain in map(self._maps_around, innermost)}
+        shiny = +mi.BSDFFlags.Glossy | +mi.BSDFFlags.Delta
+        with_normals = [node for node in innermost if self._maps_around(node) or int(node.flags()) & shiny]
+        chains = {tuple(map(id, chain)): chain for chain in map(self._maps_around, with_normals or innermost)}
         return list(chains.values())
 
     @property

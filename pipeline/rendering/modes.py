@@ -39,8 +39,10 @@ class ScalarMode:
     def upload_texture(self, latents: Latents, trainable: bool) -> Array:
         return None
 
-    def latents_at(self, latents: Latents, point: Sequence[Array], memory: Array, active: "mi.Bool") -> list[Array]:
-        return latents.at(self.ops, list(np.array(point, float)), arrays.fetching(latents))
+    def latents_at(
+        self, latents: Latents, point: Sequence[Array], view: Vector, memory: Array, active: "mi.Bool"
+    ) -> list[Array]:
+        return latents.seen(self.ops, list(np.array(point, float)), view, arrays.fetching(latents))
 
 
 class TracedMode:
@@ -77,8 +79,10 @@ class TracedMode:
     def upload_texture(self, latents: Latents, trainable: bool) -> Array:
         return traced_latents.upload(latents, as_floats=trainable)
 
-    def latents_at(self, latents: Latents, point: Sequence[Array], memory: Array, active: "mi.Bool") -> list[Array]:
-        return traced_latents.latents_at(latents, point, memory, active, is_render=True)
+    def latents_at(
+        self, latents: Latents, point: Sequence[Array], view: Vector, memory: Array, active: "mi.Bool"
+    ) -> list[Array]:
+        return traced_latents.latents_at(latents, point, memory, active, is_render=True, view=view)
 
 
 Mode = ScalarMode | TracedMode

@@ -126,13 +126,15 @@ def _plugin_class(variant: str) -> type:
             is_radiance = ctx.mode == mi.TransportMode.Radiance
             latents = self.points.at(si, active, is_from_eye=is_radiance)
             wi = mode.vector(si.wi)
-            return Scatterer(self.traced_model, mode.ops, mode.run, wi, latents, self._wanted(ctx), is_radiance)
+            handedness = self.points.in_tile(si).handedness
+            wanted = self._wanted(ctx)
+            return Scatterer(self.traced_model, mode.ops, mode.run, wi, latents, wanted, is_radiance, handedness)
 
         def _for_sampling(self, scatterer: Scatterer) -> Scatterer:
             """Detach the latents: as in Mitsuba's own BSDFs under `prb`, gradients come through the value alone."""
-            if not dr.grad_enabled(scatterer.latents):
+            if not dr.grad_enabled(list(scatterer.latents)):
                 return scatterer
-            return scatterer.with_latents(dr.detach(scatterer.latents))
+            return scatterer.with_latents(dr.detach(list(scatterer.latents)))
 
         def _pdf(self, scatterer: Scatterer, wo: "mi.Vector3f", active: "mi.Bool") -> "mi.Float":
             return dr.select(active, mi.Float(self._for_sampling(scatterer).pdf(mode.vector(wo))), 0.0)

@@ -6,7 +6,9 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.errors import PipelineError
+from pipeline.model.latent_relief import InTile, Tangents, in_tile
 from pipeline.model.latents import UNIFORM, Latents
+from pipeline.model.ops import Vector
 from pipeline.model.parameters import property_name
 from pipeline.rendering import bump
 from pipeline.rendering.bindings import BINDINGS
@@ -36,12 +38,20 @@ class Points:
     def point(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool", is_from_eye: bool = True) -> list["mi.Float"]:
         return [number for binding in self.bindings for number in binding.at(si, active, is_from_eye)]
 
-    def latents_at(self, point: list["mi.Float"], active: "mi.Bool") -> list["mi.Float"]:
-        return self.mode.latents_at(self.latents, point, self.memory, active)
+    def latents_at(self, point: list["mi.Float"], active: "mi.Bool", view: Vector = (0, 0, 1)) -> list["mi.Float"]:
+        return self.mode.latents_at(self.latents, point, view, self.memory, active)
+
+    def in_tile(self, si: "mi.SurfaceInteraction3f") -> InTile:
+        """Return how the model's axes lie at a hit. Only one with parallax must follow the surface's u and v."""
+        wi = self.mode.vector(si.wi)
+        if not self.latents.has_parallax:
+            return InTile(wi, handedness=None)
+        du, dv = (self.mode.vector(si.sh_frame.to_local(tangent)) for tangent in (si.dp_du, si.dp_dv))
+        return in_tile(self.mode.ops, wi, Tangents(du[0], du[1], dv[0], dv[1]))
 
     def at(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool", is_from_eye: bool = True) -> list["mi.Float"]:
         """Return the latents at a hit."""
-        latents = self.latents_at(self.point(si, active, is_from_eye), active)
+        latents = self.latents_at(self.point(si, active, is_from_eye), active, self.in_tile(si).view)
         if self.latents.bump_uv_size:
             normal = bump.normal_on(si, latents[0], latents[1], self.latents.bump_uv_size)
             latents[:2] = normal.x, normal.y

@@ -92,3 +92,33 @@ def plane_scene(material: Any, height: int, tiles: int = 1) -> dict[str, Any]:
         "sun": {"type": "directional", "direction": [-0.3, -0.7, -0.65], "irradiance": 2.5},
         "plane": mesh,
     } | ({"sky": {"type": "constant", "radiance": 0.2}} if tiles == 1 else {})
+
+
+def relief_scene(surface: dict[str, Any], height: int, tiles: int) -> dict[str, Any]:
+    """A surface that covers x and y from 0 to `tiles`, seen at 45° under a sun and a sky. It fills the picture."""
+    middle = np.array([tiles / 2, tiles / 2, 0])
+    return {
+        "type": "scene",
+        "integrator": {"type": "path", "max_depth": 12},
+        "camera": {
+            "type": "perspective",
+            "fov": 16.0,
+            "to_world": mi.ScalarTransform4f().look_at(middle + tiles * np.array([0, 1.1, 1.1]), middle, [0, 0, 1]),
+            "film": {"type": "hdrfilm", "width": height, "height": height, "rfilter": {"type": "box"}},
+        },
+        "sun": {"type": "directional", "direction": [-0.6, 0.3, -0.7], "irradiance": 2.5},
+        "sky": {"type": "constant", "radiance": 0.3},
+    } | surface
+
+
+def tiled_plane(material: Any, tiles: int) -> dict[str, Any]:
+    """Return the surface for `relief_scene` that is flat, and whose u and v are its x and y."""
+    mesh = mi.Mesh("plane", 4, 2, has_vertex_texcoords=True)
+    corners = tiles * np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float32)
+    mesh.set_bsdf(material if isinstance(material, mi.BSDF) else mi.load_dict(material))
+    parameters = mi.traverse(mesh)
+    parameters["vertex_positions"] = np.pad(corners, ((0, 0), (0, 1))).ravel()
+    parameters["vertex_texcoords"] = corners.ravel()
+    parameters["faces"] = [0, 1, 2, 0, 2, 3]
+    parameters.update()
+    return {"plane": mesh}

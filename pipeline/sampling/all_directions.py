@@ -24,15 +24,15 @@ NO_LOBES = Mixture((), (0.0, 0.0, 0.0))
 TOLERABLE_NOISE = 1.5  # of analytic lobes, over the material's own
 WORTHWHILE_NOISE = 0.7  # of learned lobes, over that of analytic ones, which are cheaper to render
 DEFAULT_REPEATS = 16  # estimates in a noisy target, if `sampling.repeats` is not set
-# A noisy reference is held out at few rows, each of many estimates.
-NOISY_ROWS = 256
-NOISY_ESTIMATES = 4096
 
 
 class AllDirections(Source):
     """The usual source: a point of the domain, a pair of directions there, and the material's value for them."""
 
     covers_all_directions = True
+    # A noisy reference is held out at few rows, each of many estimates.
+    noisy_rows = 256
+    noisy_estimates = 4096
 
     def __init__(self, material: Material, domain: Domain | None = None, config: TrainConfig | None = None) -> None:
         super().__init__(material, domain)
@@ -55,29 +55,33 @@ class AllDirections(Source):
             return super().recipes(device)
         recipes = self.recipes_of_loss()
         if self.domain.recipe:
-            return [*recipes, self.domain.recipe]
+            return [*recipes, self.domain.recipe, *self.domain.more_recipes()]
         if self.material.uses_plugin("measured"):
             recipes.insert(0, "measured")
         if self.material.description and self.material.description.get("type") == "hair":
             recipes.append("fibre")
         return [*recipes, "cuda"] if device == "cuda" else recipes
 
+    def draw_pair(self, sampler: "mi.Sampler", material: Material, seed: "mi.UInt32") -> tuple["mi.Vector3f", ...]:
+        """Draw wi and wo for the material at each lane's point."""
+        return directions.training_pair(sampler, material, seed)
+
     def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
         points = self.domain.draw(sampler, seed)
         points = points._replace(surface=points.surface.replace(repeats=self.repeats))
         guide = self.domain.guide(points, sampler) if self.marks_coarse_rows else points.surface
-        wi, wo = directions.training_pair(sampler, self.material.at(guide), seed)
+        wi, wo = self.draw_pair(sampler, self.material.at(guide), seed)
         value, is_known = self.domain.target(points, wi, wo, sampler)
         if self.material.traits.is_noisy and not self.keeps_negatives:
             value = dr.maximum(value, 0)
         is_marked = self.domain.is_coarse(points) if self.marks_coarse_rows else False
-        return Samples(wi, wo, value, is_known, points.coordinates, is_marked=is_marked)
+        return Samples(wi, wo, value, is_known, points.coordinates, is_marked=is_marked, site=points.site)
 
     def held_out(self, count: int, seed: int, level: int = 0, reach: float = 0.0) -> Rows:
         """Half of the directions follow the material, and half the cosine, as a renderer's do."""
         is_noisy = self.material.traits.is_noisy
         if is_noisy:
-            count = min(count, NOISY_ROWS)
+            count = min(count, self.noisy_rows)
         rng = np.random.default_rng(seed)
         points = self.domain.held_out(rng, count, level, reach)
         material = self.material.at(points.surface)
@@ -88,9 +92,9 @@ class AllDirections(Source):
             return self.domain.true_value(points.tiled(copies), wi, wo, sampler)
 
         if self.domain.is_one_point:
-            rows, is_known = true_rows(points.surface, wi, wo, NOISY_ESTIMATES)
+            rows, is_known = true_rows(points.surface, wi, wo, self.noisy_estimates)
         elif is_noisy:
-            rows, is_known = mean_of_estimates(estimator, wi, wo, NOISY_ESTIMATES)
+            rows, is_known = mean_of_estimates(estimator, wi, wo, self.noisy_estimates)
         else:
             sampler = new_sampler(seed, count)
             value, is_known = on_host(lambda wi, wo: self.domain.true_value(points, wi, wo, sampler), wi, wo)

@@ -23,7 +23,7 @@ def _uniform(square: "mi.Point2f", side: "mi.Float") -> "mi.Vector3f":
     return mi.Vector3f(w.x, w.y, w.z * side)
 
 
-def _random_sign(may_be_plus: bool, may_be_minus: bool, sampler: "mi.Sampler") -> "mi.Float":
+def random_sign(may_be_plus: bool, may_be_minus: bool, sampler: "mi.Sampler") -> "mi.Float":
     if may_be_plus and may_be_minus:
         return dr.select(sampler.next_1d() < 0.5, 1.0, -1.0)
     return mi.Float(1 if may_be_plus else -1)
@@ -31,7 +31,7 @@ def _random_sign(may_be_plus: bool, may_be_minus: bool, sampler: "mi.Sampler") -
 
 def incident_direction(sampler: "mi.Sampler", support: Support) -> "mi.Vector3f":
     """Draw wi uniformly, on the sides that are lit."""
-    side = _random_sign(support.front, support.back, sampler)
+    side = random_sign(support.front, support.back, sampler)
     return _uniform(sampler.next_2d(), side)
 
 
@@ -55,7 +55,7 @@ def training_pair(
     surface = material.surface.using(sampler)
     wi = incident_direction(sampler, support)
     side = dr.sign(wi.z)
-    crossing = _random_sign(support.reflects, support.transmits, sampler)
+    crossing = random_sign(support.reflects, support.transmits, sampler)
     uniform = _uniform(sampler.next_2d(), side * crossing)
 
     # A run of lanes shares its strategy, so that whole SIMD packets skip the material's costly `sample`. The runs step

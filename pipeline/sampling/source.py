@@ -38,6 +38,7 @@ class Samples(NamedTuple):
     point: Sequence["mi.Float"] = ()  # in the material's domain
     factor: "mi.Float" = 1.0  # by which the network's output is multiplied before it is compared with `value`
     is_marked: "mi.Bool" = False  # Some losses treat two kinds of row apart, and know this kind by a negative target.
+    site: Sequence["mi.Float"] = ()  # See `Points`.
 
 
 class Lobes(NamedTuple):
@@ -54,11 +55,13 @@ class Source(ABC):
         covers_all_directions: It has a value for any pair of directions. Otherwise only its `held_out` rows can be
             scored.
         rows_per_lane: The length of what `draw_rows` returns.
+        marks_coarse_rows: Its samples at a texture's coarser levels are marked, for `loss=by_level`.
         incident_degrees: The angles of wi for which `evaluate` plots the lobes.
     """
 
     covers_all_directions = False
     rows_per_lane = 1
+    marks_coarse_rows = False
     incident_degrees: tuple[int, ...] = INCIDENT_DEGREES
 
     def __init__(self, material: Material, domain: Domain | None = None) -> None:

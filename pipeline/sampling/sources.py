@@ -2,12 +2,15 @@
 
 from pipeline.config import TrainConfig
 from pipeline.domains.base import Domain
+from pipeline.domains.patch import PatchDomain
 from pipeline.domains.texture import TextureDomain
 from pipeline.domains.uniform import UniformDomain
 from pipeline.errors import PipelineError
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
+from pipeline.references.patch import Patch
 from pipeline.sampling.all_directions import AllDirections
+from pipeline.sampling.patch import PatchSource
 from pipeline.sampling.slice import Slice
 from pipeline.sampling.source import Source
 from pipeline.sampling.table import Table
@@ -19,7 +22,8 @@ def domain_of(material: Material, config: TrainConfig) -> Domain:
     if material.variety:
         return material.variety
     if material.traits.textured:
-        return TextureDomain(material, config.texture)
+        kind = PatchDomain if isinstance(material.surface.reference, Patch) else TextureDomain
+        return kind(material, config.texture)
     return UniformDomain(material.surface)
 
 
@@ -30,6 +34,8 @@ def source_of(material: Material, config: TrainConfig) -> Source:
     if config.workload != "slice":
         if rows:
             return Table(material, rows, config.sampling.held_out)
+        if isinstance(domain, PatchDomain):
+            return PatchSource(material, domain, config)
         kind = AllDirections if material.surface.reference.can_estimate else Walks
         return kind(material, domain, config)
 

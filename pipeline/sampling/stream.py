@@ -5,15 +5,17 @@ It comes in chunks. Each is drawn by one launch of a kernel, and depends only on
 
 import hashlib
 import math
+from typing import NamedTuple
 
 import drjit as dr
 import mitsuba as mi
 from torch import Tensor
 
 from pipeline.backends.traced import DRJIT
-from pipeline.backends.traced_latents import latents_at, upload
+from pipeline.backends.traced_latents import fetching, upload
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
+from pipeline.model.latents import WithShadows
 from pipeline.model.layout import Layout
 from pipeline.runtime import drjit_threads
 from pipeline.sampling import handoff
@@ -23,6 +25,9 @@ from pipeline.sampling.sources import source_for
 # Divisors of the default log_interval, so that every interval has the same number of launches.
 ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
 SMALLEST_MARK = 1e-30  # It keeps a marked target of zero negative.
+# No row is marked in so many first steps. A squared error at a highlight that the network has not found yet is so large
+# that the optimizer would take a thousand steps to forget it.
+UNMARKED_STEPS = 400
 DRJIT_BLOCK = 2**14  # samples that Dr.Jit gives one thread at a time
 
 
@@ -32,6 +37,16 @@ def auto_steps_per_launch(batch_size: int, device: str, source: Source) -> int:
     most_samples = 2**23 if device == "cuda" else 2**19
     limit = max(min(most_steps, most_samples // batch_size), 1)
     return next(count for count in ROUND_COUNTS if count <= limit)
+
+
+class Drawn(NamedTuple):
+    """What a chunk's inputs were computed from."""
+
+    wi: "mi.Vector3f"
+    wo: "mi.Vector3f"
+    latents: list["mi.Float"]
+    site: list["mi.Float"]  # See `Samples`.
+    shadows: list["mi.Float"]  # The fields of `Shadows`, if the latents give any.
 
 
 class Stream:
@@ -57,6 +72,8 @@ class Stream:
         self.encoding = encoding
         self.exposure = exposure
         self.texels = upload(encoding.latents)
+        self.keeps_drawn = False  # It is set if the latents are learned, which takes the newest chunk's `drawn`.
+        self.drawn: Drawn | None = None
         self.layout = Layout(len(encoding.features), with_directions, encoding.latents.point_length)
         self.steps_per_launch = steps_per_launch
         self.samples_per_launch = steps_per_launch * batch_size
@@ -86,12 +103,21 @@ class Stream:
         # Reseeding in place keeps the seed in memory. A literal would be compiled into the kernel.
         self.sampler.seed(seed, lanes)
         rows = self.source.draw_rows(self.sampler, dr.opaque(mi.UInt32, seed))
+        if self.source.marks_coarse_rows:
+            has_begun = dr.opaque(mi.UInt32, chunk * self.steps_per_launch) >= UNMARKED_STEPS
+            rows = [samples._replace(is_marked=samples.is_marked & has_begun) for samples in rows]
         buffer = handoff.pack_rows([column for samples in rows for column in self._columns(samples)], lanes)
         dr.eval()
         return buffer
 
     def _columns(self, samples: Samples) -> list["mi.Float"]:
-        latents = latents_at(self.encoding.latents, samples.point, self.texels)
+        fetch = fetching(self.encoding.latents, self.texels)
+        point = self.encoding.latents.moved(DRJIT, [mi.Float(x) for x in samples.point], samples.wi, fetch)
+        latents = self.encoding.latents.at(DRJIT, point, fetch)
+        if self.keeps_drawn:
+            shadows = latents.shadows(samples.wo) if isinstance(latents, WithShadows) else ()
+            self.drawn = Drawn(samples.wi, samples.wo, list(latents), list(samples.site or point), list(shadows))
+            dr.schedule(*self.drawn)
         inputs, scale = self.encoding.encode(DRJIT, samples.wi, samples.wo, latents)
 
         # A sample is masked by giving it no scale and no target. It then adds nothing to any loss or gradient.

@@ -25,19 +25,21 @@ def as_json(settings: dict[str, Any]) -> str:
 def shader(printer: Glsl, functions: Sequence[Function]) -> str:
     """Return `neural_prepare`, the prepared forms of these functions, and what a shader needs to call them.
 
-    The shader declares `uv` and `level`, and passes NEURAL_POINT after wi. Every other parameter is a uniform.
+    The shader declares `uv` and `level`, and passes NEURAL_POINT after wi. It ends the arguments of each prepared
+    function with NEURAL_TEXTURES. Every other parameter is a uniform.
     """
     recorder = printer.recorder
     controlled = (argument_for(x) for x in recorder.parameters if x.role not in (Role.UV, Role.FOOTPRINT))
     uniforms = {argument.name: printer.types[argument.length] for argument in controlled}
     texels = printer.texture.grid.texels_per_area if printer.texture else 1.0
-    y_along_v = 1.0 if printer.model.encoding.latents.bump_uv_size else -1.0
+    y_along_v = 1.0 if printer.model.encoding.latents.y_follows_v else -1.0
     bodies = printer.prepared_functions(split(functions, fixed=(WI, *recorder.point)))
     lines = [
         *printer.preamble(),
         *bodies,
         *(f"uniform {kind} {name};" for name, kind in (uniforms | printer.resources()).items()),
         f"#define NEURAL_POINT {printer.more_arguments()}",
+        f"#define NEURAL_TEXTURES {printer.more_prepared_arguments()}",
         f"const float NEURAL_TEXELS = {printer.number(texels)}; // in a unit square of uv",
         f"const float NEURAL_Y_ALONG_V = {printer.number(y_along_v)};",
         f"const bool NEURAL_HAS_BACK = {str(has_back(printer.model)).lower()};",

@@ -108,6 +108,9 @@ class C(Printer):
     def more_arguments(self) -> str:
         return "".join(f", {x.name}" for x in self.recorder.point) + ", texels" * bool(self.texture)
 
+    def more_prepared_arguments(self) -> str:
+        return ", texels" * self.queries_read_texture
+
     @staticmethod
     def _array(name: str, numbers: Sequence[str], length: int) -> tuple[list[str], str]:
         """Return the lines that gather numbers in an array of this length, if they are not in one, and its address."""
@@ -161,7 +164,7 @@ class C(Printer):
     def _eval_call(self, name: str, term: Term, wo: list[str]) -> list[str]:
         lines, address = self._array(f"{name}_wo", wo, 3)
         if term.detail == PREPARED:
-            call = f"{self.name}_eval_prepared({PREPARED}, {address}, {name});"
+            call = f"{self.name}_eval_prepared({PREPARED}, {address}{self.more_prepared_arguments()}, {name});"
         else:
             call = f"{self.name}_eval(wi, {address}{self.more_arguments()}, {name});"
         return [*lines, f"float {name}[3];", call]
@@ -203,7 +206,7 @@ class C(Printer):
         declared = {x.name: "const " * (x.length > 1) + _declared(x.name, x.length) for x in function.arguments}
         if PREPARED in declared:
             declared[PREPARED] = f"const {self.prepared_type} *{PREPARED}"
-        elif self.texture:
+        if self.queries_read_texture if PREPARED in declared else self.texture:
             declared["texels"] = "const unsigned char *texels"
         # A function need not use every argument, and a compiler should not warn of that.
         lines = [" ".join(f"(void){name};" for name in declared), *lines]
@@ -271,11 +274,12 @@ class C(Printer):
     def usage(self) -> list[str]:
         name = self.name
         more = self.more_arguments()
+        textures = self.more_prepared_arguments()
         return [
             "float value[3];",
             f"{name}_eval(to_eye, to_light{more}, value);",
             "",
             f"{self.prepared_type} hit = {name}_prepare(to_eye{more});",
-            f"{name}_eval_prepared(&hit, to_light, value);",
-            f"{self.sample_type} bounce = {name}_sample_prepared(&hit, random[0], random + 1);",
+            f"{name}_eval_prepared(&hit, to_light{textures}, value);",
+            f"{self.sample_type} bounce = {name}_sample_prepared(&hit, random[0], random + 1{textures});",
         ]

@@ -78,7 +78,7 @@ def _random_scatterer(model: Model, count: int, rng: np.random.Generator) -> Sca
     sides = rng.choice([side for side, is_lit in ((1, support.front), (-1, support.back)) if is_lit], count)
     cosines = rng.uniform(1e-3, 1, count) ** (2 / 3)  # between an even spread and that of a sphere's pixels
     wi = spherical.from_angles(sides * cosines, rng.uniform(0, 2 * np.pi, count)).astype(np.float32)
-    at_the_points = latents.at(NUMPY, point, arrays.fetching(latents))
+    at_the_points = latents.seen(NUMPY, point, list(wi.T), arrays.fetching(latents))
     return Scatterer(model, NUMPY, arrays.run, list(wi.T), at_the_points, SMOOTH)
 
 

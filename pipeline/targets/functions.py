@@ -56,12 +56,15 @@ def axes(model: Model) -> str:
         "v points down: v = 0 is the top row of an image.",
     ]
     uv_size = model.encoding.latents.bump_uv_size
-    if uv_size:
+    if model.encoding.latents.y_follows_v:
         lines += [
-            "This bump map needs y to point along v, to the image's bottom. Where y = cross(z, x) points to its top,",
+            "This material needs y to point along v, to the image's bottom. Where y = cross(z, x) points to its top,",
             "as on most meshes, negate the y of wi and wo.",
-            f"Its slopes are those of a surface where one unit of uv is {uv_size:g} long.",
         ]
+        if uv_size:
+            lines.append(f"Its bumps' slopes are those of a surface where one unit of uv is {uv_size:g} long.")
+        else:
+            lines.append("Its depth is in proportion to its tile, which is taken to be square on the surface.")
     else:
         lines.append("y = cross(z, x) points against v, to the image's top, as an OpenGL normal map's green does.")
     return "\n".join(lines)
@@ -120,10 +123,8 @@ class Recorder:
 
         point = [term for parameter in self.parameters for term in _terms_of(parameter)]
         fetch = texture_reading("texel", self.texture)
-        if has_samplers:
-            self.latents = latents.at_with_sampler(SYMBOLIC, point, fetch, texture_reading("filtered", self.texture))
-        else:
-            self.latents = latents.at(SYMBOLIC, point, fetch)
+        sampler = texture_reading("filtered", self.texture) if has_samplers else None
+        self.latents = latents.seen(SYMBOLIC, point, WI.terms(), fetch, sampler)
 
     def _scatterer(self, wanted: Collection[str] | None = None) -> Scatterer:
         return Scatterer(self.model, SYMBOLIC, symbolic.run, WI.terms(), self.latents, wanted)

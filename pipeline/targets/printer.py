@@ -76,6 +76,11 @@ class Printer(ABC):
     def wrap(self, function: Function, lines: list[str], results: list[str]) -> list[str]:
         """Return a function's head, these lines, and its return."""
 
+    @property
+    def queries_read_texture(self) -> bool:
+        """Whether the prepared functions need the texture too. A relief's do, to look for shadows."""
+        return self.model.encoding.latents.has_parallax
+
     @abstractmethod
     def prepared_struct(self, length: int) -> str:
         """Return the declaration of the type that `prepare` returns, which holds this many numbers."""

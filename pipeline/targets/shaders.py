@@ -110,6 +110,9 @@ class Glsl(Printer):
     def more_arguments(self) -> str:
         return "".join(f", {name}" for name in (*(x.name for x in self.recorder.point), *self.resources()))
 
+    def more_prepared_arguments(self) -> str:
+        return "".join(f", {name}" for name in self.resources() if self.queries_read_texture)
+
     def layer(
         self, name: str, matrix: np.ndarray, activation: str | None, inputs: list[str], starts: Sequence[str] = ()
     ) -> list[str]:
@@ -168,7 +171,7 @@ class Glsl(Printer):
     def several(self, name: str, term: Term, operands: list[str]) -> tuple[list[str], list[str]]:
         if term.op == "value":
             if term.detail == PREPARED:
-                call = f"{self.name}_eval_prepared({PREPARED}, {self.vector(operands)})"
+                call = f"{self.name}_eval_prepared({PREPARED}, {self.vector(operands)}{self.more_prepared_arguments()})"
             else:
                 call = f"{self.name}_eval(wi, {self.vector(operands)}{self.more_arguments()})"
             return [self.let(self.types[3], name, call)], [f"{name}.{axis}" for axis in "xyz"]
@@ -186,7 +189,7 @@ class Glsl(Printer):
 
     def _head_of(self, function: Function) -> str:
         kinds = {x.name: self.prepared_type if x.name == PREPARED else self.types[x.length] for x in function.arguments}
-        if PREPARED not in kinds:
+        if PREPARED not in kinds or self.queries_read_texture:
             kinds |= self.resources()
         arguments = ", ".join(self.typed(kind, name) for name, kind in kinds.items())
         if function.name == PREPARE:
@@ -234,22 +237,24 @@ class Glsl(Printer):
         for function in self.offered():
             arguments = [f"{self.name}_prepare(wi{self.more_arguments()})"]
             arguments += [x.name for x in function.arguments if x not in (WI, *self.recorder.point)]
-            call = f"{self.name}_{function.name}_prepared({', '.join(arguments)})"
+            call = f"{self.name}_{function.name}_prepared({', '.join(arguments)}{self.more_prepared_arguments()})"
             sources.append(f"{self._head_of(function)} {{\n    return {call};\n}}")
         return sources
 
     def usage(self) -> list[str]:
         name = self.name
         more = self.more_arguments()
+        textures = self.more_prepared_arguments()
         return [
             self.variable.format(kind=self.types[3], name="colour")
             + f" = irradiance * {name}_eval(to_eye, to_light{more});",
             "",
             self.let(self.prepared_type, "hit", f"{name}_prepare(to_eye{more})"),
-            self.let(self.types[3], "value", f"{name}_eval_prepared(hit, to_light)"),
-            self.let(self.sample_type, "bounce", f"{name}_sample_prepared(hit, random.x, random.yz)"),
+            self.let(self.types[3], "value", f"{name}_eval_prepared(hit, to_light{textures})"),
+            self.let(self.sample_type, "bounce", f"{name}_sample_prepared(hit, random.x, random.yz{textures})"),
             "",
-            self.variable.format(kind=f"{name}_Environment", name="sky") + f" = {name}_environment_prepared(hit);",
+            self.variable.format(kind=f"{name}_Environment", name="sky")
+            + f" = {name}_environment_prepared(hit{textures});",
             f"for ({self.variable.format(kind=self.types[INDEX], name='k')} = 0; k < {name}_LOBES; k++) {{",
             "    colour += sky.lobes[k].weight * prefiltered(to_world(sky.lobes[k].wo), sky.lobes[k].roughness);",
             "}",

@@ -24,6 +24,7 @@ from pipeline.run_folder import stored_config
 
 FORMAT = TensorFormat("checkpoint", version=3)
 OPTIMIZER = f"{OWN}optimizer."
+LEARNER = "learner."  # starts the names of the tensors by which latents are learned
 
 # Settings that say how a run is carried out, and not what it computes.
 MAY_CHANGE = (
@@ -92,6 +93,14 @@ class Checkpoint:
     def is_final(self) -> bool:
         return self.step == (self.ending.end if self.ending else self.config.steps)
 
+    @property
+    def of_learner(self) -> dict[str, np.ndarray]:
+        """The tensors by which its latents are learned. There are none if those are baked."""
+        return {name.removeprefix(LEARNER): x for name, x in self.tensors.items() if name.startswith(LEARNER)}
+
+    def with_learner(self, tensors: dict[str, np.ndarray]) -> "Checkpoint":
+        return dataclasses.replace(self, tensors=self.tensors | {LEARNER + name: x for name, x in tensors.items()})
+
     @classmethod
     def of(cls, state: State, config: TrainConfig, fingerprint: Fingerprint, telemetry: dict[str, Any]) -> "Checkpoint":
         tensors = {name: tensor.cpu().numpy() for name, tensor in state.tensors().items()}
@@ -108,7 +117,8 @@ class Checkpoint:
         of_encoding, latents = stored_encoding(self.encoding)
         entries = dataclasses.asdict(dataclasses.replace(self, tensors={}, encoding=Encoding(())))
         entries = {key: value for key, value in entries.items() if key != "tensors" and value is not None}
-        FORMAT.write(path, self.tensors | latents, entries | {"encoding": of_encoding}, self.encoding.format_version)
+        version = 3 if self.of_learner else self.encoding.format_version
+        FORMAT.write(path, self.tensors | latents, entries | {"encoding": of_encoding}, version)
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -122,6 +132,9 @@ class Checkpoint:
             weights = tensors["weights"]
             if graph and (graph.inputs, graph.size) != (len(encoding.features), weights.size):
                 raise ValueError("its graph does not fit its weights")
+            entries_learned = tensors.get(f"{LEARNER}entries")
+            if any(name.startswith(LEARNER) for name in tensors) and np.shape(entries_learned) != (1,):
+                raise ValueError("its learned latents are not valid")
             fingerprint = fields.fingerprint(entries["fingerprint"])
             telemetry = _parse_telemetry(entries["telemetry"])
             return cls(config, fingerprint, encoding, step, tensors, telemetry, ending, graph, entries.get("optimizer"))
@@ -129,7 +142,9 @@ class Checkpoint:
     def restore(self, state: State) -> None:
         """Put the weights, the optimizer's state and the step into `state`."""
         packed = {name.removeprefix(OPTIMIZER): x for name, x in self.tensors.items() if name.startswith(OPTIMIZER)}
-        tensors = {name: torch.tensor(x) for name, x in self.tensors.items() if not name.startswith(OPTIMIZER)}
+        tensors = {
+            name: torch.tensor(x) for name, x in self.tensors.items() if not name.startswith((OPTIMIZER, LEARNER))
+        }
         if {name: x.shape for name, x in state.tensors().items()} != {name: x.shape for name, x in tensors.items()}:
             remedy = "Restore your code as it was" if own_parts(self.config) else "Copy it again"
             raise PipelineError(f"resume: the checkpoint's tensors do not fit its settings. {remedy}, or retrain.")

@@ -8,6 +8,7 @@ from pipeline.engines.base import Engine
 from pipeline.runtime import drjit_threads
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry.reporter import Reporter
+from pipeline.training.learning import LatentLearner
 from pipeline.training.signals import DeferredSignals
 from pipeline.training.stopping import Stopper
 from pipeline.training.supply import ChunkPrefetcher
@@ -68,6 +69,7 @@ def train(
     save: Callable[[], None],
     stopper: Stopper | None = None,
     spare: int = 0,
+    learner: LatentLearner | None = None,
 ) -> None:
     """Train to the last step, with reports and calls of `save` as they fall due. `spare` threads sample ahead."""
     clock = reporter.clock
@@ -81,6 +83,8 @@ def train(
                 chunk = prefetcher.take(span.chunk, span.in_last_chunk)
             with clock.phase("train"):
                 losses = engine.advance(chunk[span.batches])
+                if learner and span.unused_fraction == 0:
+                    learner.update(stream, engine, chunk)
             reporter.add(losses)
 
             # The host waits for the device only here.

@@ -32,7 +32,9 @@ def name_of(function: Callable[..., Any]) -> str:
 
 def _located(key: str, name: str) -> Callable[..., Any]:
     if name.startswith(UNNAMED):
-        argument = {"model._target_": "network", "optimizer._target_": "optimizer"}.get(key, key)
+        argument = {
+            "model._target_": "network",
+        }.get(key, key.removesuffix("._target_"))
         raise PipelineError(
             f"This run's {argument}, {name.removeprefix(UNNAMED)}, was a Python object that no name can import. "
             f"Pass it again: pipeline.fit(resume=DIR, {argument}=...)."
@@ -68,7 +70,7 @@ def own_parts_of(config: TrainConfig, given: Own | None = None) -> Own:
     loss = (given.loss or _located("loss", config.loss)) if has_own_loss(config) else None
     network = _with_arguments("model", config, given.network)
     optimizer = _with_arguments("optimizer", config, given.optimizer)
-    return Own(network, loss, optimizer)
+    return Own(network, loss, optimizer, _with_arguments("encoder", config, given.encoder))
 
 
 def with_shared_keys(config: TrainConfig, explicit: Collection[str], given: Own | None) -> TrainConfig:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pipeline.config import TrainConfig
 from pipeline.errors import PipelineError
+from pipeline.materials.file_setting import FILE_TYPES
 from pipeline.readers.formats import format_of
 from pipeline.run_folder import RunFolder
 from pipeline.training.checkpoint import Checkpoint, continued_config
@@ -31,16 +32,17 @@ def _material_on_command_line(
     keys = {key.split(".")[1] for key in explicit if key.startswith("bsdf.")}
     if "bsdf" not in explicit and not keys:
         return None
-    if "bsdf" in explicit or stored.get("type") != "file":
+    if "bsdf" in explicit or stored.get("type") not in FILE_TYPES:
         return asked
     # Without `bsdf=`, a key such as `+bsdf.clearcoat=1` is meant for the run's own file, and not the default preset.
-    return {"type": "file"} | {key: value for key, value in asked.items() if key in keys}
+    return {"type": stored["type"]} | {key: value for key, value in asked.items() if key in keys}
 
 
 def _with_stored_choices(material: object, stored: Mapping[str, Any]) -> object:
     """Let a file that has moved keep the id, the parameters and the roles that the run chose in it."""
-    if not (isinstance(material, Mapping) and material.get("type") == stored.get("type") == "file"):
+    if not (isinstance(material, Mapping) and material.get("type") in FILE_TYPES and stored.get("type") in FILE_TYPES):
         return material
+    material = {**material, "type": stored["type"]}  # A bare path to a patch's scene still means the patch.
     file_format = format_of(Path(str(material.get("path") or stored["path"])))
     kept = stored if file_format and file_format.keys else {}
     return {**kept, **{key: value for key, value in material.items() if value not in (None, {})}}

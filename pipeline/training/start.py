@@ -41,8 +41,8 @@ def _relabelled(model: Model, old: np.ndarray, new: np.ndarray) -> Model:
     return Model(model.encoding, [Layer(weight, first.bias + mapped[:, -1]), *others], nodes=model.nodes)
 
 
-def _shape_of(latents: Latents) -> tuple[str, int, bool]:
-    return latents.kind, latents.count, latents.tilts
+def _shape_of(latents: Latents) -> tuple[str, int, int]:
+    return latents.kind, latents.count, latents.normal_count
 
 
 def _initial_model(path: str, encoding: Encoding, is_own_network: bool) -> Model:

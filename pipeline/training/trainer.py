@@ -46,6 +46,7 @@ from pipeline.telemetry.kernels import KernelMonitor
 from pipeline.telemetry.reporter import Reporter
 from pipeline.training import loop
 from pipeline.training.checkpoint import Checkpoint, require_storable
+from pipeline.training.learning import learner_for
 from pipeline.training.resources import kernel_history
 from pipeline.training.start import starting_network
 from pipeline.training.stopping import Stopper
@@ -97,10 +98,17 @@ class Trainer:
         source = material if isinstance(material, Source) else source_of(material, config)
         with console.phase("baking the latents"):
             encoding = checkpoint.encoding if checkpoint else source.encoding_for(config.model, latents)
+        own = own or Own()
+        with console.phase("preparing to learn the latents"):
+            domain = source.for_encoding(encoding).domain
+            stored = checkpoint.of_learner if checkpoint else None
+            self.learner = learner_for(config, domain, encoding.latents, own.encoder, stored)
+        if self.learner:
+            encoding = dataclasses.replace(encoding, latents=self.learner.table.latents)
+            self.spare_threads = 0  # The next chunk cannot be drawn until the latents have taken their step.
         self.source = source.for_encoding(encoding)
         self.material = source.material
 
-        own = own or Own()
         net = starting_network(config, encoding, own, checkpoint, device_of(mi.variant()))
         self.state = State.start(net, config, own)
         require_storable(self.state)
@@ -116,7 +124,9 @@ class Trainer:
             config.seed,
             exposure=config.sampling.exposure,
         )
-        self.validation = Validation(self.source, net, None if config.stop.smape else config.log_interval)
+        self.stream.keeps_drawn = bool(self.learner)
+        interval = None if config.stop.smape else config.log_interval
+        self.validation = Validation(self.source, net, interval, latents_change=bool(self.learner))
 
     @console.phase("compiling")
     def warm_up(self) -> Engine:
@@ -124,6 +134,8 @@ class Trainer:
         started = time.perf_counter()
         batches = self.stream.hand_off(self.stream.launch(0))
         engine, reason = choose_engine(self.state, self.config, batches)
+        if self.learner:
+            self.learner.warm_up(self.stream, engine, batches)
         self.telemetry["warmup_s"] = time.perf_counter() - started
         log.info(
             f"Engine {engine.name} ({reason}) on {mi.variant()}, threads={torch.get_num_threads()}. "
@@ -165,10 +177,11 @@ class Trainer:
                     "engine": engine.name,
                     "threads": torch.get_num_threads(),
                 }
-                Checkpoint.of(self.state, config, self.material.fingerprint, self.telemetry).save(folder.checkpoint)
+                checkpoint = Checkpoint.of(self.state, config, self.material.fingerprint, self.telemetry)
+                checkpoint.with_learner(self.learner.tensors() if self.learner else {}).save(folder.checkpoint)
 
             stopper = Stopper(engine, self.validation, seconds_before)
-            loop.train(self.stream, engine, reporter, save, stopper, self.spare_threads)
+            loop.train(self.stream, engine, reporter, save, stopper, self.spare_threads, self.learner)
 
     def _save_uncaptured(self, path: Path, record: dict[str, Any], reason: str) -> None:
         if not self.uncaptured:

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -14,7 +16,9 @@ from torch import Tensor
 from pipeline.config import TrainConfig
 from pipeline.engines.base import Engine, State, fused_stages
 from pipeline.engines.cpu.exchange import StateAddresses
-from pipeline.engines.cpu.plan import KernelPlan, aligned_zeros, count_shards
+from pipeline.engines.cpu.host import NativeLibrary
+from pipeline.engines.cpu.input_gradient import GradientArguments, gradient_kernel_for, gradient_pitch
+from pipeline.engines.cpu.plan import TILE, KernelPlan, aligned_zeros, count_shards
 from pipeline.engines.cpu.steps import COUNTERS_LENGTH, StepArguments, StepConstants, kernel_for
 from pipeline.engines.losses import loss_name
 from pipeline.model.layout import CHANNELS
@@ -62,6 +66,7 @@ class FusedCpuEngine(Engine):
             exp_output=self.output == "exp",
             is_soap=config.optimizer.name == "soap",
         )
+        self.plan = plan
         self.kernel = kernel_for(plan)
         self.load_state = self.kernel.function("load", len(StateAddresses._fields))
         self.store_state = self.kernel.function("store", len(StateAddresses._fields))
@@ -114,6 +119,45 @@ class FusedCpuEngine(Engine):
             wait(calls)
             self.store_state(*state_addresses)
         return torch.from_numpy(losses)
+
+    @cached_property
+    def _gradient_kernel(self) -> NativeLibrary:
+        return gradient_kernel_for(self.plan)
+
+    def input_gradient(self, rows: Tensor) -> Tensor:
+        count = len(rows)
+        if count % TILE:
+            rows = torch.nn.functional.pad(rows, (0, 0, 0, -count % TILE))
+        gradient = torch.empty(len(rows), gradient_pitch(self.plan))
+        function = self._gradient_kernel.function("input_gradient", len(GradientArguments._fields))
+
+        def work(arguments: GradientArguments[int], cores: set[int] | None = None) -> None:
+            if cores:
+                os.sched_setaffinity(0, cores)
+            with _flushing_denormals():
+                function(*arguments)
+
+        # Each thread takes a run of tiles.
+        borders = np.linspace(0, len(rows) // TILE, len(self.scratches) + 1).astype(int).tolist()
+        own, *others = (
+            GradientArguments(
+                rows=rows[first * TILE :].data_ptr(),
+                gradient=gradient[first * TILE :].data_ptr(),
+                shared=self.shared.ctypes.data,
+                shard=self.shards[thread * self.plan.shard_size :].ctypes.data,
+                scratch=self.scratches[thread].ctypes.data,
+                tiles=end - first,
+            )
+            for thread, (first, end) in enumerate(pairwise(borders))
+        )
+        self.load_state(*self._state_addresses())
+        calls = [self.workers.submit(work, arguments, _other_cores()) for arguments in others if arguments.tiles]
+        try:
+            if own.tiles:
+                work(own)
+        finally:
+            wait(calls)
+        return gradient[:count]
 
     def _state_addresses(self) -> StateAddresses[int]:
         addresses = {name: tensor.data_ptr() for name, tensor in self.state.tensors().items()}

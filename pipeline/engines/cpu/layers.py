@@ -40,8 +40,13 @@ def _backward(
     # The bias is the weight of one more input, which is always 1.
     shape = ProductShape(block.inputs + 1, TILE, block.outputs)
     product(inputs.T, delta, shape, gradient, start=gradient, ones=True)
-    if is_first:
-        return
+    if not is_first:
+        replace_inputs_by_delta(layer, inputs, state, delta)
+
+
+def replace_inputs_by_delta(layer: PlannedLayer, inputs: Matrix, state: Value, delta: Matrix) -> None:
+    """Replace a hidden layer's inputs by the delta of the layer before, given its own."""
+    block = layer.stage.block
 
     def store_delta(cell: Cell, by_input: Value) -> None:
         # All hidden layers have the same activation, so this layer's stands for that of the one before.
@@ -49,6 +54,25 @@ def _backward(
 
     transposed_weights = layer.layout.transposed_weights.within(state)
     product(delta, transposed_weights, ProductShape(TILE, block.outputs, block.inputs), store_delta)
+
+
+def forward_tile(
+    code: Code, plan: KernelPlan, samples: Matrix, shared: Value, shard: Value, scratch: Value, error_weight: Value
+) -> list[Matrix]:
+    """Take a tile through all layers and back through the last. `add_tile_gradient` explains the arguments.
+
+    Hidden layer i reads entry i of the list that is returned, and writes the next. The last entry is a delta already.
+    """
+    hidden_layers = plan.layers[:-1]
+    activations = [samples, *(layer.outputs.within(scratch) for layer in hidden_layers)]
+    for i, layer in enumerate(hidden_layers):
+        name = f"forward {layer.layout.name} {activations[i].pitch}"
+        code.call(name, partial(_forward, layer), activations[i], layer.state(shared), activations[i + 1])
+
+    labels = samples.at(column=plan.layers[0].stage.block.inputs)
+    output_layer = OutputLayer(plan, activations[-1], shared, shard, scratch)
+    output_layer.forward_and_backward(labels, error_weight)
+    return activations
 
 
 def add_tile_gradient(
@@ -61,20 +85,8 @@ def add_tile_gradient(
         shared, shard, scratch: The addresses of the three kinds of memory, which plan.py describes.
         error_weight: The weight of one channel of one sample in the loss, which is a mean over the batch.
     """
-    samples = Matrix(rows, plan.row_length)
-    hidden_layers = plan.layers[:-1]
-    # Layer i reads activations[i], and writes activations[i + 1].
-    activations = [samples, *(layer.outputs.within(scratch) for layer in hidden_layers)]
-
-    for i, layer in enumerate(hidden_layers):
-        name = f"forward {layer.layout.name} {activations[i].pitch}"
-        code.call(name, partial(_forward, layer), activations[i], layer.state(shared), activations[i + 1])
-
-    labels = samples.at(column=plan.layers[0].stage.block.inputs)
-    output_layer = OutputLayer(plan, activations[-1], shared, shard, scratch)
-    output_layer.forward_and_backward(labels, error_weight)
-
-    for i, layer in reversed(list(enumerate(hidden_layers))):
+    activations = forward_tile(code, plan, Matrix(rows, plan.row_length), shared, shard, scratch, error_weight)
+    for i, layer in reversed(list(enumerate(plan.layers[:-1]))):
         is_first = i == 0
         kind = "first backward" if is_first else "backward"
         name = f"{kind} {layer.layout.name} {activations[i].pitch}"

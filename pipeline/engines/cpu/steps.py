@@ -213,9 +213,13 @@ def source(plan: KernelPlan) -> str:
     return code.source()
 
 
-def kernel_for(plan: KernelPlan) -> NativeLibrary:
-    """Return the compiled kernel. It comes from the cache, unless the plan is new or the code that writes it is."""
+def source_digest() -> str:
+    """Return text that changes with the code that writes a kernel."""
     package = Path(__file__).parents[2]
     files = sorted(path for pattern in SOURCE_PATTERNS for path in package.glob(pattern))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
-    return NativeLibrary(identity=f"{digest} {plan}", write=partial(source, plan))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
+def kernel_for(plan: KernelPlan) -> NativeLibrary:
+    """Return the compiled kernel. It comes from the cache, unless the plan is new or the code that writes it is."""
+    return NativeLibrary(identity=f"{source_digest()} {plan}", write=partial(source, plan))

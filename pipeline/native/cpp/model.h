@@ -29,7 +29,7 @@ struct Parameter {
     const float *member_codes; // [member_count][length]
 };
 
-// A point ends with the x and y of dp_du and of dp_dv, in the shading frame. Only a bump map reads them.
+// A point ends with the x and y of dp_du and of dp_dv, in the shading frame. A bump map and a relief read them.
 constexpr size_t TANGENT_LENGTH = 4;
 
 struct Colour {
@@ -67,9 +67,10 @@ struct Model {
     Digest latents;
     float texels_per_area;
     float bump_uv_size; // 0 if it is no bump map
+    bool reads_tangents;
 
     void (*prepare)(const float *wi, const float *point, const unsigned char *texels, float *prepared);
-    Colour (*network)(const float *prepared, const float *wo);
+    Colour (*network)(const float *prepared, const float *wo, const unsigned char *texels);
     Colour (*albedo)(const float *prepared);
     Colour (*null_transmission)(const float *prepared);
     const Selection *selections; // by a mask with a bit for each wanted component

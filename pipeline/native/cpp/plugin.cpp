@@ -330,7 +330,7 @@ private:
 
     Color3f value(const BSDFContext &ctx, const Selection &selection, const float *prepared, const float *wo) const {
         const float scale = selection.scale(prepared, wo, is_radiance(ctx));
-        return scale > 0.f ? colour(m_model.network(prepared, wo)) * scale : Color3f(0.f);
+        return scale > 0.f ? colour(m_model.network(prepared, wo, m_texels)) * scale : Color3f(0.f);
     }
 
     // Returns the work of a hit, which stays valid until this thread's next call.
@@ -340,7 +340,7 @@ private:
         std::memcpy(point, m_point, sizeof(m_point));
         for (const Binding &binding : m_bindings)
             read_binding(binding, ctx, si, point + binding.start);
-        if (m_model.bump_uv_size > 0.f) {
+        if (m_model.reads_tangents) {
             const Vector3f du = si.sh_frame.to_local(si.dp_du);
             const Vector3f dv = si.sh_frame.to_local(si.dp_dv);
             const float tangents[TANGENT_LENGTH] = { du.x(), du.y(), dv.x(), dv.y() };

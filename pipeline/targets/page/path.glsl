@@ -83,19 +83,19 @@ vec3 radiance(vec3 origin, vec3 direction) {
         vec4 for_bsdf = random(bounce, 0, BSDF_STEPS);
         vec4 for_light = random(bounce, 1, LIGHT_STEPS);
         vec3 to_light = normalize(towards_light(for_light.x, for_light.yz)); // A device's sine may be off by 1e-3.
-        drawn = neural_draw_prepared(prepared, for_bsdf.x, for_bsdf.yz);
+        drawn = neural_draw_prepared(prepared, for_bsdf.x, for_bsdf.yz NEURAL_TEXTURES);
         vec3 value_to_light;
         vec3 value = vec3(0.0);
         int query = 0;
         do {
             value_to_light = value;
-            value = neural_eval_prepared(prepared, query == 0 ? to_light * frame : drawn.wo);
+            value = neural_eval_prepared(prepared, query == 0 ? to_light * frame : drawn.wo NEURAL_TEXTURES);
         } while (++query < two);
 
         // Add the light, unless the shape is in its way.
         float pdf = light_pdf(to_light);
         if (pdf > 0.0 && value_to_light != vec3(0.0) && trace(leaving(point, hit, to_light), to_light).t < 0.0) {
-            float weight = mis_weight(pdf, neural_pdf_prepared(prepared, to_light * frame)) / pdf;
+            float weight = mis_weight(pdf, neural_pdf_prepared(prepared, to_light * frame NEURAL_TEXTURES)) / pdf;
             gathered += throughput * value_to_light * light_from(to_light) * weight;
         }
 

@@ -38,7 +38,7 @@ void neuralPrepare(vec3 normal, float side) {
     vec3 wi = (isOrthographic ? vec3(0.0, 0.0, 1.0) : normalize(vViewPosition)) * neuralFrame;
     wi = normalize(vec3(wi.xy, side * max(side * wi.z, NEURAL_MIN_COSINE)));
     neuralHit = neural_prepare(wi NEURAL_POINT);
-    neuralLobes = neural_environment_prepared(neuralHit);
+    neuralLobes = neural_environment_prepared(neuralHit NEURAL_TEXTURES);
 }
 
 // The last lobe of a cut-out passes straight through. It becomes transparency, so that the scene shows behind it.
@@ -94,6 +94,6 @@ vec3 neuralFromEnvironment(neural_Lobe lobe) {
 #undef RE_Direct_RectArea
 #undef RE_IndirectDiffuse
 #undef RE_IndirectSpecular
-#define RE_Direct(light, p, n, v, c, m, sum) sum.directDiffuse += light.color * neural_eval_prepared(neuralHit, light.direction * neuralFrame)
+#define RE_Direct(light, p, n, v, c, m, sum) sum.directDiffuse += light.color * neural_eval_prepared(neuralHit, light.direction * neuralFrame NEURAL_TEXTURES)
 #define RE_Direct_RectArea(light, p, n, v, c, m, sum) sum.directDiffuse += neuralFromRectangle(light)
 #define RE_IndirectDiffuse(irradiance, p, n, v, c, m, sum) sum.indirectDiffuse += irradiance * RECIPROCAL_PI * neuralAlbedo()

@@ -1,0 +1,75 @@
+"""The domain of a patch of real geometry. It has no texels of its own, so even level 0 is the mean over one of ours."""
+
+import copy
+from functools import cached_property
+
+import drjit as dr
+import mitsuba as mi
+import numpy as np
+
+from pipeline.domains.base import Points, run_choice
+from pipeline.domains.table import LatentTable, Plan
+from pipeline.domains.texel_table import Rates
+from pipeline.domains.texture import TextureDomain
+from pipeline.fitting.relief_baking import bake_relief, describe_relief
+from pipeline.model.latent_texture import Grid, LatentTexture
+from pipeline.model.latents import Latents
+from pipeline.references.patch import RESOLUTION, FlatMaps, Patch
+from pipeline.references.textures import require_size
+from pipeline.references.traits import Probed
+
+BETWEEN_FRACTION = 0.3  # of the coarse samples lie between two levels
+
+
+class PatchDomain(TextureDomain):
+    """Its points are (u, v, level), where the view's ray crosses z = 0."""
+
+    steps_per_launch = 50  # The latents learn once in each launch, which must also trace every shape anew.
+    finest_fraction = 0.3
+    rates = Rates(of_normals=0.012, of_others=0.025)
+
+    @property
+    def patch(self) -> Patch:
+        reference = self.material.surface.reference
+        assert isinstance(reference, Patch)
+        return reference
+
+    @cached_property
+    def _new_grid(self) -> Grid:
+        side = self.settings.resolution or RESOLUTION
+        require_size(side, side, "The latent texture")
+        return Grid(side, side)
+
+    def more_recipes(self) -> list[str]:
+        return ["patch"]
+
+    def _bake(self) -> LatentTexture:
+        return bake_relief(self.patch, self.grid, self.settings.channels)
+
+    def _describe_texels(self, texture: LatentTexture) -> np.ndarray:
+        return describe_relief(self.patch, texture.grid)
+
+    def table(self, latents: Latents, plan: Plan) -> LatentTable | None:
+        """Baking knows nothing of light that bounces, so all levels are learned, however few samples they get."""
+        return super().table(latents, plan._replace(samples=None))
+
+    def _uv_within(self, point: "mi.Vector3f", place: "mi.Point2f") -> tuple["mi.Float", "mi.Float"]:
+        block = dr.minimum(dr.exp2(point.z) / self.grid.width, 1)
+        return point.x + (place.x - 0.5) * block, point.y + (place.y - 0.5) * block
+
+    def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Points:
+        """Parallax takes a look-up anywhere between the texels, so their centres get no more samples than the rest."""
+        level = self._level_at(run_choice(sampler, seed))
+        between = sampler.next_1d() / BETWEEN_FRACTION
+        level -= dr.select((between < 1) & (level > 0), between, 0)
+        point = mi.Vector3f(*sampler.next_2d(), level)
+        return Points(list(point), self.within(point, sampler.next_2d()))
+
+    def flat_maps(self) -> "PatchDomain":
+        flat = copy.copy(self)
+        material = self.material
+        flat.material = Probed(material.name, material.surface.replace(reference=FlatMaps(self.patch)), material.traits)
+        return flat
+
+    def describe(self) -> str:
+        return f"a patch of geometry, {self.patch.geometry.top - self.patch.geometry.bottom:.3g} of its width deep"

@@ -1,0 +1,88 @@
+"""The texels of a latent texture, as a table that training may change."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import drjit as dr
+import mitsuba as mi
+import numpy as np
+
+from pipeline.backends.traced import DRJIT
+from pipeline.backends.traced_latents import rewrite, texel_index
+from pipeline.domains.table import LatentTable, Tap
+from pipeline.model.latent_texture import LatentTexture
+
+NARROWEST_RANGE = 1.0  # A channel with less than this is all but constant, and gets room to become something.
+SPARE_RANGE = 0.25  # on each side of an encoder's first outputs, as a fraction of their range
+
+
+class Rates(NamedTuple):
+    """How far a channel may move in one update. A narrow lobe is lost if its normal strays, so that moves less."""
+
+    of_normals: float
+    of_others: float
+
+
+class TexelTable(LatentTable):
+    """It holds the levels from the one that starts at the texel `first`. The network always reads them as bytes."""
+
+    latents: LatentTexture
+
+    def __init__(
+        self, texture: LatentTexture, first: int, columns: range, rates: Rates, describe: Callable[[], np.ndarray]
+    ) -> None:
+        self.latents = dataclasses.replace(texture, texels=texture.texels.copy())
+        self.first = first
+        self.columns = columns
+        self.rates = np.where(np.array(columns) < 2 * texture.normal_count, rates.of_normals, rates.of_others)
+        self.describe = describe
+
+    @property
+    def _channels(self) -> slice:
+        return slice(self.columns.start, self.columns.stop)
+
+    def _scale_and_offset(self) -> tuple[np.ndarray, np.ndarray]:
+        texture = self.latents
+        return np.array(texture.scale[self._channels], np.float32), np.array(texture.offset[self._channels], np.float32)
+
+    def values(self) -> np.ndarray:
+        scale, offset = self._scale_and_offset()
+        return self.latents.texels[self.first :, self._channels] * scale + offset
+
+    def taps(self, site: Sequence["mi.Float"]) -> list[Tap]:
+        taps = []
+        for level, corner in self.latents.corners(DRJIT, site):
+            index = texel_index(self.latents.grid, level, corner.x, corner.y)
+            taps.append(Tap(index - self.first, dr.select(index >= self.first, corner.weight, 0)))
+        return taps
+
+    def write(self, values: np.ndarray, memory: "mi.UInt32 | None") -> np.ndarray:
+        scale, offset = self._scale_and_offset()
+        values = np.clip(values, offset, offset + 255 * scale)
+        self.latents.texels[self.first :, self._channels] = np.rint((values - offset) / scale)
+        if memory is not None:
+            rewrite(memory, self.latents, self.first)
+        return values
+
+    def descriptors(self) -> np.ndarray:
+        return self.describe()[self.first :]
+
+    def make_room_for(self, values: np.ndarray) -> None:
+        texture = self.latents
+        scales = list(texture.scale)
+        offsets = list(texture.offset)
+        for channel, wanted in zip(self.columns, values.T, strict=True):
+            low = offsets[channel]
+            high = low + 255 * scales[channel]
+            is_normal = channel < 2 * texture.normal_count
+            has_room = is_normal or high - low >= NARROWEST_RANGE
+            if has_room and low - scales[channel] <= wanted.min() and wanted.max() <= high + scales[channel]:
+                continue
+
+            stored = texture.texels[:, channel] * scales[channel] + low
+            spare = max(SPARE_RANGE * float(np.ptp(wanted)), NARROWEST_RANGE)
+            offsets[channel] = min(low, float(wanted.min()) - spare)
+            scales[channel] = (max(high, float(wanted.max()) + spare) - offsets[channel]) / 255
+            texture.texels[:, channel] = np.rint((stored - offsets[channel]) / scales[channel])
+        self.latents = dataclasses.replace(texture, scale=tuple(scales), offset=tuple(offsets))

@@ -1,0 +1,83 @@
+"""The reader of `bsdf=patch`: a Mitsuba scene of one tile."""
+
+import hashlib
+import json
+import logging
+
+import mitsuba as mi
+
+from pipeline.errors import PipelineError
+from pipeline.readers.digest import digest_of_file
+from pipeline.readers.formats import FileRequest
+from pipeline.readers.scene_file import SceneFile, parameter_text, searching
+from pipeline.references.patch import Patch
+from pipeline.references.plugins import register_plugins
+from pipeline.references.tile import Instance, Tile
+from pipeline.runtime import exr_threads
+
+log = logging.getLogger(__name__)
+
+
+class _Children(mi.TraversalCallback):
+    """Collects the objects that a scene holds. `mi.Scene` has no other way to give its shape groups."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.objects: list[mi.Object] = []
+
+    def put(self, name: str, value: object, flags: int, value_type: object = None) -> None:
+        if isinstance(value, mi.Object):
+            self.objects.append(value)
+
+    put_object = put
+    put_value = put
+
+
+def _check_nodes(file: SceneFile) -> None:
+    kinds = {file.nodes[index].type for index in range(len(file.nodes))}
+    if file.nodes[0].type != mi.ObjectType.Scene:
+        raise PipelineError(f'{file.path} is not a scene. Put the tile\'s shapes inside <scene version="3.0.0">.')
+    if mi.ObjectType.Emitter in kinds:
+        raise PipelineError(f"{file.path} has an emitter, and a material gives no light of its own. Take it out.")
+    if mi.ObjectType.Medium in kinds:
+        log.warning(f"{file.path} has a medium, which a patch leaves out. Only its surfaces are traced.")
+    if kinds & {mi.ObjectType.Sensor, mi.ObjectType.Integrator}:
+        log.info(f"The camera and the integrator of {file.path} play no part in a patch.")
+
+
+def _tile_of(file: SceneFile) -> Tile:
+    register_plugins()
+    # Loading replaces each reference by its object, so the instances' groups are noted first.
+    groups_used = {index: [file.nodes[x].props.id() for x in file.children(index).values()] for index in file.shapes()}
+    try:
+        with searching(file.search_paths), exr_threads():
+            scene = mi.parser.instantiate(mi.parser.ParserConfig(mi.variant()), file.state)
+    except RuntimeError as error:
+        raise PipelineError(f"{file.path}: Mitsuba cannot load it: {file.cause_of(error)}") from None
+
+    children = _Children()
+    scene.traverse(children)
+    groups = {child.id(): child for child in children.objects if child.class_name() == "ShapeGroup"}
+    instances = []
+    for index in file.shapes():
+        properties = file.nodes[index].props
+        if properties.plugin_name() == "instance":
+            (group,) = groups_used[index]
+            to_world = mi.ScalarTransform4f(properties.get("to_world", mi.ScalarTransform4f()).matrix)
+            instances.append(Instance(groups[group], to_world))
+    return Tile.of([shape for shape in scene.shapes() if shape.class_name() != "Instance"], instances)
+
+
+def _digest(file: SceneFile, request: FileRequest) -> str:
+    """It covers the scene's text, and every mesh and image that the scene names."""
+    named = (file.nodes[index].props.get("filename", None) for index in range(len(file.nodes)))
+    paths = [*file.files, *(file.find_file(str(name), file.path) for name in named if name)]
+    parameters = sorted((str(name), parameter_text(value)) for name, value in request.parameters.items())
+    return hashlib.sha256(json.dumps([list(map(digest_of_file, paths)), parameters]).encode()).hexdigest()
+
+
+def read(request: FileRequest) -> Patch:
+    file = SceneFile(request.path, request.parameters)
+    _check_nodes(file)
+    tile = _tile_of(file)
+    return Patch(tile, request.label, _digest(file, request))

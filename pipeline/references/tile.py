@@ -1,0 +1,66 @@
+"""A tile of real geometry, which repeats with a period of 1 in x and y, about z = 0."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import mitsuba as mi
+import numpy as np
+
+from pipeline.errors import PipelineError
+
+MAX_OVERHANG = 1.0  # by which a shape may reach past its own tile
+MAX_HEIGHT = 1.0  # above z = 0, and below it
+MIN_WIDTH = 0.05  # of all its shapes together
+
+
+class Instance(NamedTuple):
+    """One use of a shape group."""
+
+    group: "mi.Object"
+    to_world: "mi.ScalarTransform4f"
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Mitsuba cannot nest instances, so the tile's own are kept apart from its other shapes."""
+
+    instances: tuple[Instance, ...]
+
+    @classmethod
+    def of(cls, shapes: Sequence["mi.Shape"], instances: Sequence[Instance] = ()) -> "Tile":
+        if not shapes:
+            return cls(tuple(instances))
+        group = mi.load_dict({"type": "shapegroup"} | {f"shape_{index}": shape for index, shape in enumerate(shapes)})
+        return cls((Instance(group, mi.ScalarTransform4f()), *instances))
+
+    def repeated(self, xs: Sequence[float], ys: Sequence[float]) -> dict[str, Any]:
+        """Return the entries of a scene dictionary, with a copy of the tile at each of these offsets."""
+        groups = {id(instance.group): instance.group for instance in self.instances}
+        entries: dict[str, Any] = {f"group_{index}": group for index, group in enumerate(groups.values())}
+        for index, (x, y, instance) in enumerate(itertools.product(xs, ys, self.instances)):
+            to_world = mi.ScalarTransform4f().translate([x, y, 0]) @ instance.to_world
+            entries[f"tile_{index}"] = {"type": "instance", "group": instance.group, "to_world": to_world}
+        return entries
+
+    def checked_bounds(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lowest and the highest x, y and z. Refuse a tile that is empty or far out of scale."""
+        if not self.instances:
+            raise PipelineError(f"{name} has no shapes, so there is nothing to fit. Give it a tile of geometry.")
+        box = mi.load_dict({"type": "scene"} | self.repeated([0], [0]), parallel=False).bbox()
+        low = np.array(box.min)
+        high = np.array(box.max)
+
+        is_inside = (low >= [-MAX_OVERHANG, -MAX_OVERHANG, -MAX_HEIGHT]).all()
+        is_inside &= (high <= [1 + MAX_OVERHANG, 1 + MAX_OVERHANG, MAX_HEIGHT]).all()
+        is_over_wide = (high - low)[
+            :2
+        ].min() > 1 + MAX_OVERHANG - 1e-3  # as Mitsuba's rectangle is, unless it is scaled
+        if not is_inside or is_over_wide or (high - low)[:2].max() < MIN_WIDTH:
+            extent = ", ".join(f"{axis} from {a:.3g} to {b:.3g}" for axis, a, b in zip("xyz", low, high, strict=True))
+            raise PipelineError(
+                f"{name} is far out of scale: its shapes reach over {extent}. A tile covers x and y from 0 to 1, and "
+                f"lies within {MAX_HEIGHT:g} of z = 0, with z up. Scale, turn or move it."
+            )
+        return low, high

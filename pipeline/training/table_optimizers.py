@@ -1,0 +1,143 @@
+"""The two ways in which a table of latents follows its gradient: entry by entry, or through a user's encoder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.backends.own_network import MakeNetwork
+from pipeline.engines.eager import seed_pytorch
+from pipeline.errors import PipelineError, cause_of
+
+BETA1 = 0.7  # There are only some hundreds of updates, so Adam's averages must forget quickly.
+BETA2 = 0.95
+# Adam's epsilon, in units of one sample's gradient. An entry that few samples reach moves less, and not by their noise.
+DAMPING = 1.0
+
+ENCODER_RATE = 0.002
+ENCODER_STEPS = 4  # in each update
+WARM_START_RATE = 0.01
+WARM_START_STEPS = 400
+WARM_START_BATCH = 1024
+BLOCK = 2**14  # entries that go through an encoder at a time
+
+
+class TableOptimizer(ABC):
+    """Its `tensors` are all of its state, and a checkpoint stores them. They are on the CPU."""
+
+    def __init__(self, parameters: Tensor) -> None:
+        self.parameters = parameters
+        self.mean = torch.zeros_like(parameters)
+        self.variance = torch.zeros_like(parameters)
+        self.steps = torch.zeros(1)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {"parameters": self.parameters, "mean": self.mean, "variance": self.variance, "steps": self.steps}
+
+    def _descend(self, gradient: Tensor, rate: Tensor | float, damping: float) -> None:
+        """Take one step of Adam."""
+        self.steps += 1
+        self.mean.lerp_(gradient, 1 - BETA1)
+        self.variance.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
+        spread = (self.variance / (1 - BETA2 ** self.steps.item())).sqrt_().add_(damping)
+        self.parameters.addcdiv_(self.mean * rate, spread, value=-1 / (1 - BETA1 ** self.steps.item()))
+
+    @abstractmethod
+    def values(self) -> np.ndarray:
+        """Return the table's values [entries, columns] as they are now."""
+
+    @abstractmethod
+    def step(self, gradient: Tensor, rate_fraction: float) -> None:
+        """Follow a gradient [entries, columns], which is a sum over samples, at this fraction of the peak rate."""
+
+    def limit_to(self, values: np.ndarray) -> None:
+        """Take note of the values that could be stored."""
+        return
+
+
+class FreeEntries(TableOptimizer):
+    """Each entry is a parameter of its own."""
+
+    def __init__(self, values: np.ndarray, rates: np.ndarray) -> None:
+        super().__init__(torch.tensor(values))
+        self.rates = torch.tensor(rates, dtype=torch.float32)
+
+    def values(self) -> np.ndarray:
+        return self.parameters.numpy()
+
+    def step(self, gradient: Tensor, rate_fraction: float) -> None:
+        self._descend(gradient, self.rates * rate_fraction, DAMPING)
+
+    def limit_to(self, values: np.ndarray) -> None:
+        self.parameters.copy_(torch.from_numpy(values))
+
+
+class EncodedEntries(TableOptimizer):
+    """The entries are what a user's module makes of their descriptors, which it gets with unit variance."""
+
+    def __init__(self, make: MakeNetwork, descriptors: np.ndarray, columns: int, seed: int) -> None:
+        self.descriptors = torch.from_numpy(descriptors)
+        some = self.descriptors[:: max(len(descriptors) // BLOCK, 1)].float()
+        self.centre = some.mean(dim=0)
+        self.spread = some.std(dim=0, correction=0) + 1e-3
+        self.columns = columns
+
+        seed_pytorch(seed, 0, torch.device("cpu"))
+        try:
+            self.module = make(descriptors.shape[1], columns)
+        except TypeError as error:
+            raise PipelineError(f"encoder(inputs, outputs) cannot be called: {cause_of(error)}.") from error
+        if not isinstance(self.module, torch.nn.Module):
+            raise PipelineError(
+                f"encoder(inputs, outputs) gives a {type(self.module).__name__}. Give a torch.nn.Module."
+            )
+
+        # A texel's latents must not depend on which others are encoded with it.
+        self.module.eval()
+        self.leaves = [leaf for leaf in self.module.parameters() if leaf.requires_grad]
+        super().__init__(torch.cat([torch.zeros(0), *(leaf.detach().flatten() for leaf in self.leaves)]))
+        torch.nn.utils.vector_to_parameters(self.parameters, self.leaves)  # They become views of it.
+
+    def _encoded(self, entries: Tensor | slice) -> Tensor:
+        inputs = (self.descriptors[entries].float() - self.centre) / self.spread
+        outputs = self.module(inputs)
+        if getattr(outputs, "shape", None) != (len(inputs), self.columns):
+            found = list(outputs.shape) if torch.is_tensor(outputs) else f"a {type(outputs).__name__}"
+            raise PipelineError(f"The encoder gives {found}. It must give [N, outputs], here [N, {self.columns}].")
+        return outputs
+
+    def _follow(self, blocks: Iterator[tuple[Tensor, Tensor]], rate: float) -> None:
+        """Take one step, given blocks of the module's outputs with the loss's gradient by those."""
+        gradient = torch.zeros_like(self.parameters)
+        for outputs, by_outputs in blocks:
+            parts = torch.autograd.grad(outputs, self.leaves, by_outputs, materialize_grads=True)
+            gradient += torch.cat([part.flatten() for part in parts])
+        self._descend(gradient, rate, damping=1e-12)
+
+    def imitate(self, baked: np.ndarray) -> None:
+        """Teach the module to give the baked latents, so that the run starts from those."""
+        goal = torch.from_numpy(baked)
+        generator = torch.Generator().manual_seed(0)
+        for step in range(WARM_START_STEPS if self.leaves else 0):
+            entries = torch.randint(len(goal), (WARM_START_BATCH,), generator=generator)
+            outputs = self._encoded(entries)
+            block = (outputs, outputs.detach() - goal[entries])
+            self._follow(iter([block]), WARM_START_RATE * (1 - step / WARM_START_STEPS))
+        for moment in (self.mean, self.variance, self.steps):
+            moment.zero_()
+
+    @torch.no_grad()
+    def values(self) -> np.ndarray:
+        blocks = (slice(first, first + BLOCK) for first in range(0, len(self.descriptors), BLOCK))
+        values = torch.cat([self._encoded(block) for block in blocks]).float()
+        if not values.isfinite().all():
+            raise PipelineError("The encoder gives latents that are not finite.")
+        return values.numpy()
+
+    def step(self, gradient: Tensor, rate_fraction: float) -> None:
+        reached = gradient.any(dim=1).nonzero()[:, 0]
+        for part in range(ENCODER_STEPS if self.leaves else 0):
+            blocks = reached[part::ENCODER_STEPS].split(BLOCK)
+            self._follow(((self._encoded(x), gradient[x]) for x in blocks), ENCODER_RATE * rate_fraction)
