@@ -70,6 +70,8 @@ def test_learning_beats_baking_and_resumes_exactly(monkeypatch):
     learned = pipeline.fit(crowded(), **settings, threads=2)
     assert error_of(learned.net, crowded()) < 0.95 * error_of(baked.net, crowded())
     assert learned.summary["recompiles"] == 0
+    continued = pipeline.fit(crowded(), init=learned, steps=1, quiet=True)
+    assert torch.equal(continued.net.latents, learned.net.latents)
 
     # It stops in the middle of a chunk, and goes on with another number of threads.
     interrupted(monkeypatch, crowded(), out="cut", **settings, threads=1)

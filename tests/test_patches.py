@@ -16,7 +16,7 @@ from pipeline import spherical
 from pipeline.backends import arrays
 from pipeline.backends.host import on_host
 from pipeline.errors import PipelineError
-from pipeline.fitting.relief_baking import bake_relief
+from pipeline.fitting.relief_baking import bake_relief, survey
 from pipeline.materials.single import load_material
 from pipeline.model.latent_texture import Grid
 from pipeline.model.ops import NUMPY
@@ -185,6 +185,7 @@ def test_a_height_map_displaces_a_folder_of_maps(tmp_path):
 
     geometry = material.surface.reference.geometry
     assert geometry.top - geometry.bottom == pytest.approx(0.1, rel=1e-3)
+    assert survey(material.surface.reference, Grid(256, 256)).sky[..., -1].all()  # no ray slips through a seam
     beside = anywhere() * [1, 0.03] + [0, 0.33]
     shadowed, lit = (mean_value(material, UP, [0, y, 0.6], beside).mean() for y in (-0.8, 0.8))
     assert shadowed < 0.2 * lit

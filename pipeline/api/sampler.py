@@ -52,7 +52,8 @@ class Batch:
 def batches(material: Any, **settings: Any) -> Iterator[Batch]:
     """The batches that `fit` would train on, for the same material and settings.
 
-    The variant and the threads are set only during a launch, so the loop's own code sees the process as it was.
+    The latents in their `features` stay as they are baked. The variant and the threads are set only during a launch, so
+    the loop's own code sees the process as it was.
     """
     material, config, explicit = interpret(material, settings)
     validate(config)

@@ -1,4 +1,4 @@
-"""From a caller's `uv` or the like to a point, and from that to latents, in PyTorch."""
+"""Turning a call's `uv=`, `level=`, `parameters=` or `member=` into a point, and looking up its latents."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -67,7 +67,7 @@ def _vector_columns(keyword: str, given: Any, length: int) -> list[Tensor]:
 
 
 def _value_columns(parameter: Parameter, given: Any) -> list[Tensor]:
-    """A colour is [..., 3], or a grey. A number or a grey is [...], or a column [N, 1]."""
+    """A colour is [..., 3], or one number for all channels. One number is [...], or a column [N, 1]."""
     value = _floats(given)
     if not torch.is_tensor(given) and value.numel() <= parameter.length:
         parameter.require(value.tolist())

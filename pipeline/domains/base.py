@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import drjit as dr
 import mitsuba as mi
@@ -120,6 +120,10 @@ class Domain(ABC):
     def flat_maps(self) -> "Domain | None":
         """If the material has real depth, return the domain of the best that flat maps can do for it."""
         return None
+
+    def geometry(self, tiles: int) -> dict[str, Any]:
+        """Return a scene's entries for so many tiles a side of the real geometry, if it has `flat_maps`."""
+        raise NotImplementedError
 
     @abstractmethod
     def surface_at(self, point: np.ndarray) -> Surface:

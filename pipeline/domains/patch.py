@@ -2,6 +2,7 @@
 
 import copy
 from functools import cached_property
+from typing import Any
 
 import drjit as dr
 import mitsuba as mi
@@ -70,6 +71,9 @@ class PatchDomain(TextureDomain):
         material = self.material
         flat.material = Probed(material.name, material.surface.replace(reference=FlatMaps(self.patch)), material.traits)
         return flat
+
+    def geometry(self, tiles: int) -> dict[str, Any]:
+        return self.patch.tile.repeated(range(tiles), range(tiles))
 
     def describe(self) -> str:
         return f"a patch of geometry, {self.patch.geometry.top - self.patch.geometry.bottom:.3g} of its width deep"

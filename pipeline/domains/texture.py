@@ -108,6 +108,8 @@ class TextureDomain(Domain):
             has_enough = plan.samples is None or plan.samples * fraction >= FEWEST_SAMPLES * width * height
             if has_enough and total - start <= MOST_LEARNED_TEXELS:
                 return start
+            if has_enough:
+                log.warning(f"The level of {width} × {height} texels is too large to learn, and stays as it is baked.")
         return total
 
     def table(self, latents: Latents, plan: Plan) -> LatentTable | None:

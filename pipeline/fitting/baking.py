@@ -1,6 +1,6 @@
 """Baking a textured material into a latent texture, before training.
 
-Each of the material's shading normals takes two channels. If there are too few for that, the last two hold the normal
+Each of the material's shading normals takes two channels. If there are too few for that, the last pair holds the normal
 of the sharpest lobe among the rest. The other channels describe the texel's BSDF: it is evaluated at some probe
 directions about those normals, averaged over the texel, and reduced to its principal components. At level 0 they are
 the material's own textures instead, if there are channels enough. The latents are then interpolated exactly as the

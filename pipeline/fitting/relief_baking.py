@@ -27,6 +27,7 @@ CHANNEL_RANGE = 2.0  # on each side of zero, which leaves room to learn in
 # The sky is looked for in rings of directions with these cosines.
 SKY_COSINES = (0.85, 0.55, 0.3)
 SKY_AZIMUTHS = 8
+OFF_CENTRE = (3e-5, 2e-5)  # A mesh may have a vertex or a seam at a texel's very centre, where a ray can slip through.
 TEXELS_PER_LAUNCH = 2**18
 
 
@@ -91,7 +92,7 @@ def _survey_at(geometry: PeriodicScene, uv: "mi.Point2f") -> tuple:
 def survey(patch: Patch, grid: Grid) -> Survey:
     """Look at the centre of each texel of level 0."""
     u, v = np.meshgrid((np.arange(grid.width) + 0.5) / grid.width, (np.arange(grid.height) + 0.5) / grid.height)
-    places = np.column_stack([u.ravel(), v.ravel()])
+    places = np.column_stack([u.ravel(), v.ravel()]) + OFF_CENTRE
     bands = np.array_split(places, -(-len(places) // TEXELS_PER_LAUNCH))
     found = [on_host(lambda uv: _survey_at(patch.geometry, uv), band) for band in bands]
     images = (np.concatenate(parts).reshape(grid.height, grid.width, -1) for parts in zip(*found, strict=True))
@@ -117,7 +118,7 @@ def _in_all_levels(image: np.ndarray, grid: Grid, stays_sharp: bool = False) -> 
             spectrum * np.sinc(along_u * box) * np.sinc(along_v * box), image.shape[:2], axes=(0, 1)
         )
         planes = (Image.fromarray(plane) for plane in np.moveaxis(blurred, 2, 0).astype(np.float32))
-        levels.append(np.dstack([plane.resize((width, height), Image.Resampling.BOX) for plane in planes]))
+        levels.append(np.dstack([np.array(plane.resize((width, height), Image.Resampling.BOX)) for plane in planes]))
     return np.concatenate([level.reshape(-1, image.shape[2]) for level in levels], dtype=np.float32)
 
 

@@ -25,7 +25,7 @@ from pipeline.references.user_code import is_python, runs_python
 
 @dataclass(frozen=True)
 class _Opened:
-    """A material before it is probed. See `Material` for the last two."""
+    """A material before it is probed. `Material` explains `source` and `description`."""
 
     name: str
     label: str  # what messages call it

@@ -140,7 +140,7 @@ class Latents(ABC):
         raise NotImplementedError
 
     def with_member(self, name: str, code: np.ndarray) -> "Latents":
-        """Return a copy in which a member, old or new, has this code. A kind that has a code needs this likewise."""
+        """Return a copy in which a member, old or new, has this code. A kind that has codes needs this."""
         raise NotImplementedError
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from pipeline.backends import symbolic
 from pipeline.backends.symbolic import SYMBOLIC, Term, lift
-from pipeline.model.latent_relief import Tangents, in_tile
+from pipeline.model.latent_relief import InTile, Tangents, in_tile
 from pipeline.model.latents import Fetch
 from pipeline.model.model_file import Model
 from pipeline.model.ops import Array
@@ -27,7 +27,7 @@ def _bump_normal(x: Array, y: Array, tangents: Tangents, uv_size: float) -> list
     along_u = x * uv_size
     along_v = y * uv_size
 
-    # Solve for the gradient in the shading frame, whose products with dp_du and dp_dv are those two.
+    # Solve for the gradient in the shading frame, whose products with dp_du and dp_dv are along_u and along_v.
     area = tangents.du_x * tangents.dv_y - tangents.du_y * tangents.dv_x
     area = select(abs(area) > 0, area, 1.0)
     slope_x = (along_u * tangents.dv_y - along_v * tangents.du_y) / area
@@ -58,8 +58,9 @@ class NativeRecorder:
         fetch: Fetch = texture_reading("texel", latents.texture)
         sampler: Fetch = texture_reading("filtered", latents.texture)
         tangents = Tangents(*numbers[-TANGENT_LENGTH:])
-        view, self.handedness = in_tile(SYMBOLIC, WI.terms(), tangents) if latents.has_parallax else (WI.terms(), None)
-        self.latents = latents.seen(SYMBOLIC, numbers[:-TANGENT_LENGTH], view, fetch, sampler)
+        lie = in_tile(SYMBOLIC, WI.terms(), tangents) if latents.has_parallax else InTile(WI.terms(), handedness=None)
+        self.handedness = lie.handedness
+        self.latents = latents.seen(SYMBOLIC, numbers[:-TANGENT_LENGTH], lie.view, fetch, sampler)
         if latents.bump_uv_size:
             self.latents[:2] = _bump_normal(self.latents[0], self.latents[1], tangents, latents.bump_uv_size)
 

@@ -22,7 +22,7 @@ DARKEST = 1e-3  # Errors are relative to at least this, so that an all but black
 class Albedo:
     curves: list[str]  # a label for each side and azimuth
     reference: np.ndarray  # [curve, angle, 3]
-    fit: np.ndarray  # likewise
+    fit: np.ndarray  # [curve, angle, 3]
     noise: np.ndarray | None = None  # [curve, angle]: for a noisy reference, the standard error of the difference
 
     def _brightness(self) -> np.ndarray:

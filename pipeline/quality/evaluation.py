@@ -62,7 +62,7 @@ def write_evaluation(pair: Pair, config: TrainConfig, out: Path, board: Board) -
 def evaluate_run(
     folder: RunFolder, variant: str = "auto", given: object = None, net: Network | None = None
 ) -> dict[str, Any]:
-    """Do what `python -m pipeline.evaluate` does. `reopened` explains the last two arguments."""
+    """Do what `python -m pipeline.evaluate` does. `reopened` explains `given` and `net`."""
     stored = folder.results / "evaluation.json"
     can_run = net or read_model(folder.model, may_be_uncaptured=True).layers
     if not can_run and stored.is_file():

@@ -22,7 +22,7 @@ class Preview:
     """A material and its fit, shaded alike."""
 
     reference: np.ndarray  # [size, size, 3], linear
-    fit: np.ndarray  # likewise
+    fit: np.ndarray  # [size, size, 3], linear
     name: str = "sphere"  # of the shape
     flat_maps: np.ndarray | None = None  # the same picture with no depth, if the material has any
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from pipeline.config import require_range
-from pipeline.domains.patch import PatchDomain
+from pipeline.domains.base import Domain
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import write_json
 from pipeline.model.latents import Latents
@@ -159,18 +159,20 @@ def _render_planes(source: "mi.BSDF", network: "mi.BSDF", job: RenderJob, output
     return _render(near_source, near_network, job.spp, output, receding)
 
 
-def _render_relief(domain: PatchDomain, network: dict[str, Any], job: RenderJob, output: _Output) -> dict[str, Any]:
+def _render_relief(
+    domain: Domain, flat: Domain, network: dict[str, Any], job: RenderJob, output: _Output
+) -> dict[str, Any]:
     """Render a patch's real geometry, beside its fit on a plane and beside flat maps."""
 
     def scene_of(surface: dict[str, Any]) -> "mi.Scene":
         return mi.load_dict(relief_scene(surface, job.height, RELIEF_TILES), parallel=False)
 
-    geometry = scene_of(domain.patch.tile.repeated(range(RELIEF_TILES), range(RELIEF_TILES)))
+    geometry = scene_of(domain.geometry(RELIEF_TILES))
     neural = scene_of(tiled_plane(network, RELIEF_TILES))
     rendered = {
         "real geometry": scenes.render(geometry, job.spp, seed=0),
         "neural, on a plane": scenes.render(neural, job.spp, seed=0),
-        "flat maps": render_flat(neural, domain.flat_maps().surface, job.spp),
+        "flat maps": render_flat(neural, flat.surface_at(np.zeros(3)), job.spp),
     }
     output.picture("relief", {label: images.display(image) for label, image in rendered.items()})
     of_maps = images.psnr(rendered["real geometry"], rendered["flat maps"])
@@ -206,8 +208,8 @@ def render_run(folder: RunFolder, job: RenderJob, given: object = None) -> dict[
         plugin.register()
         if not pair.source.domain.grid:
             return _render_spheres(pair, network, latents, job, output)
-        if isinstance(pair.source.domain, PatchDomain):
-            return _render_relief(pair.source.domain, network, job, output)
+        if flat := pair.source.domain.flat_maps():
+            return _render_relief(pair.source.domain, flat, network, job, output)
         with pair.material.surface.as_given():
             return _render_planes(pair.material.surface.bsdf, mi.load_dict(network), job, output)
 

@@ -41,8 +41,8 @@ def _shaded(pair: Pair, size: int, wi: np.ndarray, wo: np.ndarray) -> Preview:
         return np.pi * values.reshape(size, size, 3)
 
     flat = domain.flat_maps()
-    of_maps = flat and true_rows(flat.surface_at(points.T), wi, wo, FLAT_MAP_ESTIMATES)[0].value
-    return Preview(picture(reference), picture(fit), "swatch", None if of_maps is None else picture(of_maps))
+    of_maps = picture(true_rows(flat.surface_at(points.T), wi, wo, FLAT_MAP_ESTIMATES)[0].value) if flat else None
+    return Preview(picture(reference), picture(fit), "swatch", of_maps)
 
 
 def shade_swatch(pair: Pair, size: int) -> Preview:

@@ -1,5 +1,6 @@
 """Turning a set of maps into a patch of real geometry, by its height map."""
 
+import logging
 from typing import Any
 
 import mitsuba as mi
@@ -10,6 +11,8 @@ from pipeline.readers import dictionary
 from pipeline.readers.map_kinds import GREEN
 from pipeline.references.patch import RESOLUTION
 from pipeline.references.tile import Tile
+
+log = logging.getLogger(__name__)
 
 
 def _with_y_along_v(material: dict[str, Any]) -> dict[str, Any]:
@@ -23,6 +26,11 @@ def _with_y_along_v(material: dict[str, Any]) -> dict[str, Any]:
 
 def displaced(material: dict[str, Any], heights: np.ndarray, depth: float) -> Tile:
     """Return a sheet of this material. The whole range of `heights` [rows, columns] becomes `depth`, about z = 0."""
+    rows, columns = heights.shape
+    if rows != columns:
+        log.warning(
+            f"The height map is {columns} × {rows}, and a tile is square. It is stretched to fit, with its slopes."
+        )
     heights = np.asarray(Image.fromarray(heights).resize((RESOLUTION, RESOLUTION), Image.Resampling.BOX))
     z = depth * (heights - heights.mean()) / max(float(np.ptp(heights)), 1e-12)
     slope_x, slope_y = ((np.roll(z, -1, axis) - np.roll(z, 1, axis)) * (RESOLUTION / 2) for axis in (1, 0))

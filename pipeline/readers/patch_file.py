@@ -11,7 +11,7 @@ from pipeline.readers.digest import digest_of_file
 from pipeline.readers.formats import FileRequest
 from pipeline.readers.scene_file import SceneFile, parameter_text, searching
 from pipeline.references.patch import Patch
-from pipeline.references.plugins import register_plugins
+from pipeline.references.plugins import other_files, register_plugins
 from pipeline.references.tile import Instance, Tile
 from pipeline.runtime import exr_threads
 
@@ -70,8 +70,11 @@ def _tile_of(file: SceneFile) -> Tile:
 
 def _digest(file: SceneFile, request: FileRequest) -> str:
     """It covers the scene's text, and every mesh and image that the scene names."""
-    named = (file.nodes[index].props.get("filename", None) for index in range(len(file.nodes)))
-    paths = [*file.files, *(file.find_file(str(name), file.path) for name in named if name)]
+    paths = list(file.files)
+    for properties in (file.nodes[index].props for index in range(len(file.nodes))):
+        if name := properties.get("filename", None):
+            path = file.find_file(str(name), file.path)
+            paths += [path, *other_files(properties.plugin_name(), path)]
     parameters = sorted((str(name), parameter_text(value)) for name, value in request.parameters.items())
     return hashlib.sha256(json.dumps([list(map(digest_of_file, paths)), parameters]).encode()).hexdigest()
 

@@ -83,7 +83,7 @@ class Patch(Reference):
         crosses = wi[:, 2] * height < 0
         quadrants = (is_front & ~crosses, ~is_front & ~crosses, is_front & crosses, ~is_front & crosses)
         albedos = [2 * float(np.mean(weight * quadrant)) for quadrant in quadrants]
-        return Support(*(albedo > min(NOTABLE_ALBEDO, max(albedos) / 10) for albedo in albedos))  # type: ignore[arg-type]
+        return Support(*(albedo > min(NOTABLE_ALBEDO, max(albedos) / 10) for albedo in albedos))
 
     # Following a path.
 

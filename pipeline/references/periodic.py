@@ -49,7 +49,8 @@ class PeriodicScene:
         """Return the part of a ray that lies in one cell, and whether it leaves the geometry's heights there."""
         place = mi.Vector2f(origin.xy) - self.corner
         place -= dr.floor(place)
-        to_side = dr.min(dr.select(direction.xy > 0, 1 - place, place) / dr.maximum(dr.abs(direction.xy), 1e-20))
+        speed = dr.abs(direction.xy)
+        to_side = dr.min(dr.select(speed > 0, dr.select(direction.xy > 0, 1 - place, place) / speed, dr.inf))
         rise = dr.select(direction.z > 0, self.top - origin.z, origin.z - self.bottom) + MARGIN
         to_outside = rise / dr.maximum(dr.abs(direction.z), 1e-20)
 

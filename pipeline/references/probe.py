@@ -45,8 +45,8 @@ class _Pairs(NamedTuple):
     wo: np.ndarray
     follows: np.ndarray  # whether wo is the material's own sample
     weight: np.ndarray  # of the material's sample for this wi, whether or not it became wo
-    is_delta: np.ndarray  # likewise
-    eta: np.ndarray  # likewise
+    is_delta: np.ndarray  # of that sample
+    eta: np.ndarray  # of that sample
 
     @classmethod
     def draw(cls, surface: Surface, rng: np.random.Generator) -> "_Pairs":

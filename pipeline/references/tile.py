@@ -54,10 +54,8 @@ class Tile:
 
         is_inside = (low >= [-MAX_OVERHANG, -MAX_OVERHANG, -MAX_HEIGHT]).all()
         is_inside &= (high <= [1 + MAX_OVERHANG, 1 + MAX_OVERHANG, MAX_HEIGHT]).all()
-        is_over_wide = (high - low)[
-            :2
-        ].min() > 1 + MAX_OVERHANG - 1e-3  # as Mitsuba's rectangle is, unless it is scaled
-        if not is_inside or is_over_wide or (high - low)[:2].max() < MIN_WIDTH:
+        is_unscaled_rectangle = np.allclose([low[:2], high[:2]], [[-1], [1]], atol=1e-3)  # Four would overlap.
+        if not is_inside or is_unscaled_rectangle or (high - low)[:2].max() < MIN_WIDTH:
             extent = ", ".join(f"{axis} from {a:.3g} to {b:.3g}" for axis, a, b in zip("xyz", low, high, strict=True))
             raise PipelineError(
                 f"{name} is far out of scale: its shapes reach over {extent}. A tile covers x and y from 0 to 1, and "

@@ -1,4 +1,7 @@
-"""What `pipeline.sampling` and the trainer offered before domains. A function with `self` becomes a method."""
+"""Adapters for the sampling interface that predates `pipeline.domains`.
+
+A function here that takes `self` is attached to its class as a method, by the tables in `moved_names.py`.
+"""
 
 from collections.abc import Collection
 from types import SimpleNamespace
@@ -61,6 +64,8 @@ def pairs(self: Source, rng: np.random.Generator, count: int) -> tuple[np.ndarra
 
 
 class Varying(AllDirections):
+    """The released source of any material that varies. Its methods now ask the domain."""
+
     def somewhere(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Points:
         return self.domain.draw(sampler, seed)
 
@@ -72,6 +77,8 @@ class Varying(AllDirections):
 
 
 class Varied(Varying):
+    """The released source of a family or a collection."""
+
     def __init__(self, material: Material, variety: Variety) -> None:
         super().__init__(material, variety)
         self.variety = variety

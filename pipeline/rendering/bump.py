@@ -21,7 +21,7 @@ def normal_on(si: "mi.SurfaceInteraction3f", x: "mi.Float", y: "mi.Float", uv_si
     along_u = x * uv_size
     along_v = y * uv_size
 
-    # Solve for the gradient in the shading frame, whose products with dp_du and dp_dv are those two.
+    # Solve for the gradient in the shading frame, whose products with dp_du and dp_dv are along_u and along_v.
     du = si.sh_frame.to_local(si.dp_du)
     dv = si.sh_frame.to_local(si.dp_dv)
     area = du.x * dv.y - du.y * dv.x

@@ -125,7 +125,7 @@ class Source(ABC):
 
     @abstractmethod
     def held_out(self, count: int, seed: int, level: int = 0, reach: float = 0.0) -> Rows:
-        """Return about `count` samples that training does not see. `Domain.held_out` explains the last two."""
+        """Return about `count` samples that training does not see. `Domain.held_out` explains the rest."""
 
     def held_out_count(self) -> int | None:
         """Return how many samples are kept from training, or None if new ones can be drawn without end."""

@@ -1,6 +1,7 @@
 """The stream of batches.
 
-It comes in chunks. Each is drawn by one launch of a kernel, and depends only on the run's seed and the chunk's index.
+It comes in chunks. Each is drawn by one launch of a kernel, and depends only on the run's seed, the chunk's index
+and the latents.
 """
 
 import hashlib
@@ -33,7 +34,8 @@ DRJIT_BLOCK = 2**14  # samples that Dr.Jit gives one thread at a time
 
 def auto_steps_per_launch(batch_size: int, device: str, source: Source) -> int:
     """Return enough steps that tracing the kernel, which Python repeats for each launch, takes little of the time."""
-    most_steps = 500 if device == "cuda" else source.steps_per_launch
+    # A texture's latents learn once in each launch, so it keeps its own number on a GPU too.
+    most_steps = 500 if device == "cuda" and not source.domain.grid else source.steps_per_launch
     most_samples = 2**23 if device == "cuda" else 2**19
     limit = max(min(most_steps, most_samples // batch_size), 1)
     return next(count for count in ROUND_COUNTS if count <= limit)

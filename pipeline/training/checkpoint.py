@@ -1,4 +1,4 @@
-"""Checkpoints. A chunk depends only on the seed and its index, so the sampler has no state to save."""
+"""Checkpoints. A chunk depends only on the seed, its index and the latents, so the sampler has no state to save."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -132,7 +132,7 @@ class Checkpoint:
             weights = tensors["weights"]
             if graph and (graph.inputs, graph.size) != (len(encoding.features), weights.size):
                 raise ValueError("its graph does not fit its weights")
-            entries_learned = tensors.get(f"{LEARNER}entries")
+            entries_learned = tensors.get(f"{LEARNER}entries", np.zeros(0))
             if any(name.startswith(LEARNER) for name in tensors) and np.shape(entries_learned) != (1,):
                 raise ValueError("its learned latents are not valid")
             fingerprint = fields.fingerprint(entries["fingerprint"])

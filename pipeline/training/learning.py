@@ -34,7 +34,7 @@ WARM_UP_UPDATES = 8  # The first gradients come from a network that knows nothin
 LAST_FRACTION = 0.05  # Of the peak rate. From there on the latents stay, and the network settles on their very bytes.
 
 # Gradients are added up as integers, whose sum does not depend on the order in which threads get there.
-FIXED_POINT = 2.0**12
+FIXED_POINT = 2.0**16
 LARGEST_GRADIENT = 16.0  # of one sample
 PACKET = 4  # columns that are added at once
 
@@ -87,10 +87,10 @@ class LatentLearner:
 
         # Each thread adds to a copy of its own, so their number must be set before the sums are traced.
         with drjit_threads(stream.threads):
-            sums = dr.zeros(mi.Int32, self.entries * len(by_latents))
+            sums = dr.zeros(mi.Int64, self.entries * len(by_latents))
             for entry, weight in self.table.taps(stream.drawn.site):
-                terms = [mi.Int32(dr.round(x * (weight * FIXED_POINT))) for x in by_latents]
-                dr.scatter_add(sums, mi.ArrayXi(*terms), entry, weight > 0, mode=dr.ReduceMode.Expand)
+                terms = [mi.Int64(mi.Int32(dr.round(x * (weight * FIXED_POINT)))) for x in by_latents]
+                dr.scatter_add(sums, mi.ArrayXi64(*terms), entry, weight > 0, mode=dr.ReduceMode.Expand)
             dr.eval(sums)
             total = handoff.to_torch(sums, (self.entries, len(by_latents))).cpu()
         return total[:, :columns] / FIXED_POINT

@@ -14,7 +14,7 @@ import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from pipeline.config import GoalConfig, TrainConfig, validate, with_recipe
+from pipeline.config import GoalConfig, TrainConfig, replaced, validate, with_recipe
 from pipeline.engines.state import Own
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
@@ -48,7 +48,8 @@ class Request:
         if self.explicit is not None:
             config = with_shared_keys(config, self.explicit, self.own)
             config = with_initial_shape(config, self.explicit)
-            config = with_recipe(config, source.recipes(device), self.explicit)  # It leaves those two alone.
+            config = with_recipe(config, source.recipes(device), self.explicit)  # It keeps what the lines above set.
+            config = with_initial_channels(config, self.explicit)
             validate(config)
             if config.size is None and config.goal != GoalConfig():
                 raise PipelineError("goal is what size=auto aims for. Add size=auto, or leave out goal.")
@@ -77,3 +78,11 @@ def with_initial_shape(config: TrainConfig, explicit: Collection[str]) -> TrainC
         if f"model.{key}" in explicit and getattr(config.model, key) != value:
             raise PipelineError(f"init={path} has model.{key}={value}. Leave out the other value, or init.")
     return dataclasses.replace(config, init=path, model=dataclasses.replace(config.model, **shape))  # type: ignore[arg-type]
+
+
+def with_initial_channels(config: TrainConfig, explicit: Collection[str]) -> TrainConfig:
+    """Return the config with as many bytes in a texel as the network that `init` names reads."""
+    if not config.init or "texture.channels" in explicit:
+        return config
+    texture = read_model(config.init, may_be_uncaptured=bool(config.model._target_)).encoding.latents.texture
+    return replaced(config, {"texture.channels": len(texture.scale)}) if texture else config

@@ -12,6 +12,7 @@ from pipeline.config import TrainConfig
 from pipeline.engines.eager import seed_pytorch
 from pipeline.engines.state import Own
 from pipeline.errors import PipelineError
+from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
 from pipeline.model.latents import Latents
 from pipeline.model.model_file import Layer, Model, read_model
@@ -61,6 +62,20 @@ def _initial_model(path: str, encoding: Encoding, is_own_network: bool) -> Model
         log.warning(f"init={path} has other ranges or codes, so this run starts from another function.")
         return model
     return _relabelled(model, *shared)
+
+
+def initial_latents(config: TrainConfig, material: Material) -> Latents | None:
+    """Return the texture of the model that `init` names, if it is of this material. Its network was trained on that."""
+    if not config.init:
+        return None
+    model = read_model(config.init, may_be_uncaptured=bool(config.model._target_))
+    texture = model.encoding.latents.texture
+    if not (texture and material.matches(model.material["fingerprint"])):
+        return None
+    asked = config.texture
+    grid = texture.grid
+    is_as_asked = asked.resolution in (None, max(grid.width, grid.height)) and asked.uv_size in (None, grid.uv_size)
+    return model.encoding.latents if is_as_asked and asked.channels == len(texture.scale) else None
 
 
 def starting_network(

@@ -48,7 +48,7 @@ from pipeline.training import loop
 from pipeline.training.checkpoint import Checkpoint, require_storable
 from pipeline.training.learning import learner_for
 from pipeline.training.resources import kernel_history
-from pipeline.training.start import starting_network
+from pipeline.training.start import initial_latents, starting_network
 from pipeline.training.stopping import Stopper
 
 log = logging.getLogger(__name__)
@@ -97,7 +97,10 @@ class Trainer:
 
         source = material if isinstance(material, Source) else source_of(material, config)
         with console.phase("baking the latents"):
-            encoding = checkpoint.encoding if checkpoint else source.encoding_for(config.model, latents)
+            if checkpoint:
+                encoding = checkpoint.encoding
+            else:
+                encoding = source.encoding_for(config.model, latents or initial_latents(config, source.material))
         own = own or Own()
         with console.phase("preparing to learn the latents"):
             domain = source.for_encoding(encoding).domain

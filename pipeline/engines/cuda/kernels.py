@@ -1,4 +1,4 @@
-"""The forward and the backward pass in Triton. Their plain twins are model/graph.py and autograd.
+"""The forward and the backward pass in Triton. They compute what model/graph.py and autograd do.
 
 A *tile* is the samples that go through all layers together. Its values are blocks [TILE, units], which never leave the
 chip. A layer's *delta* is the derivative of the loss by its pre-activations. `tl.dot` needs sides that are powers of

@@ -1,4 +1,4 @@
-"""The losses and their derivatives in Triton. Their plain twins, with the reasons, are in engines/losses.py."""
+"""The losses and their derivatives in Triton. engines/losses.py has them in PyTorch, and explains each."""
 
 import triton
 import triton.language as tl

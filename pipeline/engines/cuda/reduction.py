@@ -1,4 +1,4 @@
-"""The Triton kernel that sums the partial gradients and takes Adam's step. Its plain twin is engines/optimizers.py."""
+"""The Triton kernel that sums the partial gradients and takes Adam's step. engines/optimizers.py explains Adam."""
 
 import triton
 import triton.language as tl

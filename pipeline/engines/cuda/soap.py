@@ -1,9 +1,9 @@
-"""SOAP in Triton, with one program for each layer. Its plain twin, which explains it, is engines/optimizers.py.
+"""SOAP in Triton, with one program for each layer. engines/optimizers.py has it in PyTorch, and explains it.
 
 The tensors are the training state's flat ones. In `basis` and `covariance`, a layer has its left matrix [rows, rows],
 followed by its right one [columns, columns]. A block is padded with zeros to ROWS or COLUMNS as it is loaded.
 
-Everything is in float32, since a workstation's GPU has one unit for float64 to every 64 for float32.
+Everything is in float32, since a workstation's GPU runs float64 at a 64th of the speed.
 
 A product reads its factors from memory, a slice at a time. Whole factors would not fit in the registers. So a result
 that is the factor of another product goes through `scratch`, in which a program has TEMPORARIES matrices of its own.
@@ -188,10 +188,10 @@ def _iterate_basis(basis: tl.tuple, covariance: tl.tuple, rotation: tl.tuple, SI
     pointer, size, _, _, _ = covariance
     index = tl.arange(0, SIDE)
     trace = tl.sum(tl.load(pointer + index * (size + 1), index < size, other=0.0)) + MIN_TRACE
-    pulled = _product(covariance, basis, SIDE, SIDE) / trace + _load(basis, index, index) * RIDGE
+    power_step = _product(covariance, basis, SIDE, SIDE) / trace + _load(basis, index, index) * RIDGE
 
     # The new basis waits in `rotation` for as long as the old one is needed.
-    _store(rotation, _orthonormalise(pulled, size))
+    _store(rotation, _orthonormalise(power_step, size))
     old_to_new = _product(_transposed(basis), rotation, SIDE, SIDE)
     _store(basis, _load(rotation, index, index))
     _store(rotation, old_to_new)

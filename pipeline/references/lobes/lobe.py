@@ -155,7 +155,7 @@ class Mixture:
         delta_probability = mi.Float(0)  # It stays zero where a smooth lobe is chosen.
         delta_energy = mi.Color3f(0)
 
-        # Each lobe owns a stretch of `choice`, and takes over from the lobes before it.
+        # Pick the last lobe whose cumulative probability starts at or below `choice`.
         start = mi.Float(0)
         for lobe, probability in zip(self.lobes, probabilities, strict=True):
             is_chosen = (choice >= start) & (probability > 0)
@@ -169,7 +169,7 @@ class Mixture:
             if not lobe.pdf:
                 delta_energy = dr.select(is_chosen, lobe.value(drawn), delta_energy)
 
-        # Any of the smooth lobes could have drawn a smooth sample, so it is weighed by them all.
+        # Any of the smooth lobes could have drawn a smooth sample, so its density is that of their mixture.
         is_delta = delta_probability > 0
         pdf = dr.select(is_delta, delta_probability, self._pdf(wo, probabilities))
         value = dr.select(is_delta, dr.maximum(delta_energy, 0), self.value(wo))

@@ -105,7 +105,7 @@ class GraphMaterial(LobeMaterial):
         return ((f"image_{number}", texture) for number, texture in enumerate(textures))
 
     def _varying_nodes(self, closures: list[Node]) -> list[Node]:
-        """Return the images, since they interpolate exactly. If they do not tell all, return the lobes' own inputs."""
+        """Return the images, since they interpolate exactly. With a procedural pattern, return the lobes' inputs."""
         if not self.has_pattern:
             return [node for node in nodes_under(self.root, skipping=("normal",)) if node.kind in ("image", "texture")]
         inputs = (source for node in closures for name, source in node.inputs.items() if name != "normal")
@@ -123,7 +123,7 @@ class GraphMaterial(LobeMaterial):
     def varying_values(self, si: "mi.SurfaceInteraction3f") -> list["mi.Float"]:
         point = Point(NODES, Hit(si, si.wi))
         values = [channel for node in self.varying for channel in point.value_of(node)]
-        # A film's thickness is in the hundreds, and would drown a colour.
+        # asinh keeps a thin film's thickness, which is hundreds of nanometres, from outweighing the colours.
         return list(map(dr.asinh, values)) if self.has_pattern else values
 
     def warn(self) -> None:
