@@ -14,6 +14,8 @@ def uploaded(array_type: Any, values: np.ndarray) -> Any:
     On a CPU, Dr.Jit would borrow NumPy's memory. A kernel's source depends on how that happens to be aligned, so the
     same work would be compiled several times.
     """
+    if not len(values):
+        return array_type()
     copy = array_type(np.ascontiguousarray(values)) * dr.opaque(array_type, 1)
     dr.eval(copy)
     return copy
