@@ -119,6 +119,13 @@ def optix_problem(variant: str) -> str | None:
     return last_line or f"status {trial.returncode}"
 
 
+def require_ray_tracing(what: str) -> None:
+    """Refuse to load geometry in a variant whose OptiX does not start, since that would end the process."""
+    variant = mi.variant()
+    if problem := device_of(variant) == "cuda" and optix_problem(variant):
+        raise PipelineError(f"{what} is ray-traced, and OptiX does not start ({problem}). Use variant=llvm_ad_rgb.")
+
+
 def choose_render_variant(requested: str, torch_has_cuda: bool, any_colour: bool = False) -> str:
     """Return the variant to render in. Unlike training, that traces rays, which on a GPU takes OptiX.
 

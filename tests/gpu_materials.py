@@ -9,6 +9,7 @@ from pathlib import Path
 import drjit as dr
 import mitsuba as mi
 from materialx_files import image, node, open_pbr, write, write_image
+from tiles import ball_on_a_floor
 
 import pipeline
 
@@ -55,6 +56,16 @@ def gltf():
     return {"type": "gltf", "filename": "a.gltf"}
 
 
+def maps():
+    for seed, role in enumerate(("color", "roughness")):
+        write_image(f"maps/a_{role}.png", seed=seed)
+    return "maps"
+
+
+def patch():
+    return ball_on_a_floor(Path())
+
+
 # For each, the function that makes it in the current variant, and its settings.
 MATERIALS = {
     "estimates": (Estimates, {}),
@@ -62,4 +73,7 @@ MATERIALS = {
     "layered": (layered, {}),
     "materialx": (materialx, {}),
     "gltf": (gltf, {}),
+    "learned": (maps, {"texture.latents": "learned"}),
+    "patch": (patch, {"texture.resolution": 32}),
 }
+RAY_TRACED = ("patch",)  # The stand-in has no OptiX.

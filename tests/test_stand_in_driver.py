@@ -8,8 +8,9 @@ import subprocess
 import sys
 
 import pytest
-from gpu_materials import MATERIALS
+from gpu_materials import MATERIALS, RAY_TRACED
 from helpers import ROOT
+from stored_models import KINDS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in is a Linux library")
 
@@ -44,23 +45,38 @@ for name in ("diffuse", "gold", "brushed", "principled", "glass"):
     print(f"{name}: {launches=} {waits=} sources={len({kernel['hash'] for kernel in kernels})} {uses_optix=}")
 """
 
+# NVIDIA's assembler, which comes with Triton, tells whether a real driver would take a kernel.
+ASSEMBLING = """
+import re, subprocess, pathlib, triton
+
+def has_float64(kernels):
+    sources = {kernel["hash"]: kernel["ir"].read() for kernel in kernels}
+    for source in sources.values():
+        pathlib.Path("kernel.ptx").write_text(source)
+        subprocess.run([triton.knobs.nvidia.ptxas.path, "-O0", "-arch=sm_90", "kernel.ptx"], check=True)
+    return any(re.search(r"^ +[a-z][.a-z0-9]*[.]f64", source, re.M) for source in sources.values())
+"""
+
 # Probing and baking need real values, so they run on the CPU. The material is then made again for the GPU.
 EVERY_KIND = """
-import ctypes, os, re, dataclasses, drjit as dr, mitsuba as mi
+import ctypes, os, dataclasses, torch, drjit as dr, mitsuba as mi
 from gpu_materials import MATERIALS
 from pipeline import config
 from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.engines import base, choice
+from pipeline.engines.eager import EagerEngine
 from pipeline.materials import single
-from pipeline.references.surface import Surface
+from pipeline.sampling import handoff
 from pipeline.sampling.sources import source_of
 from pipeline.sampling.stream import Stream
+from pipeline.training.learning import learner_for
 from pipeline.training.resources import kernel_history
 from pipeline.training.settings import Request
 
 dr.set_thread_count(1)
 driver = ctypes.CDLL(os.environ["DRJIT_LIBCUDA_PATH"])
 def waits(): return ctypes.c_int.in_dll(driver, "waits").value
+handoff.to_torch = lambda buffer, shape: torch.zeros(shape)  # This PyTorch has no CUDA.
 
 for name in NAMES:
     make, settings = MATERIALS[name]
@@ -69,13 +85,16 @@ for name in NAMES:
     source = source_of(probed, config.compose(settings))
     made = Request(config.compose(settings), list(settings)).resolve(source, "cuda_ad_rgb")
     encoding = source.encoding_for(made.model)
+    learner = learner_for(made, source.domain, encoding.latents, None, None) if name == "learned" else None
     net = NeuralBSDF.untrained(encoding, made.model.width, made.model.depth, 0, made.model.activation)
-    why_slow = base.why_not_fused(base.State.start(net, made), made) or choice.triton_problem(made)
+    state = base.State.start(net, made)
+    why_slow = base.why_not_fused(state, made) or choice.triton_problem(made)
 
     mi.set_variant("cuda_ad_rgb")
     surface = probed.surface.replace(reference=single._open(make()).reference)
     source = source_of(dataclasses.replace(probed, surface=surface), made).for_encoding(encoding)
     stream = Stream(source, encoding, 1024, 8, seed=0)
+    stream.keeps_drawn = bool(learner)
     stream.launch(0)
     before = waits()
     stream.launch(1)
@@ -83,9 +102,45 @@ for name in NAMES:
     with kernel_history():
         stream.launch(7), stream.launch(8)
         kernels = dr.kernel_history([dr.KernelType.JIT])
-    sources = len({kernel["hash"] for kernel in kernels})
-    has_float64 = any(re.search(r"^\\s+[a-z][.\\w]*\\.f64", kernel["ir"].read(), re.M) for kernel in kernels)
-    print(f"{name}: {len(kernels)} launches, {sources=} {has_waited=} {has_float64=} {why_slow=}")
+        counts = f"{len(kernels)} launches of {len({kernel['hash'] for kernel in kernels})} source"
+        if learner:
+            learner.warm_up(stream, EagerEngine(state, made), torch.zeros(stream.shape))
+            kernels += dr.kernel_history([dr.KernelType.JIT])
+    print(f"{name}: {counts}, {has_waited=} float64={has_float64(kernels)} {why_slow=}")
+"""
+
+EVERY_MODEL = """
+import drjit as dr, mitsuba as mi, pipeline
+from stored_models import KINDS, stored
+from pipeline.training.resources import kernel_history
+
+mi.set_variant("cuda_ad_rgb")
+pipeline.register()
+for kind in NAMES:
+    bsdf = mi.load_dict({"type": "neural", "filename": str(stored(kind)), **KINDS[kind][2]})
+    si = dr.zeros(mi.SurfaceInteraction3f)
+    si.wi, si.uv = dr.opaque(mi.Vector3f, 0.5), dr.opaque(mi.Point2f, 0.5)
+    with kernel_history():
+        dr.eval(bsdf.sample(mi.BSDFContext(), si, si.uv.x, si.uv))
+        kernels = dr.kernel_history([dr.KernelType.JIT])
+    print(f"{kind}: traced={bool(kernels)} float64={has_float64(kernels)}")
+"""
+
+WITHOUT_OPTIX = """
+import torch, mitsuba as mi, pipeline
+from gpu_materials import patch
+from pipeline import config
+from pipeline.materials.single import load_material
+from pipeline.runtime import choose_render_variant, choose_variant
+from pipeline.training.job import training_variant
+
+torch.cuda.is_available = lambda: True
+print(choose_variant("auto", True), choose_render_variant("auto", True), training_variant(config.defaults(), patch()))
+mi.set_variant("cuda_ad_rgb")
+try:
+    load_material(patch())
+except pipeline.PipelineError as error:
+    print(error)
 """
 
 
@@ -103,14 +158,21 @@ def test_a_chunk_is_one_launch_of_one_source_with_no_wait(on_stand_in):
 
 @pytest.mark.full
 def test_every_kind_of_material_traces_in_float32_and_takes_the_fused_engine(on_stand_in):
-    output = on_stand_in(f"NAMES = {list(MATERIALS)}" + EVERY_KIND)
-    for name in MATERIALS:
-        assert f"{name}: 2 launches, sources=1 has_waited=False has_float64=False why_slow=None" in output
+    names = [name for name in MATERIALS if name not in RAY_TRACED]
+    output = on_stand_in(f"NAMES = {names}" + ASSEMBLING + EVERY_KIND)
+    for name in names:
+        assert f"{name}: 2 launches of 1 source, has_waited=False float64=False why_slow=None" in output
 
 
-def test_without_optix_rendering_falls_back_to_llvm(on_stand_in):
-    output = on_stand_in(
-        "from pipeline.runtime import *\nprint(choose_variant('auto', True), choose_render_variant('auto', True))"
-    )
-    assert "cuda_ad_rgb llvm_ad_rgb" in output
+@pytest.mark.full
+def test_every_kind_of_model_traces_in_float32_in_the_plugin(on_stand_in):
+    names = [kind for kind in KINDS if kind != "2-family"]  # That one reads its parameters back, to check them.
+    assert on_stand_in(f"NAMES = {names}" + ASSEMBLING + EVERY_MODEL).count("traced=True float64=False") == len(names)
+
+
+def test_without_optix_rendering_and_patches_fall_back_to_llvm(on_stand_in):
+    output = on_stand_in(WITHOUT_OPTIX)
+    assert "cuda_ad_rgb llvm_ad_rgb llvm_ad_rgb" in output
     assert "Rendering on the CPU, with LLVM: OptiX does not start" in output
+    assert "Using the CPU: this material is ray-traced" in output
+    assert "ball.xml is ray-traced, and OptiX does not start" in output

@@ -13,7 +13,7 @@ from pipeline.readers.scene_file import SceneFile, parameter_text, searching
 from pipeline.references.patch import Patch
 from pipeline.references.plugins import other_files, register_plugins
 from pipeline.references.tile import Instance, Tile
-from pipeline.runtime import exr_threads
+from pipeline.runtime import exr_threads, require_ray_tracing
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +80,7 @@ def _digest(file: SceneFile, request: FileRequest) -> str:
 
 
 def read(request: FileRequest) -> Patch:
+    require_ray_tracing(request.label)
     file = SceneFile(request.path, request.parameters)
     _check_nodes(file)
     tile = _tile_of(file)

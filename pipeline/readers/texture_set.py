@@ -15,6 +15,7 @@ from pipeline.readers.maps import read_maps
 from pipeline.references.base import Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
 from pipeline.references.patch import Patch
+from pipeline.runtime import require_ray_tracing
 
 
 def clean_constants(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -36,6 +37,7 @@ def read(request: FileRequest) -> Reference:
             raise PipelineError(f"Beside a folder of maps, {keys} must be numbers or name files.")
         digest = hashlib.sha256(f"{digest} {of_constants}".encode()).hexdigest()
     if request.height:
+        require_ray_tracing(request.label)
         heights = description.pop("heights")
         digest = hashlib.sha256(f"{digest} {request.height}".encode()).hexdigest()
         return Patch(displaced(description, heights, request.height), request.label, digest)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import mitsuba as mi
@@ -20,7 +20,7 @@ from pipeline.materials.material import Material
 from pipeline.model.latents import Latents
 from pipeline.references import roughness
 from pipeline.run_folder import RunFolder, remove_lock
-from pipeline.runtime import available_cores, choose_variant, device_of, llvm_problem
+from pipeline.runtime import available_cores, choose_variant, device_of, llvm_problem, optix_problem
 from pipeline.sampling.source import Source
 from pipeline.sampling.sources import source_of
 from pipeline.system import as_typed
@@ -57,9 +57,18 @@ def _announce(source: Source) -> None:
         log.warning(roughness.too_smooth_note(material.name))
 
 
-def training_variant(config: TrainConfig) -> str:
-    """Return the Mitsuba variant to train in."""
+def _is_ray_traced(setting: object) -> bool:
+    """Tell whether a material's setting names a patch, or maps that are displaced."""
+    return isinstance(setting, Mapping) and (setting.get("type") == "patch" or setting.get("height") is not None)
+
+
+def training_variant(config: TrainConfig, given: object = None) -> str:
+    """Return the Mitsuba variant to train in. `given` is a material from Python, in place of `config.bsdf`."""
     variant = choose_variant(config.variant, torch.cuda.is_available())
+    may_fall_back = device_of(variant) == "cuda" and config.variant == "auto"
+    if problem := may_fall_back and _is_ray_traced(config.bsdf if given is None else given) and optix_problem(variant):
+        log.warning(f"Using the CPU: this material is ray-traced, and OptiX does not start ({problem}).")
+        return choose_variant("llvm_ad_rgb", torch_has_cuda=False)
     reason = prefers_cpu(config) if device_of(variant) == "cuda" else None
     if reason and not llvm_problem():
         log.warning(f"Using the CPU, whose fused engine beats eager steps on a GPU: {reason}")
@@ -106,7 +115,7 @@ def _search(config: TrainConfig, source: Source, request: Request, folder: RunFo
 def _train(request: Request, folder: RunFolder, checkpoint: Checkpoint | None, cores: int) -> Summary:
     asked = request.config
     validate(asked)
-    variant = training_variant(asked)
+    variant = training_variant(asked, request.material)
     loading_threads = auto_threads(asked, cores) if asked.threads == "auto" else int(asked.threads)
     with resources(variant, loading_threads, asked.precision):
         with console.phase("loading and probing the material"):
