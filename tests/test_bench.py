@@ -137,6 +137,7 @@ def test_the_race_is_to_an_error_that_the_published_fit_meets(variant):
     assert 0.3 * tenth < commands.race_goal(variant, "diffuse", "bright.h5") < tenth
 
 
+@pytest.mark.slow
 def test_whole_commands_and_the_c_header_are_timed(monkeypatch, tmp_path, variant):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setattr(commands, "PATIENCE", 0)

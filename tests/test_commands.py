@@ -16,6 +16,7 @@ import pipeline.train
 from pipeline import cli, config
 from pipeline.command import _folder_name
 from pipeline.runtime import oldest_llvm
+from pipeline.system import how_to_get_llvm
 
 TRAIN = ("-m", "pipeline.train")
 COMMANDS = sorted(path.stem for path in config.CONF_DIR.glob("*.yaml") if path.stem != "command")
@@ -72,7 +73,7 @@ def test_paths_need_no_quotes_for_hydra(command):
         (["steps=many"], "could not be converted to Integer"),
         (["bsdf=glod"], "Available options in 'bsdf'"),
         (["bsdf=gold", "bsdf.alpha=null"], "bsdf.alpha is null"),
-        (["hydra.run.dir=/dev/null/run"], "not a writable folder"),
+        ([f"hydra.run.dir={__file__}/run"], "not a writable folder"),
         (["optimizer.name=sgd"], "Available options in 'optimizer'"),
         (["variant=cuda_rgb"], "no usable GPU. Install an NVIDIA driver"),
     ],
@@ -83,7 +84,7 @@ def test_mistakes_end_in_a_message(command, arguments, message):
 
 
 def test_a_missing_llvm_says_what_to_install(python):
-    assert "apt-get install" in python(*TRAIN, status=1, DRJIT_LIBLLVM_PATH="/no/libLLVM.so")
+    assert how_to_get_llvm() in python(*TRAIN, status=1, DRJIT_LIBLLVM_PATH="/no/libLLVM.so")
     assert (oldest_llvm("1.4.0"), oldest_llvm("1.5.0.dev1")) == (15, 17)
 
 
