@@ -131,13 +131,14 @@ def test_it_converges_to_mitsubas_picture(kind, opened):
     assert dropped(page, write_sky("sky.hdr")) == ""
     if kind == "2-delta":  # Delta lobes meet the lamp only by chance, and both pictures would be noisy.
         page.press("[name=Lamp]", "Home")
-    found = picture(page, passes=256)
+    passes = 256 if kind == "2-textured" else MAX_PASSES  # paths that go through the sphere are noisier
+    found = picture(page, passes)
     properties = {"2-collection": {"member": "chalk"}, "2-family": {}}.get(kind, KINDS[kind][2])
     bsdf = plugin(kind, **{"level": 0} if "level" in properties else properties)
     ball = sphere(bsdf, is_textured="level" in properties)
-    expected = same_scene(page.evaluate("renderer.uniforms"), ball, mi.Bitmap("sky.hdr"), spp=400)
+    expected = same_scene(page.evaluate("renderer.uniforms"), ball, mi.Bitmap("sky.hdr"), spp=2 * passes)
     assert expected.std() > 0.03
-    assert psnr(found, expected) > 35
+    assert psnr(found, expected) > (40 if kind == "2-textured" else 35)
 
 
 SMOOTH_PLASTIC = {"type": "plastic", "diffuse_reflectance": {"type": "rgb", "value": [0.6, 0.1, 0.1]}}

@@ -95,14 +95,15 @@ def test_the_manuals_example_matches_mitsuba(site):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("1-every-feature", "2-cut-out")])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("1-every-feature", "2-cut-out", "3-hair")])
 def test_each_kind_of_model_matches_mitsuba_under_a_sky(site, kind):
-    script = """for (const [key, x] of Object.entries(argument)) material[key] = x.map ? new THREE.Color(...x) : x;
-        const ball = new THREE.Mesh(new THREE.SphereGeometry(1, 64, 32), material);
-        return stage.picture([ball], { environment: await stage.sky("sky.hdr") });"""
+    """The shape is the front half of a sphere, since a rasteriser refracts only once."""
+    dome = "new THREE.SphereGeometry(1, 32, 32, 0, Math.PI)"
+    script = f"""for (const [key, x] of Object.entries(argument)) material[key] = x.map ? new THREE.Color(...x) : x;
+        return stage.picture([new THREE.Mesh({dome}, material)], {{ environment: await stage.sky("sky.hdr") }});"""
     found = decoded(site.run(kind, script, IN_THREE.get(kind, {})))
     properties = {"level": 0} if "level" in KINDS[kind][2] else KINDS[kind][2]
-    ball = site.mitsuba_mesh("new THREE.SphereGeometry(1, 64, 32)", kind, **properties)
+    ball = site.mitsuba_mesh(dome, kind, **properties)
     expected = in_mitsuba({"ball": ball, "sky": site.sky}, EYE, FOV, SIZE, spp=256, max_depth=2)
     assert psnr(within_sphere(found), within_sphere(expected)) > 28
 

@@ -32,13 +32,13 @@ LATTICE_STEPS = (0.7548777, 0.5698403)  # whose multiples cover a square evenly 
 class _Effort(NamedTuple):
     rows: int
     steps: int
-    least_width: int  # of the head, whose size otherwise follows its network's
+    least_widths: tuple[int, ...]  # of the head's hidden layers. A large network gets a larger head
 
 
-ISOTROPIC = _Effort(rows=2**13, steps=300, least_width=8)
-ANISOTROPIC = _Effort(rows=2**15, steps=800, least_width=12)
-VARYING = _Effort(rows=2**16, steps=1200, least_width=12)
-IRREGULAR = _Effort(rows=2**16, steps=1200, least_width=32)  # for a material that needed learned sampling lobes
+ISOTROPIC = _Effort(rows=2**13, steps=300, least_widths=(8, 8))
+ANISOTROPIC = _Effort(rows=2**15, steps=800, least_widths=(12, 12))
+VARYING = _Effort(rows=2**16, steps=1200, least_widths=(20,))  # two narrow layers would lose a texture's hues
+IRREGULAR = _Effort(rows=2**16, steps=1200, least_widths=(32, 32))  # for a material that needed learned sampling lobes
 
 # Where the glossy lobes of one side start, by their count.
 GLOSSY_ALPHAS = {0: (), 2: (0.04, 0.2), 3: (0.02, 0.08, 0.25), 5: (0.02, 0.08, 0.1, 0.2, 0.25)}
@@ -161,6 +161,11 @@ def _effort_for(model: Model) -> _Effort:
     return ANISOTROPIC if environment.is_anisotropic(model.encoding) else ISOTROPIC
 
 
+def _head_widths(model: Model, effort: _Effort) -> tuple[int, ...]:
+    width = min(4 * math.ceil(math.sqrt(model.graph.size) / 13), MAX_HEAD_WIDTH)  # a shader computes four at a time
+    return (width, width) if width >= max(effort.least_widths) else effort.least_widths
+
+
 def _glossy_count(model: Model) -> int:
     """A long highlight takes several round lobes. A varying material needs fewer, since their roughness can vary."""
     assert model.mixture
@@ -204,7 +209,5 @@ def fit_environment_lobes(model: Model) -> EnvironmentLobes:
         of_the_batch = _Rows(*(array[..., batch] for array in rows))
         return _loss_gradient(outputs.reshape(*start.shape, -1), of_the_batch).reshape(outputs.shape)
 
-    width = min(max(math.sqrt(model.graph.size) / 3.25, effort.least_width, len(rows.inputs)), MAX_HEAD_WIDTH)
-    width = 4 * math.ceil(width / 4)  # a shader computes four at a time
-    head = train_head(rows.inputs, (width, width), start.ravel(), is_constant.ravel(), effort.steps, loss)
+    head = train_head(rows.inputs, _head_widths(model, effort), start.ravel(), is_constant.ravel(), effort.steps, loss)
     return EnvironmentLobes(tuple(anchors), head)
