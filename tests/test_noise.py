@@ -57,7 +57,7 @@ def fit_and_truth(run, description=GLOSSY):
 @pytest.mark.slow
 @pytest.mark.parametrize("noise", thinned(FACTORS, "rare"))
 def test_a_fit_learns_the_mean_and_reports_its_true_error(noise):
-    run = pipeline.fit(Noisy(FACTORS[noise]), steps=600, model={"width": 8, "depth": 1}, quiet=True)
+    run = pipeline.fit(Noisy(FACTORS[noise]), steps=2000, model={"width": 8, "depth": 1}, quiet=True)
     fit, truth = fit_and_truth(run)
     assert fit.mean() == pytest.approx(truth.mean(), rel=0.015)
     quality = run.summary["quality"]
@@ -144,7 +144,7 @@ def test_the_manuals_two_simulators_agree():
     script = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     assert script.count("steps=4000") == 2
     names = {"__name__": "__main__"}
-    exec(compile(script.replace("steps=4000", "steps=800, model={'width': 16, 'depth': 2}"), "page", "exec"), names)
+    exec(compile(script.replace("steps=4000", "steps=2500, model={'width': 16, 'depth': 2}"), "page", "exec"), names)
 
     wi, wo = pairs()
     by_values, by_rays = (names[run].net(wi, wo).detach().numpy() for run in ("from_values", "from_rays"))
