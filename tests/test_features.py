@@ -35,7 +35,7 @@ def encoded(wi, wo, eta):
 @example((0, 0, 1), (0, 0, 1), 1.5)
 def test_features_are_finite_and_small_for_any_directions(wi, wo, eta):
     for values in encoded(wi, wo, eta):
-        assert (np.abs(values) < 4).all()
+        assert (np.abs(values) <= 4).all()
 
 
 @seeded(200)

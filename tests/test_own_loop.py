@@ -54,7 +54,8 @@ def test_batches_leave_the_process_as_it_was():
 
 def test_score_gives_the_runs_figures(fitted):
     run = fitted("gold")
-    assert pipeline.score(lambda wi, wo: run.net(wi, wo), "gold") == pytest.approx(run.summary["quality"], abs=1e-5)
+    of_values = {key: x for key, x in run.summary["quality"].items() if key not in ("render_error", "noise")}
+    assert pipeline.score(lambda wi, wo: run.net(wi, wo), "gold") == pytest.approx(of_values, abs=1e-5)
     assert pipeline.score(lambda wi, wo: 2 * run.net(wi, wo).numpy(), "gold")["verdict"] == "poor"
     with pytest.raises(pipeline.PipelineError, match=r"\[N, 3\]"):
         pipeline.score(lambda wi, wo: wi[:, 0], "gold")

@@ -234,10 +234,12 @@ FEATURES: dict[str, Callable[[Geometry], Array]] = {
     "fibre_cone": lambda g: 2 * (g.wi[1] + g.wo[1]),  # zero on the cone that a smooth fibre scatters into
     "fibre_across_i": lambda g: 2 * g.ops.sqrt(g.wi[0] * g.wi[0] + g.wi[2] * g.wi[2] + 1e-12) - 1,
     "fibre_across_o": lambda g: 2 * g.ops.sqrt(g.wo[0] * g.wo[0] + g.wo[2] * g.wo[2] + 1e-12) - 1,
+}
+# Only latents with parallax give these.
+OF_SHADOWS: dict[str, Callable[[Geometry], Array]] = {
     "least_clearance": lambda g: 2 * g.shadows.least_clearance,
     "mean_clearance": lambda g: 1.5 * g.shadows.mean_clearance,
 }
-OF_SHADOWS = ("least_clearance", "mean_clearance")  # Only latents with parallax give these.
 OF_WI_ALONE = (
     *("cos_i", "log_cos_i", "theta_i", "log_wi_x2", "log_wi_y2", "wi_x", "wi_y", "wi_z", "side", "facing"),
     *("fibre_sin_i", "fibre_cos_i", "fibre_across_i"),
@@ -255,9 +257,11 @@ def plain_name(name: str) -> str:
 
 
 def feature(name: str) -> Callable[[Geometry], Array]:
-    """Beside FEATURES there are `latent.N`, and the names that `about_normal` gives."""
+    """Beside FEATURES and OF_SHADOWS there are `latent.N`, and the names that `about_normal` gives."""
     if re.fullmatch(r"latent\.\d+", name):
         return lambda g: g.latents[int(name.removeprefix("latent."))]
+    if name in OF_SHADOWS:
+        return OF_SHADOWS[name]
     plain = FEATURES[plain_name(name)]
     if name in FEATURES:
         return plain

@@ -154,10 +154,9 @@ def parse_encoding(entry: dict[str, Any], tensors: Mapping[str, np.ndarray] | No
     encoding = Encoding(features, entry["output"], _parse_support(entry["support"]), latents, horizon)
 
     known = {*FEATURES, *(f"latent.{index}" for index in range(latents.count))}
-    if not latents.has_parallax:
-        known -= set(OF_SHADOWS)
-    of_directions = FEATURES.keys() - OF_SHADOWS
-    known |= {about_normal(name, normal) for name in of_directions for normal in range(latents.normal_count)}
+    known |= {about_normal(name, normal) for name in FEATURES for normal in range(latents.normal_count)}
+    if latents.has_parallax:
+        known |= OF_SHADOWS.keys()
     unknown = [name for name in encoding.features if name not in known]
     if unknown:
         raise ValueError(f"the inputs {unknown} are not known; a newer release may have written them")

@@ -18,21 +18,6 @@ from pipeline.runtime import exr_threads, require_ray_tracing
 log = logging.getLogger(__name__)
 
 
-class _Children(mi.TraversalCallback):
-    """Collects the objects that a scene holds. `mi.Scene` has no other way to give its shape groups."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.objects: list[mi.Object] = []
-
-    def put(self, name: str, value: object, flags: int, value_type: object = None) -> None:
-        if isinstance(value, mi.Object):
-            self.objects.append(value)
-
-    put_object = put
-    put_value = put
-
-
 def _check_nodes(file: SceneFile) -> None:
     kinds = {file.nodes[index].type for index in range(len(file.nodes))}
     if file.nodes[0].type != mi.ObjectType.Scene:
@@ -47,24 +32,20 @@ def _check_nodes(file: SceneFile) -> None:
 
 def _tile_of(file: SceneFile) -> Tile:
     register_plugins()
-    # Loading replaces each reference by its object, so the instances' groups are noted first.
-    groups_used = {index: [file.nodes[x].props.id() for x in file.children(index).values()] for index in file.shapes()}
     try:
         with searching(file.search_paths), exr_threads():
             scene = mi.parser.instantiate(mi.parser.ParserConfig(mi.variant()), file.state)
     except RuntimeError as error:
         raise PipelineError(f"{file.path}: Mitsuba cannot load it: {file.cause_of(error)}") from None
 
-    children = _Children()
-    scene.traverse(children)
-    groups = {child.id(): child for child in children.objects if child.class_name() == "ShapeGroup"}
+    # Loading has replaced each reference among a node's properties by its object.
     instances = []
     for index in file.shapes():
         properties = file.nodes[index].props
         if properties.plugin_name() == "instance":
-            (group,) = groups_used[index]
+            (group,) = (value for _, value in properties.items() if isinstance(value, mi.Shape))
             to_world = mi.ScalarTransform4f(properties.get("to_world", mi.ScalarTransform4f()).matrix)
-            instances.append(Instance(groups[group], to_world))
+            instances.append(Instance(group, to_world))
     return Tile.of([shape for shape in scene.shapes() if shape.class_name() != "Instance"], instances)
 
 
