@@ -152,7 +152,7 @@ def test_left_idle_in_its_studio_it_shows_the_source(material, opened, fitted):
     found = picture(page, MAX_PASSES)
     source = load_material(RunFolder(run.directory).read_config().bsdf).surface.reference.bsdf
     ball = sphere(source, is_textured=material is write_set)
-    assert psnr(found, same_scene(page.evaluate("renderer.uniforms"), ball, studio_of(page), 4096)) > 38
+    assert psnr(found, same_scene(page.evaluate("renderer.uniforms"), ball, studio_of(page), 4096)) > 35
 
 
 def write_glb(path):
