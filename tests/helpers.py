@@ -1,4 +1,6 @@
+import shutil
 import signal
+import sys
 from pathlib import Path
 
 import mitsuba as mi
@@ -25,6 +27,10 @@ def seeded(examples):
     return settings(
         max_examples=examples, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
+
+
+needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
+needs_compiler = pytest.mark.skipif(not (shutil.which("c++") or shutil.which("cl")), reason="there is no C++ compiler")
 
 
 def in_full(*values):

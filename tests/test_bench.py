@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import ROOT
+from helpers import needs_compiler
 from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -138,6 +139,7 @@ def test_the_race_is_to_an_error_that_the_published_fit_meets(variant):
 
 
 @pytest.mark.slow
+@needs_compiler
 def test_whole_commands_and_the_c_header_are_timed(monkeypatch, tmp_path, variant):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setattr(commands, "PATIENCE", 0)

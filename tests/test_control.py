@@ -59,13 +59,13 @@ def test_a_run_stops_at_an_error_and_then_stays_finished():
 def test_a_goal_out_of_reach_changes_nothing():
     plain, watched = (pipeline.fit("gold", steps=800, log_interval=100, stop={"smape": x}) for x in (None, 0.001))
     assert same_weights(plain.directory, watched.directory)
-    assert "did not reach" in (watched.directory / "train.log").read_text()
+    assert "did not reach" in (watched.directory / "train.log").read_text("utf-8")
 
 
 def test_a_run_stops_at_a_time():
     run = pipeline.fit("diffuse", steps=10**8, stop={"seconds": 0.5})
     assert 1 < run.summary["steps"] < 10**6
-    assert "stop.seconds ended the run" in (run.directory / "train.log").read_text()
+    assert "stop.seconds ended the run" in (run.directory / "train.log").read_text("utf-8")
 
 
 @pytest.mark.slow
@@ -95,7 +95,7 @@ def test_a_report_groups_seeds_and_writes_latex():
     assert (gold["runs"], "seed" in gold) == ("3", False)
     assert float(gold["log_error"]) == pytest.approx(statistics.mean(errors))
     assert float(gold["log_error_std"]) == pytest.approx(statistics.stdev(errors))
-    latex = Path("report/report.tex").read_text()
+    latex = Path("report/report.tex").read_text("utf-8")
     assert r"a\_\&\%.yaml" in latex
     assert f"{1e3 * statistics.mean(errors):.3g}" in latex
 

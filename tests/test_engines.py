@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from conformance import LOSSES, SOAP_CASE, check_engine, random_case, relative_error, setup
-from helpers import in_full
+from helpers import in_full, needs_compiler
 
 import pipeline
 from pipeline import config
@@ -166,6 +166,7 @@ def test_compiled_conforms_in_one_graph(loss, mode, graph_compiler):
 
 
 @pytest.mark.slow
+@needs_compiler
 def test_compiled_soap_conforms():
     """With the real C++ compiler, which most tests leave to `make test-full`."""
     random_state = torch.get_rng_state()

@@ -68,7 +68,7 @@ def test_a_familys_model_file_evaluates_away_from_its_run(family):
 def test_a_bank_is_right_between_its_instances_and_beside_a_colour(neural):
     material = {"type": "twosided", "inner": {"type": "roughplastic"}}
     run = pipeline.fit(material, vary={"alpha": [0.1, 0.5], "inner": {"diffuse_reflectance": [0.1, 0.9]}}, steps=2000)
-    assert "bank of 24" in (run.directory / "train.log").read_text()
+    assert "bank of 24" in (run.directory / "train.log").read_text("utf-8")
     (wi, wo), colour = random_pairs(4096), [0.8, 0.2, 0.4]
     fit = run.net(wi, wo, parameters={"alpha": torch.tensor(0.1036), "inner.diffuse_reflectance": torch.tensor(colour)})
     assert (

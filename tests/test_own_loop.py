@@ -75,7 +75,7 @@ def test_a_model_that_was_trained_further_saves_and_renders(fitted):
 
 @pytest.mark.slow
 def test_the_guides_examples_run(command, tmp_path, monkeypatch, capsys):
-    blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / "docs/extending.md").read_text("utf-8"), re.DOTALL)
     files = [re.fullmatch(r"# (\w+\.py)\n(.*)", text, re.DOTALL) for _, text in blocks]
     for file in filter(None, files):
         (tmp_path / file[1]).write_text(file[2])

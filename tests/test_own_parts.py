@@ -57,7 +57,7 @@ def test_a_network_trains_resumes_and_renders_without_its_file(name, arguments, 
 def test_a_network_beyond_the_graph_is_told_and_still_resumes(monkeypatch):
     settings = {"network": own_parts.Sorting, "steps": 60, "log_interval": 20}
     whole = pipeline.fit("diffuse", **settings)
-    log = (whole.directory / "train.log").read_text()
+    log = (whole.directory / "train.log").read_text("utf-8")
     assert log.index("torch.sort") < log.index("loss")
     interrupted(monkeypatch, "diffuse", out="cut", **settings)
     assert same_weights(whole.directory, pipeline.fit(resume="cut").directory)

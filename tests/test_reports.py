@@ -39,7 +39,7 @@ def write_job(template, name, net, material, choices=None):
 def report(capsys):
     """The terminal's text without its padding, and the LaTeX table."""
     write_report(Path("sweep"), Path("sweep"))
-    return re.sub(" +", " ", capsys.readouterr().out), Path("sweep/report.tex").read_text()
+    return re.sub(" +", " ", capsys.readouterr().out), Path("sweep/report.tex").read_text("utf-8")
 
 
 @pytest.mark.parametrize("source", ["record", "own group of materials", "folder name"])

@@ -11,7 +11,7 @@ import mitsuba as mi
 import numpy as np
 import pytest
 from commands import child_environment
-from helpers import events, same_weights
+from helpers import events, needs_signals, same_weights
 
 import pipeline
 from pipeline import PipelineError
@@ -115,6 +115,7 @@ def test_a_folder_has_one_run_and_one_process(interrupted, command):
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a device that is always full")
 def test_a_failed_write_keeps_the_last_checkpoint(interrupted, fitted):
     folder = interrupted()
     (folder / ".checkpoint.safetensors.partial").symlink_to("/dev/full")
@@ -134,11 +135,12 @@ def test_a_damaged_checkpoint_is_named_and_kept(interrupted):
 
 
 @pytest.mark.slow
+@needs_signals
 def test_sigterm_saves_and_exits(tmp_path):
     process = start(
         tmp_path / "run", "hydra.run.dir=run", "steps=10000000", "checkpoint_interval=0", "log_interval=100"
     )
-    while "loss" not in (tmp_path / "run/train.log").read_text():
+    while "loss" not in (tmp_path / "run/train.log").read_text("utf-8"):
         time.sleep(0.05)
     process.terminate()
     message = process.communicate()[1]
@@ -201,6 +203,7 @@ def test_a_moved_scene_is_remembered_with_its_choices(interrupted, command):
     assert pipeline.fit(resume=folder).summary["material"] == "A"
 
 
+@needs_signals
 def test_every_signal_reaches_its_handler_also_during_the_last_checkpoint(monkeypatch):
     save, heard = Checkpoint.save, []
 

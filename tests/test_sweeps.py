@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from commands import child_environment
-from helpers import events, in_full, same_weights
+from helpers import events, in_full, needs_signals, same_weights
 from omegaconf import OmegaConf
 from PIL import Image
 from tensorboard.plugins.hparams import metadata
@@ -77,6 +77,7 @@ def test_a_run_has_its_settings_and_metrics_for_hparams(fitted):
     assert board.Scalars("final/smape")[0].value == pytest.approx(fitted("gold").summary["quality"]["smape"])
 
 
+@needs_signals
 def test_a_requeued_submitit_job_resumes():
     settings = {"steps": 20_000, "checkpoint_interval": 0, "batch_size": 512, "threads": 1}
     command = [
@@ -87,13 +88,13 @@ def test_a_requeued_submitit_job_resumes():
         *(f"{k}={v}" for k, v in settings.items()),
     ]
     with subprocess.Popen(command, env=child_environment()) as sweep:
-        while not any("loss" in log.read_text() for log in Path("sweep").glob("*/train.log")):
+        while not any("loss" in log.read_text("utf-8") for log in Path("sweep").glob("*/train.log")):
             assert sweep.poll() is None
             time.sleep(0.05)
         # An event file's name ends in its writer's process id. This is how Slurm announces a preemption.
         os.kill(int(next(job(0).glob("events.*")).suffix[1:]), signal.SIGUSR2)
     assert sweep.returncode == 0
-    assert "Resuming" in (job(0) / "train.log").read_text()
+    assert "Resuming" in (job(0) / "train.log").read_text("utf-8")
     assert same_weights(job(0), pipeline.fit("gold", **settings).directory)
 
 

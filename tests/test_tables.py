@@ -36,7 +36,7 @@ def test_a_table_of_gold_fits_gold():
     assert pipeline.score(run.net, "gold")["smape"] < 0.02
     assert run.summary["quality"]["held_out_rows"] == 20_000
     assert run.summary["quality"]["test_rows"] == 20_000 - 2048
-    assert "cannot be known" in (run.directory / "train.log").read_text()
+    assert "cannot be known" in (run.directory / "train.log").read_text("utf-8")
     assert run.evaluate()["smape"] == run.summary["quality"]["smape"]
     assert run.render(height=16, spp=2)["spp"] == 2
 

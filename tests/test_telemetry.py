@@ -49,7 +49,7 @@ def test_every_interval_has_every_panel(capsys):
         assert sum(series[f"time/{phase}_ms"][index] for phase in ("sample", "handoff", "train")) <= step_ms
         assert series["throughput/samples_per_s"][index] == pytest.approx(1024e3 / step_ms)
     assert len(re.findall(r"^\d+/50 +loss .* kernels/step", capsys.readouterr().out, re.MULTILINE)) == 3
-    assert "50/50" in (run.directory / "train.log").read_text()
+    assert "50/50" in (run.directory / "train.log").read_text("utf-8")
 
     layout = layout_pb2.Layout.FromString(board.Tensors("custom_scalars__config__")[0].tensor_proto.string_val[0])
     patterns = [tag for category in layout.category for chart in category.chart for tag in chart.multiline.tag]

@@ -135,7 +135,7 @@ def test_the_summary_has_its_keys(fitted):
         ({"variant": "llvm_ad_spectral"}, "unpolarized RGB"),
         ({"variant": "scalar_rgb"}, "vectorised"),
         ({"resume": "nowhere"}, "has no checkpoint.safetensors"),
-        ({"out": "/dev/null/run"}, "cannot be written"),
+        ({"out": f"{__file__}/run"}, "cannot be written"),
     ],
 )
 def test_bad_settings_are_named(settings, message):

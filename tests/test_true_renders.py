@@ -67,7 +67,7 @@ def test_polished_and_frosted_squares_both_keep_their_energy():
     source, fit = mi.load_dict(material), neural(run.model_path, level=0)
     for uv in (0.25, 0.25), (0.75, 0.25):
         assert albedo(fit, uv=uv) == pytest.approx(albedo(source, uv=uv), rel=0.03)
-    assert "smoother than alpha" in (run.directory / "train.log").read_text()
+    assert "smoother than alpha" in (run.directory / "train.log").read_text("utf-8")
 
 
 @pytest.mark.slow

@@ -59,7 +59,7 @@ def test_a_fit_runs_beside_other_files():
     folder = folder_with(*names)
     pipeline.fit("diffuse", out=folder, **QUICK)
     assert all((folder / name).read_text() == "mine" for name in names)
-    assert "Wrote" in (folder / "fit.log").read_text()
+    assert "Wrote" in (folder / "fit.log").read_text("utf-8")
 
 
 def test_a_page_takes_its_name():
