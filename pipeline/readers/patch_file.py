@@ -34,7 +34,7 @@ def _tile_of(file: SceneFile) -> Tile:
     register_plugins()
     try:
         with searching(file.search_paths), exr_threads():
-            scene = mi.parser.instantiate(mi.parser.ParserConfig(mi.variant()), file.state)
+            scene = file.instantiate()
     except RuntimeError as error:
         raise PipelineError(f"{file.path}: Mitsuba cannot load it: {file.cause_of(error)}") from None
 

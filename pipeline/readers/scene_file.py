@@ -133,6 +133,12 @@ class SceneFile:
             raise PipelineError(f"{path}: Mitsuba cannot parse it: {self.cause_of(error)}{hint}") from None
         self.nodes = self.state.nodes
 
+    def instantiate(self) -> "mi.Object":
+        """Make the file's objects, one after another. Beside Python plugins, parallel loading has failed at random."""
+        config = mi.parser.ParserConfig(mi.variant())
+        config.parallel = False
+        return mi.parser.instantiate(config, self.state)
+
     def cause_of(self, error: Exception) -> str:
         """Return Mitsuba's message, with the user's files in place of their upgraded copies."""
         cause = cause_of(error)

@@ -46,7 +46,7 @@ def _instantiate(path: Path, parameters: Mapping[str, Any], height: int) -> Any:
 
     try:
         with searching(file.search_paths), exr_threads():
-            return mi.parser.instantiate(mi.parser.ParserConfig(mi.variant()), file.state)
+            return file.instantiate()
     except RuntimeError as error:
         raise PipelineError(f"{path}: Mitsuba cannot load it: {file.cause_of(error)}") from None
 
