@@ -33,6 +33,7 @@ def encoded(wi, wo, eta):
 @example((0, 0, 1), (0, 0, -1), 1.0)
 @example((1, 0, 0), (-1, 0, 0), 1.5)
 @example((0, 0, 1), (0, 0, 1), 1.5)
+@example((0, 1, 0), (0, 1, 0), 1.0)
 def test_features_are_finite_and_small_for_any_directions(wi, wo, eta):
     for values in encoded(wi, wo, eta):
         assert (np.abs(values) <= 4).all()

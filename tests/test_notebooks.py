@@ -1,13 +1,14 @@
 import cores
 import matplotlib.pyplot as plt
-import nbformat
 import pytest
 from helpers import ROOT
-from nbclient import NotebookClient
 
 pytestmark = pytest.mark.slow
 
 NOTEBOOKS = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
+
+nbformat = pytest.importorskip("nbformat", reason="its rpds does not load under Wine 8", exc_type=ImportError)
+NotebookClient = pytest.importorskip("nbclient").NotebookClient
 
 # What `make test` replaces in each notebook's code. Every line still runs, on less work.
 SMALL_NETWORK = 'model={"width": 12, "depth": 2}'

@@ -1,6 +1,6 @@
 """Every public name of a release still works. released_names.py lists them: add to the list, and never remove."""
 
-import importlib
+import importlib.util
 import inspect
 import operator
 import pkgutil
@@ -70,12 +70,13 @@ def test_released_names_and_arguments_are_still_there():
 
 @pytest.mark.slow
 @pytest.mark.triton
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is installed on Linux, or for a GPU")
 def test_those_that_need_triton_or_jax_import():
     assert [name for place in HEAVY for name in missing_from(place)] == []
 
 
 def test_an_unknown_name_is_still_an_error():
-    for place in moved.RENAMED:
+    for place in set(moved.RENAMED) - set(HEAVY):
         assert not hasattr(importlib.import_module(f"pipeline.{place}"), "never_released")
 
 

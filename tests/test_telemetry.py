@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import re
 import subprocess
 import sys
@@ -111,8 +110,9 @@ def test_the_trace_names_the_phases():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="Windows has no pseudo-terminals")
 def test_a_terminal_gets_a_progress_bar():
-    reader, terminal = pty.openpty()
+    reader, terminal = os.openpty()
     environment = child_environment(TERM="xterm", COLUMNS="200")
     command = [sys.executable, "-m", "pipeline.train", "steps=300", "log_interval=100"]
     with subprocess.Popen(command, stdout=terminal, env=environment) as process:
