@@ -12,7 +12,15 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from pipeline.moved_names import EMPTY_PACKAGES, LOST_METHODS, MOVED, RENAMED, RENAMED_ARGUMENTS, RENAMED_ATTRIBUTES
+from pipeline.moved_names import (
+    EMPTY_PACKAGES,
+    LOST_FIELDS,
+    LOST_METHODS,
+    MOVED,
+    RENAMED,
+    RENAMED_ARGUMENTS,
+    RENAMED_ATTRIBUTES,
+)
 
 
 def _imported(place: str) -> Any:
@@ -42,6 +50,17 @@ def _with_released_arguments(function: Callable[..., object], new_names: dict[st
     return forward
 
 
+def _with_lost_fields(init: Callable[..., None], kept: int, lost: Sequence[str], adapter: str) -> Callable[..., None]:
+    @functools.wraps(init)
+    def forward(self: object, *arguments: object, **keywords: object) -> None:
+        if len(arguments) > kept or keywords.keys() & lost:
+            init(self, **_imported(adapter)(*arguments, **keywords))
+        else:
+            init(self, *arguments, **keywords)
+
+    return forward
+
+
 def _add_released_names(module: ModuleType) -> None:
     """Let a freshly loaded module, and its classes, answer to their released names too."""
     place = module.__name__.removeprefix("pipeline.")
@@ -63,6 +82,11 @@ def _add_released_names(module: ModuleType) -> None:
         if home == place:
             for name, function_place in methods.items():
                 setattr(getattr(module, class_name), name, _LostMethod(function_place))
+    for class_place, change in LOST_FIELDS.items():
+        home, _, class_name = class_place.rpartition(".")
+        if home == place:
+            owner = getattr(module, class_name)
+            owner.__init__ = _with_lost_fields(owner.__init__, *change)
     for function_place, new_names in RENAMED_ARGUMENTS.items():
         home, _, path = function_place.partition(":")
         if home == place:
@@ -89,7 +113,8 @@ class Forwarder(MetaPathFinder, Loader):
         if place in MOVED:
             return ModuleSpec(name, self)
 
-        has_renamed_attributes = any(key.rpartition(".")[0] == place for key in (*RENAMED_ATTRIBUTES, *LOST_METHODS))
+        changed_classes = (*RENAMED_ATTRIBUTES, *LOST_METHODS, *LOST_FIELDS)
+        has_renamed_attributes = any(key.rpartition(".")[0] == place for key in changed_classes)
         has_renamed_arguments = any(key.partition(":")[0] == place for key in RENAMED_ARGUMENTS)
         if place not in RENAMED and not has_renamed_attributes and not has_renamed_arguments:
             return None

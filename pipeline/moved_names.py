@@ -85,8 +85,12 @@ RENAMED: dict[str, dict[str, str]] = {
         "COLOURS": "domains.vary_setting.COLOURS",
         "ROUGHNESSES": "domains.vary_setting.ROUGHNESSES",
     },
+    "backends.pytorch_latents": {"CALLS": "released.constants.CALLS"},
     "domains.variety": {"Bank": "released.materials.Bank"},
-    "engines.choice": {"WORK_FOR_TWO": "engines.choice.FUSED_WORK_FOR_TWO_THREADS"},
+    "engines.choice": {
+        "WORK_FOR_TWO": "engines.choice.FUSED_WORK_FOR_TWO_THREADS",
+        "WORK_PER_THREAD": "released.constants.WORK_PER_THREAD",
+    },
     "engines.cpu.host": {"Library": "engines.cpu.host.NativeLibrary"},
     "engines.cpu.matmul": {
         "MAX_ROWS": "engines.cpu.matmul.MAX_BLOCK_ROWS",
@@ -100,6 +104,8 @@ RENAMED: dict[str, dict[str, str]] = {
         "Side": "engines.cpu.plan.SoapSide",
     },
     "engines.cpu.steps": {
+        "ADDRESSES": "released.constants.ADDRESSES",
+        "STATE": "released.constants.STATE",
         "COUNTERS": "engines.cpu.steps.COUNTERS_LENGTH",
         "DONE": "engines.cpu.steps.FINISHED_COUNTER",
         "DRAWN": "engines.cpu.steps.DRAWN_COUNTER",
@@ -114,6 +120,7 @@ RENAMED: dict[str, dict[str, str]] = {
         "TINY": "engines.cuda.losses.TINY",
     },
     "engines.cuda.self_check": {"SLOPE_TOLERANCE": "engines.cuda.self_check.GRADIENT_TOLERANCE"},
+    "engines.cuda.soap": {"descend": "released.soap.descend", "refresh_if_due": "released.soap.refresh_if_due"},
     "engines.optimizers": {"step_sizes": "engines.schedule.step_sizes"},
     "fitting.baking": {"BAND": "fitting.baking.TEXELS_PER_LAUNCH", "SOURCE_STEP": "fitting.baking.NORMAL_MAP_STEP"},
     "fitting.delta_probe": {
@@ -167,7 +174,9 @@ RENAMED: dict[str, dict[str, str]] = {
     "quality.sphere": {"Sphere": "quality.images.Preview"},
     "quality.swatch": {"lit_swatch": "released.quality.lit_swatch", "error_over_uv": "released.quality.error_over_uv"},
     "readers.dictionary": {"Range": "readers.dictionary.Limits"},
+    "readers.map_names": {"Placed": "released.materials.placed"},
     "readers.maps": {
+        "ROLES": "released.constants.ROLES",
         "CHOICES": "readers.map_roles.CHOICES",
         "CLEAR_CURL": "readers.map_texels.CLEAR_CURL",
         "MAX_FILES": "readers.image_folder.MAX_FILES",
@@ -177,12 +186,15 @@ RENAMED: dict[str, dict[str, str]] = {
     "readers.merl": {"load": "released.materials.load_merl"},
     "readers.nbrdf": {"load": "released.materials.load_nbrdf"},
     "readers.table": {
+        "KNOWN_HEADING": "released.constants.KNOWN_HEADING",
+        "VALUES": "released.constants.VALUES",
         "LINES_BEFORE_HEADER": "readers.table_csv.MAX_HEADER_LINE",
         "SPREADSHEET_ERROR": "readers.table_csv.SPREADSHEET_ERROR",
         "UNIT_TOLERANCE": "readers.table_rows.LENGTH_TOLERANCE",
         "MAX_ROWS": "readers.table_rows.MAX_ROWS",
         "MIN_ROWS": "readers.table_rows.MIN_ROWS",
     },
+    "references.variation": {"ATTRIBUTE_READERS": "released.constants.ATTRIBUTE_READERS"},
     "references.peak": {
         "mixed_pdf": "references.eval_only.mixed_pdf",
         "mixed_sample": "references.eval_only.mixed_sample",
@@ -244,7 +256,8 @@ RENAMED: dict[str, dict[str, str]] = {
     "scenes.fitting": {
         name: f"released.scenes.{name}"
         for name in ("SMALL", "SMALL_TEXTURE", "TRIALS", "ENOUGH_PSNR", "ENOUGH_SMAPE", "ENOUGH_ALBEDO_ERROR")
-    },
+    }
+    | {"LATER_KEYS": "released.constants.LATER_KEYS"},
     "scenes.conversion": {"Entry": "scenes.survey.MaterialOutcome"},
     "scenes.survey": {"Entry": "scenes.survey.MaterialOutcome", "Group": "scenes.survey.IdenticalMaterials"},
     "training.job": {"resolved": "released.sources.resolved"},
@@ -268,6 +281,8 @@ RENAMED_ATTRIBUTES: dict[str, dict[str, str]] = {
 # For a class, by its place today, the released methods that it has lost, and the functions that now do their work.
 LOST_METHODS: dict[str, dict[str, str]] = {
     "domains.variety.Variety": {"use": "released.materials.use"},
+    "engines.cpu.ir.code.Code": {"until": "released.ir.until", "when": "released.ir.when"},
+    "engines.cpu.ir.value.Value": {"binary": "released.ir.binary"},
     "quality.pair.Pair": {
         "sides": "released.quality.sides",
         "faces": "released.quality.faces",
@@ -311,6 +326,12 @@ RENAMED_ARGUMENTS: dict[str, dict[str, str]] = {
     "telemetry.clock:Clock.lap": {"unused_share": "unused_fraction"},
     "telemetry.reporter:Reporter.report": {"unused_share": "unused_fraction"},
     "training.loop:Span.__init__": {"unused_share": "unused_fraction"},
+}
+
+# For a class whose fields have changed: how many of the first ones have not, those that it has lost, and the function
+# that turns the released arguments into today's.
+LOST_FIELDS: dict[str, tuple[int, tuple[str, ...], str]] = {
+    "materials.material.Material": (5, ("is_native", "table"), "released.materials.material_fields"),
 }
 
 # Released packages in which nothing is left.

@@ -67,6 +67,7 @@ def test_keys_of_principled_are_set_or_mapped(folder, settings, keys):
     ],
 )
 def test_a_key_that_cannot_apply_is_refused(folder, settings, words):
+    Path("a.json").write_text('{"type": "diffuse"}')
     with pytest.raises(PipelineError, match=words):
         load_material(folder | settings)
 

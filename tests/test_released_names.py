@@ -1,14 +1,20 @@
 """Every public name of a release still works. released_names.py lists them: add to the list, and never remove."""
 
+import dataclasses
+import functools
 import importlib.util
 import inspect
 import operator
 import pkgutil
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from helpers import preset
 
 from pipeline import moved
+from pipeline.references.rows import Rows
 
 LINES = (Path(__file__).parent / "formats/released-names.txt").read_text().splitlines()
 RELEASED = dict(line.split(": ") for line in LINES)
@@ -16,30 +22,14 @@ RELEASED = dict(line.split(": ") for line in LINES)
 HEAVY = ("engines.cuda.fused", "engines.cuda.kernels", "engines.cuda.soap", "benchmark.in_jax")
 
 
-# Nothing today has the meaning and the form of these, so there is nothing to forward them to.
-WITHOUT_SUCCESSOR = {
-    "backends.pytorch_latents.CALLS",
-    "engines.choice.WORK_PER_THREAD",
-    "engines.cpu.ir.Code.until",
-    "engines.cpu.ir.Code.when",
-    "engines.cpu.ir.Value.binary",
-    "engines.cpu.steps.ADDRESSES",
-    "engines.cpu.steps.STATE",
-    "materials.material.Material(is_native)",  # Both are properties now.
-    "materials.material.Material(table)",
-    "materials.variation.ATTRIBUTE_READERS",
-    "materials.readers.map_names.Placed(set_name)",
-    "materials.readers.maps.ROLES",
-    "materials.readers.table.KNOWN_HEADING",
-    "materials.readers.table.VALUES",
-    "scenes.fitting.LATER_KEYS",
-}
-
-
 def arguments_of(function):
     """Return the names that a function or a class takes, with the released ones that moved.py forwards."""
-    function = getattr(function, "fn", function)  # a Triton kernel
+    if hasattr(function, "arg_names"):  # a Triton kernel
+        return set(function.arg_names)
+    function = getattr(function, "fn", function)  # one in Triton's interpreter
     names = set(inspect.signature(function).parameters)
+    if change := moved.LOST_FIELDS.get(f"{function.__module__}.{function.__name__}".removeprefix("pipeline.")):
+        names.update(change[1])
     for part in (function.__init__, function.__new__) if inspect.isclass(function) else (function,):
         place = f"{getattr(part, '__module__', '')}:{part.__qualname__}".removeprefix("pipeline.")
         if inspect.isclass(function) and issubclass(function, tuple):  # its __new__ has no module of ours
@@ -65,7 +55,7 @@ def missing_from(place):
 
 
 def test_released_names_and_arguments_are_still_there():
-    assert {name for place in RELEASED if place not in HEAVY for name in missing_from(place)} == WITHOUT_SUCCESSOR
+    assert {name for place in RELEASED if place not in HEAVY for name in missing_from(place)} == set()
 
 
 @pytest.mark.slow
@@ -73,6 +63,31 @@ def test_released_names_and_arguments_are_still_there():
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is installed on Linux, or for a GPU")
 def test_those_that_need_triton_or_jax_import():
     assert [name for place in HEAVY for name in missing_from(place)] == []
+
+
+def test_a_material_is_made_from_its_released_fields():
+    from pipeline.materials.readers.map_names import Placed
+
+    from pipeline.materials.material import Material
+
+    gold = preset("gold")
+    again = Material(gold.name, gold.surface, gold.traits, gold.source, gold.fingerprint, True, 0.25)
+    assert (again.is_native, again.fingerprint_noise, again.table) == (True, 0.25, None)
+    rows = Rows(*np.ones((3, 2, 3), np.float32))
+    np.testing.assert_array_equal(dataclasses.replace(gold, table=rows).table.value, rows.value)
+    assert Placed("a.png", None, "bricks").set_name == "bricks"
+
+
+def test_the_released_loops_and_branches_write_the_same_ir():
+    from pipeline.engines.cpu.ir import Code
+
+    def count_to_five(code, limit):
+        (last,) = code.until(lambda index: [index.equals(5), index.binary("", "add", 1)], [code.integer(0)])
+        code.when(last.equals(limit), lambda: code.write("; reached"))
+
+    code = Code()
+    code.define("count", ["i64"], functools.partial(count_to_five, code))
+    assert re.search(r"phi i64 \[0, .*add i64 %v\d+, 1.*br i1.*; reached", code.source(), re.S)
 
 
 def test_an_unknown_name_is_still_an_error():

@@ -14,7 +14,7 @@ import pipeline
 from pipeline import spherical
 from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.model.model_file import read_model
-from pipeline.quality.validation import SEED, Validation
+from pipeline.quality.validation import Validation
 from pipeline.sampling.sources import source_for
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry.clock import PHASES, Clock
@@ -131,10 +131,10 @@ def test_validation_that_is_put_off_scores_the_weights_of_its_own_step(fitted, s
     net = NeuralBSDF(read_model(run.model_path))
     source = source_for(preset("gold"), net.encoding)
     validation = Validation(source, net, 500)
-    rows = source.validation_rows(validation.expected.shape[1], SEED)
+    rows = validation.rows
     fit = net(torch.tensor(rows.wi), torch.tensor(rows.wo)).detach().numpy()
 
     later = validation.later()
     net.weights.detach().zero_()
-    assert later() == pytest.approx(spherical.smape(fit, rows.value), rel=0.02)
+    assert later() == pytest.approx(spherical.smape(fit, rows.value), rel=1e-3)
     assert validation() > 2 * later()

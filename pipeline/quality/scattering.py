@@ -43,27 +43,42 @@ def _lattice(groups: int, count: int, seed: int) -> np.ndarray:
     return ((shifts + np.arange(count)[:, None] * LATTICE_STEP) % 1).reshape(-1, 3).astype(np.float32)
 
 
-def _noisy_smooth_part(pair: Pair, views: np.ndarray, count: int, seed: int) -> Scattered:
-    """The density of a noisy reference's samples is not known, so the fit gets samples of its own."""
-    surface = pair.material.surface.replace(seed=seed)
+def _by_view(
+    pair: Pair, views: int, wi: np.ndarray, wo: np.ndarray, reference: np.ndarray, fit: np.ndarray
+) -> Scattered:
+    """Group samples [views × count, 3] by their wi."""
+    eta = spherical.relative_eta(wi, wo, pair.material.traits.support.eta)
+    return Scattered(*(column.reshape(views, len(wi) // views, -1) for column in (wo, reference, fit, eta**2)))
+
+
+def _fit_alone(pair: Pair, views: np.ndarray, count: int, seed: int) -> Scattered:
+    """Return samples that ask the reference for no value, and so hold none of its light."""
+    surface = pair.material.surface
     numbers = _lattice(len(views), count, seed)
     wi = np.repeat(views, count, axis=0)
 
-    def both(wi: "mi.Vector3f", numbers: "mi.Vector3f") -> tuple:
-        square = mi.Point2f(numbers.xy)
-        drawn = surface.drawn(wi, numbers.z, square)
+    def draw(wi: "mi.Vector3f", numbers: "mi.Vector3f") -> tuple["mi.Vector3f", "mi.Float"]:
+        wo, pdf = surface.blind_sample(wi, numbers.z, mi.Point2f(numbers.xy))
+        return wo, dr.select(surface.reference.is_known(wi, wo) & (pdf > 0), 1 / pdf, 0)
+
+    wo, weight = on_host(draw, wi, numbers)
+    fit = pair.fit(wi, wo) * weight[:, None]
+    return _by_view(pair, len(views), wi, wo, 0 * fit, fit)
+
+
+def _noisy_smooth_part(pair: Pair, views: np.ndarray, count: int, seed: int) -> Scattered:
+    """The density of a noisy reference's samples is not known, so the fit gets samples of its own."""
+    surface = pair.material.surface.replace(seed=seed)
+    wi = np.repeat(views, count, axis=0)
+
+    def draw(wi: "mi.Vector3f", numbers: "mi.Vector3f") -> tuple["mi.Vector3f", "mi.Color3f"]:
+        drawn = surface.drawn(wi, numbers.z, mi.Point2f(numbers.xy))
         counts = drawn.is_valid & ~drawn.is_delta
-        fit_wo, pdf = surface.blind_sample(wi, numbers.z, square)
-        fit_weight = dr.select(surface.reference.is_known(wi, fit_wo) & (pdf > 0), 1 / pdf, 0)
-        return dr.select(counts, drawn.sample.wo, wi), dr.select(counts, drawn.weight, 0), fit_wo, fit_weight
+        return dr.select(counts, drawn.sample.wo, wi), dr.select(counts, drawn.weight, 0)
 
-    def samples(wo: np.ndarray, reference: np.ndarray, fit: np.ndarray) -> Scattered:
-        eta = spherical.relative_eta(wi, wo, pair.material.traits.support.eta)
-        return Scattered(*(column.reshape(len(views), count, -1) for column in (wo, reference, fit, eta**2)))
-
-    wo, weight, fit_wo, fit_weight = on_host(both, wi, numbers)
-    fit = pair.fit(wi, fit_wo) * fit_weight[:, None]
-    return Scattered.joined([samples(wo, weight, 0 * weight), samples(fit_wo, 0 * fit, fit)]).scaled(2)
+    wo, weight = on_host(draw, wi, _lattice(len(views), count, seed))
+    of_reference = _by_view(pair, len(views), wi, wo, weight, 0 * weight)
+    return Scattered.joined([of_reference, _fit_alone(pair, views, count, seed)]).scaled(2)
 
 
 def _smooth_part(pair: Pair, views: np.ndarray, count: int, seed: int) -> Scattered:
@@ -83,9 +98,7 @@ def _smooth_part(pair: Pair, views: np.ndarray, count: int, seed: int) -> Scatte
     pdf = (own_pdf + held_out.cosine_pdf(traits, wi, wo)) / 2
     weight = (is_valid / np.maximum(pdf, 1e-9))[:, None]
     reference, fit = pair.values(wi, wo)
-    eta = spherical.relative_eta(wi, wo, traits.support.eta)
-    columns = (wo, reference * weight, fit * weight, eta**2)
-    return Scattered(*(column.reshape(len(views), count, -1) for column in columns))
+    return _by_view(pair, len(views), wi, wo, reference * weight, fit * weight)
 
 
 def _model_deltas(model: Model, point: np.ndarray | None, wi: np.ndarray) -> list[Scattered]:
@@ -118,6 +131,8 @@ def _delta_part(pair: Pair, wi: np.ndarray, seed: int) -> Scattered:
 def scatter(pair: Pair, wi: np.ndarray, count: int, seed: int = 1) -> Scattered:
     """Return `count` samples for each of the directions wi [N, 3], and one more for each delta lobe."""
     traits = pair.material.traits
+    if pair.material.surface.reference.measurements():  # Nothing is known between a table's rows.
+        return _fit_alone(pair, wi, count, seed)
     smooth = (_noisy_smooth_part if traits.is_noisy else _smooth_part)(pair, wi, count, seed)
     if not traits.has_delta:
         return smooth

@@ -60,9 +60,6 @@ class MapName:
         return PurePosixPath(self.file).name.startswith(("T_", "TX_"))
 
 
-Placed = MapName  # its released name
-
-
 def words_of(text: str) -> list[str]:
     """Split at separators, at capitals and around numbers: `Wall_BaseColor2` gives wall, base, color and 2."""
     return [word.lower() for word in _WORD.findall(text)]

@@ -9,15 +9,19 @@ import mitsuba as mi
 
 from pipeline.domains.variety import Variety
 from pipeline.fitting.delta_probe import traced_energies
+from pipeline.materials.fingerprint import Fingerprint
 from pipeline.model.encoding import Support
 from pipeline.readers import merl, nbrdf
 from pipeline.readers.formats import FileRequest
+from pipeline.readers.map_names import MapName
 from pipeline.references import bank
 from pipeline.references.base import Facts, Reference
 from pipeline.references.eval_only import mixed_pdf, mixed_sample
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
 from pipeline.references.probe import probe_surface
+from pipeline.references.rows import Rows
 from pipeline.references.surface import Surface
+from pipeline.references.table import Measurements
 from pipeline.references.traits import Traits
 
 
@@ -75,6 +79,29 @@ def probe(
 
 def traced_shares(surface: Surface, wi: "mi.Vector3f", jitter: "mi.Float", is_native: bool) -> list["mi.Float"]:
     return traced_energies(surface, wi, jitter)
+
+
+def material_fields(
+    name: str,
+    surface: Surface,
+    traits: Traits,
+    source: dict[str, Any],
+    fingerprint: Fingerprint,
+    is_native: bool | None = None,
+    fingerprint_noise: float = 0.0,
+    table: Rows | None = None,
+    variety: Variety | None = None,
+    description: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Today it is the reference that knows whether it is native, and that holds a table."""
+    if table is not None:
+        surface = Surface(Measurements(table))
+    kept = {"name": name, "surface": surface, "traits": traits, "source": source, "fingerprint": fingerprint}
+    return kept | {"fingerprint_noise": fingerprint_noise, "variety": variety, "description": description}
+
+
+def placed(file: str, kind: str | None, set_name: str, variant: tuple[str, ...] = ()) -> MapName:
+    return MapName(file, kind, folders=(), set_words=(set_name,), variant=variant)
 
 
 def use(self: Variety, latents: Any) -> None:

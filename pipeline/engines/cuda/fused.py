@@ -6,8 +6,8 @@ A kernel runs as many *programs* at once, each on one of the GPU's multiprocesso
 |--------------------------------|-----------------|--------------------------------------------------------|
 | `kernels.partial_gradients`    | a few tiles     | their part of the loss and of the gradient             |
 | `reduction.reduce_and_descend` | 32 weights      | the sum of those parts, and with Adam, the new weights |
-| `soap.descend`                 | a layer         | SOAP's new weights                                     |
-| `soap.refresh_if_due`          | a layer         | SOAP's new bases, every `refresh_interval` steps       |
+| `soap.take_step`               | a layer         | SOAP's new weights                                     |
+| `soap.refresh_bases`           | a layer         | SOAP's new bases, every `refresh_interval` steps       |
 """
 
 import os
@@ -197,14 +197,14 @@ class FusedCudaEngine(ReplayedEngine):
         padding = {"ROWS": _padded(max(rows)), "COLUMNS": _padded(max(columns))}
         options = {"num_warps": 8, **COMMON_OPTIONS}
         descend = Launch(
-            soap.descend,
+            soap.take_step,
             programs=len(self.stages),
             tensors={**common, "rates": self.rates, "gradient": self.gradient, "weights": self.weights},
             constants={**padding, "BETA1": optimizer.beta1, "BETA2": optimizer.beta2},
             options=options,
         )
         refresh = Launch(
-            soap.refresh_if_due,
+            soap.refresh_bases,
             programs=len(self.stages),
             tensors={**common, "steps_done": self.steps_done},
             constants={**padding, "INTERVAL": optimizer.refresh_interval},

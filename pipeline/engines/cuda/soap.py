@@ -116,7 +116,7 @@ def _update_average(average: tl.tuple, x: tl.tensor, BETA: tl.constexpr) -> tl.t
 
 
 @triton.jit
-def descend(
+def take_step(
     layers: tl.tensor,  # See `_find_layer`.
     current: tl.tensor,  # int64 [1]: this step's index in `rates`
     rates: tl.tensor,
@@ -204,7 +204,7 @@ def _square_elements(matrix: tl.tuple, SIDE: tl.constexpr) -> None:
 
 
 @triton.jit
-def refresh_if_due(
+def refresh_bases(
     layers: tl.tensor,  # See `_find_layer`.
     current: tl.tensor,  # int64 [1]: this step's index among the batches
     steps_done: tl.tensor,  # int64 [1]: before those batches
