@@ -43,7 +43,9 @@ def scene_text(bsdfs):
         f'<shape type="sphere"><point name="center" x="{2 * index + 1 - len(bsdfs)}" y="0" z="0"/>{bsdf}</shape>'
         for index, bsdf in enumerate(bsdfs)
     )
-    return f"""<scene version="3.0.0"><integrator type="path"/><emitter type="constant"/>{spheres}
+    # The random numbers depend on the size of a block, which by default depends on the number of threads.
+    return f"""<scene version="3.0.0"><emitter type="constant"/>{spheres}
+        <integrator type="path"><integer name="block_size" value="16"/></integrator>
         <sensor type="orthographic">
             <transform name="to_world"><scale value="{len(bsdfs)}"/><translate z="-30"/></transform>
             <sampler type="independent"><integer name="sample_count" value="2"/></sampler>
