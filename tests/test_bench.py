@@ -18,6 +18,7 @@ from pipeline.benchmark.ours import Ours
 ALBEDO = np.array([0.2, 0.25, 0.7])  # of the `diffuse` preset, which the slice fits
 
 
+@pytest.mark.full
 def test_the_quick_form_measures_every_part(python):
     output = python("-m", "pipeline.bench", "form=quick", "hydra.run.dir=bench")
     results = json.loads(Path("bench/bench.json").read_text())
@@ -106,6 +107,7 @@ def test_the_tuned_drjit_loop_learns_the_slice_from_fresh_samples(variant):
     np.testing.assert_array_equal(loop.sampler.next_1d(), unused_numbers)
 
 
+@pytest.mark.full
 def test_the_jax_peer_does_the_same_work(variant):
     pytest.importorskip("jax")
     from pipeline.benchmark.in_jax import InJax
@@ -138,7 +140,7 @@ def test_the_race_is_to_an_error_that_the_published_fit_meets(variant):
     assert 0.3 * tenth < commands.race_goal(variant, "diffuse", "bright.h5") < tenth
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @needs_compiler
 def test_whole_commands_and_the_c_header_are_timed(monkeypatch, tmp_path, variant):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))

@@ -40,7 +40,7 @@ def test_the_presets():
     assert set(config.presets("bsdf")) == {*PRESETS, "car_paint", "ceramic", "wax", "file", "patch"}
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_sweep_gives_each_job_the_result_that_it_has_alone(command):
     command("train", "-m", "bsdf=diffuse,gold", "model.width=16,32", "steps=50", "hydra.sweep.dir=sweep")
     jobs = sorted(path.parent for path in Path("sweep").glob("*/summary.json"))
@@ -55,6 +55,7 @@ def test_main_returns_the_objective(command):
     assert f"return value: {json.loads(Path('run/summary.json').read_text())['quality']['smape']}" in output
 
 
+@pytest.mark.slow
 def test_paths_need_no_quotes_for_hydra(command):
     path = Path("mes matériaux (1)/a,b ${x} 'é'.YML")
     path.parent.mkdir()
@@ -115,7 +116,7 @@ def test_a_refused_fit_leaves_no_folder():
     assert not Path("run").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_model_file_evaluates_and_renders_away_from_its_run(command, fitted):
     Path("m.yaml").write_text("type: diffuse")
     runs = {"gold": fitted("gold"), "grey": pipeline.fit("m.yaml", steps=50, **SMALL)}
@@ -136,6 +137,7 @@ def test_every_command_takes_threads(command, arguments):
     assert "threads=0 is out of range" in output
 
 
+@pytest.mark.full
 def test_a_narrow_encoding_and_hydras_chdir_change_nothing(python):
     Path("η.yaml").write_text("type: roughdielectric")
     arguments = ("bsdf.path=η.yaml", "steps=2", "hydra.job.chdir=true", "hydra.run.dir=run")

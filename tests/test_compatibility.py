@@ -91,6 +91,7 @@ def test_stored_models_give_their_values(path):
         np.testing.assert_allclose(found, stored["null"], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(FORMATS.glob("checkpoint-*.safetensors")), ids=lambda path: path.stem)
 def test_stored_checkpoints_resume_to_their_result(path, tmp_path):
     shutil.copy(path, tmp_path / "checkpoint.safetensors")

@@ -81,7 +81,7 @@ def test_relative_l2_keeps_every_channel(measured):
     assert pipeline.fit(mint, loss="relative_l2", steps=2000).summary["quality"]["psnr"] > 35
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_report_groups_seeds_and_writes_latex():
     Path("a_&%.yaml").write_text("type: roughplastic")
     runs = {
@@ -100,6 +100,7 @@ def test_a_report_groups_seeds_and_writes_latex():
     assert f"{1e3 * statistics.mean(errors):.3g}" in latex
 
 
+@pytest.mark.slow
 def test_reused_samples_are_drawn_once_and_resume_exactly(monkeypatch):
     settings = {"steps": 90, "log_interval": 25, "sampling": {"steps_per_launch": 10, "reuse": 3}}
     whole = pipeline.fit("gold", **settings)

@@ -58,6 +58,7 @@ def test_a_family_fits_its_range_in_one_stable_kernel(family):
     assert "ranges" in events(family.directory).Tags()["images"]
 
 
+@pytest.mark.full
 def test_a_familys_model_file_evaluates_away_from_its_run(family):
     shutil.copy(family.model_path, "alone.safetensors")
     assert evaluate_run(RunFolder.finished("alone.safetensors"))["smape"] == pytest.approx(
@@ -65,6 +66,7 @@ def test_a_familys_model_file_evaluates_away_from_its_run(family):
     )
 
 
+@pytest.mark.full
 def test_a_bank_is_right_between_its_instances_and_beside_a_colour(neural):
     material = {"type": "twosided", "inner": {"type": "roughplastic"}}
     run = pipeline.fit(material, vary={"alpha": [0.1, 0.5], "inner": {"diffuse_reflectance": [0.1, 0.9]}}, steps=2000)
@@ -123,6 +125,7 @@ def test_a_parameter_changes_without_a_recompile_and_keeps_to_its_range(family, 
     np.testing.assert_allclose(at_uv(textured, wi, wo, uv), expected.detach(), rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.full
 def test_prb_gives_a_parameters_gradient(family):
     def scene_with(alpha):
         return mi.load_dict(
@@ -138,6 +141,7 @@ def test_prb_gives_a_parameters_gradient(family):
     assert dr.grad(parameters[key])[0] == pytest.approx((high - low) / 0.1, rel=0.1)
 
 
+@pytest.mark.full
 def test_a_family_resumes_and_sweeps(monkeypatch, command):
     settings = {"vary": {"alpha": [0.1, 0.3]}, "steps": 60, "log_interval": 20}
     interrupted(monkeypatch, "gold", out="cut", **settings)
@@ -169,6 +173,7 @@ def test_a_blend_of_codes_is_the_blend_of_their_members(collection, neural):
     np.testing.assert_allclose(values_of(plugin, wi, wo), blend.detach(), rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.full
 def test_init_keeps_the_function_over_other_ranges_and_members(family, collection):
     still, (wi, wo) = {"steps": 1, "optimizer": {"lr": 1e-9}}, random_pairs()
     narrow = pipeline.fit("gold", vary={"alpha": [0.1, 0.2]}, init=family.directory, **still)
@@ -182,6 +187,7 @@ def test_init_keeps_the_function_over_other_ranges_and_members(family, collectio
     torch.testing.assert_close(*(x.net(wi, wo, member="gold") for x in (other, collection)), rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.full
 def test_smooth_glass_of_several_indices_is_refused():
     with pytest.raises(pipeline.PipelineError, match=r"one index .* 1\.2 for int_ior=1\.2 and 1\.999 for int_ior=2"):
         pipeline.fit({"type": "dielectric"}, vary={"int_ior": [1.2, 2]})
@@ -205,6 +211,7 @@ def test_mirrors_in_a_collection_keep_their_own_colours(neural):
         np.testing.assert_allclose(*weights, atol=0.01)
 
 
+@pytest.mark.full
 def test_a_stranger_joins_with_a_warning(collection, capsys):
     with pytest.raises(pipeline.PipelineError, match="cannot fit delta lobes"):
         pipeline.load(collection).join({"type": "dielectric"})

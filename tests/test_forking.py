@@ -24,6 +24,7 @@ raise SystemExit(child.exitcode != 0)
 """
 
 
+@pytest.mark.full
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 def test_a_forked_child_fits_and_renders(python):
     python("-c", SCRIPT)

@@ -39,6 +39,7 @@ def short_descent(monkeypatch):
     monkeypatch.setattr("pipeline.training.joining.STEPS", 30)
 
 
+@pytest.mark.slow
 def test_a_like_material_joins_without_a_warning(one_sided_greys, capsys):
     assert pipeline.load(one_sided_greys).join(grey(0.4)) < 0.05
     assert capsys.readouterr().err == ""
@@ -62,6 +63,7 @@ def test_a_faint_lobe_that_the_collection_cannot_hold_is_named(one_sided_greys, 
     assert words in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_collection_with_like_sides_keeps_the_front_and_warns_of_the_back(tmp_path, capsys):
     net = pipeline.load(fit_collection(tmp_path, [two_sided(grey(x)) for x in (0.2, 0.5, 0.8)]))
     assert net.join(two_sided(grey(0.4)), "alike") < 0.05

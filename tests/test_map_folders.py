@@ -72,6 +72,7 @@ def test_a_key_that_cannot_apply_is_refused(folder, settings, words):
         load_material(folder | settings)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_keys_when_it_is_resumed_or_moved(folder):
     run = pipeline.fit("set", bsdf={"clearcoat": 1}, out="run", **QUICK)
     assert pipeline.load(run.model_path).model.material["fingerprint"] != load_material(folder).fingerprint

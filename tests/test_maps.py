@@ -134,10 +134,12 @@ def test_damaged_and_huge_images_are_refused(clean):
         texels("set")
 
 
-def test_the_command_line_overrides_a_role(clean, python):
+@pytest.mark.slow
+def test_the_command_line_overrides_a_role(clean, command):
     shutil.copy("set/Patch_1K_Metalness.png", "set/é (1).png")
     roles = ("+bsdf.maps.roughness=é (1).png", "+bsdf.maps.normal.convention=directx", "+bsdf.clearcoat=1")
-    output = python("-m", "pipeline.train", "bsdf=file", "bsdf.path=set", *roles, "steps=5", "hydra.run.dir=run")
+    small = ("steps=5", "model.width=4", "model.depth=1", "texture.resolution=2")
+    output = command("train", "bsdf=file", "bsdf.path=set", *roles, *small, "hydra.run.dir=run")
     assert "roughness   é (1).png" in output
-    assert "DirectX" in python("-m", "pipeline.evaluate", "run=run")
-    assert "already complete" in python("-m", "pipeline.train", "resume=run", "+bsdf.clearcoat=1")
+    assert "DirectX" in command("evaluate", "run=run")
+    assert "already complete" in command("train", "resume=run", "+bsdf.clearcoat=1")

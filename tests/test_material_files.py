@@ -155,6 +155,7 @@ def test_mitsuba_06_files(old, new):
     np.testing.assert_allclose(*(values_of(m.surface.bsdf, *random_pairs()) for m in materials), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_python_takes_the_command_lines_material_keys():
     run = pipeline.fit(write("scene.xml", SCENE), steps=1, bsdf={"id": "Wall"}, **{"bsdf.parameters.grey": 0.25})
     assert run.net.model.material["fingerprint"] == load_material({"type": "diffuse", "reflectance": 0.25}).fingerprint

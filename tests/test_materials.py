@@ -133,7 +133,7 @@ def test_probe(entries, support, traits):
     assert {name: getattr(found, name) for name in traits} == traits
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_probe_sees_through_wrong_flags():
     tilted = load_material(
         {"type": "normalmap", "normalmap": texture("n.exr", np.tile([0.7, 0.5, 0.95], (2, 2, 1))), "a": ROUGH}
@@ -176,6 +176,7 @@ def test_delta_energy_is_reported(entries, share, capsys):
     assert re.search(f"{share} of its energy is in delta lobes", capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_a_blend_keeps_its_order_in_the_saved_config():
     blend = {"type": "blendbsdf", "weight": 0.1, "z": RED, "a": BLUE}
     run = pipeline.fit(blend, steps=1)
@@ -186,6 +187,7 @@ def test_a_blend_keeps_its_order_in_the_saved_config():
     assert load_material(ROUGH).fingerprint == load_material(dict(sorted(ROUGH.items()))).fingerprint
 
 
+@pytest.mark.slow
 def test_rgl_files_whole_truncated_and_spectral(tmp_path):
     path = write_rgl(tmp_path / "flat.BSDF")
     assert values(load_material(path)).max() == pytest.approx(0.1)
@@ -322,6 +324,7 @@ def test_a_colour_from_any_library(make):
     assert typed.fingerprint == load_material(RED | {"reflectance": [0.5, 0.25, 1]}).fingerprint
 
 
+@pytest.mark.slow
 def test_nested_overrides_omegaconf_and_paths_that_look_like_interpolations():
     uniform = {"type": "uniform", "value": 0.2}
     run = pipeline.fit("gold", steps=1, bsdf={"alpha": uniform})

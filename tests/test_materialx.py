@@ -456,6 +456,7 @@ def test_images_of_one_size_share_bitmaps_and_keep_their_own_values():
     assert len(plugin.material.textures) == 1
 
 
+@pytest.mark.slow
 def test_between_its_texels_a_fits_normal_is_the_materials_own():
     tiles(Path())
     normal = node("normalmap", "vector3", in_=image("textures/bumps.png", "vector3"))

@@ -47,7 +47,7 @@ def test_what_is_no_such_network_is_named():
             load_material(name)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_comparison_script_scores_both(monkeypatch, capsys):
     write_keras("flat.h5")
     write_rgl(Path("flat_rgb.bsdf"))

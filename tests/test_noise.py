@@ -66,6 +66,7 @@ def test_a_fit_learns_the_mean_and_reports_its_true_error(noise):
     )
 
 
+@pytest.mark.slow
 def test_the_score_of_a_noisy_reference_ranks_the_mean_above_the_median():
     def scaled(factor):
         exact = mi.load_dict(GLOSSY)

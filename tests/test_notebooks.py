@@ -1,7 +1,7 @@
 import cores
 import matplotlib.pyplot as plt
 import pytest
-from helpers import ROOT
+from helpers import ROOT, thinned
 
 pytestmark = pytest.mark.slow
 
@@ -50,19 +50,26 @@ def read(name):
     return nbformat.read(ROOT / f"notebooks/{name}.ipynb", as_version=4)
 
 
-@pytest.mark.parametrize("name", NOTEBOOKS)
-def test_a_notebook_is_stored_bare_and_its_code_draws_a_picture(name, monkeypatch):
-    cells = [cell for cell in read(name).cells if cell.cell_type == "code"]
-    assert not any(cell.outputs for cell in cells)
-    code = "\n".join(cell.source for cell in cells)
+def smaller_code(name):
+    code = "\n".join(cell.source for cell in read(name).cells if cell.cell_type == "code")
     for original, smaller in SMALLER.get(name, {}).items():
         assert original in code
         code = code.replace(original, smaller)
+    return compile(code, name, "exec")
 
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_notebook_is_stored_bare_and_compiles(name):
+    assert not any(cell.get("outputs") for cell in read(name).cells)
+    assert "plt" in smaller_code(name).co_names
+
+
+@pytest.mark.parametrize("name", thinned(NOTEBOOKS, "1-fit-and-render", "2-recompiles"))
+def test_a_notebooks_code_draws_a_picture(name, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     plt.switch_backend("agg")
     try:
-        exec(compile(code, name, "exec"), {"__name__": "__main__"})
+        exec(smaller_code(name), {"__name__": "__main__"})
         assert any(axes.has_data() for axes in plt.gcf().axes)
     finally:
         plt.close("all")

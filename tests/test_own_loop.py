@@ -61,6 +61,7 @@ def test_score_gives_the_runs_figures(fitted):
         pipeline.score(lambda wi, wo: wi[:, 0], "gold")
 
 
+@pytest.mark.slow
 def test_a_model_that_was_trained_further_saves_and_renders(fitted):
     net = pipeline.load(fitted("gold"))
     with torch.no_grad():
@@ -73,7 +74,7 @@ def test_a_model_that_was_trained_further_saves_and_renders(fitted):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_guides_examples_run(command, tmp_path, monkeypatch, capsys):
     blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / "docs/extending.md").read_text("utf-8"), re.DOTALL)
     files = [re.fullmatch(r"# (\w+\.py)\n(.*)", text, re.DOTALL) for _, text in blocks]

@@ -53,7 +53,7 @@ def test_a_network_trains_resumes_and_renders_without_its_file(name, arguments, 
     assert "SMAPE" in command("evaluate", "run=whole")
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_network_beyond_the_graph_is_told_and_still_resumes(monkeypatch):
     settings = {"network": own_parts.Sorting, "steps": 60, "log_interval": 20}
     whole = pipeline.fit("diffuse", **settings)
@@ -81,7 +81,7 @@ def test_an_own_loss_and_optimizer_resume_exactly(make, monkeypatch):
     assert same_weights(whole.directory, pipeline.fit(resume="cut", optimizer=make).directory)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_own_parts_sweep_from_hydra(command):
     own = ("loss=own_parts.huber", "+optimizer._target_=torch.optim.AdamW", "+optimizer.weight_decay=0,0.5")
     command("train", "-m", *own, "steps=20", "optimizer.lr=0.01", "hydra.sweep.dir=sweep")

@@ -289,6 +289,7 @@ def test_each_control_changes_the_picture(kind, opened):
     np.testing.assert_allclose(lamp_centre(), (155, 5), atol=1)
 
 
+@pytest.mark.full
 def test_the_panel_names_the_run_and_follows_the_member_also_after_back(opened):
     folder = Path("my run").absolute()
     folder.mkdir()

@@ -35,6 +35,7 @@ def anywhere():
     return np.random.default_rng(0).random((COUNT, 2))
 
 
+@pytest.mark.slow
 def test_a_ball_hides_and_shadows_the_floor_where_geometry_says():
     black = '<bsdf type="diffuse"><rgb name="reflectance" value="0"/></bsdf>'
     material = load_material(write_tile("tile.xml", sheet(z=-0.2), ball(0.4, 0.3, 0, 0.1, black)))
@@ -50,12 +51,14 @@ def test_a_ball_hides_and_shadows_the_floor_where_geometry_says():
     assert not (material.traits.support.transmits or material.traits.has_delta)
 
 
+@pytest.mark.full
 def test_a_flat_mirror_keeps_its_light():
     material = load_material(write_tile("tile.xml", sheet(bsdf='<bsdf type="conductor"/>')))
     wo = spherical.from_angles(np.linspace(0.97, 1, COUNT), np.arange(COUNT) * 2.4)
     assert 2 * np.pi * 0.03 * mean_value(material, UP, wo, [0.5, 0.5])[0] == pytest.approx(1, rel=0.01)
 
 
+@pytest.mark.full
 def test_instances_inside_a_tile_are_the_shapes_that_they_stand_for():
     group = f'<shape type="shapegroup" id="bead">{ball(0, 0, 0, 0.15)}</shape>'
     place = '<transform name="to_world"><translate x="{}" y="0.5"/></transform>'
@@ -66,6 +69,7 @@ def test_instances_inside_a_tile_are_the_shapes_that_they_stand_for():
     np.testing.assert_allclose(*values, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_the_look_up_lands_where_the_ray_meets_the_geometry(tmp_path):
     """The truth is a ray and a sphere in NumPy. Rays that pass under the ball's overhang must reach the floor."""
     relief = bake_relief(load_material(ball_on_a_floor(tmp_path)).surface.reference, Grid(128, 128), 12)
@@ -174,6 +178,7 @@ def test_light_passes_through_the_gaps_of_lace():
     assert found[(uv[:, 0] > 0.3) & (uv[:, 0] < 0.95)].min() > 0.95
 
 
+@pytest.mark.slow
 def test_a_height_map_displaces_a_folder_of_maps(tmp_path):
     """A ridge along u, a quarter of the way down the image, shadows the rows beside it."""
     folder = write_set(tmp_path / "maps")
@@ -192,6 +197,7 @@ def test_a_height_map_displaces_a_folder_of_maps(tmp_path):
     assert load_material(setting | {"height": 0.2}).fingerprint != material.fingerprint
 
 
+@pytest.mark.full
 def test_a_nearly_flat_displacement_is_the_maps_with_y_along_v(tmp_path):
     folder = write_set(tmp_path / "maps")
     Image.fromarray(np.uint8(np.arange(32) % 2 * np.ones((32, 1)))).save(folder / "Patch_1K_Displacement.png")
@@ -236,6 +242,7 @@ def test_a_displacement_that_cannot_be_made_is_told_why(more, message):
         load_material({"type": "file", "path": str(write_set(Path("maps")))} | more)
 
 
+@pytest.mark.full
 def test_a_changed_mesh_changes_the_fingerprint():
     shape = '<shape type="obj"><string name="filename" value="mesh.obj"/></shape>'
     fingerprints = set()

@@ -166,6 +166,7 @@ def test_what_cannot_render_says_why(tmp_path):
         pipeline.register()
 
 
+@pytest.mark.slow
 def test_changed_weights_take_effect_and_save_as_an_ordinary_model(small_gold):
     wi, wo = map(np.abs, random_pairs())
     for trainable in (False, True):
@@ -209,6 +210,7 @@ def test_gradients_through_prb_match_finite_differences(size, fitted):
         assert difference == pytest.approx(gradient @ step, rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["cooperative", "gathers"])
 def test_both_differentiable_forms_match_pytorch(form, fitted, monkeypatch):
     if form == "gathers":  # which the plugin takes only on CUDA

@@ -94,7 +94,7 @@ def test_energy_that_is_left_out_counts(material, lost, capsys):
     assert figures["verdict"] == "poor"
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_smooth_plastic_keeps_its_highlight_and_train_and_evaluate_agree(fitted):
     plastic = fitted({"type": "plastic"}, steps=500)
     assert plastic.summary["quality"]["psnr"] > 45

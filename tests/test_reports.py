@@ -73,6 +73,7 @@ def test_materials_are_not_ranked_against_each_other(template, capsys):
     assert r"\mathbf" not in report(capsys)[1]
 
 
+@pytest.mark.full
 def test_a_sweep_records_the_names_of_its_config_groups(python):
     Path("conf/net").mkdir(parents=True)
     for name, width in {"thin one": 4, "wide": 8}.items():

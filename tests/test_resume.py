@@ -148,7 +148,7 @@ def test_sigterm_saves_and_exits(tmp_path):
     assert f"step {Checkpoint.read(tmp_path / 'run/checkpoint.safetensors').step} is saved" in message
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_kills_at_random_moments_resume_to_the_same_bits(tmp_path):
     unbroken = pipeline.fit("gold", **LONG_RUN).directory
     duration, rng = (
@@ -180,6 +180,7 @@ def test_naming_the_same_groups_again_is_no_conflict(interrupted):
     assert pipeline.fit(resume=interrupted(**groups, **{"optimizer.warmup_steps": 5}), **groups).summary["steps"] == 130
 
 
+@pytest.mark.slow
 def test_a_finished_run_can_be_told_where_its_material_went(command):
     Path("a.yaml").write_text("type: diffuse")
     pipeline.fit("a.yaml", steps=1, out="run")

@@ -138,6 +138,7 @@ def test_what_a_fitted_material_defines_stays_available(fitted):
     assert len(mi.load_file("out/scene.xml").shapes()) == 2
 
 
+@pytest.mark.full
 def test_an_unconverted_scene_is_rendered_alone_and_elsewhere(source):
     before = contents("source")
     assert "psnr" not in render_scene(source, {}, RenderJob(8, 2, "auto", None))
@@ -157,6 +158,7 @@ def test_render_writes_pictures_and_figures(fitted, command):
     assert neural.mean() == pytest.approx(reference.mean(), rel=0.01)
 
 
+@pytest.mark.full
 def test_one_point_of_a_texture_renders_beside_that_point():
     checkers = {"type": "diffuse", "reflectance": {"type": "checkerboard", "color0": 0.1, "color1": 0.9}}
     assert (
@@ -271,6 +273,7 @@ def test_a_poor_fit_stays_analytic():
     assert (entry.outcome, entry.model) == ("kept: its fit is poor", None)
 
 
+@pytest.mark.full
 def test_materials_of_one_shape_share_their_code():
     pipeline.register()
     runs = [pipeline.fit({"type": "diffuse", "reflectance": x}, steps=300) for x in (0.2, 0.5, 0.8)]

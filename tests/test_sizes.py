@@ -22,6 +22,7 @@ FULL_STEPS = 16000
 HINT = "try size=auto"
 
 
+@pytest.mark.slow
 def test_gold_gets_a_tiny_network_that_renders_like_it(fitted):
     run = fitted("gold", size="auto", steps=FULL_STEPS)
     quality = run.summary["quality"]

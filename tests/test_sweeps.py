@@ -77,6 +77,7 @@ def test_a_run_has_its_settings_and_metrics_for_hparams(fitted):
     assert board.Scalars("final/smape")[0].value == pytest.approx(fitted("gold").summary["quality"]["smape"])
 
 
+@pytest.mark.full
 @needs_signals
 def test_a_requeued_submitit_job_resumes():
     settings = {"steps": 20_000, "checkpoint_interval": 0, "batch_size": 512, "threads": 1}
@@ -102,6 +103,7 @@ def test_the_slurm_launcher_composes(command):
     assert "max_num_timeout: 20" in command("train", "hydra/launcher=slurm", "--cfg", "hydra", "-p", "hydra.launcher")
 
 
+@pytest.mark.full
 def test_workers_take_different_gpus(python, tmp_path):
     script = (
         "import os, pathlib; from pipeline import launchers\n"

@@ -29,6 +29,7 @@ def csv_of(columns, header=HEADER):
     return "\n".join([header, *(",".join(map(str, row)) for row in np.column_stack(columns))]) + "\n"
 
 
+@pytest.mark.slow
 def test_a_table_of_gold_fits_gold():
     wi, wo, value = samples_of_gold(200_000)
     np.savez("gold.npz", wi=wi, wo=wo, value=value)

@@ -83,6 +83,7 @@ def test_only_idle_cores_sample_ahead():
     assert {case: spare_threads(*case) for case in cases} == cases
 
 
+@pytest.mark.full
 def test_a_leaking_seed_is_caught_with_a_cold_and_a_warm_disk_cache(python, tmp_path):
     home = {"HOME": str(tmp_path), "DRJIT_CACHE_DIR": str(tmp_path / ".drjit")}
     cached = []
@@ -125,6 +126,7 @@ def test_a_terminal_gets_a_progress_bar():
     assert b"\n100/300" not in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"size": "auto", "steps": 16000}], ids=["relu", "smelu"])
 def test_validation_that_is_put_off_scores_the_weights_of_its_own_step(fitted, settings):
     run = fitted("gold", **settings)

@@ -101,6 +101,7 @@ def test_prb_reaches_the_latents_and_they_save(patch):
     assert np.abs(saved - at_uv(bsdf, wi, wo, uv)).mean() < 0.01 * saved.mean()
 
 
+@pytest.mark.full
 def test_a_textured_run_resumes_exactly_and_gives_its_batches(tmp_path, monkeypatch):
     folder, settings = write_set(tmp_path / "set"), {"steps": 60, "log_interval": 20, "batch_size": 128}
     interrupted(monkeypatch, folder, out="cut", **settings)
@@ -154,6 +155,7 @@ def test_every_kind_of_texture_fits_beyond_the_unit_square(name):
     assert run.summary["recompiles"] == 0
 
 
+@pytest.mark.full
 def test_a_bump_follows_the_size_of_the_surface(neural):
     material = MATERIALS["bumped"]() | {"scale": 0.05}
     bsdfs, (wi, wo, uv) = (

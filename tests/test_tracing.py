@@ -106,6 +106,7 @@ def test_a_network_that_cannot_be_saved_is_refused_before_it_trains():
         pipeline.fit("diffuse", network=network, **QUICK)
 
 
+@pytest.mark.full
 def test_a_yaml_file_gives_arguments_to_own_parts(python):
     Path("conf/experiment").mkdir(parents=True)
     Path("conf/experiment/mine.yaml").write_text(

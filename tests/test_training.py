@@ -32,6 +32,7 @@ def test_presets_fit(name, fitted):
     assert (fit[reference == 0] > 1e-3).mean() < 1e-3
 
 
+@pytest.mark.slow
 def test_a_material_with_two_different_sides():
     sides = {
         "type": "twosided",
@@ -65,6 +66,7 @@ def test_an_object_from_a_scalar_variant_is_refused():
         pipeline.fit(mi.load_dict({"type": "diffuse"}))
 
 
+@pytest.mark.slow
 def test_results_depend_on_the_seed_and_not_on_reporting_or_threads():
     def fit(**settings):
         return pipeline.fit("gold", steps=230, **settings).directory

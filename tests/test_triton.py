@@ -141,6 +141,7 @@ except PipelineError as error:
     assert "in its self-check, the refreshed" in interpreted(LARGE_BLOCKS + script)
 
 
+@pytest.mark.full
 def test_tf32_rounds_before_tensor_cores_truncate_and_the_self_check_knows(interpreted):
     script = """
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle

@@ -77,6 +77,7 @@ def test_a_family_from_a_roughness_of_zero_keeps_its_energy():
         assert albedo(neural(run.model_path, alpha=alpha)) == pytest.approx(1, abs=0.04)
 
 
+@pytest.mark.slow
 def test_the_verdict_sees_what_only_sampling_shows():
     """A sampling lobe that is far too narrow leaves every value as it is, and misses most of the light."""
     run = pipeline.fit("gold", steps=600, **SMALL)
@@ -122,6 +123,7 @@ def two_tilings(first, second):
     return f'<bsdf type="blendbsdf" id="floor"><float name="weight" value="0.5"/>{parts}</bsdf>'
 
 
+@pytest.mark.slow
 def test_unlike_tilings_hold_over_their_common_period():
     Path("floor.xml").write_text(f'<scene version="3.0.0">{two_tilings(1.5, 2.5)}</scene>')
     run = pipeline.fit("floor.xml", steps=400, **SMALL)
@@ -288,6 +290,7 @@ def assert_upright_and_lit_from_top(picture):
     assert above > below
 
 
+@pytest.mark.slow
 def test_the_previews_are_upright_and_a_dome_is_a_dome():
     run = pipeline.fit(dome(Path("dome")), steps=20, **SMALL)
     swatch = np.asarray(Image.open(run.directory / "final_swatch.png").convert("RGB"), float)[22:]

@@ -46,6 +46,9 @@ def on_host(function: Callable[..., Any], *arrays: np.ndarray, lanes: int | None
     `lanes` is the length of the results, if that is not N.
     """
     count = lanes or len(arrays[0])
+    if not count:  # Dr.Jit has no empty kernel, so one lane finds the results' shapes.
+        results = on_host(function, *(np.ones((1, *array.shape[1:])) for array in arrays))
+        return tuple(result[:0] for result in results) if isinstance(results, tuple) else results[:0]
     results = function(*map(to_device, arrays))
     if not isinstance(results, tuple):
         dr.eval(results)

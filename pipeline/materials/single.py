@@ -118,5 +118,11 @@ def load_material(given: object, uv: Sequence[float] | None = None, may_be_black
         )
     averages = Averages.of(probed)
     return Material(
-        opened.name, probed.surface, probed.traits, source, averages.values, averages.noise, None, opened.description
+        opened.name,
+        probed.surface,
+        probed.traits,
+        source,
+        averages.values,
+        fingerprint_noise=averages.noise,
+        description=opened.description,
     )
