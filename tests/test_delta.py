@@ -123,7 +123,7 @@ def test_a_mirror_follows_its_normal_map(neural):
 
 
 @pytest.mark.parametrize(
-    ("other", "spp"), [("scalar_rgb", 256), ("llvm_ad_spectral", 4096), in_full("scalar_spectral", 512)]
+    ("other", "spp"), [in_full("scalar_rgb", 256), ("llvm_ad_spectral", 4096), in_full("scalar_spectral", 512)]
 )
 def test_a_fit_renders_in_another_variant(other, spp, fitted):
     entries = {"type": "neural", "filename": str(fitted("gold", **SMALL).model_path)}

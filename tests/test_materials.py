@@ -218,7 +218,7 @@ def write_polarized(path):
 
 
 # The others are also fitted by the tests of presets, delta lobes, textures or the plugin.
-FITTED_ONLY_HERE = ("circular", "hair", "measured_polarized", "polarizer", "retarder")
+FITTED_ONLY_HERE = ("circular", "measured_polarized", "polarizer", "retarder")
 
 
 @pytest.mark.slow

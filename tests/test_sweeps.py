@@ -36,7 +36,7 @@ def test_a_job_gives_the_same_bits_after_other_models(others):
     assert same_weights(alone, pipeline.fit("gold", steps=40).directory)
 
 
-@pytest.mark.parametrize("launcher", ["basic", "parallel"])
+@pytest.mark.parametrize("launcher", ["basic", in_full("parallel")])
 def test_a_folder_of_materials_with_a_bad_one_and_its_report(python, command, fitted, launcher):
     Path("library").mkdir()
     for name, text in {
