@@ -11,7 +11,8 @@ from safetensors import safe_open
 from texture_sets import QUICK, bitmap, noise, write_set
 
 import pipeline
-from pipeline.backends.host import on_host
+from pipeline.backends.host import new_sampler, on_host
+from pipeline.backends.traced_latents import latents_at, upload
 from pipeline.config import TextureConfig
 from pipeline.domains.texture import TextureDomain
 from pipeline.materials.single import load_material
@@ -35,7 +36,7 @@ def test_a_set_fits_at_every_level_in_one_stable_kernel(patch):
     assert levels["0"]["psnr"] > 38
     assert all(levels[level]["psnr"] > levels[level]["psnr_of_averaged_maps"] + 6 for level in "345")
     with safe_open(patch.model_path, "numpy") as file:
-        assert (file.metadata()["format_version"], file.get_tensor("latents.bytes.0").nbytes) == ("2", 8 * 32 * 32)
+        assert (file.metadata()["format_version"], file.get_tensor("latents.bytes.0").nbytes) == ("3", 8 * 32 * 32)
         assert "path" not in file.metadata()["material"]
 
 
@@ -45,6 +46,34 @@ def test_a_coarse_target_is_the_mean_of_the_bsdf_over_its_texels():
     shifts = np.stack(np.meshgrid(*[np.arange(4) - 1.5] * 2), axis=-1).reshape(-1, 2) / (16, 8)
     mean = np.mean([at_uv(material.surface.bsdf, rows.wi, rows.wo, rows.point[:, :2] + x) for x in shifts], axis=0)
     np.testing.assert_allclose(rows.value, mean, rtol=1e-3, atol=1e-6)
+
+
+def test_a_normal_map_is_kept_exactly_between_its_texels():
+    corners = np.uint8([[[40, 128, 220], [210, 90, 190]], [[128, 128, 255], [100, 230, 170]]])
+    coloured = {"type": "roughplastic", "diffuse_reflectance": bitmap(noise(2, 2, 3))}
+    material = load_material({"type": "normalmap", "normalmap": bitmap(corners / 255), "a": coloured})
+    latents = TextureDomain(material, TextureConfig()).make_latents()
+
+    # These points lie between the centres of the upper two texels.
+    along = np.linspace(0, 1, 9, dtype=np.float32)
+    x, y, *_ = latents_at(latents, [0.25 + 0.5 * along, 0 * along + 0.25, 0 * along], upload(latents))
+    left, right = 2 * (corners[0] / 255) - 1
+    mixed = left + along[:, None] * (right - left)
+    expected = mixed[:, :2] / np.linalg.norm(mixed, axis=1, keepdims=True)
+    np.testing.assert_allclose(np.column_stack([x, y]), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("side", "latents", "extra"), [(1024, "auto", 0.4), (1024, "baked", 0), (256, "auto", 0)])
+def test_the_focus_goes_to_the_finest_level_that_can_be_learned(side, latents, extra):
+    material = load_material({"type": "diffuse", "reflectance": bitmap(noise(4, 4, 3))})
+
+    def fractions(focus):
+        domain = TextureDomain(material, TextureConfig(resolution=side, latents=latents, focus=focus))
+        _, _, level = domain.draw(new_sampler(0, 2**17), mi.UInt32(0)).coordinates
+        return np.bincount(np.ceil(level.numpy()).astype(int), minlength=11) / 2**17
+
+    expected = (1 - extra) * fractions(0.0) + extra * (np.arange(11) == 2)
+    np.testing.assert_allclose(fractions(0.4), expected, atol=0.01)
 
 
 @pytest.mark.parametrize("level", [0, 1.4, 3, 9])

@@ -1,3 +1,3 @@
 # On top of texture.yaml, for a material whose lobes lie about several shading normals. Each takes two bytes.
-texture: {channels: 16}
+texture: {channels: 16, focus: 0.0}
 model: {width: 64}

@@ -117,6 +117,8 @@ def _check_numbers(config: TrainConfig) -> None:
         raise PipelineError(f"sampling.held_out={config.sampling.held_out} is out of range. Use a share, such as 0.1.")
     if config.texture.channels not in (4, 8, 12, 16):
         raise PipelineError(f"texture.channels={config.texture.channels} is out of range. Use 4, 8, 12 or 16.")
+    if not 0 <= config.texture.focus < 1:
+        raise PipelineError(f"texture.focus={config.texture.focus} is out of range. Use a fraction from 0 to under 1.")
     if config.encoder._target_ and config.texture.latents == "baked":
         raise PipelineError("An encoder is trained with the network, so it cannot go with texture.latents=baked.")
     if config.texture.resolution is not None:

@@ -50,6 +50,7 @@ class TextureConfig:
     resolution: int | None = None
     uv_size: float | None = None
     latents: str = "auto"  # A run that is resumed learns them only if its checkpoint did.
+    focus: float = 0.0
 
 
 @dataclass

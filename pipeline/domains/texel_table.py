@@ -35,7 +35,7 @@ class TexelTable(LatentTable):
         self.latents = dataclasses.replace(texture, texels=texture.texels.copy())
         self.first = first
         self.columns = columns
-        self.rates = np.where(np.array(columns) < 2 * texture.normal_count, rates.of_normals, rates.of_others)
+        self.rates = np.where(np.array(columns) < texture.normal_channels, rates.of_normals, rates.of_others)
         self.describe = describe
 
     @property
@@ -75,7 +75,7 @@ class TexelTable(LatentTable):
         for channel, wanted in zip(self.columns, values.T, strict=True):
             low = offsets[channel]
             high = low + 255 * scales[channel]
-            is_normal = channel < 2 * texture.normal_count
+            is_normal = channel < texture.normal_channels
             has_room = is_normal or high - low >= NARROWEST_RANGE
             if has_room and low - scales[channel] <= wanted.min() and wanted.max() <= high + scales[channel]:
                 continue

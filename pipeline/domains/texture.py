@@ -4,6 +4,7 @@ At level 0, a point is the material there. At a coarser level, it is the materia
 """
 
 import copy
+import itertools
 import logging
 import time
 from contextlib import AbstractContextManager
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 
 FINEST_FRACTION = 0.5  # of the samples are at level 0
 FULL_LEVELS = 6  # These share the rest evenly. Each coarser one gets half as many as the one before.
+FOCUS_TEXELS = 2**17  # `texture.focus` goes to the first level with fewer, which is the finest that a run can learn.
 BETWEEN_FRACTION = 0.2  # of the coarse samples lie between texels and between levels, and the rest at a texel's centre
 
 # A block's mean is taken from so many taps a side. A noisy reference takes one, since more rows help it more.
@@ -50,7 +52,7 @@ class TextureDomain(Domain):
     steps_per_launch = 100
     plot = "levels"
     finest_fraction = FINEST_FRACTION
-    rates = Rates(of_normals=0.0015, of_others=0.007)
+    rates = Rates(of_normals=0.003, of_others=0.02)
 
     def __init__(self, material: Probed, settings: TextureConfig) -> None:
         self.material = material
@@ -115,7 +117,7 @@ class TextureDomain(Domain):
     def table(self, latents: Latents, plan: Plan) -> LatentTable | None:
         assert isinstance(latents, LatentTexture)
         first = self._first_learned_texel(plan)
-        columns = range(2 * latents.normal_count if plan.is_encoded else 0, len(latents.scale) - latents.fixed_channels)
+        columns = range(latents.normal_channels if plan.is_encoded else 0, len(latents.scale) - latents.fixed_channels)
         if not (0 <= first < len(latents.texels) and columns):
             return None
         return TexelTable(latents, first, columns, self.rates, lambda: self._describe_texels(latents))
@@ -176,21 +178,22 @@ class TextureDomain(Domain):
 
     # Training.
 
-    def _coarse_weights(self) -> np.ndarray:
-        """Return in what proportion the levels from 1 on are sampled."""
-        return np.array([0.5 ** max(level - FULL_LEVELS, 0) for level in range(1, len(self.grid.sizes))])
-
     def _level_fractions(self) -> list[float]:
         """Return the fraction of the samples that each level gets."""
-        weights = self._coarse_weights()
-        return [self.finest_fraction, *((1 - self.finest_fraction) * weights / weights.sum())]
+        sizes = self.grid.sizes
+        weights = np.array([0.5 ** max(level - FULL_LEVELS, 0) for level in range(1, len(sizes))])
+        fractions = np.array([self.finest_fraction, *((1 - self.finest_fraction) * weights / weights.sum())])
+
+        focused = next(level for level, (width, height) in enumerate(sizes) if width * height < FOCUS_TEXELS)
+        if focused > 0 and self.settings.latents != "baked":
+            fractions *= 1 - self.settings.focus
+            fractions[focused] += self.settings.focus
+        return fractions.tolist()
 
     def _level_at(self, choice: "mi.Float") -> "mi.Float":
         """Turn a uniform number into a whole level."""
-        weights = self._coarse_weights()
         level = mi.Float(0)
-        for weight_before in np.cumsum(weights) - weights:
-            threshold = self.finest_fraction + (1 - self.finest_fraction) * float(weight_before / weights.sum())
+        for threshold in itertools.accumulate(self._level_fractions()[:-1]):
             level += dr.select(choice > threshold, 1.0, 0.0)
         return level
 

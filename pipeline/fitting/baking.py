@@ -6,8 +6,9 @@ directions about those normals, averaged over the texel, and reduced to its prin
 the material's own textures instead, if there are channels enough. The latents are then interpolated exactly as the
 textures are.
 
-A mix of unit normals is not quite the normal of a mix of texels. That shows where a material jumps as its normal turns
-away from wi, as MaterialX's do. Such a normal takes a third channel, if one is free, and is then exact too.
+A mix of unit normals is not quite the normal of a mix of texels. That shows in a sharp highlight, and where the
+material jumps as its normal turns away from wi. So if level 0 has a channel to spare, a normal map's vector is stored
+whole, and is then exact too. The coarser levels need that channel, and keep it in the length of their vectors.
 """
 
 import functools
@@ -34,6 +35,9 @@ TEXELS_PER_LAUNCH = 2**18
 STUDIED_TEXELS = 2**13  # of each level, from which the principal components are found
 PROBE_FLOOR = 0.03  # It is added before the logarithm is taken.
 SPREAD = 0.5  # the standard deviation of a channel, as an input of the network
+# The length of a coarse level's vector, and what one standard deviation of the channel in it adds.
+VECTOR_LENGTH = 0.8
+VECTOR_SPREAD = 0.06
 NORMAL_MAP_STEP = 2 / 255  # between two values of an 8-bit normal map
 
 Values = list["mi.Float"]  # several numbers for each lane
@@ -190,16 +194,21 @@ class _Baker:
         each = [self._levels_of_normal(which) for which in range(self.normal_count)]
         self.normals = [np.vstack(of_level) for of_level in zip(*each, strict=True)]
 
-    def normals_as_vectors(self) -> list[np.ndarray]:
-        """Return [x, y and z, texels] of each level. Level 0 keeps the lengths that its normal map has."""
+    def normals_as_vectors(self, channel: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Return [x, y and z, texels] of each level.
+
+        Level 0 keeps the lengths that its normal map has. At the others, the length holds that level's `channel`.
+        """
 
         def exact(index: "mi.UInt32") -> Values:
             return self._texel_mean(0, index, lambda surface: list(self.textures.exact_normal(surface)), 3)
 
         finest = _evaluated(exact, self._texels_of(0))
         levels = [finest / max(np.abs(finest).max(), 1)]
-        for x, y in self.normals[1:]:
-            levels.append(np.stack([x, y, np.sqrt(np.maximum(1 - x * x - y * y, 0))]))
+        for normals, values in zip(self.normals[1:], channel[1:], strict=True):
+            x, y = normals.astype(np.float32)
+            length = np.clip(VECTOR_LENGTH + VECTOR_SPREAD * values, 2 * VECTOR_LENGTH - 1, 1)
+            levels.append(length * np.stack([x, y, np.sqrt(np.maximum(1 - x * x - y * y, 0))]))
         return levels
 
     # The other channels.
@@ -304,11 +313,15 @@ def bake(material: Probed, grid: Grid, channels: int) -> LatentTexture:
     baker = _Baker(material, grid, channels)
     baker.bake_normals()
     normal = baker.textures.normal
-    if baker.textures.needs_exact_normal and baker.normal_count == 1 and baker.textures.count + 3 <= channels:
+    normals = baker.normals
+    other_channels = baker.bake_channels(channels - 2 * baker.normal_count)
+
+    has_spare_channel = baker.textures.count + 3 <= channels or not other_channels[0][-1].any()
+    if baker.textures.has_one_normal_map and has_spare_channel:
         normal = "vector"
-    normals = baker.normals_as_vectors() if normal == "vector" else baker.normals
+        normals = baker.normals_as_vectors([level[-1] for level in other_channels])
+        other_channels = [level[:-1] for level in other_channels]
     normal_channels = len(normals[0]) if normal else 0
-    other_channels = baker.bake_channels(channels - normal_channels)
 
     # Round each channel to bytes, over the range that it has in all levels.
     texels = np.empty((grid.starts[-1], channels), np.uint8)

@@ -157,6 +157,11 @@ class LatentTexture(Latents):
         return self.normals if self.normal else 0
 
     @property
+    def normal_channels(self) -> int:
+        """How many of its first channels hold shading normals."""
+        return 3 if self.normal == "vector" else 2 * self.normal_count
+
+    @property
     def fixed_channels(self) -> int:
         """How many of its last channels steer the look-up itself, and so are never learned."""
         return 0

@@ -99,15 +99,23 @@ class Textures:
             return None
         return "bump" if kinds == {"BumpMap"} else "map"
 
+    def _texture_of(self, node: "mi.BSDF") -> "mi.Texture":
+        """Return the texture of a normal map or a bump map."""
+        children = (child for child, parent in self.parent.items() if parent is node)
+        return next(child for child in children if isinstance(child, mi.Texture))
+
+    def _mapped_normal(self, node: "mi.BSDF", si: "mi.SurfaceInteraction3f") -> "mi.Vector3f":
+        """Return what a normal map holds, kept above the surface. Its length need not be 1."""
+        x, y, z = 2 * mi.Vector3f(self._texture_of(node).eval_3(si)) - 1
+        return mi.Vector3f(x, y, dr.maximum(z, 1e-2))
+
     def _slope(self, node: "mi.BSDF", si: "mi.SurfaceInteraction3f") -> "mi.Vector2f":
         """Return the x and y of the normal that a normal map or a bump map gives, over its z."""
-        children = (child for child, parent in self.parent.items() if parent is node)
-        texture = next(child for child in children if isinstance(child, mi.Texture))
         if node.class_name() == "BumpMap":
             scale = self.parameters[self.keys[node]["scale"]] / self.surface.uv_size
-            return -scale * mi.Vector2f(texture.eval_1_grad(si))
-        normal = 2 * mi.Vector3f(texture.eval_3(si)) - 1
-        return normal.xy / dr.maximum(normal.z, 1e-2)
+            return -scale * mi.Vector2f(self._texture_of(node).eval_1_grad(si))
+        normal = self._mapped_normal(node, si)
+        return normal.xy / normal.z
 
     def _maps_around(self, node: "mi.BSDF") -> list["mi.BSDF"]:
         """Return the normal maps and bump maps that a BSDF is nested in."""
@@ -156,15 +164,15 @@ class Textures:
         return normals
 
     @property
-    def needs_exact_normal(self) -> bool:
-        """Whether it has one shading normal, and its value jumps where that turns away from wi."""
-        maps = [node for chain in self._map_chains for node in chain]
-        return self.has_one_normal and len(maps) == 1 and maps[0] in self.computed and maps[0].material.flips_normals
+    def has_one_normal_map(self) -> bool:
+        """Whether all its lobes take their shading normal from one normal map, or from one computed material."""
+        return self.normal == "map" and self.has_one_normal and len(self._map_chains[0]) == 1
 
     def exact_normal(self, surface: Surface) -> "mi.Vector3f":
         """Return that normal, before it is normalised. Between texels, it is their linear mix."""
-        material = self.computed[self._map_chains[0][0]]
-        return material.normals(surface.interaction(mi.Vector3f(0, 0, 1)))[0]
+        (node,) = self._map_chains[0]
+        si = surface.interaction(mi.Vector3f(0, 0, 1))
+        return self.computed[node].normals(si)[0] if node in self.computed else self._mapped_normal(node, si)
 
     def values(self, surface: Surface) -> list["mi.Float"]:
         """Return the RGB of each texture that gives no normals, at the surface's point."""

@@ -34,12 +34,22 @@ VARYING = (
     Rung("few", 20, 3, effort=1.0),
     Rung("features", 28, 3, effort=1.0),
 )
+TEXTURED = (
+    Rung("few", 12, 2, effort=1.0),
+    Rung("few", 14, 3, effort=6.0),
+    Rung("few", 16, 3, effort=6.0),
+    Rung("few", 20, 3, effort=3.0),
+    Rung("features", 28, 3, effort=2.0),
+)
 # These come first if the material may be Lambertian, whose network needs no direction.
 UNIFORM_DIFFUSE = (Rung("none", 1, 1, effort=0.05),)
 VARYING_DIFFUSE = (Rung("none", 8, 1, effort=0.25), Rung("none", 12, 2, effort=0.25))
 
-# A small network trains on a sample in far less time than a texture takes to give one, and likes a higher rate.
-SMALL_TEXTURED = {"sampling.reuse": 4, "optimizer.lr": 0.02}
+# A small network likes a higher rate, and has no room for what finer latents at a coarse level could tell it.
+SMALL_TEXTURED = {"optimizer.lr": 0.02, "texture.focus": 0.0}
+# It trains on a sample in far less time than a texture takes to give one. So more steps only pass over them more often.
+LEAST_REUSE = 4
+REUSE_PER_EFFORT = 2.5
 CHANNEL_STEP = 4
 
 
@@ -47,7 +57,8 @@ def _rungs(source: Source) -> tuple[Rung, ...]:
     is_glossy = bool(source.material.surface.reference.lobe_flags() & +mi.BSDFFlags.Glossy)
     if source.domain.is_one_point:
         return UNIFORM if is_glossy else UNIFORM_DIFFUSE + UNIFORM
-    return VARYING if is_glossy else VARYING_DIFFUSE + VARYING
+    rungs = TEXTURED if source.domain.grid else VARYING
+    return rungs if is_glossy else VARYING_DIFFUSE + rungs
 
 
 def _fewest_channels(source: Source, most: int) -> int:
@@ -73,6 +84,9 @@ def smaller_configs(full: TrainConfig, source: Source, pinned: Collection[str]) 
         inputs = rung.inputs if full.model.inputs == "features" else full.model.inputs  # A recipe's own are kept.
         settings = common | {"model.inputs": inputs, "model.width": rung.width, "model.depth": rung.depth}
         settings["steps"] = max(round(rung.effort * full.steps), 1)
+        if source.domain.grid:
+            effort = 1 if "steps" in pinned else rung.effort
+            settings["sampling.reuse"] = max(round(REUSE_PER_EFFORT * effort), LEAST_REUSE)
         config = replaced(full, {key: value for key, value in settings.items() if key not in pinned})
         configs[config.model.inputs, config.model.width, config.model.depth] = config
     configs.pop((full.model.inputs, full.model.width, full.model.depth), None)

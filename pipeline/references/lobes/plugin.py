@@ -31,14 +31,12 @@ class LobeMaterial(ABC):
         refracts: It is the boundary of a solid. Otherwise its back is the mirror image of its front.
         textures: All its textures, by name.
         has_pattern: It varies in a way that no bitmap shows.
-        flips_normals: It reverses a shading normal that faces away from wi, so its value jumps there.
         normal_count: How many shading normals its lobes have, or 0 if that is the surface's own alone.
     """
 
     refracts: bool
     textures: dict[str, "mi.Texture"]
     has_pattern = False
-    flips_normals = False
     normal_count: int
 
     @abstractmethod

@@ -57,8 +57,6 @@ def _given_value(props: "mi.Properties", name: str, kind: str, builder: Builder)
 class GraphMaterial(LobeMaterial):
     """A MaterialX material, reduced to the primitive nodes that have any effect."""
 
-    flips_normals = True
-
     def __init__(self, file: MaterialFile, props: "mi.Properties") -> None:
         self.file = file
         builder = Builder(file)
