@@ -20,6 +20,7 @@ from pipeline.fitting.relief_baking import bake_relief, survey
 from pipeline.materials.single import load_material
 from pipeline.model.latent_texture import Grid
 from pipeline.model.ops import NUMPY
+from pipeline.quality.cost import source_bytes
 
 COUNT = 2**13
 UP = np.float32([0, 0, 1])
@@ -194,6 +195,7 @@ def test_a_height_map_displaces_a_folder_of_maps(tmp_path):
     beside = anywhere() * [1, 0.03] + [0, 0.33]
     shadowed, lit = (mean_value(material, UP, [0, y, 0.6], beside).mean() for y in (-0.8, 0.8))
     assert shadowed < 0.2 * lit
+    assert source_bytes(material) > 256 * 256 * 3 * 4  # the positions of its vertices
     assert load_material(setting | {"height": 0.2}).fingerprint != material.fingerprint
 
 

@@ -48,6 +48,13 @@ def test_a_coarse_target_is_the_mean_of_the_bsdf_over_its_texels():
     np.testing.assert_allclose(rows.value, mean, rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.parametrize("filter_type", ["bilinear", "nearest"])
+def test_texels_that_alternate_keep_their_filter(filter_type):
+    checks = bitmap(np.indices((8, 8)).sum(axis=0) % 2, filter_type=filter_type)
+    grid = TextureDomain(load_material({"type": "diffuse", "reflectance": checks}), TextureConfig()).grid
+    assert grid.is_nearest == (filter_type == "nearest")
+
+
 def test_a_normal_map_is_kept_exactly_between_its_texels():
     corners = np.uint8([[[40, 128, 220], [210, 90, 190]], [[128, 128, 255], [100, 230, 170]]])
     coloured = {"type": "roughplastic", "diffuse_reflectance": bitmap(noise(2, 2, 3))}

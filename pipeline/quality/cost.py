@@ -61,10 +61,10 @@ def _bytes_of_parameter(value: object) -> int:
 
 
 def source_bytes(material: Material) -> int | None:
-    """Count a material's parameters and decoded textures, and its files of measurements."""
+    """Count a material's parameters, decoded textures and meshes, and its files of measurements."""
     if material.variety:  # It stands for many materials.
         return None
-    total = sum(map(_bytes_of_parameter, _values_of(material.surface.reference.scene_parameters())))
+    total = sum(map(_bytes_of_parameter, _values_of(material.surface.reference.held_parameters())))
     plugins = dictionary.plugins(material.description or {})
     names = {plugin.get("filename") for plugin in plugins if plugin.get("type") != "bitmap"}
     if not (total or material.description):

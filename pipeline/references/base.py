@@ -134,6 +134,10 @@ class Reference:
         """Return its parameters in Mitsuba, among which its textures are looked for."""
         return mi.SceneParameters()
 
+    def held_parameters(self) -> "mi.SceneParameters":
+        """Return all that a renderer holds of it, which may be more than its own parameters."""
+        return self.scene_parameters()
+
     def measurements(self) -> Rows | None:
         """Return all that is known of it, if that is a list of samples. Such a reference has no `estimate`."""
         return None

@@ -163,6 +163,9 @@ class Patch(Reference):
     def lobe_flags(self) -> int:
         return super().lobe_flags() | +mi.BSDFFlags.Null
 
+    def held_parameters(self) -> "mi.SceneParameters":
+        return mi.traverse(self.geometry.scene)
+
     def fingerprint(self) -> str | None:
         return self.digest
 

@@ -156,9 +156,10 @@ class Tiling:
         """Tell whether every texture is exactly constant within a texel."""
         size = (grid.width, grid.height)
         texels = np.random.default_rng(1).integers(0, size, (POINTS, 2))
-        corners = (np.transpose(grid.from_square(*((texels + shift) / size).T)) for shift in (0.1, 0.9))
-        first, second = map(self._appearance, corners)
-        return bool(self.textures.textures) and np.allclose(first, second, atol=1e-5)
+        # Two corners are not enough: where texels alternate, they are alike although the centre differs.
+        places = (np.transpose(grid.from_square(*((texels + shift) / size).T)) for shift in (0.5, 0.1, 0.9))
+        centre, *corners = map(self._appearance, places)
+        return bool(self.textures.textures) and all(np.allclose(corner, centre, atol=1e-5) for corner in corners)
 
     def grid(self, resolution: int | None) -> Grid:
         """Return the latent texture's grid. `resolution` is the number of texels along its longer side."""
