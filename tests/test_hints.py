@@ -47,7 +47,7 @@ def test_a_hint_never_names_a_setting_that_is_in_force(recipe, settings):
     ("recipe", "settings", "expected"),
     [
         ("collection", {"steps": 8000}, "steps=64000."),
-        ("texture", {"batch_size": 64}, "batch_size=2048."),
+        ("texture", {"batch_size": 64}, "batch_size=1024."),
         ("family", {"optimizer.lr": 0.5}, "optimizer.lr=0.01,"),
         ("measured", {}, "steps=56000 model.width=64."),
         (None, {"steps": 20, "stop.seconds": 1}, "Leave out stop.seconds"),

@@ -14,6 +14,7 @@ import pipeline
 from pipeline.backends.host import new_sampler, on_host
 from pipeline.backends.traced_latents import latents_at, upload
 from pipeline.config import TextureConfig
+from pipeline.domains.table import Plan
 from pipeline.domains.texture import TextureDomain
 from pipeline.materials.single import load_material
 from pipeline.quality.renders import compare_halves
@@ -32,7 +33,7 @@ def patch(request, fitted):
 
 def test_a_set_fits_at_every_level_in_one_stable_kernel(patch):
     summary, levels = patch.summary, patch.summary["quality"]["levels"]
-    assert (summary["engine"], summary["recompiles"], summary["kernels_per_step"]) == ("fused", 0, 0.01)
+    assert (summary["engine"], summary["recompiles"], summary["kernels_per_step"]) == ("fused", 0, 1 / 250)
     assert levels["0"]["psnr"] > 38
     assert all(levels[level]["psnr"] > levels[level]["psnr_of_averaged_maps"] + 6 for level in "345")
     with safe_open(patch.model_path, "numpy") as file:
@@ -79,8 +80,18 @@ def test_the_focus_goes_to_the_finest_level_that_can_be_learned(side, latents, e
         _, _, level = domain.draw(new_sampler(0, 2**17), mi.UInt32(0)).coordinates
         return np.bincount(np.ceil(level.numpy()).astype(int), minlength=11) / 2**17
 
-    expected = (1 - extra) * fractions(0.0) + extra * (np.arange(11) == 2)
+    expected = (1 - extra) * fractions(0.0) + 0.5 * extra * (np.arange(11) == 2)
+    expected[0] = 0.5
     np.testing.assert_allclose(fractions(0.4), expected, atol=0.01)
+
+
+@pytest.mark.parametrize(("channels", "first"), [(8, 8 * 8), (4, 0)])
+def test_level_0_is_learned_only_if_it_cannot_hold_the_maps(channels, first):
+    maps = {"diffuse_reflectance": bitmap(noise(8, 8, 3)), "specular_reflectance": bitmap(noise(8, 8, 3, seed=1))}
+    domain = TextureDomain(load_material({"type": "plastic"} | maps), TextureConfig(channels=channels))
+    latents = domain.make_latents()
+    assert domain.table(latents, Plan(samples=10**9)).first == first
+    assert domain.table(latents, Plan()).first == 0
 
 
 @pytest.mark.parametrize("level", [0, 1.4, 3, 9])

@@ -1,5 +1,5 @@
 # In place of the defaults in train.yaml, for a textured material.
 model: {width: 48, activation: smelu}
-optimizer: {lr: 0.01}
-steps: 16000
-batch_size: 2048
+optimizer: {lr: 0.007}
+steps: 40000
+batch_size: 1024

@@ -31,7 +31,7 @@ class LatentTable(ABC):
     Attributes:
         latents: The table's own copy of them, which `write` changes in place.
         columns: Which of a sample's latents it holds.
-        rates: How far each column of an entry may move in one update, at first.
+        rates: How far a value may move in one update, at first, as [columns] or [entries, columns].
     """
 
     latents: Latents

@@ -11,10 +11,13 @@ import numpy as np
 from pipeline.backends.traced import DRJIT
 from pipeline.backends.traced_latents import rewrite, texel_index
 from pipeline.domains.table import LatentTable, Tap
-from pipeline.model.latent_texture import LatentTexture
+from pipeline.model.latent_texture import Grid, LatentTexture
 
 NARROWEST_RANGE = 1.0  # A channel with less than this is all but constant, and gets room to become something.
 SPARE_RANGE = 0.25  # on each side of an encoder's first outputs, as a fraction of their range
+# A coarse level varies little, so Adam's steps would be noise to it. Each of so many levels moves more slowly by this.
+SLOWING = 0.55
+SLOWING_LEVELS = 4
 
 
 class Rates(NamedTuple):
@@ -22,6 +25,13 @@ class Rates(NamedTuple):
 
     of_normals: float
     of_others: float
+
+
+def _slowing(grid: Grid, first: int) -> np.ndarray:
+    """Return the fraction of the rates that each texel from `first` on gets."""
+    texel_counts = np.diff([start for start in grid.starts if start >= first])
+    levels = np.minimum(np.arange(len(texel_counts)), SLOWING_LEVELS)
+    return np.repeat(SLOWING**levels, texel_counts)
 
 
 class TexelTable(LatentTable):
@@ -35,7 +45,8 @@ class TexelTable(LatentTable):
         self.latents = dataclasses.replace(texture, texels=texture.texels.copy())
         self.first = first
         self.columns = columns
-        self.rates = np.where(np.array(columns) < texture.normal_channels, rates.of_normals, rates.of_others)
+        of_columns = np.where(np.array(columns) < texture.normal_channels, rates.of_normals, rates.of_others)
+        self.rates = np.outer(_slowing(texture.grid, first), of_columns).astype(np.float32)
         self.describe = describe
 
     @property

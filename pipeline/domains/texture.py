@@ -21,7 +21,7 @@ from pipeline.domains.base import Domain, Points, TestPoint, run_choice
 from pipeline.domains.table import LatentTable, Plan
 from pipeline.domains.texel_table import Rates, TexelTable
 from pipeline.errors import PipelineError
-from pipeline.fitting.baking import bake, describe, normal_count
+from pipeline.fitting.baking import bake, describe, holds_textures, normal_count
 from pipeline.model.latent_texture import Grid, LatentTexture
 from pipeline.model.latents import Latents
 from pipeline.references.surface import Surface, Target
@@ -49,7 +49,6 @@ class TextureDomain(Domain):
     """Its points are (u, v, level)."""
 
     recipe = "texture"
-    steps_per_launch = 100
     plot = "levels"
     finest_fraction = FINEST_FRACTION
     rates = Rates(of_normals=0.003, of_others=0.02)
@@ -96,7 +95,10 @@ class TextureDomain(Domain):
         return latents
 
     def _first_learned_texel(self, plan: Plan) -> int:
-        """The levels from there on are learned. A texel that few samples reach would learn only their noise."""
+        """The levels from there on are learned.
+
+        A texel that few samples reach would learn only their noise, and so would one that is already exact.
+        """
         grid = self.grid
         total = grid.starts[-1]
         if plan.entries is not None:
@@ -108,6 +110,8 @@ class TextureDomain(Domain):
             )
         for start, (width, height), fraction in zip(grid.starts, grid.sizes, self._level_fractions(), strict=False):
             has_enough = plan.samples is None or plan.samples * fraction >= FEWEST_SAMPLES * width * height
+            if start == 0 and has_enough and plan.samples is not None:
+                has_enough = not holds_textures(self._probed, grid, self.settings.channels)
             if has_enough and total - start <= MOST_LEARNED_TEXELS:
                 return start
             if has_enough:
@@ -186,8 +190,8 @@ class TextureDomain(Domain):
 
         focused = next(level for level, (width, height) in enumerate(sizes) if width * height < FOCUS_TEXELS)
         if focused > 0 and self.settings.latents != "baked":
-            fractions *= 1 - self.settings.focus
-            fractions[focused] += self.settings.focus
+            fractions[1:] *= 1 - self.settings.focus
+            fractions[focused] += self.settings.focus * (1 - self.finest_fraction)
         return fractions.tolist()
 
     def _level_at(self, choice: "mi.Float") -> "mi.Float":

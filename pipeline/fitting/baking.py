@@ -213,6 +213,11 @@ class _Baker:
 
     # The other channels.
 
+    @property
+    def _probed_numbers(self) -> int:
+        """How many of a whole descriptor's numbers come from probes."""
+        return 3 * len(self.wi) * max(self.normal_count, 1)
+
     def _descriptor(self, level: int, probes: int) -> OfTexels:
         """Return the function that describes a texel: by the logarithms of its probes, and then its textures."""
         normals = [_uploaded(values) for values in self.normals[level]] if self.normals else []
@@ -257,19 +262,26 @@ class _Baker:
             [_evaluated(self._descriptor(level, len(self.wi)), self._texels_of(level)).T for level in levels]
         )
 
+    def _projection_of_textures(self, studied: list[np.ndarray], count: int) -> Projection | None:
+        """Return what puts the textures themselves into `count` channels, if they fit.
+
+        All levels are asked, since a speck that a study of level 0 misses shows in the coarser ones.
+        """
+        has_all_normals = self.textures.has_one_normal or self.normal_count == len(self.textures.normals(self.surface))
+        if not (self.surface.reference.is_native and self.textures.count and has_all_normals):
+            return None
+        return Projection.lossless(np.vstack(studied)[:, self._probed_numbers :], count)
+
+    def holds_textures(self, count: int) -> bool:
+        return self._projection_of_textures(self._study(), count) is not None
+
     def bake_channels(self, count: int) -> list[np.ndarray]:
         """Return the channels [count, texels] of each level."""
         probes = len(self.wi)
-        probe_part = np.s_[:, : 3 * probes * max(self.normal_count, 1)]
-        texture_part = np.s_[:, 3 * probes * max(self.normal_count, 1) :]
+        probe_part = np.s_[:, : self._probed_numbers]
+        texture_part = np.s_[:, self._probed_numbers :]
         studied = self._study()
-
-        # See if level 0 can hold the textures themselves. All levels are asked, since a speck that a study of level 0
-        # misses shows in the coarser ones.
-        of_textures = None
-        has_all_normals = self.textures.has_one_normal or self.normal_count == len(self.textures.normals(self.surface))
-        if self.surface.reference.is_native and self.textures.count and has_all_normals:
-            of_textures = Projection.lossless(np.vstack(studied)[texture_part], count)
+        of_textures = self._projection_of_textures(studied, count)
 
         # The other levels are described by their probes. No probe shows a delta lobe, so that takes the textures too.
         rows = np.vstack(studied[1:] if of_textures and len(studied) > 1 else studied)
@@ -340,6 +352,13 @@ def bake(material: Probed, grid: Grid, channels: int) -> LatentTexture:
         scales.append(step * spread)
         offsets.append(low * spread)
     return LatentTexture(grid, texels, tuple(scales), tuple(offsets), normal, max(baker.normal_count, 1))
+
+
+def holds_textures(material: Probed, grid: Grid, channels: int) -> bool:
+    """Tell whether `bake` puts the material's own textures into level 0, which then leaves nothing to learn."""
+    baker = _Baker(material, grid, channels)
+    baker.bake_normals()
+    return baker.holds_textures(channels - 2 * baker.normal_count)
 
 
 def describe(material: Probed, texture: LatentTexture) -> np.ndarray:

@@ -35,21 +35,21 @@ VARYING = (
     Rung("features", 28, 3, effort=1.0),
 )
 TEXTURED = (
-    Rung("few", 12, 2, effort=1.0),
-    Rung("few", 14, 3, effort=6.0),
-    Rung("few", 16, 3, effort=6.0),
-    Rung("few", 20, 3, effort=3.0),
-    Rung("features", 28, 3, effort=2.0),
+    Rung("few", 12, 2, effort=0.8),
+    Rung("few", 14, 3, effort=4.0),
+    Rung("few", 16, 3, effort=4.0),
+    Rung("few", 20, 3, effort=2.0),
+    Rung("features", 28, 3, effort=1.3),
 )
 # These come first if the material may be Lambertian, whose network needs no direction.
 UNIFORM_DIFFUSE = (Rung("none", 1, 1, effort=0.05),)
 VARYING_DIFFUSE = (Rung("none", 8, 1, effort=0.25), Rung("none", 12, 2, effort=0.25))
 
 # A small network likes a higher rate, and has no room for what finer latents at a coarse level could tell it.
-SMALL_TEXTURED = {"optimizer.lr": 0.02, "texture.focus": 0.0}
+SMALL_TEXTURED = {"optimizer.lr": 0.014, "texture.focus": 0.0}
 # It trains on a sample in far less time than a texture takes to give one. So more steps only pass over them more often.
 LEAST_REUSE = 4
-REUSE_PER_EFFORT = 2.5
+REUSE_PER_EFFORT = 3.75
 CHANNEL_STEP = 4
 
 
