@@ -33,7 +33,7 @@ def patch(request, fitted):
 
 def test_a_set_fits_at_every_level_in_one_stable_kernel(patch):
     summary, levels = patch.summary, patch.summary["quality"]["levels"]
-    assert (summary["engine"], summary["recompiles"], summary["kernels_per_step"]) == ("fused", 0, 1 / 250)
+    assert (summary["engine"], summary["recompiles"], summary["kernels_per_step"]) == ("fused", 0, 0.01)
     assert levels["0"]["psnr"] > 38
     assert all(levels[level]["psnr"] > levels[level]["psnr_of_averaged_maps"] + 6 for level in "345")
     with safe_open(patch.model_path, "numpy") as file:

@@ -49,6 +49,7 @@ class TextureDomain(Domain):
     """Its points are (u, v, level)."""
 
     recipe = "texture"
+    steps_per_launch = 100
     plot = "levels"
     finest_fraction = FINEST_FRACTION
     rates = Rates(of_normals=0.003, of_others=0.02)

@@ -34,12 +34,9 @@ DRJIT_BLOCK = 2**14  # samples that Dr.Jit gives one thread at a time
 
 def auto_steps_per_launch(batch_size: int, device: str, source: Source) -> int:
     """Return enough steps that tracing the kernel, which Python repeats for each launch, takes little of the time."""
-    if source.domain.grid:  # A texture's latents learn once in each launch, so its launches are short on a GPU too.
-        most_steps, most_samples = source.steps_per_launch, 2**18
-    elif device == "cuda":
-        most_steps, most_samples = 500, 2**23
-    else:
-        most_steps, most_samples = source.steps_per_launch, 2**19
+    # A texture's latents learn once in each launch, so it keeps its own number on a GPU too.
+    most_steps = 500 if device == "cuda" and not source.domain.grid else source.steps_per_launch
+    most_samples = 2**23 if device == "cuda" else 2**19
     limit = max(min(most_steps, most_samples // batch_size), 1)
     return next(count for count in ROUND_COUNTS if count <= limit)
 
