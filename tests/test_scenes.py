@@ -266,6 +266,25 @@ def test_each_network_is_sized_to_its_material_and_keys_choose_what_stays(comman
     assert "Did you mean 'Paint'" in command("convert", "scene=a.xml", "out=b", "keep=[Pain]", status=1)
 
 
+def test_a_material_gets_the_loss_of_its_recipe_and_a_stored_run_imports_none():
+    Image.fromarray(np.uint8([[60, 200], [200, 90]])).save("a.png")
+    texture = '<texture type="bitmap" name="reflectance"><string name="filename" value="a.png"/></texture>'
+    Path("a.xml").write_text(f'<scene version="3.0.0"><bsdf type="diffuse" id="A">{texture}</bsdf></scene>')
+    convert(Path("a.xml").absolute(), steps=20)
+    (run,) = Path("out/materials").iterdir()
+    settings = (run / "config.yaml").read_text()
+    assert "loss: by_level" in settings
+
+    for name in ("summary.json", "checkpoint.safetensors"):
+        (run / name).unlink()
+    assert convert(Path("a.xml").absolute(), steps=20) == {"A": "fitted"}
+
+    for name in ("summary.json", "checkpoint.safetensors"):
+        (run / name).unlink()
+    (run / "config.yaml").write_text(settings.replace("loss: by_level", "loss: someones.loss"))
+    assert "conflicts with the checkpoint" in convert(Path("a.xml").absolute(), steps=20)["A"]
+
+
 def test_a_poor_fit_stays_analytic():
     Path("a.xml").write_text('<scene version="3.0.0"><bsdf type="roughconductor" id="A"/></scene>')
     settings = config.compose({"model": {"width": 1, "depth": 1, "inputs": "none"}, "batch_size": 32})

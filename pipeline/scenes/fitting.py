@@ -18,6 +18,7 @@ from pipeline.telemetry import console
 from pipeline.training.checkpoint import MAY_CHANGE
 from pipeline.training.damage import damaged_files, finished_summary, set_aside
 from pipeline.training.job import run_job
+from pipeline.training.resuming import would_import_a_loss
 
 # A fit's folder is named by a digest of its settings. These keys, of the first release, always count in it. Any other
 # counts only where it differs from the schema's stored default, so a new key changes no digest. Never edit the list.
@@ -30,7 +31,7 @@ FIRST_RELEASE_KEYS = (
 # These came later with their groups, and count together as soon as anything in their group does.
 FIRST_KEYS_OF_LATER_GROUPS = ("stop.smape", "stop.seconds", "texture.channels", "texture.resolution")
 # A stored run must agree with the command line on these, or it could name a module for us to import.
-IMPORTING_KEYS = ("model._target_", "optimizer._target_", "loss")
+IMPORTING_KEYS = ("model._target_", "optimizer._target_")
 
 
 class Fitted(NamedTuple):
@@ -65,6 +66,8 @@ def _finish(folder: RunFolder, source: dict[str, Any], config: TrainConfig, core
         for file in filter(Path.exists, (folder.model, folder.summary)):
             set_aside(file)
     explicit = (*MAY_CHANGE, *IMPORTING_KEYS, *(f"model.{key}" for key in flatten(config.model.arguments)))
+    if would_import_a_loss(folder):  # Otherwise the material's recipe must be free to choose the loss.
+        explicit += ("loss",)
     with console.quietly():
         _, summary = run_job(dataclasses.replace(config, resume="auto"), folder.path, explicit, source, cores)
 

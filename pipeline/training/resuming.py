@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from pipeline.config import TrainConfig
+from pipeline.config import TrainConfig, has_own_loss
 from pipeline.errors import PipelineError
 from pipeline.materials.file_setting import FILE_TYPES
 from pipeline.readers.formats import format_of
@@ -23,6 +23,12 @@ def _stored_config(folder: RunFolder, checkpoint: Checkpoint | None) -> TrainCon
     except PipelineError:
         return checkpoint.config
     return dataclasses.replace(checkpoint.config, bsdf=latest.bsdf, steps=latest.steps, stop=latest.stop)
+
+
+def would_import_a_loss(folder: RunFolder) -> bool:
+    """Tell whether the folder has a run whose loss is a user's own function."""
+    checkpoint = Checkpoint.read(folder.checkpoint) if folder.checkpoint.exists() else None
+    return bool(checkpoint or folder.config.exists()) and has_own_loss(_stored_config(folder, checkpoint))
 
 
 def _material_on_command_line(
