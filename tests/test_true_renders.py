@@ -126,7 +126,7 @@ def two_tilings(first, second):
 @pytest.mark.slow
 def test_unlike_tilings_hold_over_their_common_period():
     Path("floor.xml").write_text(f'<scene version="3.0.0">{two_tilings(1.5, 2.5)}</scene>')
-    run = pipeline.fit("floor.xml", steps=400, **SMALL)
+    run = pipeline.fit("floor.xml", steps=1500, **SMALL)
     si = interaction(up := mi.Vector3f(0, 0, 1))
     si.uv = mi.Point2f(uv := np.random.default_rng(0).uniform(-3, 4, (2, 4096)))
     expected = load_material("floor.xml").surface.bsdf.eval(mi.BSDFContext(), si, up).numpy().T
