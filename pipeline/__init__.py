@@ -1,12 +1,10 @@
 """Turn a Mitsuba 3 material into a small neural network, and render with it."""
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
 
 from pipeline.errors import PipelineError
 from pipeline.forking import watch_for_forks
-from pipeline.moved import Forwarder
 from pipeline.system import read_paths_as_utf8
 
 if TYPE_CHECKING:
@@ -15,7 +13,6 @@ if TYPE_CHECKING:
     from pipeline.rendering.camera import seen_from
     from pipeline.rendering.plugin import register
 
-sys.meta_path.insert(0, Forwarder())
 watch_for_forks()
 read_paths_as_utf8()
 

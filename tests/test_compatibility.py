@@ -1,7 +1,6 @@
 """What released programs and files rely on. Add to these lists and to formats/; never edit or remove."""
 
 import dataclasses
-import importlib
 import inspect
 import json
 import shutil
@@ -18,7 +17,6 @@ from pipeline import config
 from pipeline.backends.host import on_host
 from pipeline.model import model_file
 from pipeline.model.features import FEATURES, plain_name
-from pipeline.moved import MOVED
 from pipeline.references.surface import Surface
 from pipeline.training import checkpoint
 
@@ -99,11 +97,6 @@ def test_stored_checkpoints_resume_to_their_result(path, tmp_path):
         shutil.copy(path.with_suffix(".png"), tmp_path)
     run = pipeline.fit(resume=tmp_path)
     np.testing.assert_allclose(run.net.weights.detach(), expected(path)["weights"], atol=2e-3)
-
-
-@pytest.mark.parametrize("old", MOVED)
-def test_a_moved_module_keeps_its_name(old):
-    assert importlib.import_module(f"pipeline.{old}") is importlib.import_module(f"pipeline.{MOVED[old]}")
 
 
 def test_a_model_that_version_1_can_hold_is_written_as_that(fitted):

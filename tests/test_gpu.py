@@ -13,6 +13,7 @@ from pipeline.engines.choice import choose_engine
 from pipeline.engines.cuda.compiled import GraphEngine
 from pipeline.fitting.inputs import choose_encoding
 from pipeline.runtime import using_variant
+from pipeline.sampling.sources import source_for, source_of
 from pipeline.sampling.stream import Stream
 from pipeline.training.trainer import Trainer
 
@@ -51,7 +52,7 @@ def test_compiled_conforms(case):
 
 def test_unsynchronised_batches_equal_synchronised_ones():
     material = preset("gold")
-    stream = Stream(material, choose_encoding(material.traits), 2**16, 4, seed=0)
+    stream = Stream(source_for(material, None), choose_encoding(material.traits), 2**16, 4, seed=0)
     ballast = torch.rand(4096, 4096, device="cuda")
 
     def sums(wait):
@@ -114,9 +115,8 @@ def test_a_run_repeats_bit_for_bit():
 
 
 def test_memory_is_flat():
-    trainer = Trainer(
-        config.compose({"experiment": "slice", "steps": 10**6, "sampling.steps_per_launch": 100}), preset("diffuse")
-    )
+    settings = config.compose({"experiment": "slice", "steps": 10**6, "sampling.steps_per_launch": 100})
+    trainer = Trainer(settings, source_of(preset("diffuse"), settings))
     engine, used = trainer.warm_up(), []
     for index in range(600):
         engine.advance(trainer.stream.hand_off(trainer.stream.launch(index)))

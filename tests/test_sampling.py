@@ -9,6 +9,7 @@ from pipeline.fitting.inputs import choose_encoding
 from pipeline.materials.single import load_material
 from pipeline.model.encoding import SLICE
 from pipeline.sampling import handoff
+from pipeline.sampling.sources import source_for
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry.kernels import KernelMonitor
 from pipeline.training.resources import kernel_history
@@ -17,7 +18,7 @@ DEVICES = [pytest.param("cpu"), pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def stream_of(material, batch_size=256, steps_per_launch=4, seed=0):
-    return Stream(material, choose_encoding(material.traits), batch_size, steps_per_launch, seed)
+    return Stream(source_for(material, None), choose_encoding(material.traits), batch_size, steps_per_launch, seed)
 
 
 def chunk(stream, index):
@@ -49,7 +50,7 @@ def test_columns_land_in_their_places(count):
 @pytest.mark.parametrize("batch_size", [1, 3, 9])
 @pytest.mark.parametrize("steps_per_launch", [1, 3])
 def test_slice_rows_hold_direction_target_and_scale(batch_size, steps_per_launch):
-    stream = Stream(preset("diffuse"), SLICE, batch_size, steps_per_launch, seed=0)
+    stream = Stream(source_for(preset("diffuse"), SLICE), SLICE, batch_size, steps_per_launch, seed=0)
     rows = torch.cat([chunk(stream, index) for index in range(8)]).flatten(0, 1)
     assert rows[:, :3].norm(dim=1).numpy() == pytest.approx(1, abs=1e-5)
     expected = rows[:, 2:3].clamp(min=0) * torch.tensor([0.2, 0.25, 0.7]) / np.pi

@@ -20,6 +20,7 @@ from helpers import PRESETS, preset
 from pipeline.readers import dictionary
 from pipeline.fitting.inputs import choose_encoding
 from pipeline.references.surface import Surface
+from pipeline.sampling.sources import source_for
 from pipeline.sampling.stream import Stream
 from pipeline.training.resources import kernel_history
 
@@ -32,7 +33,7 @@ for name in ("diffuse", "gold", "brushed", "principled", "glass"):
     probed = preset(name)
     mi.set_variant("cuda_ad_rgb")
     material = dataclasses.replace(probed, surface=Surface(dictionary.instantiate(probed.source)))
-    stream = Stream(material, choose_encoding(material.traits), 1024, 8, seed=0)
+    stream = Stream(source_for(material, None), choose_encoding(material.traits), 1024, 8, seed=0)
     stream.launch(0)
     before = counts()
     for chunk in range(3):

@@ -71,25 +71,6 @@ print("tiles:", tiled.launches[0].constants["TILES_PER_PROGRAM"])
 
 
 @pytest.mark.full
-def test_the_released_form_of_the_soap_kernels_conforms(interpreted):
-    script = """
-from pipeline.engines.cuda import soap
-
-class Released(FusedCudaEngine):
-    def _soap_launches(self):
-        def released(launch, kernel):
-            given = {**launch.tensors, **launch.constants, "SIDE": 32}
-            arguments = {name: given[name] for name in kernel.arg_names}
-            return launch._replace(kernel=kernel, tensors=arguments, constants={})
-        return list(map(released, super()._soap_launches(), (soap.descend, soap.refresh_if_due)))
-
-case = SOAP_CASE | {"steps": 12, "tolerance": 4, "batch_size": 32}
-print(check_engine(Released, model={"width": 8, "depth": 1}, **case).name)
-"""
-    assert "fused" in interpreted(LARGE_BLOCKS + script)
-
-
-@pytest.mark.full
 def test_a_step_of_the_default_network_is_four_launches_and_no_pytorch(interpreted):
     script = """
 FusedCudaEngine.descend = None

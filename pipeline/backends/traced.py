@@ -9,7 +9,6 @@ import numpy as np
 
 from pipeline.model.graph import Block, Graph
 from pipeline.model.ops import Array, Ops
-from pipeline.model.output import activate
 
 # Independent sums in each dot product: a single one would wait out the latency of every multiply-add.
 CHAINS = 4
@@ -121,13 +120,6 @@ class _Backend:
 
     def map(self, function: Callable[..., Array], values: Sequence[Value]) -> Value:
         return [function(*(value[i % len(value)] for value in values)) for i in range(max(map(len, values)))]
-
-
-def predict(affine: Affine, graph: Graph | Sequence[int], inputs: Value, scale: "mi.Float") -> "mi.Color3f":
-    """Return f·cos, for a user's own Dr.Jit code. An MLP may be given by its sizes."""
-    graph = graph if isinstance(graph, Graph) else Graph.mlp(graph)
-    y = mi.Color3f(*graph.evaluate(_Backend(affine), inputs))
-    return activate(DRJIT, y, scale)
 
 
 def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Array]) -> Value:

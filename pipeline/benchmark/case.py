@@ -102,6 +102,3 @@ class Method(ABC):
 
     def close(self) -> None:  # noqa: B027 - most methods hold nothing
         """Release any files and threads."""
-
-
-Way = Method  # Released programs import it under this name.

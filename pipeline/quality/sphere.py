@@ -87,8 +87,3 @@ def sphere_metrics(pair: Pair) -> Metrics:
         return _noisy_psnr(pair, normals)
     reference, fit = _shade(pair, normals, PSNR_SAMPLES)
     return Metrics(psnr=images.psnr(reference, fit))
-
-
-def sphere_psnr(pair: Pair) -> float:
-    """Return the PSNR of `sphere_metrics` alone."""
-    return sphere_metrics(pair).psnr or 0.0

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from pipeline.errors import PipelineError, cause_of, did_you_mean
-from pipeline.readers.map_names import IMAGE_SUFFIXES, place_all
+from pipeline.readers.map_names import IMAGE_SUFFIXES
 
 MAX_FILES = 4096
 MAX_IMAGE_BYTES = 2**30
@@ -53,7 +53,3 @@ class ImageFolder:
         if len(content) > MAX_IMAGE_BYTES:
             raise PipelineError(f"{self.path}: {name} is past the limit of {MAX_IMAGE_BYTES:,} bytes for an image.")
         return content
-
-    def holds_maps(self) -> bool:
-        """Whether there are maps at its top, or in `textures` as Poly Haven has them."""
-        return any(name.kind not in (None, "preview") and not name.folders for name in place_all(self.images))

@@ -5,14 +5,8 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.model.latent_texture import Grid
-from pipeline.rendering.camera import Spacing, current_spacing
 
 MIN_COSINE = 0.05  # a grazing footprint is long and thin, and a square of its whole area would blur across it
-
-
-def sample_spacing() -> Spacing:
-    """Return the spacing of the camera's samples in the render in progress, which is zero outside one."""
-    return current_spacing() or Spacing(mi.Float(0), mi.Float(0))
 
 
 def _has_same_bits(a: "mi.Vector3f", b: "mi.Vector3f") -> "mi.Bool":

@@ -14,14 +14,12 @@ from torch import Tensor
 
 from pipeline.backends.traced import DRJIT
 from pipeline.backends.traced_latents import fetching, upload
-from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
 from pipeline.model.latents import WithShadows
 from pipeline.model.layout import Layout
 from pipeline.runtime import drjit_threads
 from pipeline.sampling import handoff
 from pipeline.sampling.source import Samples, Source
-from pipeline.sampling.sources import source_for
 
 # Divisors of the default log_interval, so that every interval has the same number of launches.
 ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
@@ -55,14 +53,13 @@ class Stream:
     """Turns a source's samples into rows of network inputs and targets, in memory that PyTorch can view.
 
     Args:
-        material: The source, or a material whose default source is meant.
         with_directions: Whether a row also holds wi, wo and the point, which a user's own loop may want.
         exposure: A factor on each row's target and scale alike. It changes the loss, and not the function to learn.
     """
 
     def __init__(
         self,
-        material: Source | Material,
+        source: Source,
         encoding: Encoding,
         batch_size: int,
         steps_per_launch: int,
@@ -70,7 +67,7 @@ class Stream:
         with_directions: bool = False,
         exposure: float = 1.0,
     ) -> None:
-        self.source = material if isinstance(material, Source) else source_for(material, encoding)
+        self.source = source
         self.encoding = encoding
         self.exposure = exposure
         self.texels = upload(encoding.latents)

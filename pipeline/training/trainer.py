@@ -25,7 +25,6 @@ from pipeline.engines.choice import choose_engine
 from pipeline.engines.state import Own
 from pipeline.errors import Uncapturable
 from pipeline.files import write_json
-from pipeline.materials.material import Material
 from pipeline.model.latents import Latents
 from pipeline.model.model_file import Model, read_model, save_uncaptured
 from pipeline.quality.assessment import Assessment, assess
@@ -38,7 +37,6 @@ from pipeline.quality.validation import Validation
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import device_of
 from pipeline.sampling.source import Source
-from pipeline.sampling.sources import source_of
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
@@ -69,7 +67,6 @@ class Trainer:
     It lives inside `resources`, and takes a config that `Request.resolve` has given.
 
     Args:
-        material: The source, or a material whose default source is meant.
         spare_threads: How many threads may draw the next chunk while the engine trains.
         latents: Those of a new network, if they have been made already.
 
@@ -82,7 +79,7 @@ class Trainer:
     def __init__(
         self,
         config: TrainConfig,
-        material: Source | Material,
+        source: Source,
         checkpoint: Checkpoint | None = None,
         own: Own | None = None,
         spare_threads: int = 0,
@@ -95,7 +92,6 @@ class Trainer:
         self.uncaptured: str | None = None
         self.assessment: Assessment | None = None
 
-        source = material if isinstance(material, Source) else source_of(material, config)
         with console.phase("baking the latents"):
             if checkpoint:
                 encoding = checkpoint.encoding
