@@ -132,8 +132,8 @@ def _fit_mixture(
     """Fit a head with these hidden layers. It gives the lobes, which start as `starts`, and the albedo."""
     support = encoding.support
     samples = _draw(domain, encoding, support.front / (support.front + support.back), _scattered)
-    wi = samples.wi
     wo, energy = samples.measured
+    wi, wo = (torch.stack([*support.turned(TORCH, samples.wi, w)]) for w in (samples.wi, wo))
     energy = energy.nan_to_num()
     energy = energy.clamp(max=float(energy.quantile(0.999)) + 1e-6)  # This removes fireflies.
     albedo = energy * (wi[2] * wo[2] > 0)
@@ -187,7 +187,7 @@ def _delta_energies(surface: Surface, wi: "mi.Vector3f", sampler: "mi.Sampler") 
 def fit_delta_head(domain: "Domain", encoding: Encoding) -> delta.Delta | None:
     """Return the delta lobes. The head gives the RGB energy of each, and then the smooth part's energy."""
     samples = _draw(domain, encoding, 0.5, _delta_energies)
-    wi = samples.wi
+    wi = torch.stack([*encoding.support.turned(TORCH, samples.wi, samples.wi)])
     (columns,) = samples.measured
 
     # Find which lobes there are anywhere.

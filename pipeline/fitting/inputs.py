@@ -78,6 +78,12 @@ def with_facing(encoding: Encoding, reference: Reference) -> Encoding:
     return dataclasses.replace(encoding, features=("facing", *encoding.features))
 
 
+def with_axes(encoding: Encoding, traits: Traits) -> Encoding:
+    """Record that the material's y points against v, if mirroring y makes any difference to it."""
+    matters = encoding.latents.tilts or not traits.mirror_symmetric
+    return dataclasses.replace(encoding, y_against_v=traits.y_against_v and matters)
+
+
 def choose_encoding(
     traits: Traits, inputs: str = "features", latents: Latents | None = UNIFORM, is_anisotropic: bool = False
 ) -> Encoding:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
 from pipeline.backends.host import columns_to_device, on_host
+from pipeline.references.lobes.plugin import materials_among
 from pipeline.references.probe import PAIRS
 from pipeline.references.surface import Surface
 from pipeline.references.traits import Probed
@@ -44,6 +46,23 @@ class Averages:
             value = np.maximum(_values(surface.replace(seed=seed), wi, wo), 0)
             draws.append(np.log1p(value).reshape(GROUPS, -1, 3).mean(axis=1).ravel())
         return cls(np.mean(draws, axis=0).tolist(), float(np.std(draws, axis=0).max()))
+
+
+def with_corrections(digest: str | None, bsdf: "mi.BSDF") -> str | None:
+    """Return the digest of a material's files, followed by whatever in them an earlier release misread.
+
+    So a fit of the misread material does not pass for a fit of this one, and any other fit still does.
+    """
+    materials = materials_among((bsdf, *mi.traverse(bsdf).hierarchy)).values()
+    corrections = sorted({word for material in materials for word in material.corrections})
+    return digest and "+".join([digest, *corrections])
+
+
+def was_misread(ours: Fingerprint, stored: Fingerprint | None) -> bool:
+    """Tell whether a stored fingerprint is of the same files, as an earlier release misread them."""
+    if not (isinstance(ours, str) and isinstance(stored, str)):
+        return False
+    return ours != stored and ours.partition("+")[0] == stored.partition("+")[0]
 
 
 def are_same(ours: Fingerprint, stored: Fingerprint | None, noise: float) -> bool:

@@ -10,7 +10,7 @@ import mitsuba as mi
 
 from pipeline.errors import PipelineError
 from pipeline.materials import file_setting
-from pipeline.materials.fingerprint import Averages
+from pipeline.materials.fingerprint import Averages, with_corrections
 from pipeline.materials.material import PYTHON_OBJECT, Material
 from pipeline.readers import dictionary
 from pipeline.readers.digest import digest_of
@@ -54,7 +54,8 @@ def _open_description(description: dict[str, Any], name: str, label: str | None,
     bsdf = dictionary.instantiate(description, label or "bsdf")
     kinds = {plugin["type"] for plugin in dictionary.plugins(description)}
     is_native = all(map(dictionary.ships_with_mitsuba, kinds - set(OUR_PLUGINS))) and not runs_python(bsdf)
-    return _Opened(name, label or name, _adapted(bsdf, is_native), digest_of(description), source, description)
+    digest = with_corrections(digest_of(description), bsdf)
+    return _Opened(name, label or name, _adapted(bsdf, is_native), digest, source, description)
 
 
 def _open_file(request: FileRequest) -> _Opened:

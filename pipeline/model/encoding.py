@@ -18,6 +18,7 @@ class Support:
     transmits_back: bool = False
     eta: float = 1.0  # inside over outside; 1 for a thin sheet
     facets_only: bool = False  # light is transmitted only where a microfacet can refract it
+    reversed_back: bool = False  # from behind, a sheet's shading normals are reversed, and not mirrored
 
     @property
     def front(self) -> bool:
@@ -34,6 +35,16 @@ class Support:
     @property
     def transmits(self) -> bool:
         return self.transmits_front or self.transmits_back
+
+    def turned(self, ops: Ops, wi: Vector, w: Vector) -> Vector:
+        """Return a direction w as the network sees it, whose back is the mirror image of its front. This undoes itself.
+
+        Reversing a normal is mirroring it, and then turning it by half a circle about z.
+        """
+        if not self.reversed_back:
+            return w
+        side = ops.select(wi[2] >= 0, 1.0, -1.0)
+        return [w[0] * side, w[1] * side, w[2]]
 
     def contains(self, g: Geometry) -> Array:
         """Tell whether the material may scatter light between this pair of directions."""
@@ -60,6 +71,7 @@ class Encoding:
     support: Support = field(default_factory=Support)
     latents: Latents = UNIFORM
     horizon: float = 0.0  # the output's scale at a grazing wo, where a measured f·cos does not vanish
+    y_against_v: bool = False  # it was fitted in the image frame of `axes.py`, which Mitsuba's plugins must follow
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "latents", self.latents or UNIFORM)  # None means the same
@@ -72,11 +84,14 @@ class Encoding:
     @property
     def format_version(self) -> int:
         """The oldest version of the file formats, from 2 on, whose readers miss nothing of this encoding."""
+        if self.y_against_v or self.support.reversed_back:
+            return 4
         has_new_inputs = any(name.startswith("fibre_") or name == "facing" for name in self.features)
         return 3 if has_new_inputs else self.latents.format_version
 
     def encode(self, ops: Ops, wi: Vector, wo: Vector, latents: Sequence[Array] = ()) -> tuple[list[Array], Array]:
         """The MLP's inputs, and the scale of its output: from `horizon` to 1 with |cos θo|, and 0 off the support."""
+        wi, wo = (self.support.turned(ops, wi, w) for w in (wi, wo))
         g = Geometry(ops, wi, wo, self.support.eta, latents)
         inputs = [feature(name)(g) for name in self.features]
         if self.output == "linear":

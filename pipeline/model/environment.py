@@ -93,7 +93,7 @@ def _lobe_from_head(scatterer: Scatterer, anchor: Anchor, outputs: Sequence[Arra
     else:
         is_present = ops.select(view.is_front, float(support.reflects_front), float(support.reflects_back))
     weight = [root * root * is_present for root in outputs[WEIGHT_ROOTS]]
-    return EnvironmentLobe((x, y, z * view.side), weight, ops.sqrt(alpha))
+    return EnvironmentLobe(scatterer.carried((x, y, z * view.side)), weight, ops.sqrt(alpha))
 
 
 @dataclass(frozen=True)

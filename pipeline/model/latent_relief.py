@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.model import fields
+from pipeline.model.axes import Tangents
 from pipeline.model.latent_texture import LatentTexture
 from pipeline.model.latents import Fetch, Shadows, Stored, WithShadows, clamp
 from pipeline.model.ops import Array, Ops, Vector
@@ -37,15 +38,6 @@ SHALLOWEST = 1e-9  # of a range of heights
 Place = tuple[Array, Array]  # u and v
 
 
-class Tangents(NamedTuple):
-    """dp_du and dp_dv in the shading frame."""
-
-    du_x: Array
-    du_y: Array
-    dv_x: Array
-    dv_y: Array
-
-
 class InTile(NamedTuple):
     """How a tile lies on a surface."""
 
@@ -55,7 +47,7 @@ class InTile(NamedTuple):
 
 def in_tile(ops: Ops, wi: Vector, tangents: Tangents) -> InTile:
     """Carry wi into a tile, on a surface whose uv may be scaled, mirrored and sheared. Its depth scales with it."""
-    area = tangents.du_x * tangents.dv_y - tangents.du_y * tangents.dv_x
+    area = tangents.area
     has_uv = abs(area) > 0
     handedness = ops.select(area < 0, -1.0, 1.0)
     scale = handedness / ops.sqrt(ops.select(has_uv, abs(area), 1.0))

@@ -24,7 +24,7 @@ from pipeline.model.lobes import Mixture, parse_mixture
 from pipeline.model.output import OUTPUTS
 from pipeline.model.tensor_file import OWN, TensorFormat
 
-FORMAT = TensorFormat("model", version=3)
+FORMAT = TensorFormat("model", version=4)
 MODEL_FILE = "model.safetensors"
 FEATURES_OF_VERSION_1 = set(list(FEATURES)[: list(FEATURES).index("wi_z")])
 KINDS_OF_LATENTS = {kind.kind: kind.parse for kind in (LatentTexture, Relief, Family, Codes)}
@@ -103,7 +103,7 @@ def _write(
     mixture: Mixture | None = None,
 ) -> None:
     fits_version_1 = entries.keys() <= {"mixture"} and set(encoding.features) <= FEATURES_OF_VERSION_1
-    fits_version_1 &= not (own_state or encoding.horizon)
+    fits_version_1 &= not (own_state or encoding.horizon) and encoding.format_version < 4
     encoding_entry, latent_tensors = stored_encoding(encoding)
     tensors = tensors | latent_tensors | {OWN + name: array for name, array in own_state.items()}
     entries = {"encoding": encoding_entry, "material": material} | entries
@@ -122,6 +122,10 @@ def stored_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.nd
         "output": encoding.output,
         "support": dataclasses.asdict(encoding.support),
     }
+    if not encoding.support.reversed_back:  # Readers of older versions do not know the key.
+        del entry["support"]["reversed_back"]
+    if encoding.y_against_v:
+        entry["y_against_v"] = True
     if encoding.horizon:
         entry["horizon"] = encoding.horizon
     if not encoding.latents:
@@ -151,7 +155,9 @@ def parse_encoding(entry: dict[str, Any], tensors: Mapping[str, np.ndarray] | No
         latents = parse(entry["latents"], tensors or {})
     horizon = fields.number("horizon", entry.get("horizon", 0), 0, 1)
     features = fields.texts("features", entry["features"])
-    encoding = Encoding(features, entry["output"], _parse_support(entry["support"]), latents, horizon)
+    y_against_v = fields.flag("y_against_v", entry.get("y_against_v", False))
+    support = _parse_support(entry["support"])
+    encoding = Encoding(features, entry["output"], support, latents, horizon, y_against_v=y_against_v)
 
     known = {*FEATURES, *(f"latent.{index}" for index in range(latents.count))}
     known |= {about_normal(name, normal) for name in FEATURES for normal in range(latents.normal_count)}

@@ -79,7 +79,7 @@ class Scatterer:
         self.run = run
         self.handedness = handedness
         self.given_wi = wi
-        self.wi = self._mirrored(wi)
+        self.wi = self.carried(wi)
         self.latents = latents
         self.is_radiance = is_radiance
 
@@ -100,8 +100,11 @@ class Scatterer:
         )
 
     def _mirrored(self, w: Vector) -> Vector:
-        """Take a direction from the caller's frame to the model's, or back."""
         return w if self.handedness is None else [w[0], w[1] * self.handedness, w[2]]
+
+    def carried(self, w: Vector) -> Vector:
+        """Take a direction from the caller's frame to the one that the network and the lobes see, or back."""
+        return self.support.turned(self.ops, self.given_wi, self._mirrored(w))
 
     # What depends only on the point and on wi.
 
@@ -150,7 +153,7 @@ class Scatterer:
     @property
     def deltas(self) -> list[DeltaLobe]:
         """The wanted delta lobes."""
-        return [lobe._replace(wo=self._mirrored(lobe.wo)) for lobe in self._choice.lobes]
+        return [lobe._replace(wo=self.carried(lobe.wo)) for lobe in self._choice.lobes]
 
     # What depends on wo too.
 
@@ -166,16 +169,16 @@ class Scatterer:
 
     def arguments(self, wo: Vector) -> tuple[list[Array], Array]:
         """Return the network's inputs, and the scale of its output, which is zero where nothing is scattered."""
-        wo = self._mirrored(wo)
-        inputs, scale = self.model.encoding.encode(self.ops, self.wi, wo, self.latents)
-        g = self.towards(wo)
+        wi = self._mirrored(self.given_wi)  # The encoding turns a pair from behind itself.
+        inputs, scale = self.model.encoding.encode(self.ops, wi, self._mirrored(wo), self.latents)
+        g = self.towards(self.carried(wo))
         if not self.is_radiance:  # the fit includes the compression of refracted radiance
             scale = scale * self.ops.select(g.is_transmitted, g.eta * g.eta, 1.0)
         return inputs, self.ops.select(self._allows(g), scale, 0.0)
 
     def pdf(self, wo: Vector) -> Array:
         """Return the density, over solid angle, with which `sample` draws wo from the smooth part."""
-        return self._density(self.towards(self._mirrored(wo)))
+        return self._density(self.towards(self.carried(wo)))
 
     def _density(self, g: Geometry) -> Array:
         if not self.is_smooth:
@@ -229,4 +232,4 @@ class Scatterer:
             is_chosen = is_delta & (choice >= start) & (probability > 0)
             drawn = select_fields(ops, is_chosen, self._sample_delta(lobe, probability), drawn)
             start = start + probability
-        return Sample(is_delta=is_delta, **drawn._replace(wo=self._mirrored(drawn.wo))._asdict())
+        return Sample(is_delta=is_delta, **drawn._replace(wo=self.carried(drawn.wo))._asdict())

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 from pipeline.backends import symbolic
 from pipeline.backends.symbolic import SYMBOLIC, Term, lift
-from pipeline.model.latent_relief import InTile, Tangents, in_tile
+from pipeline.model.axes import Tangents, image_handedness
+from pipeline.model.latent_relief import InTile, in_tile
 from pipeline.model.latents import Fetch
 from pipeline.model.model_file import Model
 from pipeline.model.ops import Array
@@ -28,8 +29,7 @@ def _bump_normal(x: Array, y: Array, tangents: Tangents, uv_size: float) -> list
     along_v = y * uv_size
 
     # Solve for the gradient in the shading frame, whose products with dp_du and dp_dv are along_u and along_v.
-    area = tangents.du_x * tangents.dv_y - tangents.du_y * tangents.dv_x
-    area = select(abs(area) > 0, area, 1.0)
+    area = select(abs(tangents.area) > 0, tangents.area, 1.0)
     slope_x = (along_u * tangents.dv_y - along_v * tangents.du_y) / area
     slope_y = (along_v * tangents.du_x - along_u * tangents.dv_x) / area
     scale = 1 / SYMBOLIC.sqrt(slope_x * slope_x + slope_y * slope_y + z2)
@@ -58,7 +58,10 @@ class NativeRecorder:
         fetch: Fetch = texture_reading("texel", latents.texture)
         sampler: Fetch = texture_reading("filtered", latents.texture)
         tangents = Tangents(*numbers[-TANGENT_LENGTH:])
-        lie = in_tile(SYMBOLIC, WI.terms(), tangents) if latents.has_parallax else InTile(WI.terms(), handedness=None)
+        if latents.has_parallax:
+            lie = in_tile(SYMBOLIC, WI.terms(), tangents)
+        else:
+            lie = InTile(WI.terms(), image_handedness(SYMBOLIC, tangents) if model.encoding.y_against_v else None)
         self.handedness = lie.handedness
         self.latents = latents.seen(SYMBOLIC, numbers[:-TANGENT_LENGTH], lie.view, fetch, sampler)
         if latents.bump_uv_size:

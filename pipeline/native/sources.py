@@ -125,7 +125,7 @@ def _model_source(path: Path, symbol: str, latents_file: str) -> _ModelSource:
         "latents": _digest(texels),
         "texels_per_area": printer.number(texture.grid.texels_per_area if texture else 0.0),
         "bump_uv_size": printer.number(latents.bump_uv_size or 0.0),
-        "reads_tangents": str(latents.y_follows_v).lower(),
+        "reads_tangents": str(latents.y_follows_v or recorder.model.encoding.y_against_v).lower(),
         "prepare": PREPARE,
         **{name: f"{name}_{PREPARED}" for name in ("network", "albedo", "null_transmission")},
         "selections": "SELECTIONS",

@@ -1,6 +1,7 @@
 """Opening a finished run again, beside its material."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from pipeline.backends.pytorch import Network, NeuralBSDF
 from pipeline.config import TrainConfig, compose
 from pipeline.errors import PipelineError
 from pipeline.materials.file_setting import FILE_TYPES
+from pipeline.materials.fingerprint import was_misread
 from pipeline.materials.loading import material_for
 from pipeline.model.model_file import Model, read_model
 from pipeline.model.parameters import Role
@@ -19,6 +21,8 @@ from pipeline.run_folder import RunFolder
 from pipeline.runtime import choose_variant, using_variant
 from pipeline.sampling.sources import workload_of
 from pipeline.system import as_typed
+
+log = logging.getLogger(__name__)
 
 
 def _config_in(model: Model) -> TrainConfig:
@@ -75,7 +79,9 @@ def reopened(folder: RunFolder, variant: str, given: object = None, net: Network
     with using_variant(choose_variant(variant, torch.cuda.is_available())):
         material = material_for(config, given)
         fingerprint = model.material["fingerprint"]  # It is None once the user has changed the weights.
-        if fingerprint is not None and not material.matches(fingerprint):
+        if was_misread(material.fingerprint, fingerprint):
+            log.warning(f"{folder.model} was fitted by a release that misread {material.name}. Fit it again.")
+        elif fingerprint is not None and not material.matches(fingerprint):
             raise PipelineError(
                 f"{material.name} has changed since {folder.model} was trained, or is not its material. "
                 "Restore it, name the right one with material=, or retrain."

@@ -41,4 +41,4 @@ def read(request: FileRequest) -> Reference:
         heights = description.pop("heights")
         digest = hashlib.sha256(f"{digest} {request.height}".encode()).hexdigest()
         return Patch(displaced(description, heights, request.height), request.label, digest)
-    return MitsubaBsdf(dictionary.instantiate(description), digest=digest)
+    return MitsubaBsdf(dictionary.instantiate(description), digest=digest, is_set_of_maps=True)

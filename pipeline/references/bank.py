@@ -36,6 +36,8 @@ class Bank(Reference):
         self.during = during
         self.active = mi.Bool(active)
         self.is_native = all(member.is_native for member in members)
+        self.y_against_v = any(member.y_against_v for member in members)
+        self.reverses_back = any(member.reverses_back for member in members)
         self.facts = Facts(is_noisy=any(member.facts.is_noisy is not False for member in members))
 
     def switch(self, call: Callable[..., Any], *arguments: Any) -> Any:
@@ -90,6 +92,8 @@ class Blend(Reference):
         self.first = Bank(members, first)
         self.second = Bank(members, second, active=fraction > 0)
         self.is_native = self.first.is_native
+        self.y_against_v = self.first.y_against_v
+        self.reverses_back = self.first.reverses_back
         self.facts = self.first.facts
 
     def estimate(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> "mi.Color3f":

@@ -63,10 +63,14 @@ class Reference:
         facts: What is known beforehand, and so need not be probed.
         is_native: It runs none of the user's code. So it may be called inside Dr.Jit's symbolic loops, and all its
             textures are among its `scene_parameters`.
+        y_against_v: Its y points to an image's top on any surface, as `model/axes.py` explains.
+        reverses_back: It is a sheet with shading normals, which are reversed from behind, and not mirrored.
     """
 
     facts = Facts()
     is_native = False
+    y_against_v = False
+    reverses_back = False
 
     def estimate(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> "mi.Color3f":
         """Return an unbiased estimate of f·cos, without delta lobes. `sampler` is None if no noise was declared."""

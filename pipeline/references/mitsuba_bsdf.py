@@ -5,6 +5,7 @@ import mitsuba as mi
 
 from pipeline.references import eval_only
 from pipeline.references.base import Facts, Proposal, Reference
+from pipeline.references.image_frame import following_uv
 from pipeline.references.user_code import checked, wrong_return
 
 # A direction's length is changed by one of so many of float32's smallest steps. The probe takes fewer, so that it
@@ -22,10 +23,16 @@ class MitsubaBsdf(Reference):
         is_native: See `Reference`.
         is_noisy: Whether its `eval` is a Monte Carlo estimate, or None if the probe is to find that out.
         digest: Its fingerprint, if its reader has worked one out.
+        is_set_of_maps: It is made of Mitsuba's own plugins, but its normal map is meant in the image frame.
     """
 
     def __init__(
-        self, bsdf: "mi.BSDF", is_native: bool = True, is_noisy: bool | None = False, digest: str | None = None
+        self,
+        bsdf: "mi.BSDF",
+        is_native: bool = True,
+        is_noisy: bool | None = False,
+        digest: str | None = None,
+        is_set_of_maps: bool = False,
     ) -> None:
         self.bsdf = bsdf
         self.is_native = is_native
@@ -33,6 +40,15 @@ class MitsubaBsdf(Reference):
         self.digest = digest
         self.has_only_eval = eval_only.lacks_sampling(bsdf)
         eval_only.complete(bsdf)
+
+        # Our plugins say how their axes lie. But a bump map needs y along v, and `twosided` mirrors what it holds.
+        parts = (bsdf, *mi.traverse(bsdf).hierarchy)
+        classes = {part.class_name() for part in parts}
+        follows_uv = is_set_of_maps or any(getattr(part, "y_against_v", False) for part in parts)
+        reverses_back = any(getattr(part, "reverses_back", False) for part in parts)
+        self.is_set_of_maps = is_set_of_maps
+        self.y_against_v = follows_uv and "BumpMap" not in classes
+        self.reverses_back = reverses_back and "TwoSidedBRDF" not in classes
 
     def estimate(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> "mi.Color3f":
         if self.facts.is_noisy and self.is_native:  # Our own plugins also seed themselves from the time.
@@ -80,7 +96,8 @@ class MitsubaBsdf(Reference):
         return self.digest
 
     def native_bsdf(self) -> "mi.BSDF":
-        return self.bsdf
+        has_normal_map = any(part.class_name() == "NormalMap" for part in self.scene_parameters().hierarchy)
+        return following_uv(self.bsdf) if self.is_set_of_maps and has_normal_map else self.bsdf
 
     def after_probe(self, is_noisy: bool) -> Reference:
-        return MitsubaBsdf(self.bsdf, self.is_native, is_noisy, self.digest)
+        return MitsubaBsdf(self.bsdf, self.is_native, is_noisy, self.digest, self.is_set_of_maps)

@@ -111,6 +111,11 @@ def _refuse_dark(name: str, has_unknown: bool) -> Unfittable:
     return Unfittable(f"{name} is black in every direction: there is nothing to fit. Check its colours.", "black")
 
 
+def _to_other_side(surface: Surface) -> np.ndarray:
+    """Return the factors [3] that take a direction at a sheet's front to the one that matches it at the back."""
+    return np.full(3, -1, np.float32) if surface.reference.reverses_back else spherical.MIRROR_Z
+
+
 def _symmetries(facts: Facts, tests: Mapping[str, Callable[[], bool]]) -> dict[str, Any]:
     """Return each of SYMMETRIES: as it was declared, or else as its test finds it."""
     return {key: tests[key]() if getattr(facts, key) is None else getattr(facts, key) for key in SYMMETRIES}
@@ -139,7 +144,7 @@ def _measure_traits(surface: Surface, pairs: _Pairs, rng: np.random.Generator, n
     tests = {
         "isotropic": lambda: is_unchanged_at(spherical.turned(wi, angle), spherical.turned(wo, angle)),
         "mirror_symmetric": lambda: all(is_unchanged_at(wi * mirror, wo * mirror) for mirror in MIRRORS),
-        "same_both_sides": lambda: is_unchanged_at(wi * spherical.MIRROR_Z, wo * spherical.MIRROR_Z),
+        "same_both_sides": lambda: is_unchanged_at(wi * _to_other_side(surface), wo * _to_other_side(surface)),
         "reciprocal": lambda: is_unchanged_at(wo, wi, reciprocity_factor(wi, wo, support.eta)),
     }
 
@@ -180,7 +185,7 @@ def _measure_noisy_traits(surface: Surface, name: str, may_be_black: bool) -> Tr
     tests = {
         "isotropic": lambda: samples.is_unchanged_by(turned),
         "mirror_symmetric": lambda: all(map(has_mirror, MIRRORS)),
-        "same_both_sides": lambda: has_mirror(spherical.MIRROR_Z),
+        "same_both_sides": lambda: has_mirror(_to_other_side(surface)),
         "reciprocal": lambda: samples.is_unchanged_by(lambda wi, wo: (wo, wi), factor),
     }
     is_front = samples.wi[:, 2] > 0
@@ -230,6 +235,8 @@ def _probe(surface: Surface, name: str, may_be_black: bool, may_vary: bool) -> P
         by_values = _measure_traits(all_over, pairs, rng, name, may_be_black=True)
         both = {key: getattr(traits, key) and getattr(by_values, key) for key in SYMMETRIES}
         traits = dataclasses.replace(traits, **both, unknown_share=by_values.unknown_share)
+    support = dataclasses.replace(traits.support, reversed_back=reference.reverses_back)
+    traits = dataclasses.replace(traits, support=support, y_against_v=reference.y_against_v)
     return Probed(name, surface, dataclasses.replace(traits, noise=noise, textured=is_textured))
 
 

@@ -120,7 +120,7 @@ class Surface:
         si.uv = mi.Point2f(*self.uv) if uv is None else uv
         si.p = mi.Point3f(si.uv.x, si.uv.y, 0)
         si.dp_du = mi.Vector3f(self.uv_size, 0, 0)
-        si.dp_dv = mi.Vector3f(0, self.uv_size, 0)
+        si.dp_dv = mi.Vector3f(0, -self.uv_size if self.reference.y_against_v else self.uv_size, 0)
         si.n = mi.Normal3f(0, 0, 1)
         si.sh_frame = mi.Frame3f(mi.Vector3f(1, 0, 0), mi.Vector3f(0, 1, 0), mi.Vector3f(si.n))
         return si

@@ -25,6 +25,7 @@ class Traits:
         delta_by_face: The fraction of the energy in delta lobes, for the front and for the back.
         noise: The SMAPE between two estimates.
         textured: It varies with uv. The other traits then hold over all of uv.
+        y_against_v: As `Reference` has it.
     """
 
     support: Support
@@ -38,6 +39,7 @@ class Traits:
     delta_by_face: tuple[float, float] = (0.0, 0.0)
     noise: float = 0.0
     textured: bool = False
+    y_against_v: bool = False
 
     @property
     def has_delta(self) -> bool:

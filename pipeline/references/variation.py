@@ -49,10 +49,12 @@ def _orientation(si: "mi.SurfaceInteraction3f", numbers: "mi.Vector3f") -> None:
         return mi.Vector3f(*(dr.select(index % 3 == component, 1.0, 0.0) for component in range(3)))
 
     first_axis = mi.UInt32(3 * numbers.x)
-    si.dp_du = dr.mulsign(axis(first_axis), numbers.y - 0.5)
-    si.dp_dv = dr.mulsign(axis(first_axis + 1), numbers.z - 0.5)
-    si.n = dr.cross(si.dp_du, si.dp_dv)
-    si.sh_frame = mi.Frame3f(si.dp_du, si.dp_dv, mi.Vector3f(si.n))
+    x = dr.mulsign(axis(first_axis), numbers.y - 0.5)
+    y = dr.mulsign(axis(first_axis + 1), numbers.z - 0.5)
+    si.dp_du = x
+    si.dp_dv = dr.mulsign(y, si.dp_dv.y)  # v still runs along y, or against it
+    si.n = dr.cross(x, y)
+    si.sh_frame = mi.Frame3f(x, y, mi.Vector3f(si.n))
 
 
 def _time(si: "mi.SurfaceInteraction3f", numbers: "mi.Vector3f") -> None:

@@ -67,7 +67,9 @@ def _plugin_class(variant: str) -> type:
             self.shared = bool(props.get("shared", False))
             if self.trainable and "_ad_" not in variant:
                 raise PipelineError(f"trainable needs a variant with _ad_ in its name, and this is {variant}.")
-            self.points = Points(self.model.encoding.latents, props, self.trainable)
+            self.points = Points(self.model.encoding, props, self.trainable)
+            self.y_against_v = self.model.encoding.y_against_v  # `MitsubaBsdf` reads these two.
+            self.reverses_back = self.model.encoding.support.reversed_back
             self.network = mode.network(self.model, self.trainable, self.shared)
             self.size = self.model.graph.size
 

@@ -6,10 +6,13 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.errors import PipelineError
-from pipeline.model.latent_relief import InTile, Tangents, in_tile
-from pipeline.model.latents import UNIFORM, Latents
+from pipeline.model.axes import image_handedness
+from pipeline.model.encoding import Encoding
+from pipeline.model.latent_relief import InTile, in_tile
+from pipeline.model.latents import Latents
 from pipeline.model.ops import Vector
 from pipeline.model.parameters import property_name
+from pipeline.references.image_frame import tangents_at
 from pipeline.rendering import bump
 from pipeline.rendering.bindings import BINDINGS
 from pipeline.rendering.modes import current_mode
@@ -22,8 +25,9 @@ class Points:
 
     name = staticmethod(property_name)
 
-    def __init__(self, latents: Latents | None, props: "mi.Properties", trainable: bool) -> None:
-        self.latents = latents or UNIFORM
+    def __init__(self, encoding: Encoding, props: "mi.Properties", trainable: bool) -> None:
+        self.latents = encoding.latents
+        self.y_against_v = encoding.y_against_v
         self.mode = current_mode()
         self.bindings = [
             BINDINGS[parameter.role](parameter, self.latents, props, self.mode)
@@ -42,12 +46,11 @@ class Points:
         return self.mode.latents_at(self.latents, point, view, self.memory, active)
 
     def in_tile(self, si: "mi.SurfaceInteraction3f") -> InTile:
-        """Return how the model's axes lie at a hit. Only one with parallax must follow the surface's u and v."""
+        """Return how the model's axes lie at a hit."""
         wi = self.mode.vector(si.wi)
-        if not self.latents.has_parallax:
-            return InTile(wi, handedness=None)
-        du, dv = (self.mode.vector(si.sh_frame.to_local(tangent)) for tangent in (si.dp_du, si.dp_dv))
-        return in_tile(self.mode.ops, wi, Tangents(du[0], du[1], dv[0], dv[1]))
+        if self.latents.has_parallax:
+            return in_tile(self.mode.ops, wi, tangents_at(si))
+        return InTile(wi, image_handedness(self.mode.ops, tangents_at(si)) if self.y_against_v else None)
 
     def at(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool", is_from_eye: bool = True) -> list["mi.Float"]:
         """Return the latents at a hit."""

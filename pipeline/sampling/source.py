@@ -13,7 +13,7 @@ from pipeline.config import ModelConfig, TrainConfig
 from pipeline.domains.base import Domain
 from pipeline.domains.uniform import UniformDomain
 from pipeline.errors import PipelineError
-from pipeline.fitting.inputs import choose_encoding, with_facing
+from pipeline.fitting.inputs import choose_encoding, with_axes, with_facing
 from pipeline.fitting.lobe_fit import Values
 from pipeline.materials.material import Material
 from pipeline.model.delta import Delta
@@ -103,7 +103,7 @@ class Source(ABC):
             latents = self.domain.make_latents()
         is_anisotropic = bool(self.material.surface.reference.lobe_flags() & +mi.BSDFFlags.Anisotropic)
         encoding = choose_encoding(self.material.traits, inputs, latents, is_anisotropic)
-        return with_facing(encoding, self.material.surface.reference)
+        return with_facing(with_axes(encoding, self.material.traits), self.material.surface.reference)
 
     def encoding_for(self, model: ModelConfig, latents: Latents | None = None) -> Encoding:
         """Return the encoding for a new network with these settings."""

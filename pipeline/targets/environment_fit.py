@@ -99,7 +99,7 @@ def _draw_band(model: Model, anchors: list[Anchor], rng: np.random.Generator) ->
         inputs=stacked([environment.head_inputs(view, model.encoding)])[0],
         anchors=stacked([anchor.direction(view, scatterer.frame) for anchor in anchors]),
         shift_directions=stacked(environment.shift_directions(view, model.encoding)),
-        wo=np.nan_to_num(np.stack(scatterer.towards(drawn.wo).wo, axis=1)).astype(np.float32),
+        wo=np.nan_to_num(np.stack(scatterer.towards(scatterer.carried(drawn.wo)).wo, axis=1)).astype(np.float32),
         energy=np.minimum(energy, MAX_SAMPLE_WEIGHT * energy.mean()).swapaxes(0, 1).astype(np.float32),
     )
 

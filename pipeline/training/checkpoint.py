@@ -22,7 +22,7 @@ from pipeline.model.model_file import parse_encoding, stored_encoding
 from pipeline.model.tensor_file import MALFORMED, OWN, TensorFormat, require_size
 from pipeline.run_folder import stored_config
 
-FORMAT = TensorFormat("checkpoint", version=3)
+FORMAT = TensorFormat("checkpoint", version=4)
 OPTIMIZER = f"{OWN}optimizer."
 LEARNER = "learner."  # starts the names of the tensors by which latents are learned
 
@@ -117,7 +117,7 @@ class Checkpoint:
         of_encoding, latents = stored_encoding(self.encoding)
         entries = dataclasses.asdict(dataclasses.replace(self, tensors={}, encoding=Encoding(())))
         entries = {key: value for key, value in entries.items() if key != "tensors" and value is not None}
-        version = 3 if self.of_learner else self.encoding.format_version
+        version = max(3 if self.of_learner else 2, self.encoding.format_version)
         FORMAT.write(path, self.tensors | latents, entries | {"encoding": of_encoding}, version)
 
     @classmethod

@@ -15,6 +15,7 @@ from pipeline.engines.choice import MAX_AUTO_THREADS, auto_threads, prefers_cpu
 from pipeline.engines.state import Own
 from pipeline.errors import Diverged, Interrupted, PipelineError
 from pipeline.files import PathLike, write_atomically
+from pipeline.materials.fingerprint import was_misread
 from pipeline.materials.loading import material_for
 from pipeline.materials.material import Material
 from pipeline.model.latents import Latents
@@ -120,6 +121,8 @@ def _train(request: Request, folder: RunFolder, checkpoint: Checkpoint | None, c
     with resources(variant, loading_threads, asked.precision):
         with console.phase("loading and probing the material"):
             material = material_for(asked, request.material)
+        if checkpoint and was_misread(material.fingerprint, checkpoint.fingerprint):
+            raise PipelineError(f"resume: the release that began this run misread {material.name}. Start a new run.")
         if checkpoint and not material.matches(checkpoint.fingerprint):
             raise PipelineError(
                 f"resume: the material {material.name} has changed, or is not the one that the checkpoint was "

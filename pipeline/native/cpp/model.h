@@ -29,7 +29,7 @@ struct Parameter {
     const float *member_codes; // [member_count][length]
 };
 
-// A point ends with the x and y of dp_du and of dp_dv, in the shading frame. A bump map and a relief read them.
+// A point ends with the x and y of dp_du and of dp_dv, in the shading frame. A model whose axes follow uv reads them.
 constexpr size_t TANGENT_LENGTH = 4;
 
 struct Colour {

@@ -17,10 +17,16 @@ COAT_IOR = 1.5
 NORMAL_MAPS = ("normal", "coat_normal")
 
 
+def _onto_surface(parameter: Parameter, x: "mi.Float", y: "mi.Float") -> tuple["mi.Float", "mi.Float"]:
+    """Return a direction that a texture holds. It turns with the image, if a texture transform turns that."""
+    return parameter.texture.addressing.onto_surface(x, y) if parameter.texture else (x, y)
+
+
 def _normal(texture: Parameter | None, scale: float, uv: "mi.Point2f") -> "mi.Vector3f":
     if texture is None:
         return mi.Vector3f(0, 0, 1)
     x, y, z = (2 * channel - 1 for channel in texture.at(uv))
+    x, y = _onto_surface(texture, x, y)
     return dr.normalize(mi.Vector3f(x * scale, y * scale, dr.maximum(z, 1e-4)))
 
 
@@ -44,6 +50,11 @@ class GltfMaterial(LobeMaterial):
         self.normal_count = 0
         if parameters.normal or parameters.coat_normal:
             self.normal_count = 2 if has_own_coat_normal and not parameters.coat.is_zero else 1
+
+        self.corrections = set()
+        is_brushed_askew = parameters.anisotropy.texture or parameters.anisotropy_rotation
+        if self.normal_count or (is_brushed_askew and not parameters.anisotropy.is_zero):
+            self.corrections.add("axes")
 
     def __str__(self) -> str:
         return self.label
@@ -73,7 +84,8 @@ class GltfMaterial(LobeMaterial):
         x, y = (2 * channel - 1 for channel in given.anisotropy_direction.at(uv))
         cosine = math.cos(given.anisotropy_rotation)
         sine = math.sin(given.anisotropy_rotation)
-        frame = self._frame(hit, self._base_normal(uv), mi.Vector3f(cosine * x - sine * y, sine * x + cosine * y, 0))
+        tangent = _onto_surface(given.anisotropy_direction, cosine * x - sine * y, sine * x + cosine * y)
+        frame = self._frame(hit, self._base_normal(uv), mi.Vector3f(*tangent, 0))
 
         alpha = dr.square(given.roughness.number(uv))
         stretched = alpha if given.anisotropy.is_zero else dr.lerp(alpha, 1, dr.square(given.anisotropy.number(uv)))

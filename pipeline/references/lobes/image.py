@@ -48,6 +48,14 @@ class Addressing:
     def matrix(self) -> np.ndarray:
         return np.vstack([np.reshape(self.to_square, (2, 3)), [0, 0, 1]])
 
+    def onto_surface(self, x: "mi.Float", y: "mi.Float") -> tuple["mi.Float", "mi.Float"]:
+        """Turn and mirror a vector that points x to the image's right and y to its top, as the image lies over uv."""
+        # A map without its stretch is the orthogonal factor of its polar decomposition. That one's inverse is its
+        # transpose, and v runs against y.
+        left, _, right = np.linalg.svd(self.matrix[:2, :2])
+        (a, b), (c, d) = np.round(left @ right, 7).tolist()
+        return a * x - c * y, d * y - b * x
+
 
 def _mapped(matrix: np.ndarray, point: "mi.Point2f") -> "mi.Point2f":
     return mi.Point2f(*(a * point.x + b * point.y + c for a, b, c in matrix[:2].tolist()))

@@ -9,6 +9,7 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.errors import PipelineError
+from pipeline.references.image_frame import in_image_frame
 from pipeline.references.lobes.lobe import Lobe, Mixture
 
 NARROWEST_RENDERED = 1e-4  # alpha: the limit of Mitsuba's own microfacets
@@ -25,19 +26,21 @@ class Hit(NamedTuple):
 
 
 class LobeMaterial(ABC):
-    """A material that gives its lobes at any hit.
+    """A material that gives its lobes at any hit. Their directions are in the image frame of `model/axes.py`.
 
     Attributes:
-        refracts: It is the boundary of a solid. Otherwise its back is the mirror image of its front.
+        refracts: It is the boundary of a solid. Otherwise its back is like its front, with all its axes reversed.
         textures: All its textures, by name.
         has_pattern: It varies in a way that no bitmap shows.
         normal_count: How many shading normals its lobes have, or 0 if that is the surface's own alone.
+        corrections: A word for each part of it that an earlier release misread. They enter its fingerprint.
     """
 
     refracts: bool
     textures: dict[str, "mi.Texture"]
     has_pattern = False
     normal_count: int
+    corrections: set[str]
 
     @abstractmethod
     def lobes(self, hit: Hit) -> list[Lobe]:
@@ -80,10 +83,12 @@ def lobe_bsdf_class(variant: str) -> type:
 
     class LobeBsdf(mi.BSDF):
         is_noisy = False
+        y_against_v = True
 
         def __init__(self, props: "mi.Properties", material: LobeMaterial) -> None:
             super().__init__(props)
             self.material = material
+            self.reverses_back = bool(material.normal_count) and not material.refracts
             self.narrowest = NARROWEST_RENDERED
 
             # A component is a kind of lobe.
@@ -105,9 +110,11 @@ def lobe_bsdf_class(variant: str) -> type:
                 callback.put(name, texture, mi.ParamFlags.NonDifferentiable)
 
         def _to_front(self, si: "mi.SurfaceInteraction3f", direction: "mi.Vector3f") -> "mi.Vector3f":
-            """Mirror a direction if the hit is on the back of a material that has no inside. This undoes itself."""
-            direction = mi.Vector3f(direction)
-            if not self.material.refracts:
+            """Take a direction to the image frame, and to the front if it has no inside. This undoes itself."""
+            direction = in_image_frame(si, direction)
+            if self.reverses_back:
+                return dr.mulsign(direction, si.wi.z)
+            if not self.material.refracts:  # With no shading normals, mirroring does as much as reversing.
                 direction.z = dr.mulsign(direction.z, si.wi.z)
             return direction
 

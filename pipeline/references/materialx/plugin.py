@@ -25,6 +25,7 @@ from pipeline.references.materialx.surface_nodes import unnormalised
 log = logging.getLogger(__name__)
 
 FLAT = (0.0, 0.0, 1.0)
+ALONG_U = (1.0, 0.0, 0.0)
 OWN_KEYS = ("filename", "material")
 # What a BSDF cannot hold, and what stands in for it.
 NOTES = {
@@ -85,6 +86,10 @@ class GraphMaterial(LobeMaterial):
         self.normal_sources = list(dict.fromkeys(node.inputs["normal"] for node in closures if "normal" in node.inputs))
         self.normal_count = 0 if set(self.normal_sources) <= {FLAT} else len(self.normal_sources)
         self.varying = self._varying_nodes(closures)
+
+        self.corrections = set()
+        if self.normal_count or any(node.inputs.get("tangent", ALONG_U) != ALONG_U for node in closures):
+            self.corrections.add("axes")
 
     def __str__(self) -> str:
         return f'filename="{self.file.path}", material="{self.file.name}"'
