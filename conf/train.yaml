@@ -1,5 +1,5 @@
 defaults:
-  - train_schema # types, from pipeline/config/schema.py: a typo or a wrong type is an error
+  - pipeline_train_schema # types, from pipeline/config/schema.py: a typo or a wrong type is an error
   - command
   - _self_
   - bsdf: diffuse # a preset, or `file`

@@ -11,18 +11,20 @@ import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import CompactHydraException
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from pipeline.cli import as_meant
-from pipeline.config import CONF_DIR, TrainConfig, open_schema, to_dataclass
+from pipeline.config import CONF_DIR, Settings, TrainConfig, flatten, open_schema, to_dataclass
+from pipeline.config.hydra_files import config_files
 from pipeline.errors import Interrupted, PipelineError
 from pipeline.files import safe_name
 from pipeline.system import room_in
@@ -46,8 +48,6 @@ def _folder_name(overrides: str, sweep: str = "") -> str:
 
 
 OmegaConf.register_new_resolver("folder_name", _folder_name, replace=True)
-# Other commands build on conf/train.yaml.
-ConfigStore.instance().store(name="train_schema", node=open_schema(TrainConfig))
 
 
 class JobFailed(CompactHydraException):
@@ -78,10 +78,20 @@ class FolderCheck(Callback):
             raise SystemExit(f"Error: {key}={folder} cannot be made: {existing} is not a writable folder. Use another.")
 
 
-def explicit_keys() -> list[str]:
-    """Return the keys that this job's command line sets."""
-    overrides = OmegaConf.to_container(HydraConfig.get().overrides.task) if HydraConfig.initialized() else []
-    return [str(override).partition("=")[0].lstrip("+~") for override in overrides or []]
+def typed_keys() -> list[str]:
+    """Return the keys and groups that this job's command line sets. `model={width:8}` sets `model.width`."""
+    lines = OmegaConf.to_container(HydraConfig.get().overrides.task)
+    overrides = OverridesParser.create().parse_overrides(cast(list[str], lines))
+    return [key for override in overrides for key in flatten({override.key_or_group: override.value()})]
+
+
+def settings_of(config: TrainConfig) -> Settings:
+    """Return this job's config together with which of its values are the user's own."""
+    job = HydraConfig.get()
+    search_path = [f"{source.schema}://{source.path}" for source in job.runtime.config_sources]
+    overrides = cast(dict[str, list[str]], OmegaConf.to_container(job.overrides))
+    files = config_files(str(job.job.config_name), overrides["task"], search_path)
+    return Settings.of(config, files, typed_keys())
 
 
 def _skip_last_collection() -> None:

@@ -65,6 +65,7 @@ class RunFolder:
         self.error = self.path / "error.txt"
         self.trace = self.path / "trace.json"
         self.evaluation = self.path / "evaluation.json"
+        self.search = self.path / ".search.json"  # while size=auto searches
         self.lock = self.path / ".lock"
         self.results = self.path  # of `evaluate` and `render`
 
@@ -129,7 +130,7 @@ class RunFolder:
 
     def discard(self, keep: Collection[Path] = ()) -> None:
         """Remove what a refused run wrote. `keep` has the folder's contents from before it began."""
-        for file in (self.config, self.log_to_use(), self.trace, self.lock, *self._event_files()):
+        for file in (self.config, self.log_to_use(), self.trace, self.search, self.lock, *self._event_files()):
             if file not in keep:
                 file.unlink(missing_ok=True)
 

@@ -7,7 +7,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
 from pipeline import launchers
-from pipeline.command import command, explicit_keys
+from pipeline.command import command, settings_of, typed_keys
 from pipeline.config import TrainConfig
 from pipeline.reports.names import JobNames, write_names
 from pipeline.run_folder import RunFolder
@@ -18,7 +18,7 @@ def _record_names(folder: RunFolder) -> None:
     if not folder.holds_a_run():
         choices = HydraConfig.get().runtime.choices
         groups = {group: str(option) for group, option in choices.items() if option and not group.startswith("hydra/")}
-        write_names(folder, JobNames(groups, explicit_keys()))
+        write_names(folder, JobNames(groups, typed_keys()))
 
 
 @command("train", TrainConfig)
@@ -48,7 +48,7 @@ def main(config: TrainConfig) -> float:
     cores = available_cores()
     if is_sweep:
         cores = max(cores // launchers.parallel_jobs(hydra.launcher, cores), 1)
-    _, summary = run_job(config, directory, explicit_keys(), cores=cores, in_sweep=is_sweep)
+    _, summary = run_job(settings_of(config), directory, cores=cores, in_sweep=is_sweep)
     return summary["quality"]["smape"]
 
 

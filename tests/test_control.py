@@ -112,10 +112,10 @@ def test_reused_samples_are_drawn_once_and_resume_exactly(monkeypatch):
 
 
 def test_a_recipe_fills_in_only_what_was_left_alone():
-    asked = config.compose({"batch_size": 1024, "experiment": "tiny"})
-    made = config.with_recipe(asked, ["texture", "patch"], explicit=["batch_size"])
+    asked = config.settings_from({"batch_size": 1024, "experiment": "tiny"})
+    made = asked.over(asked.recipe(["texture", "patch"]))
     assert (made.batch_size, made.model.width, made.model.activation, made.optimizer.lr) == (1024, 18, "smelu", 0.01)
-    stacked = config.with_recipe(config.compose({}), ["measured", "cuda"], explicit=[])
+    stacked = config.defaults(["measured", "cuda"])
     assert (stacked.model.horizon, stacked.steps, stacked.sampling.reuse) == (0.25, 3000, 1)
 
 

@@ -6,15 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from pipeline.config import TrainConfig, compose
-from pipeline.scenes import fitting
+from pipeline.config import Settings, TrainConfig, compose, settings_from
+from pipeline.run_folder import RunFolder
+from pipeline.scenes import fit_names
 
 OWN_NETWORK = {"optimizer": "adam", "model._target_": "a.B", "model.omega": 3, "sampling.reuse": 2, "threads": 1}
 
 
-def digest(config):
+def digest(settings):
     material = SimpleNamespace(name="m", fingerprint="f")
-    return fitting.folder_of(material, config, Path(), {}).name.removeprefix("m-")
+    return fit_names.folder_of(material, settings, Path(), fit_names.fits_in(Path())).name.removeprefix("m-")
 
 
 @pytest.mark.parametrize(
@@ -25,14 +26,23 @@ def digest(config):
         (OWN_NETWORK, "e7610dd63a91"),
     ],
 )
-def test_digests_are_those_of_the_release(settings, released):
-    assert digest(compose(settings)) == released
+def test_the_fits_of_the_release_are_found(settings, released):
+    RunFolder(f"materials/m-{released}").write_config(compose(settings))
+    assert digest(settings_from(settings)) == released
+
+
+def test_a_value_that_equals_its_default_makes_another_fit_where_the_recipe_overrode_it():
+    default = digest(settings_from({}))
+    assert digest(settings_from({"size": "auto", "threads": 1})) == default == "edeca15ebee6"
+    RunFolder(f"materials/m-{default}").write_config(compose({"steps": 40000}))
+    assert digest(settings_from({"steps": 16000})) != default
+    assert digest(settings_from({"seed": 0})) == default
 
 
 def test_a_new_key_counts_only_where_it_is_changed(monkeypatch):
     later_config = dataclasses.make_dataclass("LaterConfig", [("new_key", int, 1)], bases=(TrainConfig,))
     config = compose({})
-    before = digest(config)
-    monkeypatch.setattr(fitting, "TrainConfig", later_config)
-    assert digest(later_config(**vars(config))) == before
-    assert digest(later_config(**vars(config), new_key=2)) != before
+    before = digest(Settings(config))
+    monkeypatch.setattr(fit_names, "TrainConfig", later_config)
+    assert digest(Settings(later_config(**vars(config)))) == before
+    assert digest(Settings(later_config(**vars(config), new_key=2))) != before

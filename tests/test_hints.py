@@ -7,7 +7,7 @@ import time
 import pytest
 
 import pipeline
-from pipeline.config import compose, flatten, with_recipe
+from pipeline.config import flatten, settings_from
 from pipeline.errors import Diverged
 from pipeline.quality.hints import hint
 from pipeline.telemetry import console
@@ -15,7 +15,8 @@ from pipeline.telemetry import console
 
 def hint_for(recipe, settings):
     recipes = [recipe] if recipe else []
-    config = with_recipe(compose(settings), recipes, settings)
+    asked = settings_from(settings)
+    config = asked.over(asked.recipe(recipes))
     metrics = {"left_out": 0.0} | ({"levels": {}} if recipe == "texture" else {})
     return config, hint(config, metrics, recipes)
 

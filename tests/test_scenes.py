@@ -15,7 +15,7 @@ import pipeline
 from pipeline import config
 from pipeline.quality.renders import RenderJob, compare_halves, render_scene
 from pipeline.rendering.preview import preview_scene
-from pipeline.scenes.conversion import convert_scene
+from pipeline.scenes.conversion import Choices, convert_scene
 
 pytestmark = pytest.mark.slow
 
@@ -56,7 +56,8 @@ def source(tmp_path):
 
 
 def convert(source, out="out", steps=400):
-    entries = convert_scene(source, Path(out).absolute(), {}, config.compose({"steps": steps, "model": {"width": 12}}))
+    settings = config.settings_from({"steps": steps, "model": {"width": 12}})
+    entries = convert_scene(source, Path(out).absolute(), {}, settings, Choices(poor_fits=True))
     return {entry.name: entry.outcome for entry in entries}
 
 
@@ -96,7 +97,7 @@ def test_a_converted_scene_renders_like_its_source_from_anywhere(source):
 
 def test_a_rerun_skips_what_is_done_and_a_failure_loses_nothing(source, command):
     source.write_text(SCENE.replace('type="dielectric"', 'type="ward"'))
-    arguments = ("convert", f"scene={source}", "out=out", "steps=20", "model.width=12")
+    arguments = ("convert", f"scene={source}", "out=out", "steps=20", "model.width=12", "all=true", "keep=[Black]")
     output = command(*arguments, status=1)
     assert "no plugin named 'ward'" in output
     assert "1 of 8 materials failed" in output
@@ -204,7 +205,7 @@ def test_convert_upgrades_an_old_scene_and_says_whether_it_loads(command, shape,
     Path("old.xml").write_text(OLD_SCENE.format(shape))
     Path("more/lamp.xml").write_text(OLD_LAMP)
     Path("more/lamp.obj").write_text("v -2 -2 0\nv 2 -2 0\nv 0 2 0\nf 1 2 3\n")
-    output = command("convert", "scene=old.xml", "out=out", "steps=5", "threads=1", status=status)
+    output = command("convert", "scene=old.xml", "out=out", "steps=5", "threads=1", "all=true", status=status)
     assert all(words in output for words in said), output
     assert said[-1] in output.splitlines()[-1]
     assert "black" not in output
@@ -285,9 +286,9 @@ def test_a_material_gets_the_loss_of_its_recipe_and_a_stored_run_imports_none():
     assert "conflicts with the checkpoint" in convert(Path("a.xml").absolute(), steps=20)["A"]
 
 
-def test_a_poor_fit_stays_analytic():
+def test_a_poor_fit_stays_analytic_however_few_its_steps():
     Path("a.xml").write_text('<scene version="3.0.0"><bsdf type="roughconductor" id="A"/></scene>')
-    settings = config.compose({"model": {"width": 1, "depth": 1, "inputs": "none"}, "batch_size": 32})
+    settings = config.settings_from({"steps": 5, "model.width": 12})
     (entry,) = convert_scene(Path("a.xml").absolute(), Path("out").absolute(), {}, settings)
     assert (entry.outcome, entry.model) == ("kept: its fit is poor", None)
 

@@ -84,7 +84,7 @@ for name in NAMES:
     mi.set_variant("llvm_ad_rgb")
     probed = single.load_material(make())
     source = source_of(probed, config.compose(settings))
-    made = Request(config.compose(settings), list(settings)).resolve(source, "cuda_ad_rgb")
+    made = Request(config.settings_from(settings)).resolve(source, "cuda_ad_rgb")
     encoding = source.encoding_for(made.model)
     learner = learner_for(made, source.domain, encoding.latents, None, None) if name == "learned" else None
     net = NeuralBSDF.untrained(encoding, made.model.width, made.model.depth, 0, made.model.activation)

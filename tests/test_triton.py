@@ -223,7 +223,7 @@ RECIPE_INPUTS = {
 def test_on_a_workstations_card_a_default_step_has_no_float64_and_spills_no_register(recipe):
     import triton
 
-    made = config.with_recipe(config.defaults(), recipe.split(), explicit=())
+    made = config.defaults(recipe.split())
     model = {"width": made.model.width, "depth": made.model.depth, "activation": made.model.activation}
     settings = {"inputs": RECIPE_INPUTS[recipe], "batch_size": made.batch_size, "optimizer": "soap", "model": model}
     settings["loss"] = made.loss

@@ -9,9 +9,9 @@ from conftest import ROOT
 
 import pipeline
 from pipeline import PipelineError
-from pipeline.config import compose
+from pipeline.config import settings_from
 from pipeline.run_folder import RunFolder
-from pipeline.scenes.conversion import convert_scene
+from pipeline.scenes.conversion import Choices, convert_scene
 from pipeline.targets.writing import TARGETS, export
 
 QUICK = {"steps": 5, "batch_size": 64, "threads": 1, "engine": "eager"}
@@ -101,7 +101,9 @@ def test_an_export_replaces_an_earlier_one(target):
 def convert():
     source = Path("source.xml").absolute()
     source.write_text('<scene version="3.0.0"><shape type="sphere"><bsdf type="diffuse"/></shape></scene>')
-    return lambda out, **settings: convert_scene(source, out.absolute(), {}, compose(QUICK | settings))
+    return lambda out, **settings: convert_scene(
+        source, out.absolute(), {}, settings_from(QUICK | settings), Choices(poor_fits=True)
+    )
 
 
 @pytest.mark.parametrize("name", ["conversion.json", "scene.xml"])

@@ -39,8 +39,8 @@ class LoadedBSDF(TrainableLatents):
     @console.phase("fitting the new member's code")
     def join(self, material: Any, name: str | None = None) -> float:
         """Add a material or a table to a collection, by fitting its code alone. Returns its SMAPE on those samples."""
-        material, config, _ = interpret(material, {})
-        with using_variant(choose_variant(config.variant, torch.cuda.is_available())):
+        material, asked = interpret(material, {})
+        with using_variant(choose_variant(asked.config.variant, torch.cuda.is_available())):
             loaded = load_material(material)
             grown, smape = joined(self.export(), name or loaded.name, loaded)
         self.use(self.model.replace(encoding=grown.encoding))
@@ -173,7 +173,7 @@ def fit(
         settings["optimizer._target_"] = name_of(parts["optimizer"])
     own = Own(**parts)
 
-    material, composed, explicit = interpret(material, settings)
+    material, asked = interpret(material, settings)
     with console.quietly(quiet):
-        folder, summary = run_job(composed, out or new_output_folder("fit"), explicit, material, own=own)
+        folder, summary = run_job(asked, out or new_output_folder("fit"), material, own=own)
     return Run(folder.path, summary, material, own)

@@ -55,13 +55,14 @@ def batches(material: Any, **settings: Any) -> Iterator[Batch]:
     The latents in their `features` stay as they are baked. The variant and the threads are set only during a launch, so
     the loop's own code sees the process as it was.
     """
-    material, config, explicit = interpret(material, settings)
+    material, asked = interpret(material, settings)
+    config = asked.config
     validate(config)
     variant = choose_variant(config.variant, torch.cuda.is_available())
     threads = thread_count(config.threads) or auto_threads(config, available_cores())
     with using_variant(variant), drjit_threads(threads), console.phase("preparing the material"):
         source = source_of(material_for(config, material), config)
-        config = Request(config, explicit).resolve(source, variant)
+        config = Request(asked).resolve(source, variant)
         source = source_of(source.material, config)
         source.require_suitable(config)
         per_launch = int(config.sampling.steps_per_launch)

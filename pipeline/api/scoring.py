@@ -48,7 +48,8 @@ def score(function: Callable[..., Any], material: Any, **settings: Any) -> dict[
     It gets tensors on the CPU, or a module's on its own device, and may return a tensor or an array. For a material
     that varies it also gets `point=`, as in `batches`. The material's delta lobes count as fitted.
     """
-    material, config, _ = interpret(material, settings)
+    material, asked = interpret(material, settings)
+    config = asked.config
     validate(config)
     device: torch.device | str = "cpu"
     with ExitStack() as stack:

@@ -56,8 +56,8 @@ def _material_setting(material: Any, overrides: dict[str, Any]) -> Any:
     return material
 
 
-def interpret(material: Any, settings: Mapping[str, Any]) -> tuple[Any, config.TrainConfig, list[str]]:
-    """Return the material with its overrides, the config, and the keys that the caller set."""
+def interpret(material: Any, settings: Mapping[str, Any]) -> tuple[Any, config.Settings]:
+    """Return the material with its overrides, and the other settings."""
     settings = {
         key: os.fspath(value) if isinstance(value, os.PathLike) else config.without_omegaconf(value)
         for key, value in settings.items()
@@ -67,10 +67,8 @@ def interpret(material: Any, settings: Mapping[str, Any]) -> tuple[Any, config.T
     overrides = {key: settings.pop(key) for key in list(settings) if key.split(".")[0] == "bsdf"}
     material = _material_setting(material, overrides)
 
-    composed = config.compose(settings)
-    variant = _variant_in_use(material, composed.variant)
-    explicit = list(config.flatten(settings))
-    if variant != composed.variant:
-        explicit.append("variant")
-    composed.variant = variant
-    return material, composed, explicit
+    asked = config.settings_from(settings)
+    variant = _variant_in_use(material, asked.config.variant)
+    if variant != asked.config.variant:
+        asked = config.settings_from(settings | {"variant": variant})
+    return material, asked

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from pipeline.benchmark.case import Case, Method
+from pipeline.config import Settings
 from pipeline.materials.single import load_material
 from pipeline.sampling.sources import source_of
 from pipeline.telemetry import console
@@ -24,7 +25,7 @@ def make_trainer(case: Case) -> Trainer:
     config.engine = engine
     config.compile_mode = compile_mode or "default"
     source = source_of(load_material(config.bsdf), config)
-    return Trainer(Request(config, explicit=None).resolve(source, case.variant), source)
+    return Trainer(Request(Settings(config), is_resolved=True).resolve(source, case.variant), source)
 
 
 class Ours(Method):

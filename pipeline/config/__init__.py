@@ -2,8 +2,6 @@
 
 from pipeline.config.composition import (
     CONF_DIR,
-    compose,
-    defaults,
     load_preset,
     material_setting,
     open_schema,
@@ -11,10 +9,10 @@ from pipeline.config.composition import (
     replaced,
     stored_key,
     to_dataclass,
-    with_recipe,
     with_settings,
     without_omegaconf,
 )
+from pipeline.config.layers import OPTIMIZER_OF_RECIPES, Settings, compose, defaults, settings_from
 from pipeline.config.limits import (
     CHOICES,
     MAX_ACTIVATIONS,

@@ -1,9 +1,8 @@
-"""Composes a config from presets and settings, for the command line and for Python alike."""
+"""Turns presets, dictionaries and what Hydra has composed into a typed config."""
 
 import dataclasses
-import functools
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -132,54 +131,6 @@ def without_omegaconf(value: Any) -> Any:
     return value
 
 
-def _pop_default_optimizers(layer: dict[str, Any]) -> list[str]:
-    """Remove Hydra's `defaults` list from a file's settings, and return the optimizers that it chooses."""
-    entries = [entry for entry in layer.pop("defaults", []) if isinstance(entry, dict)]
-    return [name for entry in entries for group, name in entry.items() if group.endswith("optimizer")]
-
-
-def compose(settings: Mapping[str, Any]) -> TrainConfig:
-    """Return the config that the command line would make of the same settings.
-
-    This leaves Hydra's global state alone, so it also works inside the caller's own Hydra application.
-    """
-    settings = dict(settings)
-    base = _read(CONF_DIR / "train.yaml")
-    del base["hydra"]
-    experiment = settings.pop("experiment", None)
-    overlay = load_preset("experiment", experiment) if experiment else {}
-
-    # The optimizer that is named last brings its preset.
-    optimizers = _pop_default_optimizers(base) + _pop_default_optimizers(overlay)
-    if isinstance(settings.get("optimizer"), str):
-        optimizers.append(settings.pop("optimizer"))
-    elif "optimizer.name" in flatten(settings):
-        optimizers.append(flatten(settings)["optimizer.name"])
-    optimizer = load_preset("optimizer", optimizers[-1])
-    return with_settings(base, {"optimizer": optimizer}, overlay, settings)
-
-
-def with_recipe(config: TrainConfig, kinds: Iterable[str], explicit: Collection[str]) -> TrainConfig:
-    """Apply these files of conf/recipe/, the last on top, to the settings that the user has left alone."""
-    default = flatten(dataclasses.asdict(defaults()))
-    now = flatten(dataclasses.asdict(dataclasses.replace(config, bsdf={})))
-
-    # The user's choices also decide the settings that depend on them.
-    taken = set(explicit)
-    if config.optimizer.name != default["optimizer.name"]:
-        taken.add("optimizer.lr")
-    if config.init or config.model._target_:
-        taken |= {"model.width", "model.depth", "model.activation", "model.horizon"}
-    if config.model._target_ or config.optimizer._target_:
-        taken.add("optimizer.lr")
-
-    recipe: dict[str, Any] = {}
-    for kind in kinds:
-        recipe.update(flatten(load_preset("recipe", kind)))
-    changes = {key: value for key, value in recipe.items() if key not in taken and now[key] == default[key]}
-    return replaced(config, changes)
-
-
 def replaced(config: TrainConfig, settings: Mapping[str, Any]) -> TrainConfig:
     """Return a copy with these dotted settings, which are our own and so are not checked."""
     for key, value in settings.items():
@@ -187,9 +138,3 @@ def replaced(config: TrainConfig, settings: Mapping[str, Any]) -> TrainConfig:
         changed = {group: dataclasses.replace(getattr(config, group), **{name: value})} if group else {name: value}
         config = dataclasses.replace(config, **changed)
     return config
-
-
-@functools.cache
-def defaults() -> TrainConfig:
-    """Return the default config. All callers get the same object, so none may change it."""
-    return compose({})

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pipeline.config import RANGES, TrainConfig, defaults, flatten, with_recipe
+from pipeline.config import RANGES, TrainConfig, defaults, flatten
 from pipeline.quality.metrics import Metrics
 from pipeline.quality.verdict import POOR_PSNR, shortcomings
 from pipeline.references.traits import NOTABLE_DELTA_SHARE
@@ -35,7 +35,7 @@ def hint(config: TrainConfig, metrics: Metrics | Mapping[str, Any], recipes: Seq
     if _is_finer_than_its_texels(metrics):
         return "Its coarser levels fit well, so it has detail that is finer than its texels: raise texture.resolution."
 
-    default = with_recipe(defaults(), recipes, explicit=())
+    default = defaults(recipes)
     if config.steps * config.batch_size < SHORT_RUN_FRACTION * default.steps * default.batch_size:
         return _train_for_longer(config, default)
     if config.model._target_:

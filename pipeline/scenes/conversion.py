@@ -2,18 +2,16 @@
 
 import dataclasses
 import logging
-import multiprocessing
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from pipeline.config import TrainConfig, defaults, validate
+from pipeline.config import Settings, validate
 from pipeline.errors import PipelineError
 from pipeline.quality.verdict import ONLY_INSIDE, shortcomings
 from pipeline.readers.formats import GLTF
@@ -21,19 +19,19 @@ from pipeline.readers.scene_file import SceneFile
 from pipeline.rendering import plugin, scenes
 from pipeline.rendering.scenes import SCENE_FILE
 from pipeline.run_folder import RunFolder
-from pipeline.runtime import available_cores, choose_render_variant, choose_variant, using_variant
-from pipeline.scenes.fitting import Fitted, fit_group, folder_of
-from pipeline.scenes.record import require_replaceable, write_scene
+from pipeline.runtime import choose_render_variant, choose_variant, using_variant
+from pipeline.scenes.fit_names import fits_in, folder_of
+from pipeline.scenes.fitting import Fitted
+from pipeline.scenes.record import earlier_warnings, require_replaceable, write_scene
 from pipeline.scenes.rewrite import SceneCopy
 from pipeline.scenes.survey import IdenticalMaterials, MaterialOutcome, Survey
 from pipeline.scenes.uv_extent import stays_in_unit_square
+from pipeline.scenes.workers import Job, cost, side_by_side
 from pipeline.telemetry import console
 
 log = logging.getLogger(__name__)
 
-MAX_WORKERS = 8  # each holds PyTorch and a material, about 0.7 GB
-TEXTURE_COST = 4  # in uniform materials, for the estimate of the time left
-WORKER_COST = 2  # of starting one
+POOR_FIT = "kept: its fit is poor"
 MAX_COMPILED_WEIGHTS = 30_000  # of a scene. Past this, compiling them takes longer than most renders gain by it
 
 
@@ -42,61 +40,9 @@ class Choices:
     """What to convert, and with how many processes."""
 
     keep: Sequence[str] = ()  # the ids of materials to leave as they are
-    all: bool = False  # also take black materials, those with only delta lobes, and poor fits
+    all: bool = False  # also take black materials, and those with only delta lobes
+    poor_fits: bool = False  # use a fit whatever its verdict
     workers: int = 1  # more need a main module that can be imported again
-
-
-@dataclass(frozen=True)
-class _Job:
-    group: IdenticalMaterials
-    folder: Path
-
-
-def _cost(group: IdenticalMaterials) -> int:
-    return TEXTURE_COST if group.is_textured else 1
-
-
-def _fit_in_workers(jobs: list[_Job], config: TrainConfig, workers: int) -> Iterator[tuple[IdenticalMaterials, Fitted]]:
-    """Fit in several processes. They beat threads, which start-up, the lobes' fit and scoring leave idle."""
-    cores = available_cores() if config.threads == "auto" else int(config.threads)
-    cores_each = max(cores // workers, 1)
-    config = dataclasses.replace(config, threads="auto")
-    costliest_first = sorted(jobs, key=lambda job: -_cost(job.group))
-
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
-    try:
-        groups = {
-            pool.submit(fit_group, job.group, config, job.folder, cores_each): job.group for job in costliest_first
-        }
-        for future in as_completed(groups):
-            if isinstance(future.exception(), BrokenProcessPool):
-                yield groups[future], Fitted("failed: a worker was killed. Convert again with threads=1.")
-            else:
-                yield groups[future], future.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _side_by_side(
-    groups: list[IdenticalMaterials], config: TrainConfig, out: Path, workers: int
-) -> Iterator[tuple[IdenticalMaterials, Fitted]]:
-    """Fit every group, and yield each with its result as it ends."""
-    existing = {path.name.rpartition("-")[2]: path for path in (out / "materials").glob("[!.]*")}
-    jobs = [_Job(group, folder_of(group, config, out, existing)) for group in groups]
-
-    # Workers get the unfinished fits, if those repay starting them. A user's plugin exists only in this process.
-    for_workers = [job for job in jobs if job.group.is_native and not RunFolder(job.folder).summary.exists()]
-    total_cost = sum(_cost(job.group) for job in for_workers)
-    workers = min(workers, MAX_WORKERS, len(for_workers), total_cost // WORKER_COST)
-    if workers <= 1:
-        for_workers = []
-
-    elsewhere = {job.folder for job in for_workers}
-    for job in jobs:
-        if job.folder not in elsewhere:
-            yield job.group, fit_group(job.group, config, job.folder, available_cores())
-    if for_workers:
-        yield from _fit_in_workers(for_workers, config, workers)
 
 
 def _why_not_used(survey: Survey, group: IdenticalMaterials, fitted: Fitted, rejects_poor_fits: bool) -> str | None:
@@ -109,35 +55,39 @@ def _why_not_used(survey: Survey, group: IdenticalMaterials, fitted: Fitted, rej
         if not all(stays_in_unit_square(survey.scene, index) for index in group.members):
             return "kept: its fit holds only for uv from 0 to 1, and a mesh goes beyond"
         complaints.remove(ONLY_INSIDE)
-    return "kept: its fit is poor" if rejects_poor_fits and complaints else None
+    return POOR_FIT if rejects_poor_fits and complaints else None
 
 
 def _record(entries: list[MaterialOutcome], fitted: Fitted, out: Path, why_not_used: str | None) -> None:
     for entry in entries:
         entry.quality = fitted.summary.get("quality")
         entry.weights = fitted.summary.get("parameters")
-        entry.warnings = list(fitted.warnings)
         entry.outcome = why_not_used or fitted.outcome
         if fitted.model and not why_not_used:
             entry.model = fitted.model.relative_to(out).as_posix()
             if entry is not entries[0]:
                 entry.outcome = f"same as {entries[0].name}"
+        # The summaries of earlier releases have no warnings, but the record of their conversion has.
+        entry.warnings = (
+            fitted.summary["warnings"] if "warnings" in fitted.summary else earlier_warnings(out, entry.model)
+        )
 
 
 @console.phase("fitting the scene's materials")
-def _fit_all(survey: Survey, config: TrainConfig, out: Path, choices: Choices) -> None:
-    groups = list(survey.groups.values())
-    # Whoever sets `steps` has asked for a quick fit, and gets it whatever it is like.
-    rejects_poor_fits = not choices.all and config.steps == defaults().steps
-    total_cost = sum(map(_cost, groups))
+def fit_all(survey: Survey, settings: Settings, out: Path, choices: Choices) -> None:
+    """Fit the survey's materials into `out`, and note in its entries what became of each."""
+    existing = fits_in(out)
+    jobs = [Job(group, folder_of(group, settings, out, existing)) for group in survey.groups.values()]
+    total_cost = sum(cost(job.group) for job in jobs)
     cost_so_far = 0
     started = time.perf_counter()
-    with console.progress(len(groups)) as show:
-        for done, (group, fitted) in enumerate(_side_by_side(groups, config, out, choices.workers), start=1):
+    log.info(f"The scene has {len(jobs)} distinct material{'s' * (len(jobs) != 1)} to fit.")
+    with console.progress(len(jobs)) as show, closing(side_by_side(jobs, settings, choices.workers)) as results:
+        for done, (group, fitted) in enumerate(results, start=1):
             entries = [survey.entries[index] for index in group.members]
-            _record(entries, fitted, out, _why_not_used(survey, group, fitted, rejects_poor_fits))
+            _record(entries, fitted, out, _why_not_used(survey, group, fitted, not choices.poor_fits))
 
-            cost_so_far += _cost(group)
+            cost_so_far += cost(group)
             line = f"{entries[0].name!r} {entries[0].outcome}"
             if cost_so_far < total_cost:
                 seconds_left = (time.perf_counter() - started) * (total_cost / cost_so_far - 1)
@@ -175,9 +125,10 @@ def _as_mitsuba_scene(asset: Path, out: Path) -> Path:
 
 @console.phase("converting the scene")
 def convert_scene(
-    source: Path, out: Path, parameters: Mapping[str, Any], config: TrainConfig, choices: Choices | None = None
+    source: Path, out: Path, parameters: Mapping[str, Any], settings: Settings, choices: Choices | None = None
 ) -> list[MaterialOutcome]:
     """Fit the materials of the scene `source`, write its copy into `out`, and return each material's outcome."""
+    config = settings.config
     validate(config)
     if config.workload != "full" or config.sampling.uv or config.resume or config.vary:
         raise PipelineError(
@@ -197,7 +148,7 @@ def convert_scene(
         choices = dataclasses.replace(choices, workers=1)
 
     with RunFolder(out).locked():
-        _fit_all(survey, config, out, choices)
+        fit_all(survey, settings, out, choices)
 
         # Put the fits into the copy, and write it with the record of how it was made.
         neural = {index: entry for index, entry in survey.entries.items() if entry.model}

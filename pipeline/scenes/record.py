@@ -23,6 +23,12 @@ def _read_record(path: Path) -> dict[str, Any] | None:
         return None
 
 
+def earlier_warnings(out: Path, model: str | None) -> list[str]:
+    """Return the warnings that the last conversion into `out` recorded for this model."""
+    entries = (_read_record(out / RECORD_FILE) or {}).get("materials", [])
+    return next((entry.get("warnings", []) for entry in entries if model and entry.get("model") == model), [])
+
+
 def _is_untouched(target: Path, source: Path) -> bool:
     """Tell whether `target` is a conversion of `source` that nobody has edited since."""
     record = _read_record(target.with_name(RECORD_FILE))

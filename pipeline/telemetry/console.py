@@ -12,7 +12,7 @@ from typing import ClassVar, TextIO
 from pipeline.files import writing
 
 ROOT = logging.getLogger("pipeline")
-IS_PROGRESS = "is_progress"
+PROGRESS = "progress"  # the attribute in which a line of progress has how much is done, and of how much
 MAX_SILENCE_SECONDS = 8.0  # after which the phase that is under way is named
 
 
@@ -27,7 +27,7 @@ class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if self.quiet:
             return
-        if getattr(record, IS_PROGRESS, False) and sys.stdout.isatty():
+        if hasattr(record, PROGRESS) and sys.stdout.isatty():
             self.last_shown = time.monotonic()  # the bar shows it
         elif record.levelno >= logging.WARNING:
             self.show(f"Warning: {record.getMessage()}", sys.stderr)
@@ -57,6 +57,44 @@ def quietly(quiet: bool = True) -> Iterator[None]:
         yield
     finally:
         _PRINTER.quiet = before
+
+
+def aside(text: str) -> None:
+    """Print a line about work that goes on `quietly`. It goes into no log."""
+    _PRINTER.show(text, sys.stdout)
+
+
+class _Listener(logging.Handler):
+    def __init__(self, hear: Callable[[logging.LogRecord], None]) -> None:
+        super().__init__()
+        self.hear = hear
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.hear(record)
+
+
+@contextmanager
+def listening(hear: Callable[[logging.LogRecord], None]) -> Iterator[None]:
+    """Hand every message inside the block to a function too, whether it is printed or not."""
+    listener = _Listener(hear)
+    ROOT.addHandler(listener)
+    try:
+        yield
+    finally:
+        ROOT.removeHandler(listener)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Yield a list that gets each distinct warning inside the block."""
+    warnings: list[str] = []
+
+    def collect(record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING and record.getMessage() not in warnings:
+            warnings.append(record.getMessage())
+
+    with listening(collect):
+        yield warnings
 
 
 class _Watchdog(threading.Thread):
@@ -119,7 +157,7 @@ def progress(total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
     """Yield a function `show(done, text)`, which moves a bar on a terminal, and prints a line anywhere else."""
 
     def log_line(done: int, text: str) -> None:
-        ROOT.info(f"{done:>{len(str(total))}}/{total}  {text}", extra={IS_PROGRESS: True})
+        ROOT.info(f"{done:>{len(str(total))}}/{total}  {text}", extra={PROGRESS: (done, total)})
 
     if _PRINTER.quiet or not sys.stdout.isatty():
         yield log_line

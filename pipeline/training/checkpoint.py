@@ -167,12 +167,12 @@ class Checkpoint:
         return dataclasses.replace(self, config=config, ending=self.ending if stays else None)
 
 
-def continued_config(saved: TrainConfig, asked: TrainConfig, explicit: Iterable[str]) -> TrainConfig:
+def continued_config(saved: TrainConfig, asked: TrainConfig, typed: Iterable[str]) -> TrainConfig:
     """Return the saved run's settings, with the harmless changes that the user asks for. Refuse any other."""
-    explicit = set(map(stored_key, explicit))
+    typed = set(map(stored_key, typed))
     before = flatten(dataclasses.asdict(dataclasses.replace(saved, bsdf={})))
     now = flatten(dataclasses.asdict(dataclasses.replace(asked, bsdf={})))
-    compared = explicit.union(*(keys for group, keys in GROUP_KEYS.items() if group in explicit))
+    compared = typed.union(*(keys for group, keys in GROUP_KEYS.items() if group in typed))
     if asked.init and absolute(asked.init) == absolute(saved.init or ""):
         now["init"] = before["init"]
     free = (*MAY_CHANGE, "steps", "stop.smape", "stop.seconds")
@@ -182,8 +182,8 @@ def continued_config(saved: TrainConfig, asked: TrainConfig, explicit: Iterable[
                 f"{key}={now[key]} conflicts with the checkpoint, which has {key}={before.get(key)}. "
                 f"Leave it out, or start a new run. A resumed run may change only: {', '.join(free)}."
             )
-    changes = {key: getattr(asked, key) for key in (*MAY_CHANGE, "steps") if key in explicit}
+    changes = {key: getattr(asked, key) for key in (*MAY_CHANGE, "steps") if key in typed}
     # A run that is told how far to go, or when to stop, forgets the goal that it had.
-    if "steps" in explicit or any(key.startswith("stop") for key in explicit):
+    if "steps" in typed or any(key.startswith("stop") for key in typed):
         changes["stop"] = asked.stop
     return dataclasses.replace(saved, **changes)

@@ -3,14 +3,14 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import mitsuba as mi
 import torch
 from threadpoolctl import threadpool_limits
 
-from pipeline.config import TrainConfig, validate
+from pipeline.config import Settings, TrainConfig, validate
 from pipeline.engines.choice import MAX_AUTO_THREADS, auto_threads, prefers_cpu
 from pipeline.engines.state import Own
 from pipeline.errors import Diverged, Interrupted, PipelineError
@@ -107,13 +107,14 @@ def _search(config: TrainConfig, source: Source, request: Request, folder: RunFo
         return Trainer(config, source, None, own, spare, latents)
 
     require_sizable(config, source)
-    folder.write_config(config)  # If the search is cut short, `resume` starts it again from these.
     recipes = source.recipes(device_of(mi.variant()))
     with threadpool_limits(1, "blas"):  # as `Trainer.run` does for scoring
-        return sized_trainer(config, source, recipes, request.explicit or (), folder, make_trainer)
+        return sized_trainer(config, source, recipes, request, folder, make_trainer)
 
 
-def _train(request: Request, folder: RunFolder, checkpoint: Checkpoint | None, cores: int) -> Summary:
+def _train(
+    request: Request, folder: RunFolder, checkpoint: Checkpoint | None, cores: int, warnings: list[str]
+) -> Summary:
     asked = request.config
     validate(asked)
     variant = training_variant(asked, request.material)
@@ -145,6 +146,7 @@ def _train(request: Request, folder: RunFolder, checkpoint: Checkpoint | None, c
                 trainer = Trainer(config, source, checkpoint, own, spare)
                 folder.write_config(config)
             folder.error.unlink(missing_ok=True)
+            trainer.warnings = warnings
             summary = trainer.run(folder)
     log.info(f"Wrote {folder.model}")
     return summary
@@ -174,9 +176,8 @@ def _folder_of(config: TrainConfig, directory: PathLike) -> RunFolder:
 
 @console.phase("fitting")
 def run_job(
-    config: TrainConfig,
+    settings: Settings,
     directory: PathLike,
-    explicit: Collection[str],
     given: object = None,
     cores: int | None = None,
     in_sweep: bool = False,
@@ -184,10 +185,11 @@ def run_job(
 ) -> tuple[RunFolder, Summary]:
     """Train in `directory`, or in the folder that `config.resume` names. Return the folder and its summary.
 
-    `Request` explains `explicit`, `own`, and `given`, which is its material. A refused run leaves nothing behind,
+    `Request` explains `own`, and `given`, which is its material. A refused run leaves nothing behind,
     except `in_sweep`, where the report must list it.
     """
-    request = Request(config, explicit, given, own)
+    config = settings.config
+    request = Request(settings, given, own)
     folder = _folder_of(config, directory)
     folder_existed = folder.path.is_dir()
     earlier_files = folder.contents()
@@ -206,10 +208,10 @@ def run_job(
             request, checkpoint = resumed(request, folder)
 
         try:
-            with console.logging_to(folder.log_to_use()):
+            with console.logging_to(folder.log_to_use()), console.collecting_warnings() as warnings:
                 if checkpoint:
                     log.info(f"Resuming {folder.path} from step {checkpoint.step} of {request.config.steps}.")
-                return folder, _train(request, folder, checkpoint, cores or available_cores())
+                return folder, _train(request, folder, checkpoint, cores or available_cores(), warnings)
         except Interrupted as stop:
             raise Interrupted(f"{stop} Continue with {resume_hint}", stop.signal_number) from None
         except Exception as error:

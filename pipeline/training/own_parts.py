@@ -10,7 +10,7 @@ from typing import Any
 
 import hydra.utils
 
-from pipeline.config import TrainConfig, compose, has_own_loss
+from pipeline.config import Settings, TrainConfig, has_own_loss
 from pipeline.engines.state import Own
 from pipeline.errors import PipelineError, cause_of
 
@@ -73,23 +73,24 @@ def own_parts_of(config: TrainConfig, given: Own | None = None) -> Own:
     return Own(network, loss, optimizer, _with_arguments("encoder", config, given.encoder))
 
 
-def with_shared_keys(config: TrainConfig, explicit: Collection[str], given: Own | None) -> TrainConfig:
-    """`model.width` and `optimizer.lr` reach a user's class if the user set them. Our defaults never do."""
-    if not (config.model._target_ or config.optimizer._target_):
-        return config
-    default = compose({"optimizer": config.optimizer.name})
+def layer_of_own_network(settings: Settings) -> dict[str, float]:
+    """Return the learning rate for a network of the user's own, if the choice is left to us."""
+    config = settings.config
+    if not config.model._target_ or config.optimizer._target_ or "optimizer.lr" in settings.chosen:
+        return {}
+    rate = RATES_FOR_OWN_NETWORKS[config.optimizer.name]
+    log.info(f"optimizer.lr={rate}, the default for a network of your own.")
+    return {"optimizer.lr": rate}
+
+
+def with_shared_keys(config: TrainConfig, chosen: Collection[str], given: Own | None) -> TrainConfig:
+    """`model.width` and `optimizer.lr` reach a user's class if the user has `chosen` them. Our defaults never do."""
     given = given or Own()
     makers = {"model": given.network, "optimizer": given.optimizer}
-
-    def is_set(group: str, key: str) -> bool:
-        value = getattr(getattr(config, group), key)
-        default_value = getattr(getattr(default, group), key)
-        return f"{group}.{key}" in explicit or value != default_value
-
     changes = {}
     for group, keys in SHARED_KEYS.items():
         settings = getattr(config, group)
-        shared = {key: getattr(settings, key) for key in keys if is_set(group, key)}
+        shared = {key: getattr(settings, key) for key in keys if f"{group}.{key}" in chosen}
         if not (settings._target_ and shared):
             continue
         make = makers[group] or _located(f"{group}._target_", settings._target_)
@@ -98,9 +99,4 @@ def with_shared_keys(config: TrainConfig, explicit: Collection[str], given: Own 
         except TypeError as error:
             raise PipelineError(f"{group}: {settings._target_} {error}. Leave that setting out.") from None
         changes[group] = dataclasses.replace(settings, arguments=shared | settings.arguments)
-
-    if config.model._target_ and not config.optimizer._target_ and not is_set("optimizer", "lr"):
-        rate = RATES_FOR_OWN_NETWORKS[config.optimizer.name]
-        log.info(f"optimizer.lr={rate}, the default for a network of your own.")
-        changes["optimizer"] = dataclasses.replace(config.optimizer, lr=rate)
     return dataclasses.replace(config, **changes)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from pipeline.config import TrainConfig, has_own_loss
+from pipeline.config import Settings, TrainConfig, has_own_loss
 from pipeline.errors import PipelineError
 from pipeline.materials.file_setting import FILE_TYPES
 from pipeline.readers.formats import format_of
@@ -32,13 +32,13 @@ def would_import_a_loss(folder: RunFolder) -> bool:
 
 
 def _material_on_command_line(
-    asked: dict[str, Any], stored: Mapping[str, Any], explicit: Collection[str]
+    asked: dict[str, Any], stored: Mapping[str, Any], typed: Collection[str]
 ) -> dict[str, Any] | None:
     """Return what the command line says of the material, or None if it says nothing."""
-    keys = {key.split(".")[1] for key in explicit if key.startswith("bsdf.")}
-    if "bsdf" not in explicit and not keys:
+    keys = {key.split(".")[1] for key in typed if key.startswith("bsdf.")}
+    if "bsdf" not in typed and not keys:
         return None
-    if "bsdf" in explicit or stored.get("type") not in FILE_TYPES:
+    if "bsdf" in typed or stored.get("type") not in FILE_TYPES:
         return asked
     # Without `bsdf=`, a key such as `+bsdf.clearcoat=1` is meant for the run's own file, and not the default preset.
     return {"type": stored["type"]} | {key: value for key, value in asked.items() if key in keys}
@@ -58,11 +58,11 @@ def resumed(request: Request, folder: RunFolder) -> tuple[Request, Checkpoint | 
     """Return the request to go on with the run in a folder, and that run's checkpoint if it has got so far."""
     checkpoint = Checkpoint.read(folder.checkpoint) if folder.checkpoint.exists() else None
     stored = _stored_config(folder, checkpoint)
-    explicit = request.explicit or ()
+    typed = request.settings.typed
 
     material = request.material
     if material is None:
-        material = _material_on_command_line(request.config.bsdf, stored.bsdf, explicit)
-    config = continued_config(stored, request.config, explicit)
-    continued = Request(config, None, _with_stored_choices(material, stored.bsdf), request.own)
+        material = _material_on_command_line(request.config.bsdf, stored.bsdf, typed)
+    config = continued_config(stored, request.config, typed)
+    continued = Request(Settings(config), _with_stored_choices(material, stored.bsdf), request.own, is_resolved=True)
     return continued, checkpoint and checkpoint.under(config)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import mitsuba as mi
 
-from pipeline.config import TrainConfig, replaced
+from pipeline.config import OPTIMIZER_OF_RECIPES, TrainConfig, replaced
 from pipeline.references.textures import Textures
 from pipeline.sampling.source import Source
 
@@ -76,7 +76,7 @@ def smaller_configs(full: TrainConfig, source: Source, pinned: Collection[str]) 
     common: dict[str, object] = {"model.activation": "smelu"}
     if source.domain.grid:
         common |= SMALL_TEXTURED | {"texture.channels": _fewest_channels(source, full.texture.channels)}
-    if full.optimizer.name != "soap" or full.optimizer._target_:
+    if full.optimizer.name != OPTIMIZER_OF_RECIPES or full.optimizer._target_:
         common.pop("optimizer.lr", None)
 
     configs = {}  # by their shapes, since pinned keys may make two rungs the same

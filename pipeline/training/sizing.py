@@ -5,17 +5,18 @@ own folder, so nothing is trained twice, and the result resumes as any other run
 """
 
 import dataclasses
+import json
 import logging
 import operator
 import tempfile
 from collections.abc import Callable, Collection
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.config import GoalConfig, TrainConfig, defaults, flatten, with_recipe
+from pipeline.config import GoalConfig, TrainConfig, defaults, flatten
 from pipeline.errors import Diverged, Interrupted, PipelineError
-from pipeline.files import write_atomically
+from pipeline.files import write_atomically, write_json
 from pipeline.model.latents import Latents
 from pipeline.quality.assessment import screen
 from pipeline.quality.metrics import Metrics
@@ -25,6 +26,7 @@ from pipeline.sampling.source import Source
 from pipeline.sampling.sources import source_of
 from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
+from pipeline.training.settings import Request
 from pipeline.training.size_ladder import smaller_configs
 from pipeline.training.trainer import Trainer
 
@@ -47,11 +49,18 @@ def require_sizable(config: TrainConfig, source: Source) -> None:
         )
 
 
-def _pinned_keys(config: TrainConfig, recipes: list[str], explicit: Collection[str]) -> set[str]:
-    """Return the keys that the user has set. A search that starts again knows them only by their values."""
-    default = flatten(dataclasses.asdict(with_recipe(defaults(), recipes, explicit=())))
-    now = flatten(dataclasses.asdict(dataclasses.replace(config, bsdf={})))
-    return {*explicit, *(key for key, value in now.items() if value != default.get(key))}
+def _pinned_keys(config: TrainConfig, request: Request, recipes: list[str], folder: RunFolder) -> Collection[str]:
+    """Return the keys that the user has set. A search notes them in its folder, in case it has to start again."""
+    if not request.is_resolved:
+        write_json(folder.search, sorted(request.settings.chosen))
+        return request.settings.chosen
+    with suppress(OSError, ValueError, TypeError):
+        return set(json.loads(folder.search.read_bytes()))
+
+    # An earlier release left no such note. Of its search, the values are all that is known.
+    default = flatten(dataclasses.asdict(defaults(recipes)))
+    stored = flatten(dataclasses.asdict(dataclasses.replace(config, bsdf={})))
+    return {key for key, value in stored.items() if value != default.get(key)}
 
 
 @dataclass
@@ -157,6 +166,7 @@ def _adopt(trial: _Trial, folder: RunFolder) -> None:
     others = sorted(trial.folder.contents() - {trial.folder.checkpoint}, key=operator.attrgetter("name"))
     for file in (trial.folder.checkpoint, *others):
         write_atomically(folder.path / file.name, file.read_bytes())
+    folder.search.unlink(missing_ok=True)
 
 
 @console.phase("searching for the size")
@@ -164,15 +174,16 @@ def sized_trainer(
     config: TrainConfig,
     source: Source,
     recipes: list[str],
-    explicit: Collection[str],
+    request: Request,
     folder: RunFolder,
     make_trainer: MakeTrainer,
 ) -> Trainer:
     """Return the trainer of the cheapest size that meets the goal, after its last step. Its files are in `folder`.
 
-    `config` is the full size, with the material's `recipes` applied, and `explicit` has the keys that the user has set.
+    `config` is the full size, with the material's `recipes` applied. What the `request` sets stays as it is.
     """
-    pinned = _pinned_keys(config, recipes, explicit)
+    pinned = _pinned_keys(config, request, recipes, folder)
+    folder.write_config(config)  # If the search is cut short, `resume` starts it again from these.
     full = dataclasses.replace(config, size="fixed", lobes=config.lobes if "lobes" in pinned else "few")
     with tempfile.TemporaryDirectory(prefix="sizes-") as scratch:
         search = _Search(source, make_trainer, Path(scratch))

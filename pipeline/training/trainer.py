@@ -74,6 +74,7 @@ class Trainer:
         telemetry: The times and counts for the summary. A checkpoint keeps them, so they cover all of a resumed run.
         uncaptured: Why a user's network cannot be rendered, once the user has been told.
         assessment: What `score` found. The run then keeps the model that was scored.
+        warnings: All that the job has warned of so far, for the summary.
     """
 
     def __init__(
@@ -91,6 +92,7 @@ class Trainer:
         self.telemetry: dict[str, Any] = checkpoint.telemetry if checkpoint else {}
         self.uncaptured: str | None = None
         self.assessment: Assessment | None = None
+        self.warnings: list[str] = []
 
         with console.phase("baking the latents"):
             if checkpoint:
@@ -266,6 +268,7 @@ class Trainer:
             "parameters": self.state.net.weights.numel(),
             "quality": quality,
             "cost": self.report_cost(folder, Metrics.of(quality)),
+            "warnings": list(self.warnings),
             "traits": dataclasses.asdict(self.material.traits),
             "started": self.started,
             "finished": datetime.now(UTC).isoformat(),
