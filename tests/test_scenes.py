@@ -13,7 +13,8 @@ from PIL import Image
 
 import pipeline
 from pipeline import config
-from pipeline.quality.renders import RenderJob, compare_halves, render_scene
+from pipeline.quality.render_metrics import RenderMetrics
+from pipeline.quality.renders import RenderJob, render_scene
 from pipeline.rendering.preview import preview_scene
 from pipeline.scenes.conversion import Choices, convert_scene
 
@@ -170,10 +171,10 @@ def test_one_point_of_a_texture_renders_beside_that_point():
 def test_a_known_error_is_told_from_ten_times_more_noise():
     rng = np.random.default_rng(0)
     reference, unbiased = ((0.5 + rng.normal(0, 0.03, (2, 600, 600, 3))) for _ in range(2))
-    figures = compare_halves(reference**2.2, (unbiased + 0.003) ** 2.2)
-    assert figures["psnr_of_fit"] == pytest.approx(50.5, abs=1.5)
-    assert figures["psnr"] == pytest.approx(30.5, abs=0.2)
-    assert compare_halves(reference**2.2, unbiased**2.2)["psnr_of_fit"] is None
+    figures = RenderMetrics.between(reference**2.2, (unbiased + 0.003) ** 2.2)
+    assert figures.psnr_of_fit == pytest.approx(50.5, abs=1.5)
+    assert figures.psnr == pytest.approx(30.5, abs=0.2)
+    assert RenderMetrics.between(reference**2.2, unbiased**2.2).psnr_of_fit is None
 
 
 OLD_SCENE = """<scene version="0.6.0"><emitter type="constant"/>
