@@ -14,6 +14,8 @@ import mitsuba as mi
 import numpy as np
 from PIL import Image
 
+import pipeline
+
 FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-background-networking", "--disable-quic"]
 NODE_MODULES = Path(sys.prefix, "node_modules")  # where `make test` puts three.js
 PATIENCE = 300_000  # milliseconds
@@ -102,5 +104,25 @@ def in_mitsuba(objects, eye, fov, size, spp, max_depth=-1):
         "sampler": {"type": "multijitter", "sample_count": spp},
     }
     scene = {"type": "scene", "integrator": {"type": "path", "max_depth": max_depth}, "sensor": sensor, **objects}
-    linear = np.array(mi.render(mi.load_dict(scene))).clip(0, 1)
+    return in_srgb(np.array(mi.render(mi.load_dict(scene))))
+
+
+def in_srgb(linear):
+    linear = np.clip(linear, 0, 1)
     return np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+
+
+def sheet_in_pytorch(path, size, eye, to_lamp, along_u=1, along_v=-1, frame=(1, 1, 1), **where):
+    """Return the linear picture of the square from -1 to 1 in x and y, under a lamp whose irradiance is 1.
+
+    The square just fills the view from `eye`, on the z axis. u runs along x or against it, and v along y or against it.
+    `frame` has the sign of the shading frame's axes along the world's.
+    """
+    centres = (2 * np.arange(size) + 1) / size - 1
+    x, y = (axis.ravel() for axis in np.meshgrid(centres * np.sign(eye[2]), -centres))
+    wi = eye - np.column_stack([x, y, 0 * x])
+    wo = np.broadcast_to(to_lamp, wi.shape)
+    wi, wo = (np.float32(w * frame / np.linalg.norm(w, axis=1, keepdims=True)) for w in (wi, wo))
+    if "level" in where:
+        where["uv"] = np.float32(np.column_stack([1 + along_u * x, 1 + along_v * y]) / 2)
+    return pipeline.load(path)(wi, wo, **where).detach().numpy().reshape(size, size, 3)

@@ -1,9 +1,12 @@
 """The model files in formats/, one of each kind, for the tests of the exports."""
 
+import dataclasses
 from pathlib import Path
 
 from helpers import ROOT
 
+from pipeline.model.latent_family import Family
+from pipeline.model.model_file import read_model
 from pipeline.run_folder import RunFolder
 from pipeline.targets.writing import export
 
@@ -22,6 +25,7 @@ KINDS = {
         {"roughness": 0.3, "base_color": {"type": "rgb", "value": COLOUR}},
     ),
     "2-collection": ([1], {"member": "gold"}, {"member": "gold"}),
+    "3-bump": ([0, 0, 0], {"level": 0}, {"level": 0}),
     "3-hair": ([], {}, {}),
     "3-relief": ([0, 0, 0.6], {"level": 0.6}, {"level": 0.6}),
     "3-normals": ([0, 0, 0], {"level": 0}, {"level": 0}),
@@ -31,6 +35,15 @@ KINDS = {
 
 def stored(kind):
     return ROOT / f"tests/formats/model-{kind}.safetensors"
+
+
+def with_keys(*keys):
+    """Write the stored family with other names for its two parameters, and return its path."""
+    model = read_model(stored("2-family"))
+    ranges = tuple(entry._replace(key=key) for entry, key in zip(model.encoding.latents.ranges, keys, strict=True))
+    path = Path("renamed.safetensors").absolute()
+    model.replace(encoding=dataclasses.replace(model.encoding, latents=Family(ranges))).save(path)
+    return path
 
 
 def exported(kind, target, **more):

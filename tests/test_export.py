@@ -6,9 +6,9 @@ from pathlib import Path
 import mitsuba as mi
 import numpy as np
 import pytest
-from helpers import in_full, interaction, random_pairs
+from helpers import in_full, interaction, random_pairs, thinned
 from runners import ROW, RUNNERS, run_c, run_glsl
-from stored_models import KINDS, exported, stored
+from stored_models import KINDS, exported, stored, with_keys
 
 import pipeline
 from pipeline.backends import arrays
@@ -38,10 +38,13 @@ def queries(kind):
 def of_the_plugin(kind, rows):
     pipeline.register()
     bsdf = mi.load_dict({"type": "neural", "filename": str(stored(kind)), **KINDS[kind][2]})
+    latents = read_model(stored(kind)).encoding.latents
+    size = latents.bump_uv_size or 1.0  # The surface is the one that an export's header describes.
 
     def run(wi, wo, numbers, uv):
         si = interaction(wi)
         si.uv = uv
+        si.dp_du, si.dp_dv = mi.Vector3f(size, 0, 0), mi.Vector3f(0, size if latents.y_follows_v else -size, 0)
         bs, weight = bsdf.sample(mi.BSDFContext(), si, numbers.x, mi.Point2f(numbers.yz))
         is_delta = mi.has_flag(bs.sampled_type, mi.BSDFFlags.Delta)
         return bsdf.pdf(mi.BSDFContext(), si, wo), bs.wo, weight, bs.pdf, bs.eta, is_delta
@@ -51,7 +54,7 @@ def of_the_plugin(kind, rows):
 
 def is_always_run(kind, target):
     """The languages share one printer, so C takes every kind of model, and each language a textured one."""
-    return target in ("c", "onnx") or kind == "2-textured"
+    return target in ("c", "onnx") or kind == "2-textured" or (kind, target) == ("3-relief", "glsl")
 
 
 @pytest.mark.parametrize(
@@ -143,6 +146,39 @@ def test_a_name_stays_text(target):
     model.replace(material=model.material | {"name": "é */ ??/\n#error x /* \\"}).save("named.safetensors")
     path = export(RunFolder.finished("named.safetensors"), target, Path("out").absolute())
     assert RUNNERS[target](model, path, queries("2-delta")[0]).any()
+
+
+@pytest.mark.parametrize(
+    ("keys", "target"),
+    [
+        (("größe", "grüße"), "c"),
+        (("粗さ", "色"), "onnx"),
+        in_full(("größe", "grüße"), "glsl"),
+        in_full(("粗さ", "色"), "wgsl"),
+        in_full(("coat.tint", "coat_tint"), "hlsl"),
+    ],
+)
+def test_parameters_whose_names_look_alike_in_ascii_stay_apart(keys, target):
+    rows, where = queries("2-family")
+    renamed = with_keys(*keys)
+    path = export(RunFolder.finished(renamed), target, Path("out").absolute())
+    expected = pipeline.load(stored("2-family"))(rows[:, :3], rows[:, 3:6], **where).detach().numpy()
+    found = RUNNERS[target](read_model(renamed), path, rows)
+    np.testing.assert_allclose(found[:, :3], expected, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("target", thinned(RUNNERS, "c"))
+def test_a_sheet_with_reversed_normals_is_lit_from_behind_as_from_the_opposite_directions(target):
+    model = read_model(stored("3-materialx"))
+    support = dataclasses.replace(model.encoding.support, reversed_back=True)
+    model.replace(encoding=dataclasses.replace(model.encoding, support=support)).save("sheet.safetensors")
+    path = export(RunFolder.finished("sheet.safetensors"), target, Path("out").absolute())
+
+    rows, where = queries("3-materialx")
+    rows[:, [2, 5]] = -np.abs(rows[:, [2, 5]])
+    turned = rows[:, :6] * np.float32([-1, -1, 1, -1, -1, 1])  # The stored model has a mirrored back.
+    expected = pipeline.load(stored("3-materialx"))(turned[:, :3], turned[:, 3:], **where).detach().numpy()
+    np.testing.assert_allclose(RUNNERS[target](model, path, rows)[:, :3], expected, rtol=1e-2, atol=1e-6)
 
 
 def test_the_command_needs_neither_mitsuba_nor_pytorch(python, command, fitted):

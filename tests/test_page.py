@@ -1,6 +1,7 @@
 """`to=web` in a browser, against Mitsuba's path tracer."""
 
 import base64
+import itertools
 import json
 import os
 import queue
@@ -14,7 +15,19 @@ from pathlib import Path
 import mitsuba as mi
 import numpy as np
 import pytest
-from browsers import QuietHandler, chromium, decoded, in_mitsuba, mesh_of, psnr, served, watched_page, write_sky
+from browsers import (
+    QuietHandler,
+    chromium,
+    decoded,
+    in_mitsuba,
+    in_srgb,
+    mesh_of,
+    psnr,
+    served,
+    sheet_in_pytorch,
+    watched_page,
+    write_sky,
+)
 from helpers import in_full, thinned
 from stored_models import KINDS, exported, stored
 from texture_sets import write_set
@@ -125,7 +138,8 @@ def same_scene(uniforms, shape, sky, spp):
     return in_mitsuba(objects, uniforms["eye"], FOV, uniforms["size"][0], spp)
 
 
-@pytest.mark.parametrize("kind", thinned(KINDS, "2-textured"))
+# Mitsuba scales a bump map's slopes by the shape's size, and an export does not. That kind is held to PyTorch below.
+@pytest.mark.parametrize("kind", thinned([kind for kind in KINDS if kind != "3-bump"], "2-textured"))
 def test_it_converges_to_mitsubas_picture(kind, opened):
     page = opened(exported(kind, "web"))
     assert dropped(page, write_sky("sky.hdr")) == ""
@@ -155,6 +169,13 @@ def test_left_idle_in_its_studio_it_shows_the_source(material, opened, fitted):
     assert psnr(found, same_scene(page.evaluate("renderer.uniforms"), ball, studio_of(page), 4096)) > 35
 
 
+def glb_bytes(gltf, binary):
+    text = json.dumps(gltf).encode()
+    text += b" " * (-len(text) % 4)
+    chunks = struct.pack("<I4s", len(text), b"JSON") + text + struct.pack("<I4s", len(binary), b"BIN") + binary
+    return struct.pack("<4sII", b"glTF", 2, 12 + len(chunks)) + chunks
+
+
 def write_glb(path):
     """Write a folded sheet under two nested transforms. Return its corners in the world, their uvs and its faces."""
     positions = np.float32([[-1, 1, 0], [-1, -1, 0], [0, 1, -1], [0, -1, -1], [1, 1, 0], [1, -1, 0]])
@@ -181,10 +202,7 @@ def write_glb(path):
         ],
         "buffers": [{"byteLength": len(binary)}],
     }
-    text = json.dumps(gltf).encode()
-    text += b" " * (-len(text) % 4)
-    chunks = struct.pack("<I4s", len(text), b"JSON") + text + struct.pack("<I4s", len(binary), b"BIN") + binary
-    path.write_bytes(struct.pack("<4sII", b"glTF", 2, 12 + len(chunks)) + chunks)
+    path.write_bytes(glb_bytes(gltf, binary))
     turn = np.array(mi.ScalarTransform4f().rotate([0, 0, 1], 20).matrix)[:3, :3]
     return (positions * [3, 2, 3] @ turn.T)[faces], uvs[faces]
 
@@ -287,6 +305,154 @@ def test_each_control_changes_the_picture(kind, opened):
     assert 1 < wheel((20, 140), 4) < 1.01
     drag(lamp_centre(), (155, 5))
     np.testing.assert_allclose(lamp_centre(), (155, 5), atol=1)
+
+
+@pytest.fixture(scope="module")
+def phone(browser, tmp_path_factory):
+    """One page on a phone, which draws only when it is told to."""
+    path = export(RunFolder.finished(stored("2-textured")), "web", tmp_path_factory.mktemp("page"))
+    with watched_page(browser, viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True) as page:
+        page.add_init_script(NO_FRAMES)
+        page.goto(path.as_uri())
+        page.wait_for_function("() => programs", polling=50)
+        yield page
+
+
+def test_a_message_can_be_dismissed(phone):
+    def tap():
+        box = phone.locator("#dismiss").bounding_box()
+        phone.touchscreen.tap(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+
+    for dismiss in (tap, lambda: phone.keyboard.press("Escape")):
+        phone.set_input_files("#file", {"name": "photo.jpg", "mimeType": "image/jpeg", "buffer": b""})
+        phone.wait_for_function("() => byId('notice').textContent.includes('cannot be used')", polling=50)
+        assert phone.is_visible("#notice")
+        dismiss()
+        assert not phone.is_visible("#notice")
+
+
+def test_a_finger_that_scrolls_leaves_a_slider_alone(phone):
+    session = phone.context.new_cdp_session(phone)
+
+    def stroke(share, right, down):
+        """Start at this share of the slider's width. Return its position, the lamp's irradiance and the scroll."""
+        phone.evaluate("document.querySelector('[name=Lamp]').scrollIntoView({ block: 'center' })")
+        before = phone.evaluate("document.querySelector('aside').scrollTop")
+        box = phone.locator("[name=Lamp]").bounding_box()
+        x, y = box["x"] + share * box["width"], box["y"] + box["height"] / 2
+        for kind, part in (("touchStart", 0), *(("touchMove", x) for x in (0.3, 0.6, 1) if right or down)):
+            finger = {"x": x + part * right, "y": y + part * down}
+            session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [finger]})
+        session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        phone.screenshot()  # which waits for a frame
+        state = "[document.querySelector('[name=Lamp]').valueAsNumber, renderer.uniforms.lamp_irradiance[0] / 6]"
+        return phone.evaluate(state), phone.evaluate("document.querySelector('aside').scrollTop") - before
+
+    assert stroke(0.5, 0, 0)[0] == pytest.approx([0.5, 0.5], abs=0.03)
+    dragged, _ = stroke(0.5, -80, 5)
+    assert dragged == pytest.approx([0.24, 0.24], abs=0.03)
+    after, scrolled = stroke(0.9, 10, -80)
+    assert scrolled > 20
+    assert after == dragged
+
+
+@pytest.mark.parametrize(("pass_time", "most_passes"), [(400, 1), (20, 3), (0.1, 32)])
+def test_a_frame_takes_only_the_passes_that_the_device_has_time_for(phone, pass_time, most_passes):
+    """The clock is simulated. As in a software renderer, the device is never found busy, since it delays the frames."""
+    script = """(passTime) => {
+        let clock = 0;
+        const counts = [];
+        performance.now = () => clock;
+        renderer.advance = (tracer, display, passes) => {
+            counts.push(passes);
+            clock += Math.max(passes * passTime, 17);
+        };
+        Object.defineProperty(renderer, "isBusy", { value: false, configurable: true });
+        restart();
+        for (let k = 0; k < 50; k++) frame();
+        delete performance.now, delete renderer.advance, delete renderer.isBusy;
+        return counts;
+    }"""
+    counts = phone.evaluate(script, pass_time)
+    assert max(counts) == counts[-1] == most_passes
+
+
+def test_quantized_uvs_and_instances_are_read(phone):
+    """A triangle with 12-bit uv has two instances. The second is moved, turned by a right angle and doubled."""
+    arrays = [
+        (np.float32([[0, 0, 0], [1, 0, 0], [0, 1, 0]]), 5126),
+        (np.uint16([[0, 0], [4095, 0], [0, 4095]]), 5123),
+        (np.float32([[0, 0, 0], [4, 0, 0]]), 5126),
+        (np.int16([[0, 0, 0, 32767], [0, 0, 23170, 23170]]), 5122),
+        (np.float32([[1, 1, 1], [2, 2, 2]]), 5126),
+    ]
+    starts = np.cumsum([0, *(array.nbytes for array, _ in arrays)]).tolist()
+    scale = 65535 / 4095
+    texture = {"index": 0, "extensions": {"KHR_texture_transform": {"offset": [0.5, 0], "scale": [scale, 2 * scale]}}}
+    instancing = {"EXT_mesh_gpu_instancing": {"attributes": {"TRANSLATION": 2, "ROTATION": 3, "SCALE": 4}}}
+    gltf = {
+        "scenes": [{"nodes": [0]}],
+        "nodes": [{"mesh": 0, "scale": [1, 3, 1], "extensions": instancing}],
+        "meshes": [{"primitives": [{"attributes": {"POSITION": 0, "TEXCOORD_0": 1}, "material": 0}]}],
+        "materials": [{"normalTexture": texture}],
+        "accessors": [
+            {"bufferView": k, "componentType": kind, "normalized": kind != 5126}
+            | {"count": len(array), "type": f"VEC{array.shape[1]}"}
+            for k, (array, kind) in enumerate(arrays)
+        ],
+        "bufferViews": [{"buffer": 0, "byteOffset": a, "byteLength": b - a} for a, b in itertools.pairwise(starts)],
+        "buffers": [{"byteLength": starts[-1]}],
+    }
+    glb = list(glb_bytes(gltf, b"".join(array.tobytes() for array, _ in arrays)))
+    read = "([bytes, ownMap]) => [...readGlb(Uint8Array.from(bytes).buffer, ownMap).corners]"
+    corners = np.reshape(phone.evaluate(read, [glb]), (-1, 8))
+    np.testing.assert_allclose(corners[:, [3, 7]], 2 * [[0.5, 0], [1.5, 0], [0.5, 2]], atol=1e-5)
+    in_the_world = np.array([[0, 0], [1, 0], [0, 3], [4, 0], [4, 6], [2, 0]])
+    np.testing.assert_allclose(corners[:, :2], (in_the_world - [2, 3]) / np.hypot(2, 3), atol=1e-3)
+
+    # A fit of this file has the transform already.
+    corners = np.reshape(phone.evaluate(read, [glb, [scale, 0, 0.5, 0, 2 * scale, 0]]), (-1, 8))
+    np.testing.assert_allclose(corners[:, 3].max(), 1 / scale, rtol=1e-5)
+
+
+def sheet_scores(page, kind, side, along_u, frame):
+    """Draw a sheet under the lamp alone. Return its PSNR against PyTorch with this frame, and with the opposite y."""
+    script = """([alongU, eye, lamp]) => {
+        renderer.setShape(patch(1, 1, (u, v) => [[alongU * (2 * u - 1), 1 - 2 * v, 0], [0, 0, 1]]));
+        renderer.setEnvironment({ width: 1, height: 1, rgb: new Float32Array(3) });
+        renderer.setSize(8, 8);
+        Object.assign(renderer.uniforms, { eye, lamp: normalized(lamp), lamp_irradiance: [2] });
+        renderer.passes = 0;
+        renderer.advance(...programs, 64);
+        return canvas.toDataURL();
+    }"""
+    eye = [0, 0, side / 0.3]
+    lamp = [2 * along_u, 2, 2 * side]  # where no sharp highlight shows that the lamp is a disc
+    found = decoded(page.evaluate(script, [along_u, eye, lamp]))
+    scores = []
+    for signs in (frame, np.multiply(frame, (1, -1, 1))):
+        fine = 2 * sheet_in_pytorch(stored(kind), 32, eye, lamp, along_u, frame=signs, level=0)
+        scores.append(psnr(found, in_srgb(fine.reshape(8, 4, 8, 4, 3).mean(axis=(1, 3)))))
+    return scores
+
+
+@pytest.mark.parametrize(
+    ("side", "along_u", "frame"),
+    [(1, 1, (1, 1, 1)), (1, -1, (-1, 1, 1)), (-1, 1, (-1, -1, -1)), (-1, -1, (1, -1, -1))],
+)
+def test_a_normal_map_is_lit_from_the_right_side_when_mirrored_and_from_behind(phone, side, along_u, frame):
+    right, wrong = sheet_scores(phone, "2-textured", side, along_u, frame)
+    assert right > 35
+    assert wrong < 30
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("kind", "from_behind"), [("3-bump", (-1, 1, -1)), ("3-relief", (1, -1, -1))])
+def test_a_bump_map_and_a_relief_have_y_along_v(opened, kind, from_behind):
+    page = opened(exported(kind, "web"), script=NO_FRAMES)
+    for side, frame in ((1, (1, -1, 1)), (-1, from_behind)):
+        right, wrong = sheet_scores(page, kind, side, 1, frame)
+        assert right > max(35, wrong + 5)
 
 
 @pytest.mark.full

@@ -8,10 +8,22 @@ from pathlib import Path
 import mitsuba as mi
 import numpy as np
 import pytest
-from browsers import NODE_MODULES, chromium, decoded, in_mitsuba, mesh_of, psnr, served, watched_page, write_sky
+from browsers import (
+    NODE_MODULES,
+    chromium,
+    decoded,
+    in_mitsuba,
+    in_srgb,
+    mesh_of,
+    psnr,
+    served,
+    sheet_in_pytorch,
+    watched_page,
+    write_sky,
+)
 from helpers import ROOT, thinned
 from PIL import Image
-from stored_models import COLOUR, KINDS, stored
+from stored_models import COLOUR, KINDS, stored, with_keys
 
 import pipeline
 from pipeline.model.model_file import read_model
@@ -58,13 +70,13 @@ class Site:
         start = f"const material = await stage.load('{self.address}/{kind}/neural.js'); {LAMP_IN_THREE}"
         return self.page.evaluate(f"async (argument) => {{ {start} {script} }}", argument)
 
-    def mitsuba_mesh(self, geometry, kind, **properties):
+    def mitsuba_mesh(self, geometry, kind, wrapped=lambda bsdf: bsdf, **properties):
         """Return one of three.js's geometries with the plugin on it."""
         lists = "[g.attributes.position, g.attributes.normal, g.attributes.uv, g.index].map(x => [...x.array])"
         positions, normals, uvs, faces = self.page.evaluate(f"() => {{ const g = {geometry}; return {lists}; }}")
         pipeline.register()
         bsdf = mi.load_dict({"type": "neural", "filename": str(stored(kind)), "shared": True, **properties})
-        return mesh_of(positions, normals, np.reshape(uvs, (-1, 2)) * [1, -1] + [0, 1], faces, bsdf)
+        return mesh_of(positions, normals, np.reshape(uvs, (-1, 2)) * [1, -1] + [0, 1], faces, wrapped(bsdf))
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +93,22 @@ def within_sphere(picture):
     return picture[np.hypot(*np.meshgrid(x, x)) < 0.92]
 
 
+def keeping_energy(inner):
+    """Return a BSDF whose refraction does not compress radiance. In a solid, the way out would undo that."""
+
+    class KeepingEnergy(mi.BSDF):
+        def sample(self, _, *arguments):
+            return inner.sample(context, *arguments)
+
+        def eval_pdf(self, _, *arguments):
+            return inner.eval_pdf(context, *arguments)
+
+    context = mi.BSDFContext(mi.TransportMode.Importance)
+    bsdf = KeepingEnergy(mi.Properties())
+    bsdf.m_flags = inner.flags()
+    return bsdf
+
+
 def test_the_manuals_example_matches_mitsuba(site):
     (example,) = re.findall(r"```html\n(.*?)```", (ROOT / "docs/three.md").read_text("utf-8"), re.DOTALL)
     (site.folder / "index.html").write_text(example)
@@ -95,7 +123,7 @@ def test_the_manuals_example_matches_mitsuba(site):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("1-every-feature", "2-cut-out", "3-hair")])
+@pytest.mark.parametrize("kind", sorted(set(KINDS) - {"1-every-feature", "2-cut-out", "3-bump", "3-hair"}))
 def test_each_kind_of_model_matches_mitsuba_under_a_sky(site, kind):
     """The shape is the front half of a sphere, since a rasteriser refracts only once."""
     dome = "new THREE.SphereGeometry(1, 32, 32, 0, Math.PI)"
@@ -103,9 +131,185 @@ def test_each_kind_of_model_matches_mitsuba_under_a_sky(site, kind):
         return stage.picture([new THREE.Mesh({dome}, material)], {{ environment: await stage.sky("sky.hdr") }});"""
     found = decoded(site.run(kind, script, IN_THREE.get(kind, {})))
     properties = {"level": 0} if "level" in KINDS[kind][2] else KINDS[kind][2]
-    ball = site.mitsuba_mesh(dome, kind, **properties)
+    ball = site.mitsuba_mesh(dome, kind, keeping_energy if kind == "2-delta" else lambda bsdf: bsdf, **properties)
     expected = in_mitsuba({"ball": ball, "sky": site.sky}, EYE, FOV, SIZE, spp=256, max_depth=2)
     assert psnr(within_sphere(found), within_sphere(expected)) > 28
+
+
+SHEET = """const sheet = new THREE.Mesh(new THREE.PlaneGeometry(2, 2), material);
+    const from = (z, objects = [sheet, lamp], size = 16) => {
+        lamp.position.z = Math.sign(z) * Math.abs(lamp.position.z);
+        return stage.picture(objects, { size, eye: [0, 0, z], fov: 2 * Math.atan(1 / Math.abs(z)) * 180 / Math.PI });
+    };"""
+
+
+def lit_sheet(kind, z=4, size=16, to_lamp=None, **more):
+    """Return what the function `from` of SHEET should give."""
+    where = {"level": 0} if "level" in KINDS[kind][1] else KINDS[kind][1]
+    to_lamp = to_lamp or [1, 2, 3 * np.sign(z)]
+    return 2 * sheet_in_pytorch(stored(kind), size, [0, 0, z], to_lamp, **where, **more)
+
+
+@pytest.mark.parametrize("kind", thinned([kind for kind in KINDS if kind != "2-cut-out"], "3-relief"))
+def test_each_kind_of_model_matches_pytorch_under_a_lamp(site, kind):
+    script = f"{SHEET} material.setValues(argument); return from(4);"
+    found = decoded(site.run(kind, script, IN_THREE.get(kind, {})))
+    y = -1 if kind in ("3-relief", "3-bump") else 1
+    expected = in_srgb(lit_sheet(kind, frame=(1, y, 1)))
+    assert expected.max() > 0.02
+    assert psnr(found, expected) > 40
+
+
+def test_a_normal_map_is_lit_from_the_right_side_when_mirrored_and_from_behind(site):
+    script = f"""{SHEET} material.side = THREE.DoubleSide;
+        const pictures = [from(4), from(-4)];
+        sheet.scale.x = -1;
+        pictures.push(from(4), from(-4));
+        sheet.scale.x = 1;
+        sheet.geometry.attributes.uv.array.forEach((x, i, uv) => {{ uv[i] = i % 2 ? 1 - x : x; }});
+        sheet.geometry.attributes.uv.needsUpdate = true;
+        pictures.push(from(4));
+        sheet.geometry = new THREE.PlaneGeometry(2, 2);
+        sheet.geometry.computeTangents();
+        material.repeat = [-1, 1];
+        return [...pictures, from(4)];"""
+    cases = {
+        "plain": {},
+        "from behind": {"z": -4, "frame": (-1, -1, -1)},
+        "negative scale": {"along_u": -1, "frame": (-1, 1, 1)},
+        "negative scale, from behind": {"z": -4, "along_u": -1, "frame": (1, -1, -1)},
+        "mirrored v": {"along_v": 1, "frame": (1, -1, 1)},
+        "negative repeat, with tangents": {"along_u": -1, "frame": (-1, 1, 1)},
+    }
+    for (name, case), url in zip(cases.items(), site.run("2-textured", script), strict=True):
+        assert psnr(decoded(url), in_srgb(lit_sheet("2-textured", **case))) > 40, name
+    assert psnr(*(in_srgb(lit_sheet("2-textured", frame=(1, y, 1))) for y in (1, -1))) < 30
+
+
+def test_a_transparent_sheet_shows_its_back_from_behind(site):
+    script = f"""{SHEET} lamp.position.set(3, 0, 2);
+        return [{{ transparent: true }}, {{ transparent: false, side: THREE.BackSide }}].map((values) => {{
+            material.setValues({{ ...values, needsUpdate: true }});
+            return from(-0.6);
+        }});"""
+    back, front = (in_srgb(lit_sheet("1-every-feature", -0.6, to_lamp=[3, 0, -2], frame=(1, 1, z))) for z in (1, -1))
+    assert psnr(back, front) < 35
+    for url in site.run("1-every-feature", script):
+        assert psnr(decoded(url), back) > 45
+
+
+def test_glass_loses_no_light(site):
+    """In a uniform environment, a ball that absorbs nothing is as bright as that environment."""
+    script = """const grey = new THREE.DataTexture(new Uint8Array(4 * 64 * 32).fill(128), 64, 32);
+        Object.assign(grey, { mapping: THREE.EquirectangularReflectionMapping, needsUpdate: true });
+        const ball = new THREE.Mesh(new THREE.SphereGeometry(), material);
+        return stage.picture([ball], { size: 16, environment: grey });"""
+    found = within_sphere(decoded(site.run("2-delta", script)))
+    np.testing.assert_allclose(found.mean(), in_srgb(0.5), rtol=0.03)
+
+
+def test_thin_metal_is_as_smooth_as_three_s_own(site):
+    """A wire that is two pixels wide crosses the pixels at a slant. Its brightness should not change along it."""
+    script = """const wire = new THREE.Mesh(new THREE.CylinderGeometry(0.07, 0.07, 4, 16));
+        wire.rotation.z = 0.2;
+        lamp.position.set(1, 0.2, 2);
+        const environment = await stage.sky("sky.hdr");
+        return [material, new THREE.MeshStandardMaterial({ metalness: 1, roughness: 0.2 })].map((x) => {
+            wire.material = x;
+            return stage.picture([wire, lamp], { size: 32, eye: [0, 0, 40], fov: 3, environment });
+        });"""
+    pictures = site.run("2-captured", script)
+    ours, stock = (decoded(url).sum(axis=(1, 2)) for url in pictures)
+    assert ours.std() / ours.mean() < 1.5 * stock.std() / stock.mean()
+
+
+def test_an_ao_map_darkens_as_it_does_three_s_own_material(site):
+    script = f"""{SHEET} const ambient = new THREE.AmbientLight("white", Math.PI);
+        const aoMap = Object.assign(new THREE.DataTexture(Uint8Array.of(77, 0, 0, 255)), {{ needsUpdate: true }});
+        const pictures = [from(40, [sheet, ambient], 1)];
+        material.setValues({{ aoMap, needsUpdate: true }});
+        pictures.push(from(40, [sheet, ambient], 1));
+        const pixel = new Uint8Array(4), gl = stage.renderer.getContext();
+        material.aoMapIntensity = 0;
+        from(40, [sheet, ambient], 1);
+        gl.readPixels(0, 0, 1, 1, gl.RGBA, gl.UNSIGNED_BYTE, pixel);
+        const color = `rgb(${{pixel.slice(0, 3)}})`; // the albedo
+        sheet.material = new THREE.MeshPhysicalMaterial({{ color, specularIntensity: 0, aoMap }});
+        return [...pictures, from(40, [sheet, ambient], 1)];"""
+    open_sky, occluded, stock = map(decoded, site.run("2-horizon", script))
+    assert occluded.mean() < 0.9 * open_sky.mean()
+    np.testing.assert_allclose(occluded, stock, atol=0.015)
+
+
+def test_the_colours_of_vertices_and_instances_tint_it(site):
+    script = f"""{SHEET} const instances = new THREE.InstancedMesh(sheet.geometry, material, 1);
+        instances.setColorAt(0, new THREE.Color(1, 0.5, 0.2));
+        sheet.geometry.setAttribute("color", new THREE.Float32BufferAttribute(Array(4).fill([0.3, 1, 1]).flat(), 3));
+        material.vertexColors = true;
+        return from(4, [instances, lamp]);"""
+    expected = in_srgb(lit_sheet("2-horizon") * [0.3, 0.5, 0.2])
+    assert psnr(decoded(site.run("2-horizon", script)), expected) > 45
+
+
+def test_a_users_hook_runs_beside_the_network(site):
+    script = f"""{SHEET} const pictures = [];
+        for (const factor of ["vec3(0.5, 1, 1)", "vec3(1, 0.2, 1)"]) {{
+            const earlier = pictures.length ? material.onBeforeCompile : () => {{}};
+            material.onBeforeCompile = function (shader, renderer) {{
+                earlier.call(this, shader, renderer);
+                const [begin, end] = ["#include <begin_vertex>", "#include <opaque_fragment>"];
+                shader.vertexShader = shader.vertexShader.replace(begin, "vec3 transformed = position;");
+                shader.fragmentShader = shader.fragmentShader.replace(end, `outgoingLight *= ${{factor}};\\n${{end}}`);
+            }};
+            if (pictures.length) material.customProgramCacheKey = () => factor;
+            material.needsUpdate = true;
+            pictures.push(from(4));
+        }}
+        return pictures;"""
+    for url, factor in zip(site.run("2-horizon", script), ([0.5, 1, 1], [0.5, 0.2, 1]), strict=True):
+        assert psnr(decoded(url), in_srgb(lit_sheet("2-horizon") * factor)) > 45
+
+
+def test_repeat_can_be_assigned(site):
+    script = """return [new THREE.Vector2(2, 3), [4, 5], 6].map((value) => {
+        material.repeat = value;
+        return material.clone().repeat.toArray();
+    });"""
+    assert site.run("2-textured", script) == [[2, 3], [4, 5], [6, 6]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "statement", "words"),
+    [
+        ("2-family", "material.roughness = 7", "roughness must be a number from"),
+        ("2-family", "material.roughness = NaN", "roughness must be a number from"),
+        ("2-family", "material.roughness = '0.3'", "roughness must be a number from"),
+        ("2-family", "material.base_color = 0.5", "base_color must be a colour from"),
+        ("2-family", "await load({ base_color: 'no colour' })", "base_color must be a colour from"),
+        ("2-family", "await load({ roughnes: 0.3 })", "Its parameters are: roughness, base_color"),
+        ("2-textured", "await load({ roughness: 0.3 })", "Its parameters are: none"),
+        ("2-textured", "await load({ member: 'gold' })", "The members are: none"),
+        ("2-textured", "material.repeat = 'twice'", "repeat must be"),
+        ("2-textured", "await load({ latentsUrl: await changed() })", "another model's latents"),
+    ],
+)
+def test_a_wrong_parameter_or_another_models_latents_are_refused(site, kind, statement, words):
+    script = f"""const load = (values) => stage.load("./{kind}/neural.js", values);
+        async function changed() {{
+            const bytes = new Uint8Array(await (await fetch("{kind}/neural_latents.ktx2")).arrayBuffer());
+            bytes[bytes.length - 1] ^= 1;
+            return URL.createObjectURL(new Blob([bytes]));
+        }}
+        try {{ {statement}; }} catch (error) {{ return error.message; }}
+        return "accepted";"""
+    assert words in site.run(kind, script)
+
+
+def test_parameters_keep_names_that_are_not_ascii(site):
+    export(RunFolder.finished(with_keys("größe", "grüße")), "three", site.folder / "renamed")
+    script = f"{SHEET} material.setValues(argument); return from(4);"
+    found = decoded(site.run("renamed", script, {"größe": 0.3, "grüße": COLOUR}))
+    assert psnr(found, in_srgb(lit_sheet("2-family"))) > 40
 
 
 def test_a_texture_is_the_same_way_up_on_three_s_geometry_and_on_gltfs(site):

@@ -1,5 +1,6 @@
 """No command deletes or overwrites a file that it did not write."""
 
+import dataclasses
 import errno
 import shutil
 from pathlib import Path
@@ -10,8 +11,10 @@ from conftest import ROOT
 import pipeline
 from pipeline import PipelineError
 from pipeline.config import settings_from
+from pipeline.model.model_file import read_model
 from pipeline.run_folder import RunFolder
 from pipeline.scenes.conversion import Choices, convert_scene
+from pipeline.targets.ownership import write_with_manifest
 from pipeline.targets.writing import TARGETS, export
 
 QUICK = {"steps": 5, "batch_size": 64, "threads": 1, "engine": "eager"}
@@ -95,6 +98,39 @@ def test_an_export_replaces_an_earlier_one(target):
         path.write_bytes(path.read_bytes() + b"\n")
     export(RunFolder.finished(TEXTURED), target, folder)
     assert contents(folder) == expected
+
+
+@pytest.mark.parametrize(("first", "second"), [("three", "glsl"), ("wgsl", "three"), ("c", "c")])
+def test_an_export_never_changes_the_latents_of_another(first, second):
+    folder = Path("out")
+    main = export(RunFolder.finished(TEXTURED), first, folder)
+    main = main.rename(main.with_stem("renamed" if first == second else "neural"))
+    export(RunFolder.finished(TEXTURED), second, folder)  # The same model shares them.
+    expected = contents(folder)
+
+    model = read_model(TEXTURED)
+    latents = dataclasses.replace(model.encoding.latents, texels=model.encoding.latents.texels[::-1].copy())
+    model.replace(encoding=dataclasses.replace(model.encoding, latents=latents)).save("other.safetensors")
+    other = RunFolder.finished("other.safetensors")
+    with pytest.raises(PipelineError, match=f"belongs to another export, {main.name}"):
+        export(other, second, folder)
+    assert contents(folder) == expected
+
+    export(other, second, folder, "other")
+    assert expected.items() < contents(folder).items()
+    main.unlink()
+    export(other, second, folder)
+
+
+def test_a_native_export_never_changes_the_scene_of_another():
+    folder = Path("out")
+    write_with_manifest(folder, {"CMakeLists.txt": b"1", "scene.xml": b"kitchen"}, "kitchen")
+    with pytest.raises(PipelineError, match="belongs to another export, name=kitchen"):
+        write_with_manifest(folder, {"CMakeLists.txt": b"1", "scene.xml": b"garden"}, "garden")
+    assert (folder / "scene.xml").read_text() == "kitchen"
+    write_with_manifest(folder, {"CMakeLists.txt": b"2", "gold.cpp": b""}, "gold")
+    write_with_manifest(folder, {"CMakeLists.txt": b"2", "scene.xml": b"new kitchen"}, "kitchen")
+    assert (folder / "scene.xml").read_text() == "new kitchen"
 
 
 @pytest.fixture

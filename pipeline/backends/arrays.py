@@ -63,7 +63,7 @@ def fetching(latents: Latents) -> Fetch:
         level, x, y = (np.asarray(value).astype(int) for value in (level, x, y))
         width = np.maximum(texture.grid.width >> level, 1)
         index = np.array(texture.grid.starts)[level] + y * width + x
-        return list(texture.texels[index].T.astype(np.float32))
+        return list(np.moveaxis(texture.texels[index], -1, 0).astype(np.float32))
 
     return fetch
 

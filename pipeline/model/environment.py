@@ -92,7 +92,10 @@ def _lobe_from_head(scatterer: Scatterer, anchor: Anchor, outputs: Sequence[Arra
         is_present = ops.select(view.is_front, float(support.transmits_front), float(support.transmits_back))
     else:
         is_present = ops.select(view.is_front, float(support.reflects_front), float(support.reflects_back))
-    weight = [root * root * is_present for root in outputs[WEIGHT_ROOTS]]
+    scale = is_present
+    if anchor.transmits and not scatterer.is_radiance:  # the fit includes the compression of refracted radiance
+        scale = scale * view.eta * view.eta
+    weight = [root * root * scale for root in outputs[WEIGHT_ROOTS]]
     return EnvironmentLobe(scatterer.carried((x, y, z * view.side)), weight, ops.sqrt(alpha))
 
 

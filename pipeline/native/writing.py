@@ -30,7 +30,7 @@ def _write_plugin(model_files: Sequence[Path], out: Path, name: str, more_files:
         raise PipelineError(f"name={name} is one of Mitsuba's own plugins. Use another name.")
     library = out / place
     require_our_library(library)
-    write_with_manifest(out, {**plugin_files(model_files, name), **more_files})
+    write_with_manifest(out, {**plugin_files(model_files, name), **more_files}, name)
     try:
         write_atomically(library, toolchain.build(out / source_folder(name)))
     except PipelineError as error:

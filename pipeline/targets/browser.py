@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.model.model_file import Model
 from pipeline.model.parameters import Role
-from pipeline.targets.functions import WI, Function, argument_for
+from pipeline.targets.functions import WI, Function, arguments_for, has_back
 from pipeline.targets.preparing import split
 from pipeline.targets.shaders import Glsl
 
@@ -29,10 +29,12 @@ def shader(printer: Glsl, functions: Sequence[Function]) -> str:
     function with NEURAL_TEXTURES. Every other parameter is a uniform.
     """
     recorder = printer.recorder
-    controlled = (argument_for(x) for x in recorder.parameters if x.role not in (Role.UV, Role.FOOTPRINT))
+    controlled = arguments_for([x for x in recorder.parameters if x.role not in (Role.UV, Role.FOOTPRINT)])
     uniforms = {argument.name: printer.types[argument.length] for argument in controlled}
     texels = printer.texture.grid.texels_per_area if printer.texture else 1.0
     y_along_v = 1.0 if printer.model.encoding.latents.y_follows_v else -1.0
+    # From behind, a normal map's ridge is a groove, as in glTF. A relief is solid, and is only mirrored.
+    back_turn = 1.0 if printer.model.encoding.latents.has_parallax else -1.0
     bodies = printer.prepared_functions(split(functions, fixed=(WI, *recorder.point)))
     lines = [
         *printer.preamble(),
@@ -42,25 +44,21 @@ def shader(printer: Glsl, functions: Sequence[Function]) -> str:
         f"#define NEURAL_TEXTURES {printer.more_prepared_arguments()}",
         f"const float NEURAL_TEXELS = {printer.number(texels)}; // in a unit square of uv",
         f"const float NEURAL_Y_ALONG_V = {printer.number(y_along_v)};",
+        f"const float NEURAL_BACK_TURN = {printer.number(back_turn)}; // of x and y, if it has no back",
         f"const bool NEURAL_HAS_BACK = {str(has_back(printer.model)).lower()};",
     ]
     return "\n".join(lines) + "\n"
-
-
-def has_back(model: Model) -> bool:
-    """Tell whether the material scatters light when it is seen from behind. Passing straight through does not count."""
-    delta = model.delta
-    return model.encoding.support.back or bool(delta and delta.faces[1] and delta.kinds != ("null",))
 
 
 def controls(model: Model) -> dict[str, Any]:
     """Return the parameters that a user sets: a family's ranges, and a collection's members."""
     ranges = []
     members: list[str] = []
-    for parameter in model.encoding.latents.parameters():
+    parameters = model.encoding.latents.parameters()
+    for parameter, argument in zip(parameters, arguments_for(parameters), strict=True):
         if parameter.role is Role.CODE:
             members = list(parameter.named_values)
         elif parameter.role is Role.VALUE and parameter.range:
-            control = {"uniform": argument_for(parameter).name, "initial": parameter.default}
+            control = {"uniform": argument.name, "initial": parameter.default}
             ranges.append(parameter.range._asdict() | control)
     return {"ranges": ranges, "members": members}

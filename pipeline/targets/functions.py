@@ -1,5 +1,6 @@
 """The functions that an export offers, recorded from the very scatterer that Mitsuba runs."""
 
+import itertools
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
@@ -55,23 +56,32 @@ def axes(model: Model) -> str:
         "Directions are unit vectors in the shading frame, whose z is the normal and whose x follows u.",
         "v points down: v = 0 is the top row of an image.",
     ]
-    uv_size = model.encoding.latents.bump_uv_size
-    if model.encoding.latents.y_follows_v:
-        lines += [
-            "This material needs y to point along v, to the image's bottom. Where y = cross(z, x) points to its top,",
-            "as on most meshes, negate the y of wi and wo.",
-        ]
-        if uv_size:
-            lines.append(f"Its bumps' slopes are those of a surface where one unit of uv is {uv_size:g} long.")
+    latents = model.encoding.latents
+    if latents.y_follows_v:
+        lines.append("y points along v, to the image's bottom: y = cross(z, x), negated where dot(y, dp/dv) < 0.")
+        if latents.bump_uv_size:
+            size = f"{latents.bump_uv_size:g}"
+            lines.append(f"Its bumps' slopes are those of a surface where one unit of uv is {size} long.")
         else:
             lines.append("Its depth is in proportion to its tile, which is taken to be square on the surface.")
     else:
-        lines.append("y = cross(z, x) points against v, to the image's top, as an OpenGL normal map's green does.")
+        lines.append("y points against v, to the image's top: y = cross(z, x), negated where dot(y, dp/dv) > 0.")
+    lines.append("That sign changes on mirrored uv, and under a negative scale.")
+    if has_back(model):
+        lines.append("From behind, keep the front's frame, so that wi.z < 0.")
+    else:
+        negated = "z" if latents.has_parallax else "all three axes"
+        lines.append(f"It has no back. To show its front from behind, negate {negated} of the frame.")
     return "\n".join(lines)
 
 
-def argument_for(parameter: Parameter) -> Argument:
-    """Return the argument by which each exported function takes a parameter of the model."""
+def has_back(model: Model) -> bool:
+    """Tell whether the material scatters light when it is seen from behind. Passing straight through does not count."""
+    delta = model.delta
+    return model.encoding.support.back or bool(delta and delta.faces[1] and delta.kinds != ("null",))
+
+
+def _argument_for(parameter: Parameter) -> Argument:
     match parameter.role:
         case Role.UV:
             return Argument("uv", parameter.length, parameter.meaning)
@@ -79,14 +89,28 @@ def argument_for(parameter: Parameter) -> Argument:
             return Argument("level", parameter.length, parameter.meaning)
         case Role.VALUE:  # the prefix keeps the name clear of the language's own words
             name = re.sub(r"[^A-Za-z0-9]+", "_", parameter.name).strip("_")
-            return Argument(f"in_{name}", parameter.length, parameter.meaning)
+            return Argument(f"in_{name or 'value'}", parameter.length, parameter.meaning)
         case Role.CODE:
             return Argument("member", INDEX, "its number in the list below")
 
 
-def _terms_of(parameter: Parameter) -> list[Array]:
+def arguments_for(parameters: Sequence[Parameter]) -> tuple[Argument, ...]:
+    """Return the arguments by which each exported function takes a model's parameters.
+
+    A name keeps only its ASCII letters and digits. Where two are then alike, the later one gets a number.
+    """
+    arguments = list(map(_argument_for, parameters))
+    for index, argument in enumerate(arguments):
+        names = [x.name for x in arguments]
+        if argument.name in names[:index]:
+            numbered = (f"{argument.name}_{number}" for number in itertools.count(2))
+            arguments[index] = argument._replace(name=next(name for name in numbered if name not in names))
+    return tuple(arguments)
+
+
+def _terms_of(parameter: Parameter, argument: Argument) -> list[Array]:
     """Return a parameter's numbers. Those of a code are looked up in a table, by the member's number."""
-    terms = argument_for(parameter).terms()
+    terms = argument.terms()
     if parameter.role is not Role.CODE:
         return terms
     table = np.array(list(parameter.named_values.values()))
@@ -119,26 +143,27 @@ class Recorder:
         self.model = model
         self.texture = latents.texture
         self.parameters = latents.parameters()
-        self.point = tuple(map(argument_for, self.parameters))  # the arguments that follow the directions
+        self.point = arguments_for(self.parameters)  # the arguments that follow the directions
 
-        point = [term for parameter in self.parameters for term in _terms_of(parameter)]
+        point = [term for terms in map(_terms_of, self.parameters, self.point) for term in terms]
         fetch = texture_reading("texel", self.texture)
         sampler = texture_reading("filtered", self.texture) if has_samplers else None
         self.latents = latents.seen(SYMBOLIC, point, WI.terms(), fetch, sampler)
 
-    def _scatterer(self, wanted: Collection[str] | None = None) -> Scatterer:
-        return Scatterer(self.model, SYMBOLIC, symbolic.run, WI.terms(), self.latents, wanted)
+    def _scatterer(self, wanted: Collection[str] | None = None, is_radiance: bool = True) -> Scatterer:
+        return Scatterer(self.model, SYMBOLIC, symbolic.run, WI.terms(), self.latents, wanted, is_radiance)
 
     def _function(self, name: str, arguments: Sequence[Argument], results: Sequence[Array]) -> Function:
         return Function(name, (*arguments, *self.point), list(map(lift, results)))
 
-    def _value(self, wo: Sequence[Array]) -> list[Array]:
-        inputs, scale = self._scatterer().arguments(wo)
+    def _value(self, wo: Sequence[Array], is_radiance: bool = True) -> list[Array]:
+        inputs, scale = self._scatterer(is_radiance=is_radiance).arguments(wo)
         outputs = symbolic.run(self.model.graph, self.model.flat_weights(), inputs)
         return [SYMBOLIC.select(scale > 0, activate(SYMBOLIC, y, scale), 0.0) for y in outputs]
 
-    def eval(self) -> Function:
-        return self._function("eval", (WI, WO), self._value(WO.terms()))
+    def eval(self, is_radiance: bool = True) -> Function:
+        """Without `is_radiance`, refraction keeps its energy, and does not scale radiance by the square of eta."""
+        return self._function("eval", (WI, WO), self._value(WO.terms(), is_radiance))
 
     def pdf(self) -> Function:
         return self._function("pdf", (WI, WO), [self._scatterer().pdf(WO.terms())])
@@ -184,9 +209,10 @@ class Recorder:
         """How many lobes `environment` gives."""
         return len(self.environment().results) // sum(LOBE.values())
 
-    def environment(self) -> Function:
+    def environment(self, is_radiance: bool = True) -> Function:
         """No language has an empty array, so a black material gets one lobe with no weight."""
-        lobes = self._environment_lobes.at(self._scatterer()) or [EnvironmentLobe((0.0, 0.0, 1.0), [0.0] * 3, 1.0)]
+        scatterer = self._scatterer(is_radiance=is_radiance)
+        lobes = self._environment_lobes.at(scatterer) or [EnvironmentLobe((0.0, 0.0, 1.0), [0.0] * 3, 1.0)]
         return self._function(
             ENVIRONMENT, (WI,), [x for lobe in lobes for x in (*lobe.wo, *lobe.weight, lobe.roughness)]
         )

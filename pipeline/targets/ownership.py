@@ -1,10 +1,11 @@
-"""Telling an earlier export, which a new one may replace, from a file of the user's, which it may not."""
+"""Telling the earlier export that a new one may replace from other exports and the user's files, which it may not."""
 
 import hashlib
 import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline.errors import PipelineError
 from pipeline.files import first_bytes, write_atomically, write_json, writing
@@ -14,10 +15,12 @@ SOURCE_MARK = rb"(//.*\n)*// Written by python -m pipeline\.export\."
 PAGE_MARK = rb"(?s)<!doctype html>.*<title>Neural material</title>.*Written by python -m pipeline\.export\."
 ONNX_MARK = rb"(?s)\x08.*: the BSDF times \|cos\| of wo"
 MARKS = {".html": PAGE_MARK, ".onnx": ONNX_MARK}
+SOURCE_SUFFIXES = (".h", ".glsl", ".hlsl", ".wgsl", ".js")  # of the main files that have latents beside them
 HEAD_BYTES = 2**18
 PNG_SIGNATURE = b"\x89PNG"
 WRITER = "Written by python -m pipeline.export."
 MANIFEST_FILE = "export.json"
+BUILD_FILE = "CMakeLists.txt"  # It builds all the plugins of a folder, so it belongs to none of them.
 MAX_MARKED_BYTES = 2**30  # of a manifest or a library
 
 Content = bytes | Path  # of a file: its bytes, or another file to copy
@@ -39,28 +42,50 @@ def _is_main_file(path: Path) -> bool:
     return re.match(mark, first_bytes(path, HEAD_BYTES)) is not None
 
 
-def _is_latent_file(path: Path, name: str) -> bool:
-    """Latents have no room for a mark. They are ours if the header of an export beside them names them."""
-    if path.suffix == ".png":
-        if first_bytes(path, len(PNG_SIGNATURE)) != PNG_SIGNATURE:
-            return False
-        mention = f"{name}_latentsK_levelL.png"
+def _in_use(path: Path, user: object) -> PipelineError:
+    return PipelineError(
+        f"{path} belongs to another export, {user}, and this one would change it. "
+        "Use another name= or out=, or delete that export."
+    )
+
+
+def _sources_in(folder: Path) -> dict[Path, bytes]:
+    """Return the start of each exported source in a folder, whatever it is called now."""
+    paths = sorted(path for suffix in SOURCE_SUFFIXES for path in folder.glob(f"*{suffix}"))
+    return {path: first_bytes(path, HEAD_BYTES) for path in paths if _is_main_file(path)}
+
+
+def _readers_of(latents: Path, name: str, sources: Mapping[Path, bytes]) -> list[Path]:
+    """Latents have no room for a mark. They belong to each export beside them whose header names them."""
+    if latents.suffix == ".png":
+        if first_bytes(latents, len(PNG_SIGNATURE)) != PNG_SIGNATURE:
+            return []
+        mention = f" {name}_latentsK_levelL.png"
     else:
-        mention = path.name
-    exports = filter(_is_main_file, path.parent.glob(f"{name}.*"))
-    return any(mention.encode() in first_bytes(export, HEAD_BYTES) for export in exports)
+        mention = f" {latents.name}"
+    return [path for path, head in sources.items() if mention.encode() in head]
 
 
 def require_replaceable(folder: Path, files: Mapping[str, bytes], name: str) -> None:
-    """Refuse, before anything is written, if `files` would replace something other than an earlier export."""
+    """Refuse, before anything is written, if `files` would change anything but the export that they replace.
+
+    The first of them is the main file. Exports of one model in several languages share their latents.
+    """
     main, *_ = files
+    sources = _sources_in(folder)
     for file, content in files.items():
         path = folder / file
-        if not _is_taken(path):
+        if not _is_taken(path) or first_bytes(path, len(content) + 1) == content:
             continue
-        is_ours = _is_main_file(path) if file == main else _is_latent_file(path, name)
-        if not is_ours and first_bytes(path, len(content) + 1) != content:
+        if file == main:
+            if not _is_main_file(path):
+                raise _refusal(path)
+            continue
+        readers = _readers_of(path, name, sources)
+        if not readers:
             raise _refusal(path)
+        if others := [reader.name for reader in readers if reader.name != main]:
+            raise _in_use(path, " and ".join(others))
 
 
 def require_our_library(path: Path) -> None:
@@ -80,23 +105,30 @@ def digest_of(content: Content) -> str:
         raise PipelineError(f"{content} cannot be read: {error.strerror}.") from None
 
 
-def _read_manifest(path: Path) -> dict[str, list[str]]:
-    """Return the digests that each file of an earlier export may have, by its place."""
+class _Manifest(NamedTuple):
+    digests: dict[str, list[str]]  # that each file of an earlier export may have, by its place
+    places: dict[str, list[str]]  # of each export's files, by its name
+
+
+def _read_manifest(path: Path) -> _Manifest:
     if not _is_taken(path):
-        return {}
+        return _Manifest({}, {})
     try:
         manifest = json.loads(first_bytes(path, MAX_MARKED_BYTES))
         if manifest["about"] == WRITER:
-            return {place: list(digests) for place, digests in manifest["sha256"].items()}
+            digests = {place: list(digests) for place, digests in manifest["sha256"].items()}
+            places = {name: list(places) for name, places in manifest.get("exports", {}).items()}
+            return _Manifest(digests, places)
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
     raise _refusal(path)
 
 
-def write_with_manifest(folder: Path, files: Mapping[str, Content]) -> None:
-    """Write files that need have no mark. A manifest tells which ones an export wrote, and nobody has edited since."""
+def write_with_manifest(folder: Path, files: Mapping[str, Content], name: str) -> None:
+    """Write files that need have no mark. A manifest tells which export wrote each, and that nobody has edited it."""
     with writing(folder):
-        digests = _read_manifest(folder / MANIFEST_FILE)
+        digests, places = _read_manifest(folder / MANIFEST_FILE)
+        of_others = {place: other for other in places if other != name for place in places[other]}
         for place, content in files.items():
             path = folder / place
             allowed = [digest_of(content)]
@@ -104,10 +136,14 @@ def write_with_manifest(folder: Path, files: Mapping[str, Content]) -> None:
                 present = digest_of(path) if path.is_file() else ""
                 if present not in (*allowed, *digests.get(place, ())):
                     raise _refusal(path)
+                if present not in allowed and place in of_others:
+                    raise _in_use(path, f"name={of_others[place]}")
                 allowed.append(present)
             digests[place] = sorted(set(allowed))
 
     # The manifest knows the old content too, so a failure from here on is harmless.
-    write_json(folder / MANIFEST_FILE, {"about": WRITER, "sha256": digests})
+    places = {other: [place for place in places[other] if (folder / place).exists()] for other in places}
+    places[name] = [place for place in files if place != BUILD_FILE]
+    write_json(folder / MANIFEST_FILE, {"about": WRITER, "sha256": digests, "exports": places})
     for place, content in files.items():
         write_atomically(folder / place, content if isinstance(content, bytes) else content.read_bytes())

@@ -11,6 +11,7 @@ from PIL import Image
 from pipeline.backends import symbolic
 from pipeline.backends.symbolic import MASKS, Term
 from pipeline.model.model_file import Model
+from pipeline.model.parameters import Role
 from pipeline.targets.functions import SAMPLE, WI, Function, Recorder, axes
 from pipeline.targets.ktx2 import ktx2_bytes
 from pipeline.targets.preparing import Split, split
@@ -183,7 +184,9 @@ class Printer(ABC):
         if self.recorder.point:
             lines += ["", "Each also takes:"]
         for parameter, argument in zip(self.recorder.parameters, self.recorder.point, strict=True):
-            lines.append(f"  {argument.name}: {argument.meaning}")
+            is_respelled = parameter.role is Role.VALUE and argument.name != f"in_{parameter.name}"
+            key = f"{quoted(parameter.name)}, " if is_respelled else ""
+            lines.append(f"  {argument.name}: {key}{argument.meaning}")
             lines += [f"    {index} {quoted(member)}" for index, member in enumerate(parameter.named_values)]
         if self.texture and self.has_samplers:
             lines += [

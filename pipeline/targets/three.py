@@ -1,7 +1,10 @@
 """An ES module whose `loadMaterial()` gives a material for three.js."""
 
+import zlib
+
 from pipeline.model.model_file import Model
 from pipeline.targets import browser
+from pipeline.targets.functions import has_back
 from pipeline.targets.ktx2 import ktx2_bytes
 from pipeline.targets.printer import title
 from pipeline.targets.shaders import Glsl
@@ -18,12 +21,16 @@ def module_files(model: Model, name: str) -> dict[str, bytes]:
     printer = Glsl(model, "neural")
     recorder = printer.recorder
     latents_file = f"{name}_latents.ktx2"
+    latents = ktx2_bytes(printer.texture) if printer.texture else b""
+    # A rasteriser refracts once, but its lights are all outside. The way out would undo the first change of radiance.
+    functions = [recorder.eval(is_radiance=False), recorder.environment(is_radiance=False)]
     settings = browser.controls(model) | {
         "name": str(model.material.get("name")),
-        "hasBack": browser.has_back(model),
+        "hasBack": has_back(model),
         "isCutOut": bool(model.delta and "null" in model.delta.kinds),
-        "texture": printer.texture and {"file": latents_file, "wrap": printer.texture.grid.wrap},
-        "shader": browser.shader(printer, [recorder.eval(), recorder.environment()]),
+        "texture": printer.texture
+        and {"file": latents_file, "wrap": printer.texture.grid.wrap, "checksum": zlib.adler32(latents)},
+        "shader": browser.shader(printer, functions),
         "lighting": browser.part("three_parts", "lighting.glsl"),
     }
     header = [*(f"// {line}" for line in title(model)), "//", USAGE.format(name=name)]
@@ -32,5 +39,5 @@ def module_files(model: Model, name: str) -> dict[str, bytes]:
     module = browser.part("three_parts", "material.js").replace("/*MODEL*/ null", browser.as_json(settings))
     files = {f"{name}.js": "\n".join([*header, "", module]).encode()}
     if printer.texture:
-        files[latents_file] = ktx2_bytes(printer.texture)
+        files[latents_file] = latents
     return files

@@ -39,6 +39,7 @@ def _texture_settings(texture: LatentTexture) -> dict[str, object]:
     return {
         "sizes": texture.grid.sizes,
         "wrap": texture.grid.wrap,
+        "toUv": texture.grid.to_uv,
         "count": len(planes),
         "bytes": base64.b64encode(zlib.compress(planes.tobytes())).decode(),
     }

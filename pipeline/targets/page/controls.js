@@ -1,4 +1,5 @@
 // The side panel. With autocomplete off, a browser does not restore choices that the picture knows nothing of.
+const TOUCH_SLOP = 8; // in pixels, that a finger moves before it counts as dragging
 const byId = (id) => document.getElementById(id);
 
 function add(parent, tag, properties = {}) {
@@ -7,7 +8,15 @@ function add(parent, tag, properties = {}) {
 
 /** Shows a text over the picture, or with none, hides it. */
 function announce(text = "") {
-  Object.assign(byId("notice"), { hidden: !text, textContent: text });
+  byId("message").hidden = !text;
+  byId("notice").textContent = text;
+}
+
+/** Lets a click, a tap or Escape hide the message. */
+function allowDismissal() {
+  byId("message").onpointerdown = (event) => event.stopPropagation(); // or it would start to orbit
+  byId("message").onclick = () => announce();
+  document.addEventListener("keydown", (event) => event.key === "Escape" && announce());
 }
 
 function showFigures(figures) {
@@ -38,6 +47,32 @@ function addList(name, choices, use) {
   };
 }
 
+/**
+ * Calls `use` when a slider is moved. A browser moves one as soon as a finger lands on it, even to scroll the panel.
+ * So a touch counts only once it is a tap or a sideways drag, and is undone if it scrolls.
+ */
+function onSlide(slider, use) {
+  let touch = null; // where an undecided one began, and the value before it
+  const accept = () => {
+    touch = null;
+    use();
+  };
+  const undo = () => { if (touch) slider.value = touch.value; };
+  slider.onpointerdown = ({ pointerType, x, y }) => { touch = pointerType === "touch" ? { x, y, value: slider.value } : null; };
+  slider.onpointermove = ({ x, y }) => {
+    if (touch && Math.abs(x - touch.x) > Math.max(Math.abs(y - touch.y), TOUCH_SLOP)) accept();
+  };
+  slider.onpointerup = () => { if (touch) accept(); };
+  slider.onpointercancel = undo;
+  for (const end of ["touchend", "touchcancel"]) {
+    slider.addEventListener(end, () => {
+      undo();
+      touch = null;
+    });
+  }
+  slider.oninput = () => { if (!touch) use(); };
+}
+
 /** Adds a slider over a range, and uses its first value. */
 function addSlider(name, { low, high, initial, isLogarithmic = false }, use) {
   const label = add(byId("controls"), "label");
@@ -46,12 +81,12 @@ function addSlider(name, { low, high, initial, isLogarithmic = false }, use) {
   const scale = isLogarithmic ? Math.log : (x) => x;
   const value = (scale(initial) - scale(low)) / (scale(high) - scale(low));
   const slider = add(label, "input", { type: "range", name, autocomplete: "off", min: 0, max: 1, step: 0.01, value });
-  slider.oninput = () => {
+  onSlide(slider, () => {
     const position = slider.valueAsNumber;
     const number = isLogarithmic ? low * (high / low) ** position : low + (high - low) * position;
     slider.ariaValueText = shown.textContent = Number(number.toPrecision(3));
     use(number);
-  };
+  });
   slider.oninput();
 }
 

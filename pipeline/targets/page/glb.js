@@ -1,7 +1,9 @@
-// Reading the triangles of a binary glTF file. Its materials, animations and morph targets are not used.
+// Reading the triangles of a binary glTF file. Its images, animations and morph targets are not used.
 const MAX_TRIANGLES = 500_000;
 const GLB = { mark: "glTF", firstChunk: 12, chunkHeader: 8 }; // in bytes
 const MODES = { triangles: 4, strip: 5, fan: 6 };
+const FLOAT = 5126;
+const SAME_UV = [1, 0, 0, 0, 1, 0]; // A map of uv is the two rows of an affine matrix.
 const COMPONENTS = {
   5120: { read: "getInt8", bytes: 1, largest: 127 },
   5121: { read: "getUint8", bytes: 1, largest: 255 },
@@ -27,10 +29,11 @@ function openGlb(buffer) {
     if (sparse || !source || gltf.buffers[source.buffer].uri) throw new Error("its vertices are sparse, or in another file");
     if (binaryStart + (source.byteOffset ?? 0) + source.byteLength > buffer.byteLength) throw new Error("it is cut short");
     const { read, bytes, largest } = COMPONENTS[componentType];
-    const length = { SCALAR: 1, VEC2: 2, VEC3: 3 }[type];
+    const length = { SCALAR: 1, VEC2: 2, VEC3: 3, VEC4: 4 }[type];
     const stride = source.byteStride ?? length * bytes;
     const data = new DataView(buffer, binaryStart + (source.byteOffset ?? 0) + byteOffset);
-    const at = (element) => Array.from({ length }, (_, k) => data[read](element * stride + k * bytes, true) / (isFraction ? largest : 1));
+    const decoded = (x) => (isFraction ? Math.max(x / largest, -1) : x);
+    const at = (element) => Array.from({ length }, (_, k) => decoded(data[read](element * stride + k * bytes, true)));
     return { count, at };
   }
   return { gltf, accessor };
@@ -46,18 +49,51 @@ function columnsOf({ matrix, translation = [0, 0, 0], rotation = [0, 0, 0, 1], s
   return [turned([scale[0], 0, 0]), turned([0, scale[1], 0]), turned([0, 0, scale[2]]), translation];
 }
 
-/** Yields each primitive of triangles under these nodes, with its transform to the world. */
-function* primitivesUnder(gltf, indices, parent) {
-  for (const node of indices.map((index) => gltf.nodes[index])) {
-    const columns = columnsOf(node).map((column, k) => combined(parent, [...column, Number(k === 3)]));
-    for (const primitive of gltf.meshes?.[node.mesh]?.primitives ?? []) {
-      if ((primitive.mode ?? MODES.triangles) >= MODES.triangles) yield { primitive, columns };
-    }
-    yield* primitivesUnder(gltf, node.children ?? [], columns);
+/** Returns the transform that applies `inner` first. */
+const composed = (outer, inner) => inner.map((column, k) => combined(outer, [...column, Number(k === 3)]));
+
+/** Yields the transform of each instance of a node's mesh (EXT_mesh_gpu_instancing). Most nodes have just one. */
+function* instancesOf(node, accessor) {
+  const attributes = node.extensions?.EXT_mesh_gpu_instancing?.attributes ?? {};
+  const parts = ["TRANSLATION", "ROTATION", "SCALE"].map((name) => (name in attributes ? accessor(attributes[name]) : null));
+  for (let instance = 0; instance < (parts.find(Boolean)?.count ?? 1); instance++) {
+    const [translation, rotation, scale] = parts.map((part) => part?.at(instance));
+    yield columnsOf({ translation, rotation, scale });
   }
 }
 
-function addPrimitive(corners, accessor, { primitive: { attributes, indices, mode = MODES.triangles }, columns }) {
+/** Yields each primitive of triangles under these nodes, with its transform to the world. */
+function* primitivesUnder(gltf, accessor, indices, parent) {
+  for (const node of indices.map((index) => gltf.nodes[index])) {
+    const columns = composed(parent, columnsOf(node));
+    for (const primitive of gltf.meshes?.[node.mesh]?.primitives ?? []) {
+      if ((primitive.mode ?? MODES.triangles) < MODES.triangles) continue;
+      for (const instance of instancesOf(node, accessor)) yield { primitive, columns: composed(columns, instance) };
+    }
+    yield* primitivesUnder(gltf, accessor, node.children ?? [], columns);
+  }
+}
+
+/** Yields each reference to a texture in a material, however deep in its extensions. */
+function* texturesOf(part) {
+  for (const [key, value] of Object.entries(part ?? {})) {
+    if (key.endsWith("Texture")) yield value;
+    else if (typeof value === "object") yield* texturesOf(value);
+  }
+}
+
+/** Returns the map that restores uvs which are stored as integers. KHR_mesh_quantization keeps it in the material. */
+function dequantization(gltf, { attributes, material }) {
+  if ((gltf.accessors[attributes.TEXCOORD_0]?.componentType ?? FLOAT) === FLOAT) return SAME_UV;
+  const own = gltf.materials?.[material];
+  const textures = [...texturesOf(own?.pbrMetallicRoughness), ...texturesOf(own)]; // the base's come first
+  const transforms = textures.map(({ texCoord, extensions }) => ({ texCoord, ...extensions?.KHR_texture_transform }));
+  const { offset = [0, 0], rotation = 0, scale = [1, 1] } = transforms.find(({ texCoord }) => !texCoord) ?? {};
+  const [cos, sin] = [Math.cos(rotation), Math.sin(rotation)];
+  return [cos * scale[0], sin * scale[1], offset[0], -sin * scale[0], cos * scale[1], offset[1]];
+}
+
+function addPrimitive(corners, accessor, { attributes, indices, mode = MODES.triangles }, columns, toUv) {
   const [positions, normals, uvs, order] = [attributes.POSITION, attributes.NORMAL, attributes.TEXCOORD_0, indices]
     .map((index) => (index === undefined ? null : accessor(index)));
   const { count } = order ?? positions;
@@ -83,7 +119,7 @@ function addPrimitive(corners, accessor, { primitive: { attributes, indices, mod
       const position = combined(columns, [...local[corner], 1]);
       const normal = normalized(combined(cofactors, normals?.at(vertex) ?? flat));
       const [u, v] = uvs?.at(vertex) ?? [NaN, NaN];
-      corners.push(...position, u, ...normal, v);
+      corners.push(...position, dot(toUv, [u, v, 1]), ...normal, dot(toUv.slice(3), [u, v, 1]));
     });
   }
 }
@@ -113,15 +149,18 @@ function fitIntoSphere(corners) {
   return fitted;
 }
 
-/** Returns the corners of the file's scene, and whether all of it has uvs. */
-function readGlb(buffer) {
+/** Returns the corners of the file's scene, and whether all of it has uvs. `ownMap` is the model's own map of uv. */
+function readGlb(buffer, ownMap = SAME_UV) {
   const { gltf, accessor } = openGlb(buffer);
   const roots = gltf.scenes?.[gltf.scene ?? 0]?.nodes ?? [];
   const corners = [];
   let hasUvs = true;
-  for (const placed of primitivesUnder(gltf, roots, columnsOf({}))) {
-    addPrimitive(corners, accessor, placed);
-    hasUvs &&= "TEXCOORD_0" in placed.primitive.attributes;
+  for (const { primitive, columns } of primitivesUnder(gltf, accessor, roots, columnsOf({}))) {
+    // A fit of this very file has the map already.
+    const toUv = dequantization(gltf, primitive);
+    const isInModel = toUv.every((x, k) => Math.abs(x - ownMap[k]) <= 1e-5 * (1 + Math.abs(x)));
+    addPrimitive(corners, accessor, primitive, columns, isInModel ? SAME_UV : toUv);
+    hasUvs &&= "TEXCOORD_0" in primitive.attributes;
   }
   return { corners: fitIntoSphere(corners), hasUvs };
 }

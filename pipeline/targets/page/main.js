@@ -5,6 +5,7 @@ const view = new View();
 const MAX_PIXELS = 1e6;
 const MAX_PASSES = 2048; // after which the page rests
 const MAX_PASSES_A_FRAME = 32;
+const FRAME_TIME = 70; // in milliseconds, that the passes of one frame may take. A drag waits for them
 const PLANE_LEAN = 2.1; // how much more the plane faces the eye than the lamp. At 1, the highlight would fill it
 
 let renderer = null;
@@ -12,7 +13,7 @@ let programs = null; // until they are compiled, and after a failure
 let isFrameRequested = false;
 let hasChanged = false; // since the last frame
 let passesAFrame = 1;
-let framesWaited = 0;
+let frameStart = 0; // of the last one that drew, in milliseconds
 
 function requestFrame() {
   if (programs && !isFrameRequested) requestAnimationFrame(frame);
@@ -35,17 +36,16 @@ function redisplay() {
 function frame() {
   isFrameRequested = false;
   if (!programs) return;
-  if (renderer.isBusy) {
-    framesWaited++;
-    return requestFrame();
-  }
+  if (renderer.isBusy) return requestFrame();
   Object.assign(byId("progress"), { max: MAX_PASSES, value: renderer.passes });
   byId("samples").textContent = renderer.passes;
   if (renderer.passes >= MAX_PASSES && !hasChanged) return;
 
-  // A frame does as many passes as the device manages without falling behind.
-  passesAFrame = hasChanged ? 1 : clamp(framesWaited > 1 ? passesAFrame >> 1 : passesAFrame + 1, 1, MAX_PASSES_A_FRAME);
-  framesWaited = 0;
+  // A frame does as many passes as fit its time. Only a clock can tell, since a slow device also holds frames back.
+  const now = performance.now();
+  const affordable = Math.floor((passesAFrame * FRAME_TIME) / Math.max(now - frameStart, 1));
+  passesAFrame = hasChanged ? 1 : clamp(affordable, 1, Math.min(passesAFrame + 1, MAX_PASSES_A_FRAME));
+  frameStart = now;
   hasChanged = false;
   const scale = Math.min(devicePixelRatio, Math.sqrt(MAX_PIXELS / (canvas.clientWidth * canvas.clientHeight)));
   renderer.setSize(...[canvas.clientWidth, canvas.clientHeight].map((side) => Math.max(Math.ceil(scale * side), 1)));
@@ -95,7 +95,7 @@ function addSceneControls() {
   async function open(file) {
     if (/\.hdr$/i.test(file.name)) return addMap([file.name, readHdr(await file.arrayBuffer())]);
     if (!/\.glb$/i.test(file.name)) throw new Error("only .hdr and .glb files can");
-    const { corners, hasUvs } = readGlb(await file.arrayBuffer());
+    const { corners, hasUvs } = readGlb(await file.arrayBuffer(), settings.texture?.toUv);
     addShape([file.name, corners]);
     return settings.texture && !hasUvs && `${file.name} lacks uvs, so the texture is projected from the front.`;
   }
@@ -141,5 +141,6 @@ document.title = byId("name").textContent = settings.run;
 byId("material").textContent = settings.material;
 document.querySelector("aside").hidden = false;
 showFigures(settings.figures);
+allowDismissal();
 canvas.addEventListener("webglcontextlost", () => fail(new Error("the graphics device was reset; reload the page")));
 start().catch(fail);

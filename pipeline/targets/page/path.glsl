@@ -44,8 +44,9 @@ float mis_weight(float pdf, float other_pdf) {
 mat3 shading_frame(Hit hit, vec3 direction) {
     vec3 x = normalize(hit.dp_du - dot(hit.dp_du, hit.normal) * hit.normal);
     vec3 y = cross(hit.normal, x);
+    if (NEURAL_Y_ALONG_V * dot(y, hit.dp_dv) < 0.0) y = -y;
     bool is_turned = !NEURAL_HAS_BACK && dot(direction, hit.normal) > 0.0;
-    return mat3(x, NEURAL_Y_ALONG_V * dot(y, hit.dp_dv) < 0.0 ? -y : y, is_turned ? -hit.normal : hit.normal);
+    return is_turned ? mat3(NEURAL_BACK_TURN * x, NEURAL_BACK_TURN * y, -hit.normal) : mat3(x, y, hit.normal);
 }
 
 // As in Mitsuba, a sample's footprint shrinks as samples are added, so the mean converges to the unfiltered picture.
