@@ -36,6 +36,10 @@ CONSTRAINTS = ROOT / "constraints.txt"
 PYTHON_VERSIONS = ("3.13", "3.12", "3.11")
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 FIRST_DRIVER_OF_CUDA_13 = 580
+FIRST_DRIVER_OF_BLACKWELL = 570
+# Compute capabilities. PyTorch's build for CUDA 12.6 has no code for Blackwell, and later ones none for old GPUs.
+FIRST_BLACKWELL = 10.0
+OLDEST_GPU_AFTER_CUDA_12_6 = 7.5
 TRITON_FOR_WINDOWS = "triton-windows>=3.7,<3.8"  # the Triton that the PyTorch of constraints.txt was built with
 THREE_JS = "three@0.188.0"
 TEST_MARKS = {"test": [], "test-quick": ["-m", "not slow and not full"], "test-full": ["-m", ""]}
@@ -224,9 +228,25 @@ def nvidia_driver() -> int | None:
     return int(found[0]) if found else None
 
 
-def cuda_packages(driver: int) -> list[list[str]]:
+def compute_capability() -> float | None:
+    """Return that of the first NVIDIA GPU, such as 8.6, or None if its driver does not tell."""
+    found = re.match(r"\d+\.\d", output_of("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader") or "")
+    return float(found[0]) if found else None
+
+
+def cuda_build(driver: int, capability: float | None) -> str:
+    """Return the build of PyTorch that this driver runs, and that has code for this GPU."""
+    if capability and capability < OLDEST_GPU_AFTER_CUDA_12_6:
+        return "cu126"
+    if driver >= FIRST_DRIVER_OF_CUDA_13:
+        return "cu130"
+    may_be_blackwell = capability >= FIRST_BLACKWELL if capability else driver >= FIRST_DRIVER_OF_BLACKWELL
+    return "cu129" if may_be_blackwell else "cu126"
+
+
+def cuda_packages(driver: int, capability: float | None = None) -> list[list[str]]:
     """Return the arguments of each `pip install` that a GPU needs on Windows, where PyPI's PyTorch has no CUDA."""
-    build = "cu130" if driver >= FIRST_DRIVER_OF_CUDA_13 else "cu126"
+    build = cuda_build(driver, capability)
     pinned = next(line for line in CONSTRAINTS.read_text("utf-8").splitlines() if line.startswith("torch=="))
     return [[f"{pinned}+{build}", "--index-url", f"{PYTORCH_INDEX}/{build}"], [TRITON_FOR_WINDOWS]]
 
@@ -244,10 +264,13 @@ def is_up_to_date(name: str) -> bool:
 def ensure_cuda_packages(driver: int) -> None:
     if is_up_to_date("cuda"):
         return
-    for arguments in cuda_packages(driver):
+    for arguments in cuda_packages(driver, compute_capability()):
         command = [PYTHON, "-m", "pip", "install", *arguments]
         if subprocess.call(command) != 0:
-            raise Missing(f"A package for the GPU could not be installed. This installs it:\n    {as_typed(command)}")
+            remedy = f"This installs it:\n    {as_typed(command)}"
+            if driver < FIRST_DRIVER_OF_CUDA_13:
+                remedy += f"\nOr update the NVIDIA driver to {FIRST_DRIVER_OF_CUDA_13} or later, and run this again."
+            raise Missing(f"A package for the GPU could not be installed. {remedy}")
     stamp("cuda").touch()
 
 
@@ -262,6 +285,11 @@ def ensure_packages(for_development: bool) -> None:
         python = suitable_python()
         ensure(VENV_MODULE, lambda: output_of(python, "-c", "import ensurepip") is not None, python)
         run(python, "-m", "venv", str(VENV))
+    elif output_of(PYTHON, "-c", "import pip") is None:
+        raise Missing(
+            f"The environment {VENV} is broken, most likely since the Python that made it was upgraded or removed. "
+            "Delete that folder, then run this again."
+        )
     if IS_WINDOWS and (driver := nvidia_driver()):
         if_possible(lambda: ensure_cuda_packages(driver), "training uses the CPU")
 

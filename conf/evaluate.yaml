@@ -3,7 +3,7 @@ defaults:
   - command
   - _self_
 
-# The results go into the run's folder, or NAME-results beside a model file, and overwrite files of the same names.
+# The results go into the run's folder, or NAME-results beside a model file.
 run: null # a run's folder, or a model file
 material: null # a preset or a file to compare with, for a model file that has left its run
 variant: auto

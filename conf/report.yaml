@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 runs: null # a folder with runs in it, at any depth
-out: null # where the report's files go; by default that folder. Files of the same names are overwritten
+out: null # where the report's files go; by default that folder
 threads: auto
 
 hydra:

@@ -8,7 +8,10 @@ from hydra.core.hydra_config import HydraConfig
 from pipeline.command import command
 from pipeline.config import material_setting, require_choice, thread_count
 from pipeline.errors import PipelineError
-from pipeline.files import write_atomically, write_json
+from pipeline.files import as_json
+from pipeline.ownership import Outputs
+
+EARLIER_RESULTS = ("bench.json", rb'(?s)\{.*"mitsuba":')
 
 
 @dataclass
@@ -42,6 +45,10 @@ def main(config: BenchConfig) -> None:
         if path and not Path(path).expanduser().exists():
             raise PipelineError(f"rendered names {material}, which is neither a preset nor a file.")
 
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    outputs = Outputs(folder, "bench")
+    outputs.require_replaceable(("bench.json", "bench.png"), EARLIER_RESULTS)
+
     results = suite.run_suite(
         config.form,
         config.parts,
@@ -52,10 +59,9 @@ def main(config: BenchConfig) -> None:
         rendered=config.rendered,
     )
 
-    folder = Path(HydraConfig.get().runtime.output_dir)
-    write_json(folder / "bench.json", results)
+    outputs.write({"bench.json": as_json(results)})
     print(present.tables(results))
-    write_atomically(folder / "bench.png", present.plot(results))
+    outputs.write({"bench.png": present.plot(results)})
     print(f"\nWrote bench.json and bench.png to {folder}")
 
 

@@ -187,9 +187,18 @@ def test_the_set_up_points_dr_jit_at_the_llvm_that_an_installer_left(make, monke
     assert printed.strip() == ascii(str(library))
 
 
-def test_the_cuda_build_suits_the_driver(make):
-    for driver, build in ((572, "cu126"), (581, "cu130")):
-        (requirement, _, index), _ = make("win32").cuda_packages(driver)
+def test_the_set_up_says_that_an_environment_has_lost_its_python(make):
+    script = make("linux")
+    script.PROGRAMS.mkdir(parents=True)
+    (script.PROGRAMS / "pip").touch()
+    with pytest.raises(script.Missing, match=r"is broken.*Delete that folder"):
+        script.set_up()
+
+
+def test_the_cuda_build_suits_the_driver_and_the_gpu(make):
+    builds = {(572, 8.6): "cu126", (581, 8.6): "cu130", (576, 12.0): "cu129", (576, None): "cu129", (581, 6.1): "cu126"}
+    for (driver, capability), build in builds.items():
+        (requirement, _, index), _ = make("win32").cuda_packages(driver, capability)
         assert requirement.startswith("torch==")
         assert requirement.endswith(f"+{build}")
         assert index.endswith(f"/{build}")

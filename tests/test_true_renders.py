@@ -143,7 +143,7 @@ def test_convert_uses_a_fit_that_never_repeats_only_where_it_holds(command):
     )
     for uvs, is_used in (UNIT, True), (BEYOND, False):
         quad("q.obj", uvs)
-        printed = command("convert", "scene=s.xml", "out=o", "threads=1", "steps=400", "model.width=16")
+        printed = command("convert", "scene=s.xml", "out=o", "threads=1", "steps=400", "model.width=16", "all=true")
         (entry,) = json.loads(Path("o/conversion.json").read_text())["materials"]
         assert (entry["model"] is not None) == is_used
         assert "does not repeat" in next(line for line in printed.splitlines() if line.startswith("| floor"))

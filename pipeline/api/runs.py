@@ -76,6 +76,7 @@ def load(path: PathLike, network: MakeNetwork | None = None) -> LoadedBSDF | Loa
     With the `network` that it was trained with, the result runs that class, and has it as `.module`.
     """
     model = read_model(path, may_be_uncaptured=bool(network))
+    model.warn_of_caveats(path)
     if not network:
         return LoadedBSDF(model)
     with torch.random.fork_rng([]):

@@ -1,6 +1,7 @@
 """The model file: the only link from training to rendering. It needs neither PyTorch nor the source material."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,6 +25,8 @@ from pipeline.model.lobes import Mixture, parse_mixture
 from pipeline.model.output import OUTPUTS
 from pipeline.model.tensor_file import OWN, TensorFormat
 
+log = logging.getLogger(__name__)
+
 FORMAT = TensorFormat("model", version=4)
 MODEL_FILE = "model.safetensors"
 FEATURES_OF_VERSION_1 = set(list(FEATURES)[: list(FEATURES).index("wi_z")])
@@ -43,7 +46,7 @@ class Uncaptured(PipelineError):
 class Model:
     encoding: Encoding
     layers: list[Layer]
-    material: dict[str, Any] = field(default_factory=dict)  # what was fitted: its name and fingerprint
+    material: dict[str, Any] = field(default_factory=dict)  # what was fitted: its name and fingerprint, and how well
     mixture: Mixture | None = None  # for sampling; without one, it cannot be rendered
     nodes: tuple[Node, ...] | None = None  # by default, the layers in order with ReLU between them
     own_state: dict[str, np.ndarray] = field(default_factory=dict)  # the `state_dict` of a user's module
@@ -66,6 +69,19 @@ class Model:
 
     def replace(self, **changes: Any) -> "Model":
         return dataclasses.replace(self, **changes)
+
+    def caveats(self) -> list[str]:
+        """Return a sentence for each thing that its scoring found, and that whoever uses it must know."""
+        sentences = []
+        if clauses := self.material.get("shortcomings"):
+            sentences.append(f"This fit is poor: {', and '.join(clauses)}.")
+        if not self.material.get("holds_outside", True):
+            sentences.append("It holds only for uv from 0 to 1, and is wrong outside that unit square.")
+        return sentences
+
+    def warn_of_caveats(self, path: PathLike) -> None:
+        if caveats := self.caveats():
+            log.warning(f"{absolute(path)}: {' '.join(caveats)}")
 
     def flat_weights(self) -> np.ndarray:
         """The one buffer that engines and the plugin use."""
@@ -145,6 +161,8 @@ def _parse_material(entry: dict[str, Any]) -> dict[str, Any]:
         fields.fingerprint(entry["fingerprint"])
     fields.mapping("material's source", entry.get("source", {}))
     fields.whole("number of steps", entry.get("steps", 0))
+    fields.texts("shortcomings", entry.get("shortcomings", []))
+    fields.flag("holds_outside", entry.get("holds_outside", True))
     return entry
 
 

@@ -12,12 +12,14 @@ import safetensors
 import safetensors.numpy
 
 from pipeline.errors import PipelineError, cause_of
-from pipeline.files import require_file, write_atomically
+from pipeline.files import first_bytes, require_file, write_atomically
 from pipeline.model.latent_texture import BYTES
+from pipeline.system import as_typed
 
 MAX_BYTES = 2**32  # the largest latent texture takes a third of this
 MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+HDF5_SIGNATURE = b"\x89HDF"
 OWN = "own."  # starts the names of a user's module's and optimizer's tensors, which may hold anything
 
 
@@ -50,10 +52,20 @@ class TensorFormat:
         contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
         write_atomically(path, safetensors.numpy.save(contiguous, metadata))
 
+    def _refuse_other_formats(self, path: Path) -> None:
+        """A file that never was a safetensors file is not damaged. Those have eight bytes of length, and then JSON."""
+        start = first_bytes(path, 9)
+        if start.startswith(HDF5_SIGNATURE) or (start[8:] != b"{" and path.suffix != ".safetensors"):
+            raise PipelineError(
+                f"{path} is not a {self.kind} file. Use a run's {self.kind}.safetensors. If it is a material, such as "
+                f"an NBRDF network, fit it first: python -m pipeline.train bsdf=file {as_typed(f'bsdf.path={path}')}"
+            )
+
     @contextmanager
     def reading(self, path: Path) -> Iterator[tuple[dict[str, np.ndarray], dict[str, Any]]]:
         """The file's tensors and entries. What the caller then finds missing or malformed is reported as damage."""
         require_file(path, MAX_BYTES)
+        self._refuse_other_formats(path)
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 metadata = dict(file.metadata() or {})

@@ -10,6 +10,7 @@ from pipeline.files import write_atomically
 from pipeline.native import toolchain
 from pipeline.native.sources import plugin_files, source_folder
 from pipeline.readers.scene_file import SceneFile
+from pipeline.references.plugins import OUR_PLUGINS
 from pipeline.rendering.scenes import SCENE_FILE
 from pipeline.runtime import using_variant
 from pipeline.scenes.rewrite import SceneCopy
@@ -46,17 +47,23 @@ def export_model(model_file: Path, out: Path, name: str) -> Path:
     return library
 
 
+def _types(copy: SceneCopy, index: int) -> tuple[str | None, str]:
+    """Return a BSDF's type as the copy spells it, which may be a `$name`, and as its source was read."""
+    return copy.bsdfs[index].get("type"), copy.scene.nodes[index].props.plugin_name()
+
+
 def _rename_neural_bsdfs(copy: SceneCopy, name: str) -> list[Path]:
     """Give each neural BSDF of a scene's copy the plugin's name as its type, and return their distinct model files."""
+    neural = {element for index, element in copy.bsdfs.items() if "neural" in _types(copy, index)}
     models = {}
-    for index, element in copy.bsdfs.items():
-        if copy.scene.nodes[index].props.plugin_name() != "neural":
+    for element in copy.all_elements():
+        if element not in neural:
             continue
         filename = element.find("*[@name='filename']")
         if filename is None:
             raise PipelineError(f"{copy.scene.path} has a neural BSDF with no filename. Give it one.")
         element.set("type", name)
-        path = copy.assets[filename.attrib["value"]]
+        path = copy.assets.get(filename.attrib["value"], Path(filename.attrib["value"]))
         models[digest_of(path)] = path
     return list(models.values())
 
@@ -68,7 +75,13 @@ def export_scene(path: Path, out: Path, name: str) -> Path:
         missing = [source for source in copy.assets.values() if not source.is_file()]
         if missing:
             raise PipelineError(f"{path} names {missing[0]}, which does not exist. Restore it, or convert again.")
-        model_files = _rename_neural_bsdfs(copy, name)
+    if any(kind in OUR_PLUGINS for index in copy.bsdfs for kind in _types(copy, index)):
+        from pipeline.native.kept_materials import fit_kept_materials  # It imports PyTorch.
+
+        require_name(name)
+        log.info("The scene has materials that the `mitsuba` command cannot run, so those are fitted first.")
+        fit_kept_materials(copy, out)
+    model_files = _rename_neural_bsdfs(copy, name)
     if not model_files:
         raise PipelineError(
             f"{path} has no neural BSDF. Convert it first: python -m pipeline.convert scene=FILE out=DIR"
@@ -76,7 +89,7 @@ def export_scene(path: Path, out: Path, name: str) -> Path:
 
     documents = copy.documents | {SCENE_FILE: copy.root}
     texts = {place: ElementTree.tostring(root, "utf-8") + b"\n" for place, root in documents.items()}
-    library = _write_plugin(model_files, out, name, {**copy.assets, **texts})
+    library = _write_plugin(model_files, out, name, {**copy.used_assets(), **texts})
     command = as_typed("mitsuba", "-m", VARIANT, out / SCENE_FILE)
     log.info(f"Wrote {library}, and a scene that uses it. Render that with `{command}`.")
     return out / SCENE_FILE

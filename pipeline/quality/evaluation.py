@@ -11,8 +11,9 @@ import mitsuba as mi
 
 from pipeline.backends.pytorch import Network
 from pipeline.config import TrainConfig
-from pipeline.files import write_json
+from pipeline.files import as_json
 from pipeline.model.model_file import read_model
+from pipeline.ownership import Outputs
 from pipeline.quality import domain_plots, plots
 from pipeline.quality.assessment import THOROUGH, assess
 from pipeline.quality.metrics import Metrics
@@ -27,6 +28,8 @@ from pipeline.telemetry.board import Board
 
 log = logging.getLogger(__name__)
 
+PREVIEWS = ("evaluation_sphere.png", "evaluation_swatch.png")
+EARLIER_EVALUATION = ("evaluation.json", rb'(?s)\{(?=.*"smape":)(?=.*"log_error":)')
 # By the names that `Source.plot` gives, which are also those of the files.
 PLOTS: dict[str, Callable[[Pair, Metrics], Plot]] = {
     "lobes": lambda pair, _: Plot(plots.lobe_slices(pair)),
@@ -40,20 +43,23 @@ PLOTS: dict[str, Callable[[Pair, Metrics], Plot]] = {
 def write_evaluation(pair: Pair, config: TrainConfig, out: Path, board: Board) -> dict[str, Any]:
     """Score a fit, write its plots and evaluation.json into `out`, and return what that file holds."""
     source = pair.source
+    outputs = Outputs(out, "evaluate")
     assessment = assess(pair, THOROUGH)
-    publish(assessment, config, out, board, "evaluation", source.recipes(device_of(mi.variant())))
+    publish(assessment, config, outputs, board, "evaluation", source.recipes(device_of(mi.variant())))
     if caveat := source.caveat():
         log.info(caveat)
 
     plot = PLOTS[source.plot](pair, assessment.metrics)
-    publish_picture(plot.png, source.plot, out, board, config.steps)
+    publish_picture(plot.png, source.plot, outputs, board, config.steps)
     if assessment.albedo:
-        publish_picture(plots.albedo_curves(assessment.albedo, pair.material.name), "albedo", out, board, config.steps)
+        publish_picture(
+            plots.albedo_curves(assessment.albedo, pair.material.name), "albedo", outputs, board, config.steps
+        )
 
     results = assessment.metrics.as_dict()
     if plot.data:
         results[source.plot] = plot.data
-    write_json(out / "evaluation.json", results)
+    outputs.write({"evaluation.json": as_json(results)})
     log.info(f"Wrote evaluation.json and the plots to {out}")
     return results
 
@@ -72,5 +78,8 @@ def evaluate_run(
             + stored.read_text("utf-8")
         )
         return json.loads(stored.read_bytes())
-    with reopened(folder, variant, given, net) as pair, closing(Board(folder.results)) as board:
-        return write_evaluation(pair, stored_run(folder), folder.results, board)
+    with reopened(folder, variant, given, net) as pair:
+        names = ("evaluation.json", f"{pair.source.plot}.png", "albedo.png", *PREVIEWS)
+        Outputs(folder.results, "evaluate").require_replaceable(names, EARLIER_EVALUATION)
+        with closing(Board(folder.results)) as board:
+            return write_evaluation(pair, stored_run(folder), folder.results, board)

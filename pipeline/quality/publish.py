@@ -2,11 +2,10 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.config import TrainConfig
-from pipeline.files import write_atomically
+from pipeline.ownership import Outputs
 from pipeline.quality import images
 from pipeline.quality.assessment import Assessment
 from pipeline.quality.hints import hint
@@ -73,14 +72,14 @@ def _summary(metrics: Metrics) -> str:
     return text
 
 
-def publish_picture(png: bytes, name: str, folder: Path, board: Board, step: int) -> None:
-    """Write a picture into the folder, and into TensorBoard."""
-    write_atomically(folder / f"{name}.png", png)
+def publish_picture(png: bytes, name: str, outputs: Outputs, board: Board, step: int) -> None:
+    """Write a picture to a file, and into TensorBoard."""
+    outputs.write({f"{name}.png": png})
     board.image(step, name, png)
 
 
 def publish(
-    assessment: Assessment, config: TrainConfig, folder: Path, board: Board, group: str, recipes: Sequence[str] = ()
+    assessment: Assessment, config: TrainConfig, outputs: Outputs, board: Board, group: str, recipes: Sequence[str] = ()
 ) -> None:
     """Show an assessment. `group` starts the names of its scalars and its picture, and `recipes` are for `hint`."""
     metrics = assessment.metrics
@@ -88,7 +87,7 @@ def publish(
     board.scalars(config.steps, {f"{group}/{name}": stored[name] for name in HEADLINE if name in stored})
     if preview := assessment.preview:
         picture = images.labelled_row(preview.panels())
-        publish_picture(picture, f"{group}_{preview.name}", folder, board, config.steps)
+        publish_picture(picture, f"{group}_{preview.name}", outputs, board, config.steps)
 
     if metrics.levels:
         log.info(_table("level", metrics.levels))

@@ -16,8 +16,9 @@ import torch
 from pipeline.config import require_range
 from pipeline.domains.base import Domain
 from pipeline.errors import PipelineError, cause_of
-from pipeline.files import write_json
+from pipeline.files import as_json
 from pipeline.model.latents import Latents
+from pipeline.ownership import Outputs
 from pipeline.quality import images
 from pipeline.quality.flat_render import render_flat
 from pipeline.quality.pair import Pair
@@ -39,6 +40,8 @@ ROW = 8  # spheres, at most
 RECEDING_TILES = 64
 FEW_SAMPLES = 4
 RELIEF_TILES = 4
+FILES = ("render.png", "render.json", "neural.exr", "reference.exr", "error.exr", "receding.png", "relief.png")
+EARLIER_RENDER = ("render.json", rb'\{\s*"spp": \d+,\s*"neural_s":')
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,24 @@ class RenderJob:
 
 @dataclass(frozen=True)
 class _Output:
-    """Where the results go."""
+    """Where the results go. A folder in which they would replace the user's files is refused."""
 
     folder: Path
     step: int = 0  # in TensorBoard
 
+    def __post_init__(self) -> None:
+        self.files.require_replaceable(FILES, EARLIER_RENDER)
+
+    @property
+    def files(self) -> Outputs:
+        return Outputs(self.folder, "render")
+
+    def exr(self, name: str, image: np.ndarray) -> None:
+        self.files.write({f"{name}.exr": scenes.as_exr(image)})
+
     def picture(self, name: str, panels: Mapping[str, np.ndarray]) -> None:
         with closing(Board(self.folder)) as board:
-            publish_picture(images.labelled_row(panels), name, self.folder, board, self.step)
+            publish_picture(images.labelled_row(panels), name, self.files, board, self.step)
 
 
 def _compare(reference: Halves, neural: Halves, output: _Output) -> dict[str, Any]:
@@ -79,8 +92,8 @@ def _compare(reference: Halves, neural: Halves, output: _Output) -> dict[str, An
         f"Rendering took {neural.seconds:.1f} s with the network and {reference.seconds:.1f} s with the reference."
     )
 
-    scenes.write_exr(output.folder / "reference.exr", reference.image)
-    scenes.write_exr(output.folder / "error.exr", np.abs(neural.image - reference.image))
+    output.exr("reference", reference.image)
+    output.exr("error", np.abs(neural.image - reference.image))
     # Two images that each have one half from the fit and one from the reference differ by noise alone.
     noise = images.error((reference.pixels[0] + neural.pixels[1]) / 2, (neural.pixels[0] + reference.pixels[1]) / 2)
     output.picture("render", images.comparison(reference.image, neural.image) | {f"noise x{images.ERROR_GAIN}": noise})
@@ -96,13 +109,13 @@ def _render(
 ) -> dict[str, Any]:
     """Render the fit, beside its reference if there is one. Return what render.json holds."""
     neural = Halves.render(neural_scene, spp)
-    scenes.write_exr(output.folder / "neural.exr", neural.image)
+    output.exr("neural", neural.image)
     results = {"spp": spp // 2 * 2, "neural_s": neural.seconds, **(more_results or {})}
     if reference_scene:
         results |= _compare(Halves.render(reference_scene, spp), neural, output)
     else:
         output.picture("render", {"neural": images.display(neural.image)})
-    write_json(output.folder / "render.json", results)
+    output.files.write({"render.json": as_json(results)})
     log.info(f"Wrote {output.folder / 'render.png'}, with EXR files and render.json beside it.")
     return results
 

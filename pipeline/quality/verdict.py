@@ -71,6 +71,14 @@ def with_verdict(metrics: Metrics) -> Metrics:
     return metrics.replace(verdict="poor" if shortcomings(metrics) else "good")
 
 
+def verdict_record(metrics: Metrics) -> dict[str, Any]:
+    """Return what a model file says of its own quality. `Model.caveats` reads it."""
+    if metrics.verdict is None:
+        return {}
+    clauses = [clause for clause in shortcomings(metrics) if clause != ONLY_INSIDE]
+    return {"verdict": metrics.verdict, "shortcomings": clauses, "holds_outside": metrics.holds_outside is not False}
+
+
 def is_current(figures: Metrics | Mapping[str, Any], is_renderable: bool = True) -> bool:
     """Tell whether a stored verdict rests on today's checks. Older ones saw neither delta lobes nor a render."""
     metrics = Metrics.of(figures)

@@ -13,6 +13,8 @@ from pipeline.errors import PipelineError
 MAX_OVERHANG = 1.0  # by which a shape may reach past its own tile
 MAX_HEIGHT = 1.0  # above z = 0, and below it
 MIN_WIDTH = 0.05  # of all its shapes together
+BOUNDS_SLACK = 0.1  # within which its shapes count as ending at a tile's edge
+MAX_ONE_SIDED_REACH = 1.45  # in x and y, of shapes that begin at 0
 
 
 class Instance(NamedTuple):
@@ -56,9 +58,37 @@ class Tile:
         is_inside &= (high <= [1 + MAX_OVERHANG, 1 + MAX_OVERHANG, MAX_HEIGHT]).all()
         is_unscaled_rectangle = np.allclose([low[:2], high[:2]], [[-1], [1]], atol=1e-3)  # Four would overlap.
         if not is_inside or is_unscaled_rectangle or (high - low)[:2].max() < MIN_WIDTH:
-            extent = ", ".join(f"{axis} from {a:.3g} to {b:.3g}" for axis, a, b in zip("xyz", low, high, strict=True))
+            extent = _extent(low, high)
             raise PipelineError(
                 f"{name} is far out of scale: its shapes reach over {extent}. A tile covers x and y from 0 to 1, and "
                 f"lies within {MAX_HEIGHT:g} of z = 0, with z up. Scale, turn or move it."
             )
+        _refuse_other_conventions(name, low, high)
         return low, high
+
+
+def _refuse_other_conventions(name: str, low: np.ndarray, high: np.ndarray) -> None:
+    """Refuse a tile that was made for another up or another period. Its bounds hint at that, but cannot prove it."""
+    size = high - low
+
+    def spans(axis: int, start: float, end: float) -> bool:
+        return abs(low[axis] - start) < BOUNDS_SLACK and abs(high[axis] - end) < BOUNDS_SLACK
+
+    covers_x_and_z = spans(0, 0, 1) and (spans(2, 0, 1) or spans(2, -1, 0))
+    if covers_x_and_z and size[1] < size[2] - BOUNDS_SLACK:
+        shift = ' <translate y="1"/>' if spans(2, 0, 1) else ""
+        raise PipelineError(
+            f"{name} seems to have y up: its shapes reach over {_extent(low, high)}. A tile covers x and y, with z up. "
+            f'Turn its shapes with <rotate x="1" angle="90"/>{shift}. If it is meant as a wall, give it a floor.'
+        )
+    # What hangs over the edges of a true tile does so on both sides.
+    is_longer = (np.abs(low[:2]) < BOUNDS_SLACK) & (high[:2] > MAX_ONE_SIDED_REACH)
+    if is_longer.all() or spans(0, 0, 2) or spans(1, 0, 2):
+        raise PipelineError(
+            f"{name} seems to have a longer period than 1: its shapes reach over {_extent(low, high)}, so its copies "
+            f'would overlap. Shrink them to x and y from 0 to 1, as with <scale value="{1 / size[:2].max():.3g}"/>.'
+        )
+
+
+def _extent(low: np.ndarray, high: np.ndarray) -> str:
+    return ", ".join(f"{axis} from {a:.3g} to {b:.3g}" for axis, a, b in zip("xyz", low, high, strict=True))

@@ -63,6 +63,8 @@ def _plugin_class(variant: str) -> type:
                 )
             self.path = Path(str(mi.file_resolver().resolve(props.get("filename", ""))))
             self.model = model or read_renderable(self.path)
+            if not model:
+                self.model.warn_of_caveats(self.path)
             self.trainable = bool(props.get("trainable", False))
             self.shared = bool(props.get("shared", False))
             if self.trainable and "_ad_" not in variant:

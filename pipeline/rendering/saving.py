@@ -16,12 +16,10 @@ OPTIMISED = " (optimised)"
 
 
 def _optimised_record(record: dict[str, object]) -> dict[str, object]:
-    """The model is no longer a fit of its material, so it loses that one's fingerprint."""
+    """The model is no longer a fit of its material, so it loses that one's fingerprint, and its verdict."""
     name = str(record["name"]).removesuffix(OPTIMISED) + OPTIMISED
     optimised: dict[str, object] = {"name": name, "fingerprint": None}
-    if "source" in record:
-        optimised["source"] = record["source"]
-    return optimised
+    return optimised | {key: record[key] for key in ("source", "holds_outside") if key in record}
 
 
 def save_optimised(bsdf: "mi.BSDF", model: Model, weights: np.ndarray, latents: Latents, path: PathLike) -> None:

@@ -9,7 +9,6 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.errors import PipelineError
-from pipeline.files import writing
 from pipeline.readers.scene_file import SceneFile, searching
 from pipeline.runtime import exr_threads
 
@@ -80,9 +79,8 @@ def render(scene: "mi.Scene", spp: int, seed: int) -> np.ndarray:
     return (total / spp).astype(np.float32)
 
 
-def write_exr(path: Path, image: np.ndarray) -> None:
-    with writing(path), exr_threads():
-        path.parent.mkdir(parents=True, exist_ok=True)
+def as_exr(image: np.ndarray) -> bytes:
+    with exr_threads():
         stream = mi.MemoryStream()
         mi.Bitmap(np.ascontiguousarray(image)).write(stream, mi.Bitmap.FileFormat.OpenEXR)
-        path.write_bytes(stream.raw_buffer())
+        return bytes(stream.raw_buffer())

@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from pipeline.files import write_atomically
+from pipeline.ownership import Outputs
 from pipeline.quality.images import to_png
 from pipeline.reports.comparison import Comparison
 from pipeline.reports.latex import latex_table
@@ -13,6 +13,8 @@ from pipeline.reports.spreadsheets import csv_bytes, groups_csv
 from pipeline.reports.terminal import comparison_table, groups_table, terminal_table, wall_times
 
 log = logging.getLogger(__name__)
+
+EARLIER_REPORT = ("report.csv", rb"\xef\xbb\xbfrun,.*,status\r")
 
 
 def _terminal_keys(rows: list[Row], keys: list[str]) -> list[str]:
@@ -41,6 +43,7 @@ def write_report(root: Path, out: Path) -> None:
         "report.tex": latex_table(groups).encode(errors="backslashreplace"),
         "report.png": to_png(quality_against_cost(groups)),
     }
-    for name, content in files.items():
-        write_atomically(out / name, content)
+    outputs = Outputs(out, "report")
+    outputs.require_replaceable(files, EARLIER_REPORT)
+    outputs.write(files)
     log.info(f"Wrote {', '.join(files)} to {out}")

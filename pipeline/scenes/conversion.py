@@ -64,7 +64,8 @@ def _record(entries: list[MaterialOutcome], fitted: Fitted, out: Path, why_not_u
         entry.weights = fitted.summary.get("parameters")
         entry.outcome = why_not_used or fitted.outcome
         if fitted.model and not why_not_used:
-            entry.model = fitted.model.relative_to(out).as_posix()
+            is_in_out = fitted.model.is_relative_to(out)
+            entry.model = (fitted.model.relative_to(out) if is_in_out else fitted.model).as_posix()
             if entry is not entries[0]:
                 entry.outcome = f"same as {entries[0].name}"
         # The summaries of earlier releases have no warnings, but the record of their conversion has.
@@ -74,9 +75,12 @@ def _record(entries: list[MaterialOutcome], fitted: Fitted, out: Path, why_not_u
 
 
 @console.phase("fitting the scene's materials")
-def fit_all(survey: Survey, settings: Settings, out: Path, choices: Choices) -> None:
-    """Fit the survey's materials into `out`, and note in its entries what became of each."""
-    existing = fits_in(out)
+def fit_all(survey: Survey, settings: Settings, out: Path, choices: Choices, earlier: Path | None = None) -> None:
+    """Fit the survey's materials into `out`, and note in its entries what became of each.
+
+    `earlier` is the folder of another conversion, whose fits need not be made again.
+    """
+    existing = (fits_in(earlier) if earlier else {}) | fits_in(out)
     jobs = [Job(group, folder_of(group, settings, out, existing)) for group in survey.groups.values()]
     total_cost = sum(cost(job.group) for job in jobs)
     cost_so_far = 0
@@ -118,7 +122,7 @@ def _as_mitsuba_scene(asset: Path, out: Path) -> Path:
     from pipeline.scenes import gltf_scene  # Its parser is slow to import.
 
     scene_file = gltf_scene.scene_file_for(asset, out)
-    require_replaceable(out, scene_file)
+    require_replaceable(out, scene_file, asset)
     gltf_scene.write_gltf_scene(asset, scene_file)
     return scene_file
 
@@ -135,8 +139,9 @@ def convert_scene(
             "experiment=slice, sampling.uv, vary and resume do not apply to a whole scene. Leave them out."
         )
     choices = choices or Choices()
-    if source.suffix.lower() in GLTF.suffixes:
-        source = _as_mitsuba_scene(source, out)
+    asset = source if source.suffix.lower() in GLTF.suffixes else None
+    if asset:
+        source = _as_mitsuba_scene(asset, out)
     require_replaceable(out, source)
 
     variant = choose_variant(config.variant, torch.cuda.is_available())
@@ -157,7 +162,7 @@ def convert_scene(
             copy.replace(index, str(entry.model), shared=is_large)
         entries = list(survey.entries.values())
         details = {"parameters": dict(parameters), "materials": [dataclasses.asdict(entry) for entry in entries]}
-        write_scene(out, source, copy.write_dependencies(out), details)
+        write_scene(out, source, copy.write_dependencies(out), details, asset)
     log.info(f"{table(entries)}\nWrote {out / SCENE_FILE}")
     return entries
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pipeline.config import Settings, flatten
 from pipeline.errors import PipelineError
+from pipeline.ownership import set_aside
 from pipeline.rendering import plugin
 from pipeline.run_folder import RunFolder
 from pipeline.scenes.fit_names import implies_a_search
@@ -16,7 +17,7 @@ from pipeline.scenes.survey import IdenticalMaterials
 from pipeline.telemetry import console
 from pipeline.training import sizing
 from pipeline.training.checkpoint import MAY_CHANGE
-from pipeline.training.damage import damaged_files, finished_summary, set_aside
+from pipeline.training.damage import damaged_files, finished_summary
 from pipeline.training.job import run_job
 from pipeline.training.resuming import would_import_a_loss
 
@@ -55,7 +56,7 @@ def _finish(folder: RunFolder, source: dict[str, Any], settings: Settings, cores
     was_done = folder.summary.exists()
     damaged = damaged_files(folder)
     for file in damaged:
-        set_aside(file)
+        set_aside(file, "damaged")
     summary = finished_summary(folder)
     if summary and folder.config not in damaged:
         return "already fitted", summary
@@ -65,7 +66,7 @@ def _finish(folder: RunFolder, source: dict[str, Any], settings: Settings, cores
     had_model = folder.model.exists()
     if not (has_checkpoint or folder.config.exists()):
         for file in filter(Path.exists, (folder.model, folder.summary)):
-            set_aside(file)
+            set_aside(file, "damaged")
     # The folder's name vouches for the other settings of a run that is there.
     typed = {*MAY_CHANGE, *IMPORTING_KEYS, *(f"model.{key}" for key in flatten(settings.config.model.arguments))}
     if would_import_a_loss(folder):  # Otherwise the material's recipe may have chosen another loss.

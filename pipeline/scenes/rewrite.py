@@ -6,18 +6,19 @@ The XML itself is edited, and not Mitsuba's parse of it, so that comments, `<def
 import hashlib
 import logging
 import re
-import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from pipeline.errors import PipelineError
-from pipeline.files import safe_name, write_atomically, writing
+from pipeline.files import safe_name
 from pipeline.model.model_file import MODEL_FILE
+from pipeline.ownership import Outputs
 from pipeline.readers.scene_file import SceneFile, parameter_text
 from pipeline.readers.xml_tree import read_tree, upgrade
 from pipeline.references.plugins import other_files
+from pipeline.scenes.outside_files import is_outside, may_be_copied
 
 log = logging.getLogger(__name__)
 
@@ -87,6 +88,22 @@ class SceneCopy:
         found = self.scene.find_file(text, file)
         return found / MODEL_FILE if found.is_dir() else found  # a neural BSDF may name a run's folder
 
+    def add_asset(self, source: Path) -> str:
+        """Have a file copied with the scene, and return its place in the copy."""
+        place = f"assets/{_name_for(source)}"
+        self.assets[place] = source
+        return place
+
+    def _place_of(self, source: Path) -> str:
+        """Return what the copy calls a file that the scene names."""
+        if may_be_copied(source, self.scene.path.parent):
+            return self.add_asset(source)
+        log.warning(
+            f"The scene names {source}, which is outside its folder, and is no mesh, image or other file of a scene. "
+            "It is not copied, and the new scene looks for it there."
+        )
+        return str(source)
+
     def _visit(self, element: Element, file: Path, plugin: str = "") -> None:
         """Collect the BSDFs, included files and assets under an element of `file`, and redirect its file names.
 
@@ -106,10 +123,7 @@ class SceneCopy:
         elif attribute and _names_other_files(plugin, self._find(element.attrib[attribute], file)):
             element.set(attribute, str(self._find(element.attrib[attribute], file)))  # A copy would lose its images.
         elif attribute:
-            source = self._find(element.attrib[attribute], file)
-            place = f"assets/{_name_for(source)}"
-            element.set(attribute, place)
-            self.assets[place] = source
+            element.set(attribute, self._place_of(self._find(element.attrib[attribute], file)))
 
         for child in list(element):
             if child.tag == "path":
@@ -134,34 +148,33 @@ class SceneCopy:
             element.append(Element("boolean", name="shared", value="true"))
         element.set("type", "neural")
 
-    def _copy_assets(self, folder: Path, documents: list[Element]) -> None:
-        used = {value for root in documents for element in root.iter() for value in element.attrib.values()}
-        missing = []
-        for place, source in self.assets.items():
-            if place in used and not source.is_file():
-                missing.append(source)
-            elif place in used:
-                with writing(folder / place):
-                    (folder / place).parent.mkdir(exist_ok=True)
-                    (folder / place).unlink(missing_ok=True)  # never write through a link
-                    shutil.copyfile(source, folder / place)
-        if missing:
-            log.warning(
-                f"{len(missing)} files that the scene names do not exist, such as {missing[0]}. It needs them to load."
-            )
+    def used_assets(self) -> dict[str, Path]:
+        """Return the files that the copy still names, by their places in it."""
+        used = {value for element in self.all_elements() for value in element.attrib.values()}
+        return {place: source for place, source in self.assets.items() if place in used}
 
-    def write(self, path: Path) -> None:
-        write_atomically(path, self.write_dependencies(path.parent))
+    def all_elements(self) -> Iterator[Element]:
+        return (element for root in (self.root, *self.documents.values()) for element in root.iter())
 
     def write_dependencies(self, folder: Path) -> bytes:
         """Write the assets and the included files, and return the text of the scene that names them."""
         documents = [self.root, *self.documents.values()]
-        self._copy_assets(folder, documents)
+        assets = self.used_assets()
+        missing = [source for source in assets.values() if not source.is_file()]
+        if missing:
+            log.warning(
+                f"{len(missing)} files that the scene names do not exist, such as {missing[0]}. It needs them to load."
+            )
+        copies = {place: source for place, source in assets.items() if source.is_file()}
+        outside = [source for source in copies.values() if is_outside(source, self.scene.path.parent)]
+        if outside:
+            folders = sorted({str(source.resolve().parent) for source in outside})
+            log.info(f"The copy has files from outside the scene's own folder, from: {', '.join(folders)}.")
         fixed = sorted(self.named_before - self._named_parameters(*documents))
         if fixed:
             log.info(
                 f"These parameters served only fitted materials or file names, and are now fixed: {', '.join(fixed)}."
             )
-        for name, root in self.documents.items():
-            write_atomically(folder / name, _text_of(root))
+        includes = {name: _text_of(root) for name, root in self.documents.items()}
+        Outputs(folder, "convert").write({**copies, **includes})
         return _text_of(self.root)

@@ -62,7 +62,11 @@ class Survey:
         groups: The BSDFs to fit, by their fingerprint.
     """
 
-    def __init__(self, scene: SceneFile, keep: Collection[str] = (), takes_all: bool = False) -> None:
+    def __init__(
+        self, scene: SceneFile, keep: Collection[str] = (), takes_all: bool = False, only: Collection[str] | None = None
+    ) -> None:
+        """`keep` has the ids of materials that stay. With `only`, so do all whose plugins are of other types."""
+        self.only = only
         self.scene = scene
         self.takes_all = takes_all
         ids = scene.ids()
@@ -114,10 +118,11 @@ class Survey:
         """Return why the BSDF stays as it is, or "" once it has joined a group to be fitted."""
         if entry.kind == "neural":
             return "kept: already neural"
-        if self.kept & self.parts(index):
+        if self.kept & self.parts(index) or (self.only is not None and entry.kind not in self.only):
             return KEPT_BY_USER
+        may_be_black = self.takes_all and (self.only is not None or not on_emitter)
         try:
-            material = load_material(self.scene.describe(index, "bsdf"), may_be_black=self.takes_all and not on_emitter)
+            material = load_material(self.scene.describe(index, "bsdf"), may_be_black=may_be_black)
         except Unfittable as refusal:
             return f"kept: {refusal.reason}"
         except PipelineError as error:

@@ -48,6 +48,7 @@ def read_exportable(path: Path, target: str) -> Model:
         raise PipelineError(f"{path} was trained with experiment=slice, and is no material. Train without it.")
     if model.graph.size > MAX_WEIGHTS and target != "onnx":
         raise PipelineError(f"{path} has {model.graph.size:,} weights, and to={target} takes {MAX_WEIGHTS:,}.")
+    model.warn_of_caveats(path)
     return model
 
 

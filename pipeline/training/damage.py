@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import PipelineError
-from pipeline.files import writing
 from pipeline.model.model_file import read_model
 from pipeline.quality.verdict import is_current
 from pipeline.run_folder import RunFolder
@@ -45,14 +44,6 @@ def damaged_files(folder: RunFolder) -> list[Path]:
         if not (is_the_users_own or np.array_equal(model.flat_weights(), checkpoint.tensors["weights"])):
             found[folder.model] = None
     return [file for file, content in found.items() if content is None]
-
-
-def set_aside(file: Path) -> Path:
-    """Rename a file to a free name that ends in `.damaged` or `.damagedN`, and return that."""
-    places = (file.with_name(f"{file.name}.damaged{number or ''}") for number in range(2**16))
-    place = next(place for place in places if not place.exists())
-    with writing(place):
-        return file.rename(place)
 
 
 def finished_summary(folder: RunFolder) -> dict[str, Any] | None:

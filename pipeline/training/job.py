@@ -19,6 +19,7 @@ from pipeline.materials.fingerprint import was_misread
 from pipeline.materials.loading import material_for
 from pipeline.materials.material import Material
 from pipeline.model.latents import Latents
+from pipeline.ownership import set_aside
 from pipeline.references import roughness
 from pipeline.run_folder import RunFolder, remove_lock
 from pipeline.runtime import available_cores, choose_variant, device_of, llvm_problem, optix_problem
@@ -27,7 +28,7 @@ from pipeline.sampling.sources import source_of
 from pipeline.system import as_typed
 from pipeline.telemetry import console
 from pipeline.training.checkpoint import Checkpoint
-from pipeline.training.damage import damaged_files, finished_summary, set_aside
+from pipeline.training.damage import damaged_files, finished_summary
 from pipeline.training.own_parts import own_parts_of
 from pipeline.training.resources import resources, using_threads
 from pipeline.training.resuming import resumed
@@ -92,7 +93,8 @@ def _summary_if_complete(folder: RunFolder, checkpoint: Checkpoint, material: Ma
     if not checkpoint.is_final:
         return None
     for file in damaged_files(folder):
-        log.warning(f"{file} is damaged, and is made again. The old one is kept as {set_aside(file).name}.")
+        kept = set_aside(file, "damaged")
+        log.warning(f"{file} is damaged, and is made again. The old one is kept as {kept.name}.")
     summary = finished_summary(folder)
     if summary:
         folder.write_config(dataclasses.replace(checkpoint.config, bsdf=material.source))  # The file may have moved.

@@ -27,6 +27,7 @@ from pipeline.errors import Uncapturable
 from pipeline.files import write_json
 from pipeline.model.latents import Latents
 from pipeline.model.model_file import Model, read_model, save_uncaptured
+from pipeline.ownership import Outputs
 from pipeline.quality.assessment import Assessment, assess
 from pipeline.quality.cost import cost_of
 from pipeline.quality.hints import size_hint
@@ -34,6 +35,7 @@ from pipeline.quality.metrics import Metrics
 from pipeline.quality.pair import Pair, on_arrays
 from pipeline.quality.publish import publish
 from pipeline.quality.validation import Validation
+from pipeline.quality.verdict import verdict_record
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import device_of
 from pipeline.sampling.source import Source
@@ -220,8 +222,16 @@ class Trainer:
             self.assessment = assess(Pair(self.material, NeuralBSDF(read_model(path)), self.config))
         return self.assessment
 
+    def _store_verdict(self, model: Model, metrics: Metrics, path: Path) -> None:
+        """Write the model file again with its verdict, which must not be lost when the file leaves its run."""
+        model = model.replace(material=model.material | verdict_record(metrics))
+        if model.layers:
+            model.save(path)
+        else:
+            save_uncaptured(path, model, str(self.uncaptured))
+
     @console.phase("scoring")
-    def assess(self, folder: RunFolder, board: Board, config: TrainConfig) -> dict[str, Any]:
+    def assess(self, folder: RunFolder, board: Board, config: TrainConfig, keeps_model: bool) -> dict[str, Any]:
         """Score what the model file holds, show the result, and return its metrics."""
         model = read_model(folder.model, may_be_uncaptured=True)
         pair = Pair(self.material, NeuralBSDF(model) if model.layers else self.state.net, config)
@@ -232,8 +242,11 @@ class Trainer:
                 write_evaluation(pair, config, folder.path, board)
 
         assessment = self.assessment or assess(pair)
+        if not keeps_model:
+            self._store_verdict(model, assessment.metrics, folder.model)
         recipes = self.source.recipes(device_of(mi.variant()))
-        publish(assessment, config, folder.path, board, "final", recipes)  # HParams shows the tags that sort first.
+        outputs = Outputs(folder.path, "train")
+        publish(assessment, config, outputs, board, "final", recipes)  # HParams shows the tags that sort first.
         if config.stop.smape and (assessment.metrics.smape or 0) > config.stop.smape:
             log.warning(f"The run did not reach stop.smape={config.stop.smape:g}.")
         return assessment.metrics.as_dict()
@@ -257,7 +270,7 @@ class Trainer:
             log.info(f"stop.{self.state.ending.reason} ended the run at step {config.steps} of {self.config.steps}.")
         if not (keeps_model or self.assessment):
             self.save_model(folder.model)
-        quality = self.assess(folder, board, config)
+        quality = self.assess(folder, board, config, keeps_model)
 
         summary = {
             "material": self.material.name,
@@ -288,8 +301,8 @@ class Trainer:
                 log.info("It has no smooth part, so there is nothing to train.")
                 self.telemetry |= UNTRAINED | {"variant": mi.variant()}
             elif self.state.step < self.state.last_step(self.config):
-                for outdated in (folder.summary, folder.evaluation):  # if the run is being extended
-                    outdated.unlink(missing_ok=True)
+                folder.summary.unlink(missing_ok=True)  # if the run is being extended
+                Outputs(folder.path, "evaluate").remove(folder.evaluation.name)
                 self.train(folder, board)
 
             # NumPy's own pool gains nothing on arrays this small, and fights a parallel sweep for the cores.
