@@ -163,8 +163,8 @@ def test_a_native_scene_loads_without_python_where_a_gltf_material_was_kept(comm
     mitsuba = Path(mi.__file__).with_name("mitsuba")
     scene = Path("native/scene.xml")
     scene.write_text(scene.read_text().replace('"sample_count" value="64"', '"sample_count" value="1"'))
-    subprocess.run([mitsuba, "-m", "scalar_rgb", "-o", "image.pfm", scene], check=True, capture_output=True)
-    assert np.array(mi.Bitmap("image.pfm")).std() > 0
+    subprocess.run([mitsuba, "-m", "scalar_rgb", "-o", "image.exr", scene], check=True, capture_output=True)
+    assert np.array(mi.Bitmap("image.exr")).std() > 0
 
 
 @pytest.mark.slow
