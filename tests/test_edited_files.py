@@ -16,7 +16,7 @@ from pipeline import PipelineError
 from pipeline.model import tensor_file
 from pipeline.model.latents import Codes
 from pipeline.model.model_file import read_model
-from pipeline.references.textures import MAX_TEXELS
+from pipeline.references.tiling import MAX_TEXELS
 from pipeline.run_folder import RunFolder
 from pipeline.targets.writing import export
 

@@ -112,6 +112,21 @@ def test_the_wrap_mode_is_found_however_little_shows_it(wrap):
         assert Textures(load_material(material).surface).grid(True, None).wrap == wrap
 
 
+def test_the_finest_texture_keeps_its_texels_up_to_the_limit():
+    def grid(material):
+        return Textures(load_material(material).surface).grid(True, None)
+
+    def with_detail(repeats):
+        detail = bitmap(np.random.default_rng(0).random((64, 64)), to_uv=mi.ScalarTransform3f().scale(repeats))
+        return {"type": "blendbsdf", "weight": 0.5, "a": diffuse(bitmap(RAMP)), "b": diffuse(detail)}
+
+    heights = bitmap(np.random.default_rng(0).random((2, 4096)))
+    assert grid({"type": "bumpmap", "scale": 1e-4, "h": heights, "a": {"type": "diffuse"}}).width == 8192
+    assert grid(with_detail(64)).sizes[0] == (4096, 4096)
+    with pytest.raises(pipeline.PipelineError, match="need 16,384 × 16,384 texels"):
+        grid(with_detail(256))
+
+
 def two_tilings(first, second):
     """A scene's XML for a blend of two waves, which repeat at these rates."""
     Image.fromarray(np.uint8(128 + 100 * np.sin(np.arange(16) * np.pi / 8)) * np.ones((16, 1), "u1")).save("wave.png")
@@ -219,6 +234,19 @@ def test_a_progressive_viewer_is_not_blurred(levelled):
 
     assert not is_filtered(levelled, shape, render=one_of_many)
     assert neural(levelled).needs_differentials()
+
+
+def test_the_mean_of_many_short_renders_is_as_sharp_as_one_long_render(levelled):
+    """The first render takes level 1, where the checkerboard is grey."""
+    shape = quad("q.obj", [(x / 12, y / 12) for x, y in BEYOND], 200)
+    sharp, auto = (far_view(dict(shape), neural(levelled, level=x), side=4) for x in (0, "auto"))
+
+    def blur(passes):
+        images = [sum(np.array(mi.render(x, spp=2, seed=seed)) for seed in range(passes)) for x in (sharp, auto)]
+        return np.abs(images[0] - images[1]).mean() / passes
+
+    assert blur(1) > 0.1
+    assert blur(32) < 0.015
 
 
 def test_a_scalar_variant_filters_on_every_thread(levelled):

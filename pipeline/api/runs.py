@@ -26,11 +26,11 @@ from pipeline.training.own_parts import name_of, own_parts_of
 
 
 @console.phase("fitting the sampling lobes")
-def _save(model: Model, path: PathLike) -> None:
+def _save(model: Model, before: Model, path: PathLike) -> None:
     if model.mixture is None:
         return model.save(path)
     with using_variant(choose_variant("auto", torch.cuda.is_available())):
-        return save_with_new_lobes(model, path)
+        return save_with_new_lobes(model, before, path)
 
 
 class LoadedBSDF(TrainableLatents):
@@ -47,12 +47,12 @@ class LoadedBSDF(TrainableLatents):
         return smape
 
     def save(self, path: PathLike) -> None:
-        """Write the weights and latents as they are now to an ordinary model file, with lobes that suit them."""
+        """Write the weights and latents as they are now to an ordinary model file, with levels and lobes to suit."""
         model = self.export()
         if model.encoding is self.model.encoding and (model.flat_weights() == self.model.flat_weights()).all():
             self.model.save(path)
         else:
-            _save(model, path)
+            _save(model, self.model, path)
 
 
 class LoadedOwnBSDF(OwnBSDF):
@@ -66,6 +66,7 @@ class LoadedOwnBSDF(OwnBSDF):
             raise PipelineError("No graph can express this network. Save its `module.state_dict()` yourself.")
         _save(
             self.export().replace(material=self.stored.material, mixture=self.stored.mixture, delta=self.stored.delta),
+            self.stored,
             path,
         )
 

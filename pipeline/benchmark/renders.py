@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import mitsuba as mi
 import numpy as np
 
+from pipeline.rendering.camera import seen_from
 import pipeline
 from pipeline.benchmark.results import RenderRow
 from pipeline.config import material_setting
@@ -60,7 +61,8 @@ def _take_turn(make_bsdf: MakeBsdf, seed: int) -> _Turn:
 
     def render(spp: int) -> _Turn:
         started = time.perf_counter()
-        image = np.array(mi.render(scene, spp=spp, seed=seed))
+        with seen_from(scene.sensors()[0], spp):
+            image = np.array(mi.render(scene, spp=spp, seed=seed))
         return _Turn(time.perf_counter() - started, image)
 
     for spp in (SPP, short_spp):  # These compile the kernels.

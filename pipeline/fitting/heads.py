@@ -22,12 +22,14 @@ from pipeline.engines import optimizers
 from pipeline.engines.schedule import step_sizes
 from pipeline.fitting import delta_probe
 from pipeline.fitting.lobe_fit import crossings
+from pipeline.fitting.own_samples import own_samples, random_points, random_views
 from pipeline.model import delta, learned_lobes
 from pipeline.model.encoding import Encoding
 from pipeline.model.features import Geometry
 from pipeline.model.graph import Graph
 from pipeline.model.head import Head
 from pipeline.model.lobes import Lobe, Mixture, in_frame_of
+from pipeline.model.model_file import Model
 from pipeline.model.optics import ShadingFrame
 from pipeline.references.surface import Surface
 
@@ -61,7 +63,8 @@ class _Samples(NamedTuple):
     measured: list[Tensor]
 
 
-def _outputs(weights: Tensor, shapes: Sequence[tuple[int, int]], inputs: Tensor) -> Tensor:
+def head_outputs(weights: Tensor, shapes: Sequence[tuple[int, int]], inputs: Tensor) -> Tensor:
+    """Run a head on inputs [channels, N]."""
     values = inputs
     for index, matrix in enumerate(matrices(weights, shapes)):
         if index:
@@ -71,7 +74,7 @@ def _outputs(weights: Tensor, shapes: Sequence[tuple[int, int]], inputs: Tensor)
 
 
 @contextmanager
-def _on_one_thread() -> Iterator[None]:
+def on_one_thread() -> Iterator[None]:
     """PyTorch's sums depend on its number of threads, and a model must not."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -81,7 +84,7 @@ def _on_one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _fit_head(inputs: Tensor, sizes: Sequence[int], steps: int, loss: HeadLoss) -> Head:
+def fit_head(inputs: Tensor, sizes: Sequence[int], steps: int, loss: HeadLoss) -> Head:
     """Train an MLP on inputs [channels, SAMPLES] with SOAP. `sizes` has its hidden layers and its outputs."""
     graph = Graph.mlp([len(inputs), *sizes])
     shapes = [block.shape for block in graph.blocks]
@@ -97,7 +100,7 @@ def _fit_head(inputs: Tensor, sizes: Sequence[int], steps: int, loss: HeadLoss) 
         first = step * BATCH % inputs.shape[1]
         rows = slice(first, first + BATCH)
         leaf = weights.detach().requires_grad_()
-        (gradient,) = torch.autograd.grad(loss(_outputs(leaf, shapes, inputs[:, rows]), rows), leaf)
+        (gradient,) = torch.autograd.grad(loss(head_outputs(leaf, shapes, inputs[:, rows]), rows), leaf)
         weights -= float(rate) * optimizers.direction(soap, shapes, moments, gradient.nan_to_num(0, 0, 0))
         if step % soap.refresh_interval == 0:
             optimizers.refresh_basis(shapes, moments)
@@ -126,12 +129,16 @@ def _scattered(surface: Surface, wi: "mi.Vector3f", sampler: "mi.Sampler") -> li
     return [dr.select(is_valid, sample.wo, wi), dr.select(is_valid & ~is_delta, weight * sample.eta**2, 0)]
 
 
+def _scattered_in(domain: "Domain", encoding: Encoding) -> _Samples:
+    support = encoding.support
+    return _draw(domain, encoding, support.front / (support.front + support.back), _scattered)
+
+
 def _fit_mixture(
-    domain: "Domain", encoding: Encoding, starts: list[Lobe], widths: Sequence[int], steps: int
+    samples: _Samples, encoding: Encoding, starts: Sequence[Lobe], widths: Sequence[int], steps: int
 ) -> Mixture:
     """Fit a head with these hidden layers. It gives the lobes, which start as `starts`, and the albedo."""
     support = encoding.support
-    samples = _draw(domain, encoding, support.front / (support.front + support.back), _scattered)
     wo, energy = samples.measured
     wi, wo = (torch.stack([*support.turned(TORCH, samples.wi, w)]) for w in (samples.wi, wo))
     energy = energy.nan_to_num()
@@ -150,10 +157,10 @@ def _fit_mixture(
         return albedo_error - (importance[rows] * torch.log(density + 1e-6)).mean()
 
     inputs = torch.stack(mixture.head_inputs(Geometry(TORCH, wi, wi, support.eta, list(samples.latents))))
-    return dataclasses.replace(mixture, head=_fit_head(inputs, (*widths, mixture.head_outputs), steps, loss))
+    return dataclasses.replace(mixture, head=fit_head(inputs, (*widths, mixture.head_outputs), steps, loss))
 
 
-@_on_one_thread()
+@on_one_thread()
 def fit_sampling_head(domain: "Domain", encoding: Encoding, is_glossy: bool, are_few: bool = False) -> Mixture:
     """Return the sampling lobes. The head gives their weights and roughnesses, and the albedo."""
     sides = crossings(encoding.support)
@@ -168,22 +175,39 @@ def fit_sampling_head(domain: "Domain", encoding: Encoding, is_glossy: bool, are
             for alpha in alphas
             for normal in normals
         ]
-    return _fit_mixture(domain, encoding, starts, FEW_LOBE_WIDTHS if are_few else LOBE_WIDTHS, LOBE_STEPS)
+    widths = FEW_LOBE_WIDTHS if are_few else LOBE_WIDTHS
+    return _fit_mixture(_scattered_in(domain, encoding), encoding, starts, widths, LOBE_STEPS)
 
 
-@_on_one_thread()
+@on_one_thread()
 def fit_learned_lobes(domain: "Domain", encoding: Encoding) -> Mixture:
     """Return sampling lobes whose directions the head gives too."""
     learned = [Lobe("learned", False, (STARTING_WIDTH, STARTING_WIDTH))] * len(learned_lobes.STARTS)
     cosines = [Lobe("cosine", transmits) for transmits in crossings(encoding.support)]
-    return _fit_mixture(domain, encoding, learned + cosines, LEARNED_WIDTHS, LEARNED_STEPS)
+    return _fit_mixture(_scattered_in(domain, encoding), encoding, learned + cosines, LEARNED_WIDTHS, LEARNED_STEPS)
+
+
+@on_one_thread()
+def refit_sampling_head(model: Model) -> Mixture | None:
+    """Return the model's sampling lobes with a new head of the same size, which is fitted to its own network."""
+    mixture = model.mixture
+    if not (mixture and mixture.head):
+        return mixture
+    rng = np.random.default_rng(0)
+    points = random_points(model.encoding.latents, rng, SAMPLES)
+    wi = random_views(model, rng, SAMPLES)
+    measured = [torch.from_numpy(array).T.contiguous() for array in own_samples(model, points, wi, rng)]
+    latents = torch.stack(latents_at(model.encoding.latents, torch.from_numpy(points), torch.from_numpy(wi)))
+    samples = _Samples(latents, torch.from_numpy(wi).T.contiguous(), measured)
+    steps = LEARNED_STEPS if mixture.learned_count else LOBE_STEPS
+    return _fit_mixture(samples, model.encoding, mixture.lobes, mixture.head.sizes[1:-1], steps)
 
 
 def _delta_energies(surface: Surface, wi: "mi.Vector3f", sampler: "mi.Sampler") -> list[Any]:
     return [delta_probe.traced_energies(surface, wi, sampler.next_1d())]
 
 
-@_on_one_thread()
+@on_one_thread()
 def fit_delta_head(domain: "Domain", encoding: Encoding) -> delta.Delta | None:
     """Return the delta lobes. The head gives the RGB energy of each, and then the smooth part's energy."""
     samples = _draw(domain, encoding, 0.5, _delta_energies)
@@ -212,4 +236,4 @@ def fit_delta_head(domain: "Domain", encoding: Encoding) -> delta.Delta | None:
     latents = list(samples.latents)
     flat = Geometry(TORCH, wi, wi, outline.eta, latents)
     inputs = torch.stack(delta.head_inputs(flat.tilted if encoding.latents.tilts else flat, latents))
-    return dataclasses.replace(outline, head=_fit_head(inputs, (*DELTA_WIDTHS, len(goal)), DELTA_STEPS, loss))
+    return dataclasses.replace(outline, head=fit_head(inputs, (*DELTA_WIDTHS, len(goal)), DELTA_STEPS, loss))

@@ -17,12 +17,10 @@ from pipeline.model.latent_texture import Grid
 from pipeline.references.bitmaps import linear_texels, stored_like
 from pipeline.references.lobes.plugin import materials_among
 from pipeline.references.surface import Surface
-from pipeline.references.tiling import Tiling
+from pipeline.references.tiling import MAX_SIDE, Tiling, is_within_limit
 
 log = logging.getLogger(__name__)
 
-MAX_TEXELS = 8192**2
-MAX_SIDE = 2**14
 PATTERN_SIDE = 512
 # A bump map that is steeper than this on a unit square was made for a larger surface, where it has the usual slope.
 STEEPEST_SLOPE = 1.5
@@ -31,7 +29,7 @@ USUAL_SLOPE = 0.5
 
 def require_size(width: int, height: int, what: str) -> None:
     """Refuse an image that is too large. `what` starts the message."""
-    if width * height > MAX_TEXELS or max(width, height) > MAX_SIDE:
+    if not is_within_limit(width, height):
         raise PipelineError(
             f"{what} has {width:,} × {height:,} texels, and the limit is 8,192², with at most {MAX_SIDE:,} a side. "
             "Scale it down."

@@ -13,6 +13,7 @@ import numpy as np
 
 from pipeline import spherical
 from pipeline.backends.host import on_host
+from pipeline.errors import Unfittable
 from pipeline.model.latent_texture import WRAPS, Grid
 
 if TYPE_CHECKING:
@@ -24,11 +25,16 @@ IDENTITY = Grid(1, 1).to_uv
 POINTS = 4096  # at which two places are compared
 TELLING_TEXELS = 64  # of each bitmap: those that stand out most, so that a small mark is not missed
 MAX_PERIOD = 16  # in tiles of the largest texture
-MAX_TILED_SIDE = 2048  # textures that repeat at different rates are laid out over one period, which may be any size
+MAX_TEXELS = 8192**2
+MAX_SIDE = 2**14
 UNKNOWN_SIDE = 256  # for a pattern that has no texels
 STRAY_FRACTION = 0.002  # of the points: rounding puts a few on the wrong side of a sharp edge
 
 Placement = tuple[float, ...]  # two rows of an affine map, from uv to a texture's own unit square
+
+
+def is_within_limit(width: float, height: float) -> bool:
+    return width * height <= MAX_TEXELS and max(width, height) <= MAX_SIDE
 
 
 def _linear_part(to_uv: Placement) -> np.ndarray:
@@ -102,8 +108,7 @@ class Tiling:
                 return None
             periods.append([period])
         block = tuple((np.reshape(to_uv, (2, 3)) / periods).ravel().tolist())
-        # A block so large that most of its detail would be lost is worse than the unit square.
-        return block if (self._needed_size(block) <= 2 * self._largest_size()).all() else None
+        return block if is_within_limit(*self._needed_size(block)) else None
 
     def _placement(self) -> tuple[Placement, str | None]:
         """Return where the latent texture lies, and its wrap mode, which is None if the material does not repeat."""
@@ -117,39 +122,42 @@ class Tiling:
             return block, "repeat"
         return IDENTITY, None
 
-    def _largest_size(self) -> np.ndarray:
-        sizes = [texture.size for texture in self.textures.textures if texture.size]
-        return np.max([(MAX_TILED_SIDE, MAX_TILED_SIDE), *sizes], axis=0)
+    def _needed_size(self, to_uv: Placement, of_bumps: int = 2) -> np.ndarray:
+        """Return the width and height that hold the finest texture's texels, in a placement's square.
 
-    def _needed_size(self, to_uv: Placement) -> np.ndarray:
-        """Return the width and height that hold the finest texture's texels, in a placement's square."""
+        A bump's slope jumps at the centres of its texels, so each of those gets `of_bumps` a side.
+        """
         textures = self.textures.textures
         size = np.full(2, 1.0 if self.is_native and textures else UNKNOWN_SIDE)
         for texture in textures:
             tiles = np.abs(_linear_part(texture.to_uv) @ np.linalg.inv(_linear_part(to_uv)))
             texels = np.array(texture.size or (UNKNOWN_SIDE // 8,) * 2)
             needed = (texels[:, None] * tiles).max(axis=0)
-            if self.textures.is_height_map(texture):  # a bump's slope jumps at the centres of its texels
-                needed *= 2
+            if self.textures.is_height_map(texture):
+                needed *= of_bumps
             size = np.maximum(size, needed if texture.size else np.maximum(needed, UNKNOWN_SIDE))
         return np.ceil(size - 1e-3)
 
     def _size(self, to_uv: Placement, resolution: int | None) -> tuple[int, int]:
         needed = self._needed_size(to_uv)
-        width, height = map(int, np.minimum(needed, self._largest_size()))
+        fewest = self._needed_size(to_uv, of_bumps=1)
+        width, height = map(int, needed if is_within_limit(*needed) else fewest)
         if resolution:
             scale = resolution / max(width, height)
             return max(round(width * scale), 1), max(round(height * scale), 1)
+        if not is_within_limit(width, height):
+            raise Unfittable(
+                f"The textures repeat at such different rates that they need {width:,} × {height:,} texels, and the "
+                "limit is 8,192². Give them one tiling, or set texture.resolution=4096 to blur the finest.",
+                "needs too many texels",
+            )
         if not self.is_native:
             log.warning(
                 f"The material's Python code does not say how fine its pattern is, so {width} × {height} texels is a "
                 "guess. Finer detail is lost: set texture.resolution to the pattern's own."
             )
         elif (needed > (width, height)).any():
-            log.warning(
-                f"The textures need {needed[0]:.0f} × {needed[1]:.0f} texels, and get {width} × {height}, so fine "
-                f"detail is blurred. Set texture.resolution={needed.max():.0f} to keep it."
-            )
+            log.warning("The bump map is so large that its slopes are taken only once in each of its texels.")
         return width, height
 
     def _is_nearest(self, grid: Grid) -> bool:

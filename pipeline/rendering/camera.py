@@ -62,8 +62,8 @@ def _using(spacing: Spacing | None) -> Iterator[None]:
 def seen_from(sensor: "mi.Sensor", spp: int = 0) -> AbstractContextManager[None]:
     """Filter textured neural materials, inside the block, for this sensor at `spp` samples for each pixel.
 
-    `mi.render` does this by itself. Use it when you call an integrator directly, or when you average several renders:
-    then give the total number of samples. By default, `spp` is that of the sensor's sampler.
+    `mi.render` does this by itself. Use it when you call an integrator directly, or to filter all seeds alike:
+    then give the number of samples in the final image. By default, `spp` is that of the sensor's sampler.
 
         with pipeline.seen_from(scene.sensors()[0], spp=64 * 4):
             image = sum(mi.render(scene, spp=4, seed=seed) for seed in range(64)) / 64
@@ -76,12 +76,13 @@ def _spacing_of_render(sensor: "mi.Sensor", integrator: "mi.Integrator", spp: in
     if isinstance(integrator, mi.AdjointIntegrator):  # its rays come from the lamps
         return None
     spacing = _spacing_of(sensor, spp)
-    if spacing is None or (spp or sensor.sampler().sample_count()) > 1:
-        return spacing
-    # One sample with a further seed is a pass of a progressive viewer. How many more will follow is not known.
-    is_first_pass = dr.select(mi.UInt32(seed) == 0, mi.Float(1), mi.Float(0))
-    dr.make_opaque(is_first_pass)
-    return Spacing(spacing.angle * is_first_pass, spacing.distance * is_first_pass)
+    if spacing is None:
+        return None
+    # A further seed may be one of many passes that are averaged, so each is one level finer than the last. The
+    # footprints of all passes then add up to 4/3 of the first, and their mean shrinks as that of one long render does.
+    shrink = mi.Float(dr.exp2(-mi.Float(mi.UInt32(seed))))
+    dr.make_opaque(shrink)
+    return Spacing(spacing.angle * shrink, spacing.distance * shrink)
 
 
 @functools.cache

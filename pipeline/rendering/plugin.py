@@ -1,5 +1,6 @@
 """The `neural` BSDF plugin."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -218,7 +219,9 @@ def _plugin_class(variant: str) -> type:
             """Write the weights and latents as they are now to an ordinary model file."""
             if not (mi.is_rgb and mode.has_scene_parameters):
                 raise PipelineError(f"save needs an llvm_ or cuda_ RGB variant, and this is {variant}.")
-            save_optimised(self, self.model, self.weights.numpy(), self.points.current(), path)
+            encoding = dataclasses.replace(self.model.encoding, latents=self.points.current())
+            model = self.model.with_weights(self.weights.numpy()).replace(encoding=encoding)
+            save_optimised(self, model, self.model, path)
 
         def to_string(self) -> str:
             return f'NeuralBSDF[filename="{self.path}", layers={self.model.sizes}, trainable={self.trainable}]'
@@ -226,13 +229,13 @@ def _plugin_class(variant: str) -> type:
     return NeuralPlugin
 
 
-def save_with_new_lobes(model: Model, path: PathLike) -> None:
-    """Write a model whose weights have changed, with lobes that fit them. It runs in the current variant."""
+def save_with_new_lobes(model: Model, before: Model, path: PathLike) -> None:
+    """Write a model that has been trained on from `before`, with lobes that fit it. It runs in the current variant."""
     props = mi.Properties()
     for parameter in model.encoding.latents.parameters():
         if parameter.role is Role.CODE:  # the plugin needs a member, and any will do
             props["member"] = next(iter(parameter.named_values))
-    _plugin_class(mi.variant())(props, model).save(path)
+    save_optimised(_plugin_class(mi.variant())(props, model), model, before, path)
 
 
 def register() -> None:

@@ -3,11 +3,9 @@
 import dataclasses
 
 import mitsuba as mi
-import numpy as np
 
 from pipeline.files import PathLike
 from pipeline.fitting.lobe_fit import fit_lobes
-from pipeline.model.latents import Latents
 from pipeline.model.model_file import Model
 from pipeline.references.surface import Surface
 from pipeline.rendering import energy
@@ -22,12 +20,17 @@ def _optimised_record(record: dict[str, object]) -> dict[str, object]:
     return optimised | {key: record[key] for key in ("source", "holds_outside") if key in record}
 
 
-def save_optimised(bsdf: "mi.BSDF", model: Model, weights: np.ndarray, latents: Latents, path: PathLike) -> None:
-    """Write the model with these weights and latents. `bsdf` is the plugin that has them."""
-    encoding = dataclasses.replace(model.encoding, latents=latents)
-    model = model.with_weights(weights).replace(encoding=encoding, material=_optimised_record(model.material))
+def save_optimised(bsdf: "mi.BSDF", model: Model, before: Model, path: PathLike) -> None:
+    """Write a model with new lobes and coarser levels. `bsdf` is its plugin, and `before` is what the user loaded."""
+    model = model.replace(material=_optimised_record(model.material))
+    encoding = model.encoding
     support = encoding.support
-    if latents or not (support.front or support.back):  # its lobes follow its latents, or it has none
+    if encoding.latents:
+        from pipeline.fitting.refreshing import refreshed  # It imports PyTorch, which a render does not need.
+
+        refreshed(model, before).save(path)
+        return
+    if not (support.front or support.back):  # It has no sampling lobes.
         model.save(path)
         return
     mixture = fit_lobes(Surface(bsdf), support, encoding.is_isotropic)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.readers.scene_file import SceneFile, searching
+from pipeline.rendering.camera import seen_from
 from pipeline.runtime import exr_threads
 
 log = logging.getLogger(__name__)
@@ -70,11 +72,13 @@ def load_scene(path: Path, parameters: Mapping[str, Any], height: int) -> "mi.Sc
 def render(scene: "mi.Scene", spp: int, seed: int) -> np.ndarray:
     """Linear RGB [height, width, 3]. Different seeds give independent images."""
     integrator = scene.integrator() or mi.load_dict({"type": "path"})
+    is_from_eye = not isinstance(integrator, mi.AdjointIntegrator)
     per_pass = max(PATHS_PER_PASS // int(np.prod(scene.sensors()[0].film().size())), 1)
     total = np.zeros((1, 1, 3))
     for first in range(0, spp, per_pass):
         count = min(per_pass, spp - first)
-        image = np.array(mi.render(scene, integrator=integrator, spp=count, seed=seed * 2**21 + first))
+        with seen_from(scene.sensors()[0], spp) if is_from_eye else nullcontext():
+            image = np.array(mi.render(scene, integrator=integrator, spp=count, seed=seed * 2**21 + first))
         total = total + count * image[..., : 3 if image.shape[-1] > 2 else 1]
     return (total / spp).astype(np.float32)
 
