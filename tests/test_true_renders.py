@@ -68,6 +68,32 @@ def test_polished_and_frosted_squares_both_keep_their_energy():
     for uv in (0.25, 0.25), (0.75, 0.25):
         assert albedo(fit, uv=uv) == pytest.approx(albedo(source, uv=uv), rel=0.03)
     assert "smoother than alpha" in (run.directory / "train.log").read_text("utf-8")
+    assert run.summary["quality"]["smape"] > 0.2  # It is scored against the perfect polish, which it does not have.
+
+
+def write_polished_set(folder):
+    """Metal whose upper half is polished, under a normal map that strays by a byte or so."""
+    folder.mkdir()
+    normals = np.rint(np.random.default_rng(0).normal((128, 128, 255), (1, 1, 0), (16, 16, 3)))
+    roughness = np.where(np.indices((16, 16))[0] < 8, 0, 128)
+    for name, texels in {"Color": 0 * normals + 230, "Roughness": roughness, "NormalGL": normals}.items():
+        Image.fromarray(np.uint8(texels)).save(folder / f"Pane_{name}.png")
+    return folder
+
+
+@pytest.mark.slow
+def test_a_polished_set_is_fitted_as_it_is_and_gains_no_light_from_afar(tmp_path):
+    run = pipeline.fit(write_polished_set(tmp_path / "set"), bsdf={"metallic": 1}, steps=3000, **SMALL)
+    source = mi.load_dict({"type": "principled", "base_color": 0.79, "metallic": 1.0, "roughness": 0.0})
+
+    # A lamp beside the reflection shows the lobe's tail, which grows with the square of alpha.
+    wo = [np.sin(0.2), 0, np.cos(0.2)]
+    tail = source.eval(mi.BSDFContext(), interaction(mi.Vector3f(0, 0, 1)), mi.Vector3f(*map(float, wo)))
+    assert run.net([0, 0, 1], wo, uv=[0.5, 0.25]).mean().item() < 3 * np.mean(tail.numpy())
+    for level in 0, 2:
+        fit = neural(run.model_path, level=level)
+        found = np.mean([albedo(fit, uv=(u, 0.125), count=2**14) for u in (0.125, 0.375, 0.625, 0.875)])
+        assert found == pytest.approx(albedo(source), rel=0.15)
 
 
 @pytest.mark.slow

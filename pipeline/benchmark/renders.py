@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import mitsuba as mi
 import numpy as np
 
-from pipeline.rendering.camera import seen_from
 import pipeline
 from pipeline.benchmark.results import RenderRow
 from pipeline.config import material_setting
 from pipeline.materials.single import load_material
+from pipeline.rendering.camera import seen_from
 from pipeline.runtime import using_variant
 from pipeline.training.resources import using_threads
 

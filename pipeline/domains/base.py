@@ -99,6 +99,10 @@ class Domain(ABC):
         """Return the surface whose own samples may choose wo at these points, without biasing the fit."""
         return points.surface
 
+    def least_jitter(self, points: Points) -> "mi.Float":
+        """Return the angle by which wo must be moved at random, so that it aims at nothing that the latents hide."""
+        return 0.0
+
     def held_out(self, rng: np.random.Generator, count: int, level: int = 0, reach: float = 0.0) -> Points:
         """Draw points that training has not seen.
 

@@ -149,7 +149,7 @@ class FamilyDomain(Variety):
         point = []
         for parameter in self.parameters:
             for channel, fraction in enumerate(fractions[parameter.place]):
-                if parameter.floor and not parameter.range.is_logarithmic:
+                if parameter.starts_polished and not parameter.range.is_logarithmic:
                     # A lobe changes fastest near a roughness of 0, so more of the points go there.
                     fraction = ((1 + LOG_STRETCH) ** fraction - 1) / LOG_STRETCH
                 point.append(parameter.range.value_at(fraction, channel))
@@ -192,10 +192,7 @@ class FamilyDomain(Variety):
 
     def surface_at(self, point: np.ndarray) -> Surface:
         """Load that very member, and not the nearest of the bank."""
-        surface = self._instance(list(point), {}).with_roughness_floor()
-        floored = self._floored(point, max)
-        is_just_under_the_floor = not surface.roughness_floor and floored != list(point)
-        return self._instance(floored, {}) if is_just_under_the_floor else surface
+        return self._instance(list(point), {}).with_roughness_floor()
 
     def describe(self) -> str:
         keys = [f"{entry.key} (logarithmic)" if entry.is_logarithmic else entry.key for entry in self.latents.ranges]

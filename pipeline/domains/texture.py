@@ -24,6 +24,7 @@ from pipeline.errors import PipelineError
 from pipeline.fitting.baking import bake, describe, holds_textures, normal_count
 from pipeline.model.latent_texture import Grid, LatentTexture
 from pipeline.model.latents import Latents
+from pipeline.references.polish import has_polished_areas
 from pipeline.references.surface import Surface, Target
 from pipeline.references.textures import Textures
 from pipeline.references.traits import Probed
@@ -34,6 +35,8 @@ FINEST_FRACTION = 0.5  # of the samples are at level 0
 FULL_LEVELS = 6  # These share the rest evenly. Each coarser one gets half as many as the one before.
 FOCUS_TEXELS = 2**17  # `texture.focus` goes to the first level with fewer, which is the finest that a run can learn.
 BETWEEN_FRACTION = 0.2  # of the coarse samples lie between texels and between levels, and the rest at a texel's centre
+GLINT_JITTER = 0.02  # in radians: a little more than one step of an 8-bit normal map turns a reflection by
+POLISHED_NORMAL_RATE = 0.001  # A learned normal must not stray by more than a polished lobe is wide.
 
 # A block's mean is taken from so many taps a side. A noisy reference takes one, since more rows help it more.
 TRAINING_TAPS = 4
@@ -125,7 +128,8 @@ class TextureDomain(Domain):
         columns = range(latents.normal_channels if plan.is_encoded else 0, len(latents.scale) - latents.fixed_channels)
         if not (0 <= first < len(latents.texels) and columns):
             return None
-        return TexelTable(latents, first, columns, self.rates, lambda: self._describe_texels(latents))
+        rates = self.rates._replace(of_normals=POLISHED_NORMAL_RATE) if self.is_polished else self.rates
+        return TexelTable(latents, first, columns, rates, lambda: self._describe_texels(latents))
 
     def with_latents(self, latents: Latents) -> "TextureDomain":
         assert isinstance(latents, LatentTexture)
@@ -229,6 +233,15 @@ class TextureDomain(Domain):
         return points.surface.at(
             *(dr.select(is_coarse, *both) for both in zip(anywhere, points.surface.uv, strict=True))
         )
+
+    @cached_property
+    def is_polished(self) -> bool:
+        """Whether some of it has a lobe that is narrower than one step of an 8-bit normal map."""
+        return not self.surface.is_noisy and has_polished_areas(self.surface, self.grid)
+
+    def least_jitter(self, points: Points) -> "mi.Float":
+        """A map has few distinct normals, so in polished areas even a `guide` from elsewhere aims at the glints."""
+        return dr.select(self.is_coarse(points), GLINT_JITTER, 0.0) if self.is_polished else 0.0
 
     # Scoring.
 

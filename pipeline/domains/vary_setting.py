@@ -12,8 +12,9 @@ from pipeline.model.parameters import Range
 from pipeline.readers import dictionary
 from pipeline.references.layered.layer import SLAB_LIMITS
 from pipeline.references.plugins import OUR_PLUGINS
-from pipeline.references.roughness import FLOORS, is_too_smooth
+from pipeline.references.roughness import ALPHAS, MIN_ALPHA, is_too_smooth
 
+POLISHED_ALPHA = 0.0015
 MAX_NUMBERS = 32
 # The endings of the names of parameters that are colours, and of those that are sampled logarithmically.
 COLOURS = ("reflectance", "transmittance", "_color", "Color", "sigma_a")
@@ -33,8 +34,15 @@ class VariedParameter:
     @property
     def floor(self) -> float | None:
         """The least value that is fitted, if it is a roughness whose range starts too low."""
+        return MIN_ALPHA if self.path[-1] in ALPHAS and is_too_smooth(min(self.range.low)) else None
+
+    @property
+    def starts_polished(self) -> bool:
+        """Whether it is a roughness whose range starts at or near 0."""
         name = self.path[-1]
-        return FLOORS[name] if is_too_smooth(name, min(self.range.low)) else None
+        low = min(self.range.low)
+        alpha = low**2 if name == "roughness" else low
+        return name in (*ALPHAS, "roughness") and alpha < POLISHED_ALPHA
 
 
 def with_values(description: Mapping[str, Any], values: Mapping[KeyPath, Any]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Rebuilding a latent texture's coarser levels, after a user has trained the model further.
 
 A coarse texel stands for the mean of the BSDF over its block. It is *stale* if the BSDF there has changed, and the user
-has not trained that texel too. A stale texel first moves as its block did on average. A head then corrects it, until the
-network gives the block's mean there. The head learns from a fixed number of samples, however large the texture is.
+has not trained that texel too. A stale texel first moves as its block did on average. A head then corrects it, until
+the network gives the block's mean there. The head learns from a fixed number of samples, whatever the size.
 """
 
 import dataclasses

@@ -92,7 +92,9 @@ def score_point(pair: Pair, thinning: int = 1) -> tuple[Metrics, Albedo]:
     """Score a uniform material. With `thinning`, it takes that many times fewer samples."""
     albedo = directional_albedo(pair, ALBEDO_SAMPLES // thinning)
     rendered = _check_render(pair, DIRECTIONS // thinning)
-    metrics = with_albedo(value_metrics(pair, DIRECTIONS // thinning), albedo).replace(
+    with pair.material.surface.as_given():
+        of_values = value_metrics(pair, DIRECTIONS // thinning)
+    metrics = with_albedo(of_values, albedo).replace(
         reference_energy_gain=energy_gain(albedo.reference),
         **sphere_metrics(pair).as_dict(),
         render_error=rendered.error,

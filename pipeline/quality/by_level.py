@@ -74,7 +74,8 @@ def _check_render(pair: Pair, level: int, reach: float = 0.0) -> render_check.Re
 
 def _with_outside(metrics: Metrics, pair: Pair) -> Metrics:
     """Add the comparison of the fit where it was trained with the fit all around that square."""
-    rows = pair.source.held_out(DIRECTIONS, seed=2, reach=OUTSIDE_REACH)
+    with pair.material.surface.as_given():
+        rows = pair.source.held_out(DIRECTIONS, seed=2, reach=OUTSIDE_REACH)
     psnr = _psnr(rows, pair.fit_on(rows))
     render_error = _check_render(pair, level=0, reach=OUTSIDE_REACH).error
 
@@ -98,17 +99,19 @@ def _mean_albedo(pair: Pair) -> Albedo:
 
 def screen_finest_level(pair: Pair) -> Metrics:
     """Return the errors of the values and of the albedo at level 0."""
-    metrics = _value_metrics(pair, level=0)
+    with pair.material.surface.as_given():
+        metrics = _value_metrics(pair, level=0)
     return metrics if pair.source.domain.flat_maps() else with_albedo(metrics, _mean_albedo(pair))
 
 
 def score_levels(pair: Pair, level_count: int) -> tuple[Metrics, Albedo | None]:
     """Score a texture. Its headline metrics are those of level 0."""
     checks = [_check_render(pair, level) for level in range(level_count)]
-    levels = {
-        str(level): _value_metrics(pair, level).replace(render_error=check.error, albedo_error=check.albedo_error)
-        for level, check in enumerate(checks[:SCORED_LEVELS])
-    }
+    with pair.material.surface.as_given():
+        levels = {
+            str(level): _value_metrics(pair, level).replace(render_error=check.error, albedo_error=check.albedo_error)
+            for level, check in enumerate(checks[:SCORED_LEVELS])
+        }
     metrics = levels["0"].replace(noise=checks[0].noise, left_out=0.0, levels=levels)
     if pair.model:
         coarse = [check.error or 0.0 for check in checks[1:]]

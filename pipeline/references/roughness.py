@@ -1,11 +1,11 @@
 """The least roughness that a network is asked to fit.
 
-Mitsuba turns a roughness of 0 into a lobe that is 0.0001 radians wide and ten million times as high as a diffuse one.
+Mitsuba turns an `alpha` of 0 into a lobe that is 0.0001 radians wide and ten million times as high as a diffuse one.
 The network's inputs cannot tell directions so near apart, so a fit would get its energy wrong. Such a lobe is fitted as
-the narrowest one that the network resolves, which reflects as much, and blurs a reflection by a third of a degree.
+the narrowest one that the network resolves, which reflects as much, and blurs a reflection by a tenth of a degree.
+Mitsuba's `principled` has that same floor of its own, so its `roughness` is always fitted as it is.
 """
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,18 +17,15 @@ import numpy as np
 from pipeline.references.bitmaps import linear_texels, stored_like
 from pipeline.references.lobes.plugin import NARROWEST_FITTED, materials_among
 
-MIN_ALPHA = 0.003
-# `principled` squares its roughness to get alpha.
-FLOORS = {"alpha": MIN_ALPHA, "alpha_u": MIN_ALPHA, "alpha_v": MIN_ALPHA, "roughness": math.sqrt(MIN_ALPHA)}
-# A lobe above half of the floor is still fitted well, so a material with none under that is left as it is.
-TOLERATED = {"alpha": 0.5, "alpha_u": 0.5, "alpha_v": 0.5, "roughness": math.sqrt(0.5)}
+MIN_ALPHA = 0.001
+ALPHAS = ("alpha", "alpha_u", "alpha_v")
 
-_KEY = re.compile(rf"(?:.*\.)?({'|'.join(FLOORS)})(?:\.color[01])*(\.value|\.data)?")
+_KEY = re.compile(rf"(?:.*\.)?(?:{'|'.join(ALPHAS)})(?:\.color[01])*(\.value|\.data)?")
 
 
-def is_too_smooth(name: str, value: float) -> bool:
-    """Tell whether a value of the parameter with this name gives a lobe that is too narrow to fit."""
-    return name in FLOORS and value < TOLERATED[name] * FLOORS[name]
+def is_too_smooth(alpha: float) -> bool:
+    """Tell whether a lobe is too narrow to fit. The floor itself is not, however it was rounded."""
+    return alpha < 0.99 * MIN_ALPHA
 
 
 def split_narrow_lobes(parameters: "mi.SceneParameters") -> None:
@@ -49,13 +46,13 @@ class RoughnessFloor:
             if not match:
                 continue
             value = self.parameters[key]
-            is_bitmap = match[2] == ".data"
+            is_bitmap = match[1] == ".data"
             if is_bitmap and len(value.shape) != 3:  # a volume, which the probe refuses
                 continue
             numbers = linear_texels(self.parameters, key) if is_bitmap else np.array(value)
-            if not is_too_smooth(match[1], float(numbers.min())):
+            if not is_too_smooth(float(numbers.min())):
                 continue
-            numbers = np.maximum(numbers, FLOORS[match[1]])
+            numbers = np.maximum(numbers, MIN_ALPHA)
             self.original[key] = type(value)(value)
             self.raised[key] = stored_like(self.parameters, key, numbers) if is_bitmap else type(value)(numbers)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.backends.host import new_sampler, on_host, to_host
 from pipeline.config import TrainConfig
-from pipeline.domains.base import Domain
+from pipeline.domains.base import Domain, Points
 from pipeline.fitting import heads
 from pipeline.fitting.delta_probe import fit_delta
 from pipeline.fitting.lobe_fit import Values, fit_lobes
@@ -62,15 +62,15 @@ class AllDirections(Source):
             recipes.append("fibre")
         return [*recipes, "cuda"] if device == "cuda" else recipes
 
-    def draw_pair(self, sampler: "mi.Sampler", material: Material, seed: "mi.UInt32") -> tuple["mi.Vector3f", ...]:
+    def draw_pair(self, sampler: "mi.Sampler", points: Points, seed: "mi.UInt32") -> tuple["mi.Vector3f", ...]:
         """Draw wi and wo for the material at each lane's point."""
-        return directions.training_pair(sampler, material, seed)
+        guide = self.domain.guide(points, sampler) if self.marks_coarse_rows else points.surface
+        return directions.training_pair(sampler, self.material.at(guide), seed, self.domain.least_jitter(points))
 
     def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Samples:
         points = self.domain.draw(sampler, seed)
         points = points._replace(surface=points.surface.replace(repeats=self.repeats))
-        guide = self.domain.guide(points, sampler) if self.marks_coarse_rows else points.surface
-        wi, wo = self.draw_pair(sampler, self.material.at(guide), seed)
+        wi, wo = self.draw_pair(sampler, points, seed)
         value, is_known = self.domain.target(points, wi, wo, sampler)
         if self.material.traits.is_noisy and not self.keeps_negatives:
             value = dr.maximum(value, 0)

@@ -48,9 +48,12 @@ def _about_peak(wi: "mi.Vector3f", square: "mi.Point2f", crosses: "mi.Bool", sup
 
 
 def training_pair(
-    sampler: "mi.Sampler", material: Probed, run_offset: "mi.UInt32"
+    sampler: "mi.Sampler", material: Probed, run_offset: "mi.UInt32", least_jitter: "mi.Float" = 0.0
 ) -> tuple["mi.Vector3f", "mi.Vector3f"]:
-    """Draw wi, which is uniform, and wo, which is uniform, near the specular peak, or the material's own sample."""
+    """Draw wi, which is uniform, and wo, which is uniform, near the specular peak, or the material's own sample.
+
+    `least_jitter` is the angle, in radians, by which wo is moved at random at least.
+    """
     support = material.traits.support
     surface = material.surface.using(sampler)
     wi = incident_direction(sampler, support)
@@ -78,7 +81,7 @@ def training_pair(
 
     # A jitter of 0.01 to 0.3 radians reaches the flanks of a lobe, where its own samples are rare.
     spread = dr.select(strategy < OWN_FRACTION * JITTERED_FRACTION, 0.01 * 30 ** sampler.next_1d(), 0)
-    wo = dr.normalize(wo + spread * uniform * dr.sign(choice - 0.5))
+    wo = dr.normalize(wo + dr.maximum(spread, least_jitter) * uniform * dr.sign(choice - 0.5))
 
     # Where the material is known to be black, take the uniform direction instead. So no sample is wasted.
     return wi, dr.select(support.contains(Geometry(DRJIT, wi, wo, support.eta)), wo, uniform)

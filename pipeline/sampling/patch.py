@@ -3,7 +3,7 @@
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.materials.material import Material
+from pipeline.domains.base import Points
 from pipeline.sampling.all_directions import AllDirections
 from pipeline.sampling.directions import random_sign
 
@@ -22,8 +22,8 @@ class PatchSource(AllDirections):
     noisy_rows = 2048
     noisy_estimates = 128
 
-    def draw_pair(self, sampler: "mi.Sampler", material: Material, seed: "mi.UInt32") -> tuple["mi.Vector3f", ...]:
-        support = material.traits.support
+    def draw_pair(self, sampler: "mi.Sampler", points: Points, seed: "mi.UInt32") -> tuple["mi.Vector3f", ...]:
+        support = self.material.traits.support
         side = random_sign(support.front, support.back, sampler)
         crossing = random_sign(support.reflects, support.transmits, sampler)
         return _direction(sampler, side), _direction(sampler, side * crossing)
