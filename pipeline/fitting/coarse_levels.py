@@ -151,7 +151,8 @@ class _Rebuilder:
             shapes = [block.shape for block in graph.blocks]
             return list(heads.head_outputs(torch.from_numpy(weights), shapes, torch.stack(list(inputs))))
 
-        flat = Geometry(TORCH, wi, wi, delta.eta, latents)
+        view = self.model.encoding.support.turned(TORCH, wi, wi)
+        flat = Geometry(TORCH, view, view, delta.eta, latents)
         return torch.stack(delta.flat_weights(flat.tilted if self.texture.tilts else flat, latents, run))
 
     def _head_inputs(self, texels: Tensor) -> Tensor:
