@@ -42,15 +42,23 @@ def _generate(path):
     colour_spaces = shaders.DefaultColorManagementSystem.create("genglsl")
     colour_spaces.loadLibrary(_library())
     generator.setColorManagementSystem(colour_spaces)
+    converters = mx.UnitConverterRegistry.create()
+    for unit_type in _library().getUnitTypeDefs():
+        converters.addUnitConverter(unit_type, mx.LinearUnitConverter.create(unit_type))
+    units = shaders.UnitSystem.create("genglsl")
+    units.loadLibrary(_library())
+    units.setUnitConverterRegistry(converters)
+    generator.setUnitSystem(units)
 
     context = shaders.GenContext(generator)
     context.registerSourceCodeSearchPath(mx.getDefaultDataSearchPath())
     options = context.getOptions()
     options.targetColorSpaceOverride = "lin_rec709"
+    options.targetDistanceUnit = "meter"
     options.hwSpecularEnvironmentMethod = shaders.SPECULAR_ENVIRONMENT_NONE
     options.hwMaxActiveLightSources = 1
     options.fileTextureVerticalFlip = False
-    return generator.generate("truth", document.getMaterialNodes()[0], context)
+    return generator.generate("truth", shaders.findRenderableElements(document)[0], context)
 
 
 def _under_one_light(source):

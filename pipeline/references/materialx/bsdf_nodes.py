@@ -54,7 +54,7 @@ def _burley(at: Point, weight: Value, color: Value, roughness: Value, normal: Va
     return _opaque(lobe.diffuse(frame, value, _colour(color)), weight)
 
 
-def _subsurface(at: Point, weight: Value, color: Value, normal: Value, **medium: Value) -> Closure:
+def _subsurface(at: Point, weight: Value, color: Value, normal: Value) -> Closure:
     return _opaque(lobe.diffuse(_facing(at, normal), wide_lobes.lambert(_colour(color)), _colour(color)), weight)
 
 

@@ -4,10 +4,12 @@ Every file is found by Python. On Windows, MaterialX's own search misses those u
 """
 
 import functools
+import os
 import posixpath
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import MaterialX as mx
@@ -15,6 +17,8 @@ import MaterialX as mx
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import require_file
 from pipeline.references.lobes.choosing import choose_material, materialx_members
+from pipeline.references.materialx.graph import ImageFile
+from pipeline.references.materialx.image_search import FoundImage, find_beside, find_in_folder, find_in_zip
 
 MAX_BYTES = 2**24  # of a document, or of all those in a zip
 MAX_IMAGE_BYTES = 2**30
@@ -36,12 +40,13 @@ def _read(document: "mx.Document", path: Path, options: "mx.XmlReadOptions", inc
     """Read a file into a document, with the files that it includes. Those are added to `included`."""
 
     def read_included(part: "mx.Document", name: "mx.FilePath", _: object, options: "mx.XmlReadOptions") -> None:
-        found = _find_beside(path, name.asString())
+        found = find_beside(path, name.asString())
         if found is None:
             mx.readFromXmlFile(part, name, "", options)  # It may be on MATERIALX_SEARCH_PATH.
         else:
             included.append(found)
             _read(part, found, options, included)
+            part.setSourceUri(str(found))
 
     options.readXIncludeFunction = read_included
     mx.readFromXmlFile(document, str(path), "", options)
@@ -62,36 +67,37 @@ def _parse(path: Path, label: str, included: list[Path] | None = None) -> "mx.Do
         ValueError,
     ) as error:
         raise PipelineError(f"{label} is not a MaterialX document that can be read: {cause_of(error)}") from None
+    document.setSourceUri(str(path))
     document.setDataLibrary(library())
     return document
 
 
+def _of_type(nodes: Iterable["mx.Node | None"], kind: str) -> list["mx.Node"]:
+    return list({node.getNamePath(): node for node in nodes if node and node.getType() == kind}.values())
+
+
 def _materials_of(document: "mx.Document") -> list["mx.Node"]:
-    """Return the materials, or where there are none, the surface shaders."""
-    nodes = [child for child in document.getChildren() if child.isA(mx.Node)]
-    materials = [node for node in nodes if node.getType() == "material"]
-    return materials or [node for node in nodes if node.getType() == "surfaceshader"]
+    """Return the materials, or where there are none, the surface shaders. Both may be inside a graph."""
+    children = document.getChildren()
+    nodes = [child for child in children if child.isA(mx.Node)]
+    graphs = [child for child in children if child.isA(mx.NodeGraph) and not child.getNodeDef()]
+    inner_nodes = [node for graph in graphs for node in graph.getNodes()]
+    results = [output.getConnectedNode() for graph in graphs for output in graph.getOutputs()]
+    return (
+        _of_type(nodes + inner_nodes, "material")
+        or _of_type(nodes, "surfaceshader")
+        or _of_type(results, "surfaceshader")
+        or _of_type(inner_nodes, "surfaceshader")
+    )
 
 
-def _find_in_any_case(path: Path) -> Path | None:
-    """Find a file whose name may be in the wrong letter case, as in libraries that were made on Windows."""
-    if path.exists():
-        return path
-    folder = _find_in_any_case(path.parent) if path.parent != path else None
-    if not folder or not folder.is_dir():
-        return None
-    if path.name == "..":
-        return folder / ".."
-    return next((file for file in sorted(folder.iterdir()) if file.name.casefold() == path.name.casefold()), None)
-
-
-def _find_beside(document: Path, name: str) -> Path | None:
-    """Find a file that a document names."""
-    try:
-        found = _find_in_any_case(document.parent / name.replace("\\", "/"))
-        return found if found and found.is_file() else None
-    except OSError:
-        return None
+def _image_file(document: "mx.Document", port: "mx.PortElement") -> ImageFile:
+    """Return the image that an input of the type `filename` names."""
+    if not port.getValueString():
+        return ImageFile("", "")
+    outermost = document.getSourceUri()
+    folder = os.path.relpath(Path(port.getActiveSourceUri() or outermost).parent, Path(outermost).parent)
+    return ImageFile(port.getResolvedValueString(), folder)
 
 
 class MaterialFile:
@@ -110,7 +116,7 @@ class MaterialFile:
         found = {}
         for file, document in documents.items():
             for node in _materials_of(document):
-                key = f"{file}:{node.getName()}" if node.getName() in found else node.getName()
+                key = f"{file}:{node.getNamePath()}" if node.getName() in found else node.getName()
                 found[key] = (file, node)
         self.name = choose_material(path, list(found), name)
         file, self.node = found[self.name]
@@ -129,16 +135,17 @@ class MaterialFile:
         except ZIP_ERRORS as error:
             raise PipelineError(f"{self.path} cannot be read ({cause_of(error)}). Download it again.") from None
 
-    def find_image(self, name: str) -> str | None:
-        """Return where an image is: a path, or a member of the zip. Return None if it is missing."""
+    def image_file(self, port: "mx.PortElement") -> ImageFile:
+        return _image_file(self.document, port)
+
+    def find_images(self, image: ImageFile) -> list[FoundImage]:
+        """Return where an image is, or each of its UDIM tiles. The list is empty if it is missing."""
         if self.is_zip:
-            member = posixpath.normpath(posixpath.join(self.folder_in_zip, name.replace("\\", "/")))
-            return self.members.get(member.casefold())
-        found = _find_beside(self.path, name)
-        return str(found) if found else None
+            return find_in_zip(self.members, self.folder_in_zip, image)
+        return find_in_folder(self.path.parent, image)
 
     def read_image(self, place: str) -> bytes:
-        """Return the content of an image that `find_image` has found."""
+        """Return the content of an image that `find_images` has found."""
         if not self.is_zip:
             require_file(Path(place), MAX_IMAGE_BYTES)
             return Path(place).read_bytes()
@@ -159,6 +166,6 @@ def other_files(path: Path) -> list[Path]:
     document = _parse(path, str(path), included)
     elements = document.traverseTree()
     ports = (element for element in elements if element.isA(mx.Input) and element.getType() == "filename")
-    names = [port.getResolvedValueString() for port in ports]
-    images = [_find_beside(path, name) for name in names]
-    return [file for file in dict.fromkeys([*images, *included]) if file]
+    named = [_image_file(document, port) for port in ports]
+    images = [Path(found.place) for image in named if image.name for found in find_in_folder(path.parent, image)]
+    return list(dict.fromkeys([*images, *included]))

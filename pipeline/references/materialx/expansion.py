@@ -1,32 +1,28 @@
 """Reduces a material's elements to primitive nodes, by expanding every node whose implementation is a graph."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import MaterialX as mx
 
 from pipeline.errors import PipelineError, did_you_mean
+from pipeline.references.materialx.colour_spaces import conversions_from
 from pipeline.references.materialx.document import MaterialFile, library
-from pipeline.references.materialx.graph import LENGTHS, ImageFile, Numbers
+from pipeline.references.materialx.graph import CLOSURE_TYPES, LENGTHS, ImageFile, nodes_under
 from pipeline.references.materialx.nodes import NODES, REPLACED
-from pipeline.references.materialx.simplification import MAX_DEPTH, Builder, too_deep
+from pipeline.references.materialx.ports import (
+    Chain,
+    is_connected,
+    numbers_of,
+    stated_colour_space,
+    unit_scale,
+    wanted_unit,
+)
+from pipeline.references.materialx.simplification import MAX_DEPTH, Builder, PastLimit, too_deep
 
 MAX_NODES = 10_000  # after expansion. OpenPBR has about 200.
 
 COLOUR_TYPES = ("color3", "color4")
-AS_THEY_ARE = ("", "lin_rec709", "lin_rec709_scene", "none", "raw", "data")
-# For other names of colour spaces, the name that the standard library's conversions go by.
-COLOUR_SPACES = {
-    "gamma18": "g18_rec709",
-    "gamma22": "g22_rec709",
-    "gamma24": "rec709_display",
-    "lin_ap1": "acescg",
-    "srgb_rec709_scene": "srgb_texture",
-    "lin_p3d65_scene": "lin_displayp3",
-    "srgb_p3d65_scene": "srgb_displayp3",
-    "g22_adobergb_scene": "adobergb",
-}
 
 
 class _Call(NamedTuple):
@@ -52,25 +48,15 @@ def _describe(node: "mx.Node") -> str:
     return f'<{node.getCategory()} name="{node.getName()}">'
 
 
-def _numbers(port: "mx.Input", text: str) -> Numbers:
-    """Parse a value. MaterialX itself would take a malformed one for zero."""
-    words = [{"true": "1", "false": "0"}.get(word.strip().lower(), word) for word in text.split(",")]
-    try:
-        numbers = tuple(map(float, words))
-    except ValueError:
-        numbers = ()
-    if len(numbers) != LENGTHS[port.getType()] or not all(map(math.isfinite, numbers)):
-        raise PipelineError(f"{port.getNamePath()} has the value {text!r:.80}, which is no {port.getType()}.")
-    return numbers
-
-
-def _in_metres(port: "mx.Input", numbers: Numbers) -> Numbers:
-    if not (port.hasUnit() and port.getUnitType() == "distance"):
-        return numbers
-    units = mx.LinearUnitConverter.create(library().getUnitTypeDef("distance")).getUnitScale()
-    if port.getUnit() not in units:
-        raise PipelineError(f"{port.getNamePath()} has the unit {port.getUnit()!r}. Use one of: {', '.join(units)}.")
-    return tuple(number * units[port.getUnit()] / units["meter"] for number in numbers)
+def _require_parents(node: "mx.Node") -> None:
+    """Refuse a node that inherits from itself, or from one that does not exist."""
+    seen = [node]
+    while name := seen[-1].getInheritString():
+        parent = seen[-1].getInheritsFrom()
+        if parent is None or any(parent.getNamePath() == child.getNamePath() for child in seen):
+            problem = "does not exist" if parent is None else "makes a cycle"
+            raise PipelineError(f"{_describe(seen[-1])} inherits from {name!r}, which {problem}.")
+        seen.append(parent)
 
 
 class Expansion:
@@ -88,8 +74,9 @@ class Expansion:
         self.depth = 0
 
         self.shader = file.node
-        if file.node.getType() == "material":
-            port = file.node.getInput("surfaceshader")
+        _require_parents(file.node)
+        if file.node.getCategory() == "surfacematerial":
+            port = file.node.getActiveInput("surfaceshader")
             self.shader = self._upstream(port) if port else None
         if self.shader is None:
             raise PipelineError("it has no surface shader, and so no BSDF.")
@@ -102,13 +89,10 @@ class Expansion:
     def build(self, given: Mapping[str, Any]) -> Any:
         """Return the graph of the surface, with these values for some of the shader's inputs."""
         self.given = dict(given)
-        material = self.file.node
-        if material.getType() != "material":
-            return self._output(material, "", _Scope())
-        for name in ("displacementshader", "backsurfaceshader"):
-            if (port := material.getInput(name)) and self._upstream(port):
-                self.builder.notes.append(name)
-        return self._port(material.getInput("surfaceshader"), _Scope())
+        root = self._output(self.file.node, "", _Scope())
+        if flaw := next((node for node in nodes_under(root) if node.kind == "flaw"), None):
+            raise PipelineError(flaw.inputs["message"])
+        return root
 
     def _upstream(self, port: "mx.PortElement") -> "mx.Node | None":
         node = port.getConnectedNode()
@@ -117,6 +101,7 @@ class Expansion:
         return node
 
     def _definition(self, node: "mx.Node") -> "mx.NodeDef":
+        _require_parents(node)
         definition = node.getNodeDef() or node.getNodeDef("", True)
         if definition is None:
             known = {definition.getNodeString() for definition in library().getNodeDefs()}
@@ -128,88 +113,131 @@ class Expansion:
 
     def _converted(self, colour: Any, kind: str, space: str) -> Any:
         """Return a colour in linear Rec. 709, by the standard library's own graph."""
-        if space in AS_THEY_ARE:
-            return colour
-        name = COLOUR_SPACES.get(space) or space.removesuffix("_scene")
-        definition = library().getNodeDef(f"ND_{COLOUR_SPACES.get(name, name)}_to_lin_rec709_{kind}")
-        if definition is None:
-            raise PipelineError(f"the colour space {space!r} is not known. Use srgb_texture, lin_rec709 or acescg.")
-        scope = _Scope(_Call(definition, None, None, {"in": colour}))
-        return self._port(definition.getImplementation().getOutput("out"), scope)
+        for name in conversions_from(space):
+            definition = library().getNodeDef(f"ND_{name}_to_lin_rec709_{kind}")
+            scope = _Scope(_Call(definition, None, None, {"in": colour}))
+            colour = self._port(definition.getImplementation().getOutput("out"), scope)
+        return colour
 
-    def _value(self, port: "mx.Input", is_default: bool = False) -> Any:
-        """Return what a port that has no connection holds, or None."""
+    def _geometry(self, port: "mx.PortElement") -> Any:
+        """Return the normal, the tangent or the uv that an input takes if it has no connection, or None."""
+        geometry = port.getDefaultGeomProp() if port.isA(mx.Input) else None
+        return geometry and self.builder.node(geometry.getGeomProp(), port.getType(), {})
+
+    def _value(self, chain: Chain, unit: str = "") -> Any:
+        """Return what a port that has no connection holds, in this unit, or None."""
+        port = chain[0]
         kind = port.getType()
-        text = port.getValueString()
+        stated_space = stated_colour_space(chain)
+        space = stated_space or port.getActiveColorSpace()
+        if kind in ("filename", *COLOUR_TYPES) and space != port.getActiveColorSpace():
+            self.builder.corrections.add("colour space")
+
         if kind == "filename":
-            return ImageFile(port.getResolvedValueString() if text else "", port.getActiveColorSpace())
+            return self.file.image_file(port)._replace(colour_space=space, is_space_stated=bool(stated_space))
         if kind == "string":
-            return text
-        if kind in LENGTHS and text:
-            numbers = _numbers(port, text)
-            if is_default:
-                return numbers
-            if kind in COLOUR_TYPES:
-                return self._converted(numbers, kind, port.getActiveColorSpace())
-            return _in_metres(port, numbers)
-        if port.isA(mx.Input) and (geometry := port.getDefaultGeomProp()):
-            return self.builder.node(geometry.getGeomProp(), kind, {})
-        return None
+            return port.getValueString()
+        if kind not in LENGTHS or not port.getValueString():
+            return None
+        numbers = numbers_of(port)
+        if port.getParent().isA(mx.NodeDef):  # A default is as its node takes it.
+            return numbers
+        if kind in COLOUR_TYPES:
+            return self._converted(numbers, kind, space)
+        measured = next((link for link in chain if link.getUnit()), None)
+        if measured and (unit or measured is not port or not port.getUnitType()):
+            self.builder.corrections.add("units")
+        scale = unit_scale(measured, unit) if measured else 1.0
+        return tuple(number * scale for number in numbers)
 
     def _input(self, call: _Call, name: str) -> Any:
-        """Return what a node gets for one input: from the user, from its file, or from its definition."""
+        """Return what a node gets for one input. A flaw in that is kept for later, since it may have no effect."""
         if name in call.given:
             return call.given[name]
         declared = call.definition.getActiveInput(name)
-        if declared is None:
-            raise PipelineError(f"the graph of {call.definition.getName()} reads {name!r}, which is not its input.")
-        port = call.node.getInput(name) if call.node else None
-        if port and call.scope:
-            if LENGTHS.get(port.getType()) != LENGTHS.get(declared.getType()):
-                raise PipelineError(f"{port.getNamePath()} is a {port.getType()}, and must be a {declared.getType()}.")
-            if (value := self._port(port, call.scope)) is not None:
-                return value
-        value = self._value(declared, is_default=True)
-        if value is None and declared.getType() in LENGTHS:
-            return (0.0,) * LENGTHS[declared.getType()]
+        kind = declared.getType()
+        try:
+            value = self._from_file(call, declared)
+        except PipelineError as error:
+            if isinstance(error, PastLimit) or kind not in (*LENGTHS, *CLOSURE_TYPES):
+                raise
+            return self.builder.flaw(kind, str(error))
+
+        if value is None:
+            value = self._geometry(declared) or self._value([declared])
+        if value is None and kind in LENGTHS:
+            return (0.0,) * LENGTHS[kind]
         return value
+
+    def _from_file(self, call: _Call, declared: "mx.Input") -> Any:
+        """Return what the file gives a node for one input, or None."""
+        port = call.node.getActiveInput(declared.getName()) if call.node else None
+        if not (port and call.node and call.scope):
+            return None
+        if not call.node.getInput(declared.getName()):
+            self.builder.corrections.add("inherit")
+
+        # Editors write a placeholder for a normal or uv that is not connected. As in MaterialX's GLSL, it is ignored.
+        holder = self._chain(port, call.scope)[0]
+        if declared.getDefaultGeomProp() and not (is_connected(holder) or holder.getDefaultGeomProp()):
+            if holder.getValueString():
+                self.builder.corrections.add("placeholders")
+            return None
+        if LENGTHS.get(port.getType()) != LENGTHS.get(declared.getType()):
+            raise PipelineError(f"{port.getNamePath()} is a {port.getType()}, and must be a {declared.getType()}.")
+        return self._port(port, call.scope, wanted_unit(declared))
 
     # Connections.
 
-    def _port(self, port: "mx.PortElement", scope: _Scope) -> Any:
+    def _chain(self, port: "mx.PortElement", scope: _Scope) -> Chain:
+        """Follow a port outwards through the interfaces of graphs, but not into the node that a graph implements."""
+        chain = [port]
+        while name := chain[0].getInterfaceName():
+            if scope.call and scope.call.definition.getActiveInput(name):
+                break
+            graph = chain[0].getParent().getParent() if chain[0].isA(mx.Input) else chain[0].getParent()
+            outer = graph.getActiveInput(name) if graph and graph.isA(mx.GraphElement) else None
+            if outer is None:
+                where = chain[0].getNamePath()
+                raise PipelineError(f"{where} reads the input {name!r} of its graph, which does not exist.")
+            chain.insert(0, outer)
+        return chain
+
+    def _port(self, port: "mx.PortElement", scope: _Scope, unit: str = "") -> Any:
         """Return what an input or an output is connected to, or else its value."""
         self.depth += 1
         try:
             if self.depth > MAX_DEPTH:
                 raise too_deep()
-            if port.hasInterfaceName():
-                return self._interface(port, scope)
+            chain = self._chain(port, scope)
+            port = chain[0]
+            if scope.call and port.getInterfaceName():
+                return self._read_through(chain, self._input(scope.call, port.getInterfaceName()))
             if port.getNodeName():
                 node = self._upstream(port)
                 return self._checked(port, self._output(node, port.getOutputString(), scope))
-            if port.hasAttribute("nodegraph") or (port.isA(mx.Input) and port.hasOutputString()):
+            if (port.isA(mx.Input) and is_connected(port)) or port.getAttribute("nodegraph"):
                 output = port.getConnectedOutput()
                 if output is None:
                     raise PipelineError(f"{port.getNamePath()} is connected to an output that does not exist.")
                 return self._checked(port, self._port(output, scope))
-            return self._value(port)
+            return self._geometry(port) or self._value(chain, unit)
         finally:
             self.depth -= 1
+
+    def _read_through(self, chain: Chain, value: Any) -> Any:
+        """Give an image that a node's graph is handed the colour space that the graph names, if it has none itself."""
+        space = stated_colour_space(chain)
+        if not (isinstance(value, ImageFile) and space) or value.is_space_stated:
+            return value
+        self.builder.corrections.add("colour space")
+        return value._replace(colour_space=space, is_space_stated=True)
 
     def _checked(self, port: "mx.PortElement", value: Any) -> Any:
         length = len(value) if type(value) is tuple else LENGTHS.get(getattr(value, "type", ""))
         if value is not None and length != LENGTHS.get(port.getType()):
             raise PipelineError(f"{port.getNamePath()} is a {port.getType()}, and is connected to another type.")
         return value
-
-    def _interface(self, port: "mx.PortElement", scope: _Scope) -> Any:
-        name = port.getInterfaceName()
-        if scope.call and scope.call.definition.getActiveInput(name):
-            return self._input(scope.call, name)
-        outer = port.getInterfaceInput() if port.isA(mx.Input) else None
-        if outer is None:
-            raise PipelineError(f"{port.getNamePath()} reads the input {name!r} of its graph, which does not exist.")
-        return self._port(outer, scope)
 
     def _output(self, node: "mx.Node", output: str, scope: _Scope) -> Any:
         """Return one output of a node. It is built once in each scope."""
@@ -220,13 +248,26 @@ class Expansion:
         if key not in scope.built:
             self.count += 1
             if self.count > MAX_NODES:
-                raise PipelineError(f"its graph is past the limit of {MAX_NODES:,} nodes, once expanded. Simplify it.")
+                raise PastLimit(f"its graph is past the limit of {MAX_NODES:,} nodes, once expanded. Simplify it.")
             scope.unfinished.append(key)
-            scope.built[key] = self._expand(node, output, scope)
-            scope.unfinished.pop()
+            try:
+                scope.built[key] = self._expand(node, output, scope)
+            finally:
+                scope.unfinished.pop()
         return scope.built[key]
 
+    def _material(self, node: "mx.Node", scope: _Scope) -> Any:
+        """Return a material's surface. Its other shaders are never read."""
+        _require_parents(node)
+        for name in ("displacementshader", "backsurfaceshader"):
+            if (port := node.getActiveInput(name)) and is_connected(port):
+                self.builder.notes.append(name)
+        port = node.getActiveInput("surfaceshader")
+        return self._port(port, scope) if port else None
+
     def _expand(self, node: "mx.Node", output: str, scope: _Scope) -> Any:
+        if node.getCategory() == "surfacematerial":
+            return self._material(node, scope)
         definition = self._definition(node)
         call = _Call(definition, node, scope, self.given if scope.call is None and node == self.shader else {})
         outputs = {port.getName(): port for port in definition.getActiveOutputs()}
@@ -234,7 +275,7 @@ class Expansion:
             output = next(iter(outputs), "")
         if output not in outputs:
             raise PipelineError(f"{_describe(node)} has no output {output!r}. It has: {', '.join(outputs)}.")
-        for port in node.getInputs():
+        for port in node.getActiveInputs():
             if not definition.getActiveInput(port.getName()):
                 self.builder.notes.append(f"{_describe(node)} has no input {port.getName()}, so that is ignored.")
         if node.getCategory() == "blur":

@@ -23,7 +23,9 @@ class ImageFile(NamedTuple):
     """The value of an input of the type `filename`."""
 
     name: str
-    colour_space: str
+    folder: str  # of the document that names it, from that of the one that includes it
+    colour_space: str = ""
+    is_space_stated: bool = False  # by its input or its node, and not only by the graph or the document
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,7 +87,7 @@ class GraphMaterial(LobeMaterial):
         self.normal_count = 0 if set(self.normal_sources) <= {FLAT} else len(self.normal_sources)
         self.varying = self._varying_nodes(closures)
 
-        self.corrections = set()
+        self.corrections = builder.corrections
         if self.normal_count or any(node.inputs.get("tangent", ALONG_U) != ALONG_U for node in closures):
             self.corrections.add("axes")
 

@@ -18,6 +18,7 @@ from pipeline.references.materialx.surface_nodes import VARYING, NodeImage
 MAX_DEPTH = 160  # connections in a chain, after expansion. OpenPBR has about 30.
 
 WRAPS = {"periodic": "repeat", "mirror": "mirror", "clamp": "clamp", "constant": BORDER}
+WRAPS |= {"repeat": "repeat", "black": BORDER}  # as UsdUVTexture has them
 # Only nodes of these kinds can place an image by an affine map of uv.
 AFFINE_KINDS = {"texcoord", "position", "add", "subtract", "multiply", "divide", "rotate2d", "transformmatrix"}
 AFFINE_KINDS |= {"extract", "combine2", "combine3", "combine4", "invert", "remap", "mix", "dotproduct"}
@@ -25,8 +26,12 @@ TEST_POINTS = np.array([[0, 0], [1, 0], [0, 1], [0.37, 0.81], [-1.3, 2.6], [2.7,
 FLIP_V = (1.0, 0.0, 0.0, 0.0, -1.0, 1.0)  # MaterialX's v points up an image, and Mitsuba's down.
 
 
-def too_deep() -> PipelineError:
-    return PipelineError(
+class PastLimit(PipelineError):
+    """A graph is too large to expand."""
+
+
+def too_deep() -> PastLimit:
+    return PastLimit(
         f"its graph is past the limit of {MAX_DEPTH} connections in a chain, once expanded, or has a cycle through "
         "its definitions. Simplify it."
     )
@@ -56,17 +61,26 @@ def _placement(texcoord: object) -> tuple[float, ...] | None:
     return tuple(np.column_stack([linear, found[0]]).ravel().tolist())
 
 
+def _onto_tile(to_square: tuple[float, ...], tile: tuple[int, int], wraps: tuple[str, str]) -> tuple[float, ...]:
+    """Move an image from the unit square to its UDIM tile. One that repeats is there already."""
+    right, up = (0 if wrap == "repeat" else steps for steps, wrap in zip(tile, wraps, strict=True))
+    a, b, c, d, e, f = to_square
+    return a, b, c - right, d, e, f + up
+
+
 class Builder:
     """Makes the nodes of one material. Equal nodes are made once.
 
     Attributes:
         notes: Warnings about the whole file. Those about a part of the graph are nodes of the kind `note`, so that
             they go when that part does.
+        corrections: As `LobeMaterial` has them.
     """
 
     def __init__(self, file: MaterialFile) -> None:
         self.file = file
         self.notes: list[str] = []
+        self.corrections: set[str] = set()
         self.made: dict[object, Node] = {}
 
     def _made(self, kind: str, output_type: str, inputs: Mapping[str, Any]) -> Node:
@@ -78,6 +92,10 @@ class Builder:
 
     def _noted(self, value: Any, output_type: str, note: str) -> Node:
         return self._made("note", output_type, {"in": value, "note": note})
+
+    def flaw(self, output_type: str, message: str) -> Node:
+        """Return what stands for an input that cannot be read. It is an error only if the BSDF depends on it."""
+        return self._made("flaw", output_type, {"message": message})
 
     def node(self, kind: str, output_type: str, inputs: dict[str, Any]) -> Any:
         """Return a node, or something simpler that has its value. None stands for a BSDF with no lobes."""
@@ -124,6 +142,8 @@ class Builder:
         # The emission is no part of the graph, which only remembers that there was some.
         emission = inputs.pop("edf", None) or inputs.pop("emission", None)
         inputs.pop("emission_color", None)
+        if kind == "subsurface_bsdf":  # A Lambertian lobe stands in, which has no medium.
+            inputs = {name: inputs[name] for name in ("weight", "color", "normal")}
         node = self._made(kind, output_type, inputs)
         if emission is not None and not is_all(emission, 0):
             return self._noted(node, output_type, "emission")
@@ -143,20 +163,24 @@ class Builder:
         name = inputs["file"].name
         if not name:
             return inputs["default"]
-        place = self.file.find_image(name)
-        if place is None:
-            hint = " Tiles of UDIM are not read: name one of them." if "<UDIM>" in name else ""
-            raise PipelineError(f"the image {name} is missing.{hint}")
+        places = self.file.find_images(inputs["file"])
+        if not places:
+            raise PipelineError(f"the image {name} is missing.")
+        if len(places) > 1:
+            raise PipelineError(f"the image {name} has {len(places)} UDIM tiles, and a fit has one. Name one of them.")
         modes = (inputs["uaddressmode"] or "periodic", inputs["vaddressmode"] or "periodic")
         if unknown := [mode for mode in modes if mode not in WRAPS]:
             raise PipelineError(f"{name} has the address mode {unknown[0]!r}. Use one of: {', '.join(WRAPS)}.")
 
         # An image that lies straight over uv keeps its placement in its bitmap, where the fit finds its tiling.
         placement = _placement(inputs["texcoord"])
-        addressing = Addressing(
-            placement or FLIP_V, (WRAPS[modes[0]], WRAPS[modes[1]]), inputs["filtertype"] == "closest"
-        )
+        wraps = (WRAPS[modes[0]], WRAPS[modes[1]])
+        to_square = _onto_tile(placement or FLIP_V, places[0].tile, wraps)
+        addressing = Addressing(to_square, wraps, inputs["filtertype"] == "closest")
+        place = places[0].place
         kept = {"source": NodeImage(self.file, place, LENGTHS[output_type], addressing), "default": inputs["default"]}
         if placement is None:
             kept["texcoord"] = inputs["texcoord"]
-        return self._made("image", output_type, kept)
+        image = self._made("image", output_type, kept)
+        is_placed_by_position = any(node.kind == "position" for node in nodes_under(inputs["texcoord"]))
+        return self._noted(image, output_type, "position") if is_placed_by_position else image
