@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import json
 import shutil
+from pathlib import Path
 
 import mitsuba as mi
 import numpy as np
@@ -93,8 +94,8 @@ def test_stored_models_give_their_values(path):
 @pytest.mark.parametrize("path", sorted(FORMATS.glob("checkpoint-*.safetensors")), ids=lambda path: path.stem)
 def test_stored_checkpoints_resume_to_their_result(path, tmp_path):
     shutil.copy(path, tmp_path / "checkpoint.safetensors")
-    if path.with_suffix(".png").exists():  # its material names this image, relative to the current folder
-        shutil.copy(path.with_suffix(".png"), tmp_path)
+    for file in filter(Path.exists, map(path.with_suffix, (".png", ".gltf"))):
+        shutil.copy(file, tmp_path)  # its material names this file, relative to the current folder
     run = pipeline.fit(resume=tmp_path)
     np.testing.assert_allclose(run.net.weights.detach(), expected(path)["weights"], atol=2e-3)
 

@@ -29,6 +29,7 @@ CASES = {
     "learned lobes": ("3-hair", {}),
     "bump": ("3-bump", {"pixel_angle": 0.1}),
     "relief": ("3-relief", {"level": 0.6}),
+    "image frame": ("4-axes", {"level": 0}),
     "family": ("2-family", {"roughness": CHECKS, "base_color": {"type": "rgb", "value": COLOUR}}),
     "family's defaults": ("2-family", {}),
     "member": ("odd", {"member": ODD_NAME}),
@@ -95,7 +96,7 @@ def built_in_full(tmp_path_factory):
 
 
 def hits(count):
-    """Yield an interaction on a stretched and sheared surface, a wo and three random numbers."""
+    """Yield an interaction on a stretched, sheared and maybe mirrored surface, a wo and three random numbers."""
     rng = np.random.default_rng(0)
     for wi, wo in zip(*random_pairs(count), strict=True):
         if rng.random() < 0.7:  # most materials are black from behind
@@ -105,7 +106,7 @@ def hits(count):
         si.uv = rng.uniform(-1, 2, 2)
         si.t = rng.uniform(1, 5)
         si.dp_du = [rng.uniform(1, 3), 0.2, 0]
-        si.dp_dv = [0.3, -rng.uniform(1, 3), 0]
+        si.dp_dv = [0.3, np.copysign(rng.uniform(1, 3), wi[0]), 0]
         si.duv_dx = [rng.choice([0, 0.3]), 0]
         si.duv_dy = [0, 0.2]
         if mi.is_spectral:

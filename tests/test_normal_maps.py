@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from bsdf_checks import at_uv, load_neural, samples_of
-from helpers import SMALL, values_of
+from helpers import SMALL, in_full, values_of
 from lobe_checks import front_queries, load, smape
 from materialx_files import image, node, surface, write
 from PIL import Image
@@ -96,14 +96,14 @@ def bsdf_of(request, fit_of):
     return lambda material: load_material(material(Path("material"))).surface.bsdf
 
 
-@pytest.mark.parametrize("material", [gltf, materialx, maps])
+@pytest.mark.parametrize("material", [gltf, in_full(materialx), maps])
 def test_a_normal_leans_to_the_images_top_however_uv_is_mirrored(bsdf_of, material):
     bsdf = bsdf_of(material)
     for right, top in (1, 1), (-1, 1), (1, -1), (-1, -1):
         assert brightest_corner(bsdf, hit_on_sheet(right, top)) == (right, top)
 
 
-@pytest.mark.parametrize("material", [gltf, materialx])
+@pytest.mark.parametrize("material", [gltf, in_full(materialx)])
 def test_a_ridge_of_the_front_is_a_groove_of_the_back(bsdf_of, material):
     bsdf = bsdf_of(material)
     for right in 1, -1:
