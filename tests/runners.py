@@ -163,6 +163,7 @@ void main() {{
 
 
 def dispatch(code, folder, rows):
+    import triton  # noqa: F401  (as in run_glsl)
     import wgpu
 
     device = wgpu.gpu.request_adapter_sync(force_fallback_adapter=True).request_device_sync()
