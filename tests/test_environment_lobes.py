@@ -43,7 +43,7 @@ def test_the_weights_add_up_to_the_networks_albedo_at_each_level(kind):
         for point, keywords in points:
             with torch.no_grad():
                 albedo = solid_angles @ net(np.broadcast_to(wi, wo.shape).copy(), wo, **keywords).numpy()
-            at_the_point = latents.at(NUMPY, list(np.float32(point)), arrays.fetching(latents))
+            at_the_point = latents.seen(NUMPY, list(np.float32(point)), list(wi), arrays.fetching(latents))
             lobes = fitted_lobes.at(Scatterer(model, NUMPY, arrays.run, list(wi), at_the_point, SMOOTH))
             np.testing.assert_allclose(
                 np.sum([lobe.weight for lobe in lobes], axis=0), albedo, rtol=tolerance, atol=0.01
