@@ -9,6 +9,7 @@ import mitsuba as mi
 import numpy as np
 import pytest
 from bsdf_checks import at_uv, passes_chi2, samples_of
+from gltf_assets import AssetBuilder, data_uri
 from gltf_oracle import specified
 from helpers import in_full, random_pairs, values_of
 from lobe_checks import front_queries, load, smape
@@ -18,6 +19,7 @@ from PIL import Image
 import pipeline
 from pipeline import PipelineError
 from pipeline.materials.single import load_material
+from pipeline.quality.cost import source_bytes
 from pipeline.references.textures import Textures
 from pipeline.rendering import scenes
 from pipeline.scenes.gltf_scene import write_gltf_scene
@@ -146,7 +148,11 @@ def test_samples_follow_the_pdf(material, degrees):
 
 
 MISTAKES = {
-    "requires KHR_draco_mesh_compression": {"extensionsRequired": ["KHR_draco_mesh_compression"]},
+    "requires KHR_texture_basisu": {
+        "extensionsRequired": ["KHR_texture_basisu"],
+        "textures": [{"extensions": {"KHR_texture_basisu": {"source": 0}}}],
+    },
+    "requires KHR_materials_new": {"extensionsRequired": ["KHR_materials_new"], "materials": [extended(new={})]},
     "nothing is ever fetched": {"images": [{"uri": "https://example.invalid/a.png"}]},
     "gone.png does not exist": {"images": [{"uri": "gone.png"}]},
     "refers to image 3": {"textures": [{"source": 3}]},
@@ -159,6 +165,38 @@ MISTAKES = {
 def test_a_bad_asset_is_refused_by_its_cause(message):
     with pytest.raises(PipelineError, match=message):
         load_material(write({"pbrMetallicRoughness": TEXTURED}, **MISTAKES[message]))
+
+
+def head_on(path):
+    up = np.array([[0.0, 0, 1]])
+    return np.pi * values_of(load("gltf", path), up, up)[0]
+
+
+def test_specular_glossiness_is_a_dielectric_with_that_reflectance():
+    older = {"diffuseFactor": [0.8, 0.4, 0.1, 1], "specularFactor": [0.5, 0.2, 0.1], "glossinessFactor": 0.6}
+    path = write(extended(pbrSpecularGlossiness=older | {"specularGlossinessTexture": MAP}))
+    Image.new("RGBA", (1, 1), (255, 255, 0, 170)).save("a map.png")
+    specular = np.array([0.5, 0.2, 0])
+    alpha = (1 - 0.6 * 170 / 255) ** 2
+    assert head_on(path) == pytest.approx(np.array([0.8, 0.4, 0.1]) * (1 - 0.5) + specular / (4 * alpha**2), rel=1e-3)
+
+
+def test_a_material_alone_takes_its_vertex_colours_and_is_never_refused_for_its_mesh(caplog):
+    asset = AssetBuilder()
+    square = asset.square(matte(), COLOR_0=[[1, 0.5, 0]] * 4)
+    assert head_on(asset.write("a.gltf", square)) == pytest.approx([1, 0.5, 0], abs=1e-4)
+    assert not caplog.text
+
+    asset.lists["extensionsRequired"] = ["EXT_meshopt_compression"]
+    for view in asset.lists["bufferViews"]:
+        view["extensions"] = {"EXT_meshopt_compression": {}}
+    assert head_on(asset.write("a.gltf", square)) == pytest.approx([1, 1, 1], abs=1e-4)
+    assert "vertex colours are left out" in caplog.text
+
+
+def test_a_materials_bytes_leave_out_the_rest_of_its_file():
+    path = write({"pbrMetallicRoughness": PAINT}, buffers=[{"uri": data_uri(bytes(9999)), "byteLength": 9999}])
+    assert 50 < source_bytes(load_material(path)) < 500
 
 
 def test_what_is_left_out_is_named(caplog):
@@ -213,7 +251,7 @@ def matte(**core):
 
 
 def test_an_assets_own_camera_and_light_show_its_texture_upright():
-    sun = {"type": "directional", "intensity": 683 * np.pi}
+    sun = {"type": "directional", "intensity": np.pi}
     asset = write_glb(
         [matte(baseColorTexture=MAP)],
         nodes=[{"camera": 0, "translation": [0.5, 0.5, 2], "extensions": {"KHR_lights_punctual": {"light": 0}}}],

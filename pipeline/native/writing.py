@@ -13,6 +13,7 @@ from pipeline.readers.scene_file import SceneFile
 from pipeline.references.plugins import OUR_PLUGINS
 from pipeline.rendering.scenes import SCENE_FILE
 from pipeline.runtime import using_variant
+from pipeline.scenes.gltf_plain import make_plain
 from pipeline.scenes.rewrite import SceneCopy
 from pipeline.system import as_typed
 from pipeline.targets.ownership import Content, digest_of, require_our_library, write_with_manifest
@@ -87,9 +88,10 @@ def export_scene(path: Path, out: Path, name: str) -> Path:
             f"{path} has no neural BSDF. Convert it first: python -m pipeline.convert scene=FILE out=DIR"
         )
 
+    baked = make_plain(copy.root, copy.assets)
     documents = copy.documents | {SCENE_FILE: copy.root}
     texts = {place: ElementTree.tostring(root, "utf-8") + b"\n" for place, root in documents.items()}
-    library = _write_plugin(model_files, out, name, {**copy.used_assets(), **texts})
+    library = _write_plugin(model_files, out, name, {**copy.used_assets(), **baked, **texts})
     command = as_typed("mitsuba", "-m", VARIANT, out / SCENE_FILE)
     log.info(f"Wrote {library}, and a scene that uses it. Render that with `{command}`.")
     return out / SCENE_FILE

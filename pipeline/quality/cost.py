@@ -17,6 +17,7 @@ from pipeline.materials.material import Material
 from pipeline.model.model_file import Layer, Model
 from pipeline.quality.pair import Pair
 from pipeline.readers import dictionary
+from pipeline.references.plugins import bytes_in_file
 from pipeline.rendering.network import TracedNetwork
 from pipeline.runtime import device_of
 
@@ -66,10 +67,10 @@ def source_bytes(material: Material) -> int | None:
         return None
     total = sum(map(_bytes_of_parameter, _values_of(material.surface.reference.held_parameters())))
     plugins = dictionary.plugins(material.description or {})
-    names = {plugin.get("filename") for plugin in plugins if plugin.get("type") != "bitmap"}
-    if not (total or material.description):
-        names = {material.source.get("path")}
-    total += sum(Path(name).stat().st_size for name in names if name and Path(name).is_file())
+    readers = {plugin.get("filename"): plugin for plugin in plugins if plugin.get("type") != "bitmap"}
+    total += sum(bytes_in_file(plugin) for name, plugin in readers.items() if name and Path(name).is_file())
+    if not (total or material.description) and Path(material.source.get("path", "")).is_file():
+        total = Path(material.source["path"]).stat().st_size
     return total or None  # Nothing is known of a user's own code.
 
 

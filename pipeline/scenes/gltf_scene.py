@@ -1,33 +1,48 @@
 """Writes a glTF asset as a Mitsuba scene whose materials are `gltf` plugins. It is then converted like any other."""
 
-import base64
 import hashlib
-import json
+import itertools
 import logging
-import math
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
-from xml.etree.ElementTree import Element, SubElement
+from xml.etree.ElementTree import Element
 
 import numpy as np
-import pygltflib
 
 from pipeline.errors import PipelineError
 from pipeline.files import safe_name, write_atomically, writing
-from pipeline.references.gltf.asset import KNOWN_EXTENSIONS, Asset, Json, entry
-from pipeline.references.gltf.parameters import number, parameter, texture_references, uv_set
-from pipeline.references.lobes.image import as_linear
+from pipeline.references.gltf.accessors import DRACO
+from pipeline.references.gltf.asset import (
+    IMAGE_EXTENSIONS,
+    MATERIAL_EXTENSIONS,
+    MESHOPT_EXTENSIONS,
+    UNLIT,
+    Asset,
+    as_json,
+    entry,
+)
 from pipeline.rendering.scenes import SCENE_FILE
-from pipeline.scenes import studio
-from pipeline.scenes.gltf_meshes import TRIANGLE_MODES, Mesh, Placed, placed_nodes
+from pipeline.scenes import gltf_lights, studio
+from pipeline.scenes.gltf_materials import Dressing, MaterialFiles
+from pipeline.scenes.gltf_meshes import TRIANGLE_MODES, Mesh
+from pipeline.scenes.gltf_nodes import INSTANCING, VISIBILITY, Copies, Nodes, Placed
+from pipeline.scenes.gltf_xml import SceneXml, as_pfm, plugin
 
 log = logging.getLogger(__name__)
 
-TURNED_AROUND = np.diag([-1.0, 1, -1, 1])  # glTF's cameras and lights look along -z, and Mitsuba's along +z.
-HEIGHT = 576
+LIGHTS = "KHR_lights_punctual"
+KNOWN_EXTENSIONS = (
+    *MATERIAL_EXTENSIONS,
+    *IMAGE_EXTENSIONS,
+    *(DRACO, INSTANCING, LIGHTS, UNLIT, VISIBILITY),
+    *("KHR_texture_transform", "KHR_mesh_quantization", "KHR_xmp_json_ld"),
+)
+WITH_FALLBACK = (*MESHOPT_EXTENSIONS, "KHR_texture_basisu")  # An asset that does not require these has a plain copy.
 MAX_DEPTH = 16
-LUMENS_PER_WATT = 683
-EMISSION_KEYS = ("emissiveFactor", "emissiveTexture")
+# Mitsuba renders one mesh faster than instances, so a node's copies are joined while they have this few vertices.
+FEW_VERTICES = 2**20
+MAX_JOINED_VERTICES = 2**24
 
 
 def scene_file_for(asset_path: Path, out: Path) -> Path:
@@ -35,198 +50,143 @@ def scene_file_for(asset_path: Path, out: Path) -> Path:
     return out / f"source-{safe_name(asset_path.stem, 40)}" / SCENE_FILE
 
 
-def _plugin(parent: Element, tag: str, kind: str, **properties: object) -> Element:
-    """Add a plugin's element. An array is a colour [3] or a transform."""
-    element = SubElement(parent, tag, type=kind)
-    for name, value in properties.items():
-        if isinstance(value, np.ndarray):
-            text = " ".join(f"{number:.9g}" for number in value.ravel())
-            if value.ndim == 1:
-                SubElement(element, "rgb", name=name, value=text)
-            else:
-                SubElement(SubElement(element, "transform", name=name), "matrix", value=text)
-        else:
-            tags = {bool: "boolean", int: "integer", str: "string"}
-            text = str(value).lower() if isinstance(value, bool) else str(value)
-            SubElement(element, tags.get(type(value), "float"), name=name, value=text)
-    return element
-
-
-def _as_pfm(image: np.ndarray) -> bytes:
-    """Return linear RGB [height, width, 3] as a file. Its rows go from the bottom up."""
-    return f"PF\n{image.shape[1]} {image.shape[0]}\n-1\n".encode() + image[::-1].astype("<f4").tobytes()
-
-
 def _signed(scene: bytes) -> bytes:
     """Return the scene with a last line by which it is known to be unedited."""
     return scene + f"\n<!-- {hashlib.sha256(scene).hexdigest()} -->\n".encode()
 
 
-def _alone(asset: Asset, material: Json) -> bytes:
-    """Return a .gltf file with only this material and its images, so that equal materials have equal files."""
-    material = json.loads(json.dumps(material))
-    for key in ("name", "doubleSided", "extras", *EMISSION_KEYS):
-        material.pop(key, None)
-    images: dict[int, Json] = {}
-    textures: list[Json] = []
-    samplers = []
-    for reference in texture_references(material):
-        image = asset.image_of(reference["index"])
-        encoded = base64.b64encode(asset.image_bytes(image)).decode()
-        images[image] = {"uri": f"data:application/octet-stream;base64,{encoded}"}
-        samplers.append(asset.sampler_of(reference["index"]))
-        reference["index"] = len(textures)
-        textures.append({"source": list(images).index(image), "sampler": len(textures)})
-    lists = {"materials": [material], "textures": textures, "samplers": samplers, "images": list(images.values())}
-    return json.dumps({"asset": {"version": "2.0"}} | {key: items for key, items in lists.items() if items}).encode()
+class _Shape(NamedTuple):
+    """A mesh whose file and plugins are in the scene."""
+
+    mesh: Mesh
+    file: str
+    dressing: Dressing
+
+    def element(self, to_world: np.ndarray | None = None) -> Element:
+        is_flat = "NORMAL" not in self.mesh.attributes
+        element = plugin("shape", "ply", filename=self.file, to_world=to_world, face_normals=is_flat)
+        element.extend(self.dressing.plugins)
+        return element
 
 
 class _SceneWriter:
-    """Builds the scene's XML, and the files that it names.
-
-    Attributes:
-        left_out: What the asset has and the scene lacks.
-    """
+    """Builds the scene of an asset, in `scene`."""
 
     def __init__(self, asset: Asset) -> None:
         self.asset = asset
-        self.root = Element("scene", version="3.0.0")
-        self.files: dict[str, bytes] = {}
-        self.left_out = {name for name in asset.gltf.extensionsUsed or () if name not in KNOWN_EXTENSIONS}
+        unknown = {*(asset.gltf.extensionsUsed or ()), *(asset.gltf.extensionsRequired or ())} - {*KNOWN_EXTENSIONS}
+        asset.refuse_required(unknown)
+        self.nodes = Nodes(asset)
+        visible = [placed for placed in self.nodes.in_scene if placed.is_visible]
+        self.scene = SceneXml(has_lamps=any(LIGHTS in (placed.node.extensions or {}) for placed in visible))
+        self.scene.left_out = unknown - {*WITH_FALLBACK}
+        self.materials = MaterialFiles(asset, self.scene)
         self.names = asset.material_names()
-        self.ids: dict[int | None, str] = {}  # of the materials, by their indices
-        self.meshes: dict[str, Mesh] = {}
+        self.meshes: dict[object, Mesh] = {}  # each primitive in its own space, by its indices and morph weights
+        self.unmoved: dict[object, _Shape] = {}  # the same, once they are in the scene
         self.points: list[np.ndarray] = []  # in the world
 
-        _plugin(self.root, "integrator", "path", max_depth=MAX_DEPTH)
-        nodes = list(placed_nodes(asset))
-        for placed in nodes:
+        for placed in visible:
             if placed.node.mesh is not None:
                 self._add_mesh(placed)
         if not self.points:
             raise PipelineError(f"{asset.path} has no triangles. Fit its materials with pipeline.train.")
-        self._add_camera(next((placed for placed in nodes if placed.node.camera is not None), None))
-        self._add_lights(nodes)
+        self._add_camera()
+        self._add_lights(visible)
+        integrator = "volpath" if self.scene.needs_volpath else "path"
+        self.scene.root.insert(0, plugin("integrator", integrator, max_depth=MAX_DEPTH))
         if asset.gltf.animations:
-            self.left_out.add("animations")
+            self.scene.left_out.add("animations")
 
-    def _material_id(self, index: int | None, material: Json) -> str:
-        """Return a material's id, and add the material on its first use."""
-        if index not in self.ids:
-            name = "default" if index is None else self.names[index].replace("$", "_").replace(".", "_").lstrip("_")
-            while not name or name in self.ids.values():
-                name += f"m{index}"
-            self.ids[index] = name
-            file = f"materials/{len(self.ids)}-{safe_name(name, 40)}.gltf"
-            self.files[file] = _alone(self.asset, material)
-            _plugin(self.root, "bsdf", "gltf", filename=file).set("id", name)
-        return self.ids[index]
-
-    def _add_emitter(self, shape: Element, material: Json, name: str) -> None:
-        strength = material.get("extensions", {}).get("KHR_materials_emissive_strength", {})
-        factor = np.multiply(material.get("emissiveFactor", 0), number(strength, "emissiveStrength", 1))
-        emission = parameter(self.asset, factor, material.get("emissiveTexture"), "rgb", is_srgb=True)
-        if emission.is_zero:
-            return
-        if not emission.texture:
-            _plugin(shape, "emitter", "area", radiance=np.array(emission.factor))
-            return
-
-        # Mitsuba samples a textured light through its uv, which may overlap. So only the BSDFs' samples find it.
-        file = f"emission/{list(self.ids.values()).index(name)}.pfm"
-        if file not in self.files:
-            self.files[file] = _as_pfm(as_linear(np.dstack(emission.texture.texels()), is_srgb=True) * emission.factor)
-        addressing = emission.texture.addressing
-        emitter = _plugin(shape, "emitter", "area", sampling_weight=0.0)
-        bitmap = _plugin(
-            emitter, "texture", "bitmap", filename=file, to_uv=addressing.matrix, wrap_mode=addressing.wraps[0]
+    def _shape(self, mesh: Mesh, material: int | None) -> _Shape:
+        if material is None:
+            dressing = Dressing(self.materials, {}, "default", mesh)
+        else:
+            dressing = Dressing(self.materials, self.asset.material(material), self.names[material], mesh)
+        return _Shape(
+            mesh, self.scene.file("meshes", mesh.as_ply(dressing.uv, dressing.mesh_attributes), "ply"), dressing
         )
-        bitmap.set("name", "radiance")
 
     def _add_mesh(self, placed: Placed) -> None:
-        primitives = entry(self.asset.gltf.meshes, placed.node.mesh, "mesh").primitives
-        for position, primitive in enumerate(primitives):
-            self._note_what_is_left_out(placed.node, primitive)
+        node = placed.node
+        source = entry(self.asset.gltf.meshes, node.mesh, "mesh")
+        weights = tuple(node.weights or source.weights or ())
+        copies = self.nodes.copies(placed)
+        for position, primitive in enumerate(source.primitives):
             if primitive.mode not in TRIANGLE_MODES:
+                self.scene.left_out.add("points and lines")
                 continue
-            material = {} if primitive.material is None else self.asset.material(primitive.material)
-            file = f"meshes/{placed.node.mesh}-{position}.ply"
-            if file not in self.meshes:
-                sets = map(uv_set, texture_references({**material, "occlusionTexture": None}))
-                self.meshes[file] = Mesh.of(self.asset, primitive, min(sets, default=0))
-                self.files[file] = self.meshes[file].as_ply()
-            mesh = self.meshes[file]
-            handedness = np.linalg.det(placed.to_world)
-            if not (len(mesh.triangles) and handedness):  # It has nothing to show.
+            if "POSITION" not in as_json(primitive.attributes):
                 continue
+            key = (node.mesh, position, weights)
+            if key not in self.meshes:
+                self.meshes[key] = Mesh.of(self.asset, primitive, weights)
+            mesh = self.meshes[key]
+            if not len(mesh.triangles):
+                continue
+            if node.skin is not None and "JOINTS_0" in mesh.attributes:  # Its joints alone place it.
+                self._add_in_world(mesh.skinned(self.nodes.joints(node.skin)), primitive.material)
+            else:
+                self._add_copies(key, primitive.material, copies)
 
-            name = self._material_id(primitive.material, material)
-            is_flat = mesh.normals is None
-            facing = {"face_normals": is_flat, "flip_normals": is_flat and bool(handedness < 0)}
-            shape = _plugin(self.root, "shape", "ply", filename=file, to_world=placed.to_world, **facing)
-            SubElement(shape, "ref", id=name)
-            self._add_emitter(shape, material, name)
-            self.points.append(mesh.positions @ placed.to_world[:3, :3].T + placed.to_world[:3, 3])
+    def _add_in_world(self, mesh: Mesh, material: int | None) -> None:
+        self.scene.root.append(self._shape(mesh, material).element())
+        self.points.append(mesh.positions)
 
-    def _note_what_is_left_out(self, node: pygltflib.Node, primitive: pygltflib.Primitive) -> None:
-        is_present = {
-            "points and lines": primitive.mode not in TRIANGLE_MODES,
-            "vertex colours": getattr(primitive.attributes, "COLOR_0", None) is not None,
-            "morph targets": bool(primitive.targets),
-            "skinning": node.skin is not None,
-        }
-        self.left_out.update(name for name in is_present if is_present[name])
+    def _add_copies(self, key: object, material: int | None, copies: Copies) -> None:
+        """Add a primitive under each transform: as its own file if Mitsuba can move that, and otherwise moved by us."""
+        mesh = self.meshes[key]
+        has_area = np.linalg.matrix_rank(copies.to_world[:, :3, :3]) >= 2  # A scale of zero is a way to hide a mesh.
+        to_world, colours = (part[has_area] for part in copies)
+        if not len(to_world):
+            return
+        vertices = len(to_world) * len(mesh.positions)
 
-    def _add_camera(self, placed: Placed | None) -> None:
+        # Mitsuba's transform needs an inverse, and changes neither a triangle's winding nor an attribute.
+        is_plain = (np.linalg.det(to_world) > 0).all() and (colours == 1).all()
+        if is_plain and (len(to_world) == 1 or vertices > FEW_VERTICES):
+            if key not in self.unmoved:
+                self.unmoved[key] = self._shape(mesh, material)
+            shape = self.unmoved[key]
+            if "tangent" not in shape.dressing.mesh_attributes:
+                self._add_unmoved(shape, to_world)
+                return
+        if len(to_world) > 1 and vertices > MAX_JOINED_VERTICES:
+            raise PipelineError(
+                f"{self.asset.path} has coloured or mirrored instances of a mesh with {vertices:,} vertices in all, "
+                f"and the limit for those is {MAX_JOINED_VERTICES:,}. Export fewer."
+            )
+        self._add_in_world(mesh.copied(to_world, colours), material)
+
+    def _add_unmoved(self, shape: _Shape, to_world: np.ndarray) -> None:
+        points = shape.mesh.positions
+        if len(to_world) > 1:  # The corners of its box stand for it.
+            points = np.array(list(itertools.product(*zip(points.min(axis=0), points.max(axis=0), strict=True))))
+        self.points += [points @ matrix[:3, :3].T + matrix[:3, 3] for matrix in to_world]
+
+        if len(to_world) == 1 or not shape.dressing.emission.is_zero:  # Mitsuba has no instances of lights.
+            self.scene.root.extend([shape.element(matrix) for matrix in to_world])
+            return
+        group = plugin("shape", "shapegroup")
+        group.append(shape.element())
+        reference = self.scene.shared(group, "gltf_instanced")
+        self.scene.root.extend([plugin("shape", "instance", group=reference, to_world=matrix) for matrix in to_world])
+
+    def _add_camera(self) -> None:
         points = np.vstack(self.points)
-        to_world = _without_scale(placed.to_world) if placed else studio.camera_to_world(points)
-        reach = float(np.linalg.norm(points - to_world[:3, 3], axis=1).max())
-        clipping = {"near_clip": reach * 1e-4, "far_clip": reach * 10}
+        placed = next((placed for placed in self.nodes.in_scene if placed.node.camera is not None), None)
         camera = entry(self.asset.gltf.cameras, placed.node.camera, "camera") if placed else None
-
-        if camera and camera.orthographic:
-            # Mitsuba's view is two units wide, and as high as its film says.
-            half_width = abs(camera.orthographic.xmag)
-            aspect = half_width / abs(camera.orthographic.ymag)
-            to_world = to_world @ np.diag([half_width, half_width, 1, 1])
-            sensor = _plugin(self.root, "sensor", "orthographic", to_world=to_world @ TURNED_AROUND, **clipping)
-        else:
-            degrees = math.degrees(camera.perspective.yfov) if camera else studio.FIELD_OF_VIEW
-            aspect = (camera and camera.perspective.aspectRatio) or studio.ASPECT
-            view = {"to_world": to_world @ TURNED_AROUND, "fov": degrees, "fov_axis": "y"}
-            sensor = _plugin(self.root, "sensor", "perspective", **view, **clipping)
-        _plugin(sensor, "film", "hdrfilm", width=round(HEIGHT * aspect), height=HEIGHT)
-        _plugin(sensor, "sampler", "independent", sample_count=64)
-
-    def _add_light(self, light: Json, to_world: np.ndarray) -> None:
-        power = np.multiply(light.get("color", (1, 1, 1)), number(light, "intensity", 1) / LUMENS_PER_WATT)
-        place = _without_scale(to_world) @ TURNED_AROUND
-        if light["type"] == "directional":
-            _plugin(self.root, "emitter", "directional", irradiance=power, to_world=place)
-        elif light["type"] == "spot":
-            inner = math.degrees(number(light.get("spot", {}), "innerConeAngle", 0))
-            outer = math.degrees(number(light.get("spot", {}), "outerConeAngle", math.pi / 4))
-            _plugin(self.root, "emitter", "spot", intensity=power, to_world=place, beam_width=inner, cutoff_angle=outer)
-        else:
-            _plugin(self.root, "emitter", "point", intensity=power, to_world=place)
+        to_world = placed.to_world if placed else studio.camera_to_world(points)
+        self.scene.root.append(gltf_lights.sensor(camera, to_world, points))
 
     def _add_lights(self, nodes: list[Placed]) -> None:
-        lights = (self.asset.gltf.extensions or {}).get("KHR_lights_punctual", {}).get("lights", [])
+        lights = (self.asset.gltf.extensions or {}).get(LIGHTS, {}).get("lights", [])
         for placed in nodes:
-            use = (placed.node.extensions or {}).get("KHR_lights_punctual")
-            if use:
-                self._add_light(entry(lights, use["light"], "light"), placed.to_world)
-        if self.root.find("emitter") is None:
-            self.files["studio.pfm"] = _as_pfm(studio.environment())
-            _plugin(self.root, "emitter", "envmap", filename="studio.pfm")
-
-
-def _without_scale(to_world: np.ndarray) -> np.ndarray:
-    """Return the nearest transform that only turns and moves."""
-    left, _, right = np.linalg.svd(to_world[:3, :3])
-    rigid = to_world.copy()
-    rigid[:3, :3] = left @ right
-    return rigid
+            if use := (placed.node.extensions or {}).get(LIGHTS):
+                self.scene.root.append(gltf_lights.lamp(entry(lights, use["light"], "light"), placed.to_world))
+        if not self.scene.has_lamps:
+            self.scene.files["studio.pfm"] = as_pfm(studio.environment())
+            self.scene.root.append(plugin("emitter", "envmap", filename="studio.pfm"))
 
 
 def write_gltf_scene(asset_path: Path, scene_file: Path) -> None:
@@ -238,9 +198,12 @@ def write_gltf_scene(asset_path: Path, scene_file: Path) -> None:
             raise PipelineError(f"{scene_file} has been edited, and this would overwrite it. Give it as the scene.")
     asset = Asset(asset_path)
     with asset.naming_mistakes():
-        scene = _SceneWriter(asset)
+        scene = _SceneWriter(asset).scene
     if scene.left_out:
         log.warning(f"These parts of {asset_path.name} are left out of the scene: {', '.join(sorted(scene.left_out))}.")
+    if asset.read_from_outside:
+        files = ", ".join(sorted(map(str, asset.read_from_outside)))
+        log.warning(f"{asset_path.name} uses these files from outside its folder, and the scene has a copy: {files}.")
 
     ElementTree.indent(scene.root, "    ")
     for name, content in (scene.files | {scene_file.name: _signed(ElementTree.tostring(scene.root, "utf-8"))}).items():

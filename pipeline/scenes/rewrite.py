@@ -156,9 +156,17 @@ class SceneCopy:
     def all_elements(self) -> Iterator[Element]:
         return (element for root in (self.root, *self.documents.values()) for element in root.iter())
 
+    def _name_from(self, folder: Path) -> None:
+        """Name the files that were left where they are by relative paths, if they are in `folder` and move with it."""
+        for element in self.all_elements():
+            attribute = _file_attribute(element)
+            if attribute and Path(element.attrib[attribute]).is_relative_to(folder.absolute()):
+                element.set(attribute, Path(element.attrib[attribute]).relative_to(folder.absolute()).as_posix())
+
     def write_dependencies(self, folder: Path) -> bytes:
         """Write the assets and the included files, and return the text of the scene that names them."""
         documents = [self.root, *self.documents.values()]
+        self._name_from(folder)
         assets = self.used_assets()
         missing = [source for source in assets.values() if not source.is_file()]
         if missing:

@@ -11,7 +11,7 @@ from pipeline.materials.single import load_material
 from pipeline.readers.dictionary import BSDF_PLUGINS
 from pipeline.readers.scene_file import SceneFile
 
-WRAPPERS = ("twosided", "mask", "bumpmap", "normalmap")  # these stay, around a neural core
+WRAPPERS = ("twosided", "mask", "bumpmap", "normalmap", "gltf_surface")  # these stay, around a neural core
 KEPT_BY_USER = "kept: as asked"
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import json
 import struct
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from pipeline.errors import PipelineError, cause_of
 from pipeline.files import require_file
 
 MAX_BYTES = 2**31
+GLB_HEADER_BYTES = 12  # Then come the JSON chunk's length and type, of four bytes each.
 
 MATERIAL_EXTENSIONS = tuple(
     f"KHR_materials_{name}"
@@ -26,16 +27,17 @@ MATERIAL_EXTENSIONS = tuple(
         "emissive_strength",
         "ior",
         "iridescence",
+        "pbrSpecularGlossiness",
         "sheen",
         "specular",
         "transmission",
         "volume",
     )
 )
-KNOWN_EXTENSIONS = (
-    *MATERIAL_EXTENSIONS,
-    *("KHR_texture_transform", "EXT_texture_webp", "KHR_mesh_quantization", "KHR_lights_punctual"),
-)
+UNLIT = "KHR_materials_unlit"
+IMAGE_EXTENSIONS = ("EXT_texture_webp", "EXT_texture_avif")
+MESHOPT_EXTENSIONS = ("EXT_meshopt_compression", "KHR_meshopt_compression")
+BUFFER_SUFFIXES = (".bin", ".glbin", ".glbuf")
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -50,7 +52,7 @@ def entry(entries: Sequence[T], index: object, what: str) -> T:
 
 def as_json(value: Any) -> Any:
     """Return a parsed object as the file spells it, without the keys that it leaves out."""
-    if dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value) or isinstance(value, pygltflib.Attributes):
         value = vars(value)
     if isinstance(value, dict):
         return {key: as_json(inner) for key, inner in value.items() if inner is not None}
@@ -62,11 +64,16 @@ def _is_data(uri: str) -> bool:
 
 
 class Asset:
-    """A parsed file, whose lists of objects are in `gltf`."""
+    """A parsed file, whose lists of objects are in `gltf`.
+
+    Attributes:
+        read_from_outside: The files that have been read so far, and are not in the asset's folder or below it.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.buffers: dict[int, bytes] = {}
+        self.read_from_outside: set[Path] = set()
         require_file(path, MAX_BYTES)
         content = path.read_bytes()
         # The parser warns of each key that is left out. Mitsuba loads in threads, so the filter is never taken back.
@@ -74,15 +81,22 @@ class Asset:
         with self.naming_mistakes():
             if content.startswith(b"glTF"):
                 self.gltf = pygltflib.GLTF2.load_from_bytes(content)
+                (length,) = struct.unpack_from("<I", content, GLB_HEADER_BYTES)
+                document = json.loads(content[GLB_HEADER_BYTES + 8 : GLB_HEADER_BYTES + 8 + length])
             else:
-                self.gltf = pygltflib.GLTF2.from_json(json.dumps(json.loads(content)), infer_missing=True)
+                document = json.loads(content)
+                self.gltf = pygltflib.GLTF2.from_json(json.dumps(document), infer_missing=True)
+            for node, given in zip(self.gltf.nodes, document.get("nodes") or (), strict=True):
+                node.weights = given.get("weights")  # of its morph targets, which the parser drops
             version = str(self.gltf.asset.version)
-            missing = [name for name in self.gltf.extensionsRequired or () if name not in KNOWN_EXTENSIONS]
         if not version.startswith("2."):
             raise PipelineError(f"{path} is glTF {version}, and only 2.0 is read. Export it again.")
-        if missing:
+
+    def refuse_required(self, unknown: Collection[str]) -> None:
+        """Raise an error if the asset cannot do without one of these extensions, which we do not read."""
+        if missing := [name for name in self.gltf.extensionsRequired or () if name in unknown]:
             raise PipelineError(
-                f"{path} requires {', '.join(missing)}, which is not supported. Export it without that extension."
+                f"{self.path} requires {', '.join(missing)}, which is not supported. Export it without that extension."
             )
 
     @contextmanager
@@ -115,20 +129,30 @@ class Asset:
             )
         return self.path.parent / unquote(uri).replace("\\", "/")
 
-    def _bytes_at(self, uri: str) -> bytes:
+    def _bytes_at(self, uri: str, is_buffer: bool = False) -> bytes:
         if _is_data(uri):
             header, _, payload = uri.partition(",")
             return base64.b64decode(payload) if header.endswith(";base64") else unquote_to_bytes(payload)
         file = self.local_file(uri)
         require_file(file, MAX_BYTES)
+        real = file.resolve()
+        if not real.is_relative_to(self.path.parent.resolve()):
+            # Any bytes pass for vertices, and would be copied into a scene's meshes. An image has to decode.
+            if is_buffer and real.suffix.lower() not in BUFFER_SUFFIXES:
+                raise PipelineError(
+                    f"{self.path} names {real} as a buffer, which is outside its folder and is no .bin file. If that "
+                    "file does belong to the asset, move it beside the asset."
+                )
+            self.read_from_outside.add(real)
         return file.read_bytes()
 
     def view(self, index: int) -> memoryview:
         """Return the bytes of a buffer view."""
         view = entry(self.gltf.bufferViews, index, "buffer view")
+        self.refuse_required([name for name in view.extensions or () if name in MESHOPT_EXTENSIONS])
         if view.buffer not in self.buffers:
             uri = entry(self.gltf.buffers, view.buffer, "buffer").uri
-            self.buffers[view.buffer] = self._bytes_at(uri) if uri else self.gltf.binary_blob() or b""
+            self.buffers[view.buffer] = self._bytes_at(uri, is_buffer=True) if uri else self.gltf.binary_blob() or b""
         start = view.byteOffset or 0
         content = memoryview(self.buffers[view.buffer])[start : start + view.byteLength]
         if len(content) != view.byteLength:
@@ -138,7 +162,13 @@ class Asset:
     def image_of(self, texture_index: int) -> int:
         """Return the index of a texture's image."""
         texture = entry(self.gltf.textures, texture_index, "texture")
-        return (texture.extensions or {}).get("EXT_texture_webp", {}).get("source", texture.source)
+        extensions = texture.extensions or {}
+        for name in IMAGE_EXTENSIONS:
+            if name in extensions:
+                return extensions[name]["source"]
+        if texture.source is None:
+            self.refuse_required(extensions)
+        return texture.source
 
     def sampler_of(self, texture_index: int) -> Json:
         index = entry(self.gltf.textures, texture_index, "texture").sampler
@@ -150,11 +180,13 @@ class Asset:
 
 
 def other_files(path: Path) -> list[Path]:
-    """Return the files that hold an asset's images, as far as they exist."""
+    """Return the files that hold an asset's images and vertex colours, as far as they exist."""
     asset = Asset(path)
     gltf = asset.gltf
     with asset.naming_mistakes():
         views = [gltf.bufferViews[image.bufferView] for image in gltf.images if not image.uri]
         uris = [image.uri for image in gltf.images] + [gltf.buffers[view.buffer].uri for view in views]
+        if any("COLOR_0" in as_json(primitive.attributes) for mesh in gltf.meshes for primitive in mesh.primitives):
+            uris += [buffer.uri for buffer in gltf.buffers]
     files = (asset.local_file(uri) for uri in uris if uri and not urlsplit(uri).scheme and not urlsplit(uri).netloc)
     return [file for file in dict.fromkeys(files) if file.is_file()]

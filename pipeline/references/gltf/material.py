@@ -22,10 +22,10 @@ def _onto_surface(parameter: Parameter, x: "mi.Float", y: "mi.Float") -> tuple["
     return parameter.texture.addressing.onto_surface(x, y) if parameter.texture else (x, y)
 
 
-def _normal(texture: Parameter | None, scale: float, uv: "mi.Point2f") -> "mi.Vector3f":
+def _normal(texture: Parameter | None, scale: float, si: "mi.SurfaceInteraction3f") -> "mi.Vector3f":
     if texture is None:
         return mi.Vector3f(0, 0, 1)
-    x, y, z = (2 * channel - 1 for channel in texture.at(uv))
+    x, y, z = (2 * channel - 1 for channel in texture.at(si))
     x, y = _onto_surface(texture, x, y)
     return dr.normalize(mi.Vector3f(x * scale, y * scale, dr.maximum(z, 1e-4)))
 
@@ -59,18 +59,18 @@ class GltfMaterial(LobeMaterial):
     def __str__(self) -> str:
         return self.label
 
-    def _base_normal(self, uv: "mi.Point2f") -> "mi.Vector3f":
-        return _normal(self.given.normal, self.given.normal_scale, uv)
+    def _base_normal(self, si: "mi.SurfaceInteraction3f") -> "mi.Vector3f":
+        return _normal(self.given.normal, self.given.normal_scale, si)
 
-    def _coat_normal(self, uv: "mi.Point2f") -> "mi.Vector3f":
-        return _normal(self.given.coat_normal, self.given.coat_normal_scale, uv)
+    def _coat_normal(self, si: "mi.SurfaceInteraction3f") -> "mi.Vector3f":
+        return _normal(self.given.coat_normal, self.given.coat_normal_scale, si)
 
     def normals(self, si: "mi.SurfaceInteraction3f") -> list["mi.Vector3f"]:
-        return [self._base_normal(si.uv), self._coat_normal(si.uv)][: self.normal_count]
+        return [self._base_normal(si), self._coat_normal(si)][: self.normal_count]
 
     def varying_values(self, si: "mi.SurfaceInteraction3f") -> list["mi.Float"]:
         sources = [source for name, source in self.sources.items() if name not in NORMAL_MAPS]
-        return [channel for source in sources for channel in source.at(si.uv)]
+        return [channel for source in sources for channel in source.at_hit(si)]
 
     def _frame(self, hit: Hit, normal: "mi.Vector3f", tangent: "mi.Vector3f | None" = None) -> "mi.Frame3f":
         if self.refracts:
@@ -80,18 +80,20 @@ class GltfMaterial(LobeMaterial):
     def _facets(self, hit: Hit) -> Microfacets:
         """Return the base's microfacets. Anisotropy roughens them along one direction."""
         given = self.given
-        uv = hit.si.uv
-        x, y = (2 * channel - 1 for channel in given.anisotropy_direction.at(uv))
+        si = hit.si
+        x, y = (2 * channel - 1 for channel in given.anisotropy_direction.at(si))
         cosine = math.cos(given.anisotropy_rotation)
         sine = math.sin(given.anisotropy_rotation)
         tangent = _onto_surface(given.anisotropy_direction, cosine * x - sine * y, sine * x + cosine * y)
-        frame = self._frame(hit, self._base_normal(uv), mi.Vector3f(*tangent, 0))
+        frame = self._frame(hit, self._base_normal(si), mi.Vector3f(*tangent, 0))
 
-        alpha = dr.square(given.roughness.number(uv))
-        stretched = alpha if given.anisotropy.is_zero else dr.lerp(alpha, 1, dr.square(given.anisotropy.number(uv)))
+        alpha = dr.square(given.roughness.number(si))
+        stretched = alpha if given.anisotropy.is_zero else dr.lerp(alpha, 1, dr.square(given.anisotropy.number(si)))
         return Microfacets(frame, hit.wi, stretched, alpha, hit.narrowest)
 
-    def _reflectance(self, uv: "mi.Point2f", colour_0: "mi.Color3f", weight: "mi.Float | float" = 1.0) -> OfCosine:
+    def _reflectance(
+        self, si: "mi.SurfaceInteraction3f", colour_0: "mi.Color3f", weight: "mi.Float | float" = 1.0
+    ) -> OfCosine:
         """Return Schlick's curve times a weight, mixed with the same interface under the thin film."""
         given = self.given
 
@@ -99,16 +101,16 @@ class GltfMaterial(LobeMaterial):
             bare = weight * fresnel.schlick(colour_0, cosine)
             if given.iridescence.is_zero:
                 return bare
-            thickness = dr.lerp(given.thinnest_film, given.thickest_film, given.film_thickness.number(uv))
+            thickness = dr.lerp(given.thinnest_film, given.thickest_film, given.film_thickness.number(si))
             filmed = fresnel.iridescent(weight * colour_0, cosine, given.film_ior, thickness)
-            return dr.lerp(bare, filmed, given.iridescence.number(uv))
+            return dr.lerp(bare, filmed, given.iridescence.number(si))
 
         return reflectance
 
     def _dielectric_reflectance(self, hit: Hit) -> OfCosine:
-        uv = hit.si.uv
-        colour_0 = dr.minimum(fresnel.head_on(self.given.ior) * self.given.specular_colour.colour(uv), 1)
-        from_outside = self._reflectance(uv, colour_0, self.given.specular.number(uv))
+        si = hit.si
+        colour_0 = dr.minimum(fresnel.head_on(self.given.ior) * self.given.specular_colour.colour(si), 1)
+        from_outside = self._reflectance(si, colour_0, self.given.specular.number(si))
         if not self.refracts:
             return from_outside
 
@@ -120,12 +122,12 @@ class GltfMaterial(LobeMaterial):
 
     def _base(self, hit: Hit, facets: Microfacets) -> list[Lobe]:
         """Return a mix of a metal and a dielectric. What the dielectric does not reflect is diffused or transmitted."""
-        uv = hit.si.uv
-        colour = self.given.base_colour.colour(uv)
-        metallic = self.given.metallic.number(uv)
-        transmission = self.given.transmission.number(uv)
+        si = hit.si
+        colour = self.given.base_colour.colour(si)
+        metallic = self.given.metallic.number(si)
+        transmission = self.given.transmission.number(si)
         dielectric = self._dielectric_reflectance(hit)
-        metal = self._reflectance(uv, colour)
+        metal = self._reflectance(si, colour)
 
         def reflectance(cosine: "mi.Float") -> "mi.Color3f":
             terms = ((metal, metallic), (dielectric, 1 - metallic))
@@ -151,8 +153,8 @@ class GltfMaterial(LobeMaterial):
         albedo = self.sheen_albedo
         if albedo is None:
             return base
-        colour = self.given.sheen_colour.colour(hit.si.uv)
-        roughness = self.given.sheen_roughness.number(hit.si.uv)
+        colour = self.given.sheen_colour.colour(hit.si)
+        roughness = self.given.sheen_roughness.number(hit.si)
         on_way_in = albedo(facets.cos_i, roughness)
 
         def left_over(wo: "mi.Vector3f") -> "mi.Color3f":
@@ -165,17 +167,17 @@ class GltfMaterial(LobeMaterial):
     def _under_coat(self, base: list[Lobe], hit: Hit) -> list[Lobe]:
         if self.given.coat.is_zero:
             return base
-        uv = hit.si.uv
-        alpha = dr.square(self.given.coat_roughness.number(uv))
-        facets = Microfacets(self._frame(hit, self._coat_normal(uv)), hit.wi, alpha, alpha, hit.narrowest)
-        weight = self.given.coat.number(uv) * fresnel.schlick(fresnel.head_on(COAT_IOR), facets.cos_i)
+        si = hit.si
+        alpha = dr.square(self.given.coat_roughness.number(si))
+        facets = Microfacets(self._frame(hit, self._coat_normal(si)), hit.wi, alpha, alpha, hit.narrowest)
+        weight = self.given.coat.number(si) * fresnel.schlick(fresnel.head_on(COAT_IOR), facets.cos_i)
         coat = facets.reflection(lambda cosine: mi.Color3f(1), facets.correlated_masking)
         return scaled(coat, weight) + scaled(base, 1 - weight)
 
     def lobes(self, hit: Hit) -> list[Lobe]:
         facets = self._facets(hit)
         lobes = self._under_coat(self._under_sheen(self._base(hit, facets), hit, facets), hit)
-        opacity = dr.clip(self.given.alpha.number(hit.si.uv), 0, 1)
+        opacity = dr.clip(self.given.alpha.number(hit.si), 0, 1)
         if self.given.alpha_mode == "MASK":
             opacity = dr.select(opacity >= self.given.alpha_cutoff, mi.Float(1), 0)
         return lobe.with_opacity(lobes, opacity, hit.wi)

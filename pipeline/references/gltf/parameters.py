@@ -1,6 +1,8 @@
 """The parameters of a glTF material. Each is a factor, which may be multiplied by some channels of a texture."""
 
+import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import mitsuba as mi
@@ -11,6 +13,7 @@ from pipeline.references.lobes.image import Addressing, ImageSource, read_rgba
 
 WRAPS = {10497: "repeat", 33648: "mirror", 33071: "clamp"}  # by OpenGL's numbers
 NEAREST = 9728
+SPECULAR_GLOSSINESS = "KHR_materials_pbrSpecularGlossiness"
 
 
 def uv_set(reference: Json) -> int:
@@ -25,6 +28,21 @@ def texture_references(part: object) -> list[Json]:
         return []
     own = [inner for key, inner in part.items() if key.endswith("Texture") and isinstance(inner, dict)]
     return own + [found for key, inner in part.items() if key != "extras" for found in texture_references(inner)]
+
+
+def _base_colour_entries(material: Json) -> tuple[Json, str]:
+    """Return the part of a material that has its base colour, and what that colour is called there."""
+    if SPECULAR_GLOSSINESS in material.get("extensions", {}):
+        return material["extensions"][SPECULAR_GLOSSINESS], "diffuse"
+    return material.get("pbrMetallicRoughness", {}), "baseColor"
+
+
+def tinted(material: Json, rgba: Sequence[float]) -> Json:
+    """Return a copy of a material whose base colour and alpha are multiplied by these, as by a vertex colour."""
+    material = {"pbrMetallicRoughness": {}} | copy.deepcopy(material)
+    part, name = _base_colour_entries(material)
+    part[f"{name}Factor"] = np.multiply(part.get(f"{name}Factor", 1), rgba).tolist()
+    return material
 
 
 def addressing_of(asset: Asset, reference: Json) -> Addressing:
@@ -50,6 +68,11 @@ class TextureSource(ImageSource):
     channels: str  # such as "rgb" or "g"
     is_srgb: bool
     addressing: Addressing
+    uv_set: int
+    mesh_uv: "mi.Texture | None" = None  # It gives that set of uv, if the hit's own uv are another.
+
+    def at_hit(self, si: "mi.SurfaceInteraction3f") -> list["mi.Float"]:
+        return self.at(si.uv if self.mesh_uv is None else mi.Point2f(self.mesh_uv.eval_3(si).xy))
 
     def texels(self) -> list[np.ndarray]:
         rgba = read_rgba(self.asset.image_bytes(self.index), f"{self.asset.path}: image {self.index}")
@@ -58,24 +81,25 @@ class TextureSource(ImageSource):
 
 @dataclass(frozen=True)
 class Parameter:
-    """A number or a colour that may vary over the surface."""
+    """A number or a colour that may vary over the surface: offset + factor · texel."""
 
     factor: tuple[float, ...]
     texture: TextureSource | None = None
+    offset: float = 0.0
 
     @property
     def is_zero(self) -> bool:
-        return not any(self.factor)
+        return not (any(self.factor) or self.offset)
 
-    def at(self, uv: "mi.Point2f") -> list["mi.Float"]:
-        texel = self.texture.at(uv) if self.texture else [mi.Float(1)] * len(self.factor)
-        return [factor * channel for factor, channel in zip(self.factor, texel, strict=True)]
+    def at(self, si: "mi.SurfaceInteraction3f") -> list["mi.Float"]:
+        texel = self.texture.at_hit(si) if self.texture else [mi.Float(1)] * len(self.factor)
+        return [self.offset + factor * channel for factor, channel in zip(self.factor, texel, strict=True)]
 
-    def number(self, uv: "mi.Point2f") -> "mi.Float":
-        return self.at(uv)[0]
+    def number(self, si: "mi.SurfaceInteraction3f") -> "mi.Float":
+        return self.at(si)[0]
 
-    def colour(self, uv: "mi.Point2f") -> "mi.Color3f":
-        return mi.Color3f(*self.at(uv))
+    def colour(self, si: "mi.SurfaceInteraction3f") -> "mi.Color3f":
+        return mi.Color3f(*self.at(si))
 
 
 def number(part: Json, key: str, default: float) -> float:
@@ -92,9 +116,8 @@ def parameter(asset: Asset, factor: object, reference: Json | None, channels: st
         raise ValueError(f"the factor {factor!r:.60} is not finite")
     if reference is None or not factors.any():
         return Parameter(tuple(factors.tolist()))
-    source = TextureSource(
-        asset, asset.image_of(reference["index"]), channels, is_srgb, addressing_of(asset, reference)
-    )
+    image = asset.image_of(reference["index"])
+    source = TextureSource(asset, image, channels, is_srgb, addressing_of(asset, reference), uv_set(reference))
     return Parameter(tuple(factors.tolist()), source)
 
 
@@ -113,10 +136,11 @@ class Parameters:
         def normal_map(reference: Json | None) -> Parameter | None:
             return parameter(asset, 1, reference, "rgb") if reference else None
 
-        core = material.get("pbrMetallicRoughness", {})
-        *rgb, alpha = core.get("baseColorFactor", (1, 1, 1, 1))
+        core, colour_name = _base_colour_entries(material)
+        *rgb, alpha = core.get(f"{colour_name}Factor", (1, 1, 1, 1))
+        colour_texture = core.get(f"{colour_name}Texture")
         packed = core.get("metallicRoughnessTexture")
-        self.base_colour = parameter(asset, rgb, core.get("baseColorTexture"), "rgb", is_srgb=True)
+        self.base_colour = parameter(asset, rgb, colour_texture, "rgb", is_srgb=True)
         self.metallic = parameter(asset, core.get("metallicFactor", 1), packed, "b")
         self.roughness = parameter(asset, core.get("roughnessFactor", 1), packed, "g")
         self.normal = normal_map(material.get("normalTexture"))
@@ -127,13 +151,15 @@ class Parameters:
             raise ValueError(f"the alpha mode {self.alpha_mode!r} is none of OPAQUE, MASK and BLEND")
         self.alpha_cutoff = number(material, "alphaCutoff", 0.5)
         is_opaque = self.alpha_mode == "OPAQUE"
-        self.alpha = Parameter((1.0,)) if is_opaque else parameter(asset, alpha, core.get("baseColorTexture"), "a")
+        self.alpha = Parameter((1.0,)) if is_opaque else parameter(asset, alpha, colour_texture, "a")
 
         self.ior = number(extension("ior"), "ior", 1.5)
         self.specular = named(extension("specular"), "specular", 1, "a")
         self.specular_colour = named(extension("specular"), "specularColor", 1, "rgb")
         self.transmission = named(extension("transmission"), "transmission", 0, "r")
         self.is_solid = number(extension("volume"), "thicknessFactor", 0) > 0
+        if SPECULAR_GLOSSINESS in material.get("extensions", {}):
+            self._read_specular_glossiness(asset, core)
 
         coat = extension("clearcoat")
         self.coat = named(coat, "clearcoat", 0, "r")
@@ -159,6 +185,15 @@ class Parameters:
         self.anisotropy_direction = Parameter((1.0, 0.5))  # as a texture would encode the tangent
         if self.anisotropy.texture:
             self.anisotropy_direction = parameter(asset, 1, brushing["anisotropyTexture"], "rg")
+
+    def _read_specular_glossiness(self, asset: Asset, part: Json) -> None:
+        """Read the older model as a dielectric. As KHR_materials_ior says, an index of 0 leaves F0 to its colour."""
+        packed = part.get("specularGlossinessTexture")
+        glossiness = parameter(asset, part.get("glossinessFactor", 1), packed, "a")
+        self.roughness = Parameter((-glossiness.factor[0],), glossiness.texture, offset=1.0)
+        self.metallic = Parameter((0.0,))
+        self.ior = 0.0
+        self.specular_colour = parameter(asset, part.get("specularFactor", 1), packed, "rgb", is_srgb=True)
 
     def textures(self) -> dict[str, TextureSource]:
         """Return the textures, by the names of their parameters."""

@@ -107,6 +107,10 @@ class Image:
                 square[axis] = dr.clip(square[axis], half_texel, 1 - half_texel)
         return _mapped(np.linalg.pinv(self.addressing.matrix), square)
 
+    def bitmap_uv(self, uv: "mi.Point2f") -> "mi.Point2f":
+        """Return where the bitmaps are to be read, for the image at uv."""
+        return self._wrapped(uv) if self.wraps_by_hand else uv
+
     def covers(self, uv: "mi.Point2f") -> "mi.Bool":
         """Tell where the image has not ended at a border."""
         square = _mapped(self.addressing.matrix, uv)
@@ -119,7 +123,7 @@ class Image:
     def at(self, uv: "mi.Point2f") -> list["mi.Float"]:
         """Return the value of each channel."""
         si = dr.zeros(mi.SurfaceInteraction3f)
-        si.uv = self._wrapped(uv) if self.wraps_by_hand else uv
+        si.uv = self.bitmap_uv(uv)
         values: list[mi.Float] = []
         for bitmap, is_colour in zip(self.bitmaps, self.is_colour, strict=True):
             values.extend(bitmap.eval_3(si) if is_colour else [bitmap.eval_1(si)])

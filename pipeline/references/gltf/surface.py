@@ -1,0 +1,186 @@
+"""The `gltf_surface` plugin: what a glTF mesh adds to its material. It stays as it is around a neural one."""
+
+import functools
+from typing import NamedTuple
+
+import drjit as dr
+import mitsuba as mi
+
+BLACK_PROBABILITY = 0.2  # of a tinted surface's samples. Most of its light is in the other term.
+
+
+class _Term(NamedTuple):
+    """One of the BSDFs that a surface is the sum of."""
+
+    bsdf: "mi.BSDF"
+    weight: "mi.Spectrum"
+    probability: "mi.Float"  # that a sample comes from it
+
+
+def _is_back(si: "mi.SurfaceInteraction3f") -> "mi.Bool":
+    """Tell whether a hit is on the back of its triangle. Near a silhouette, the shading normal would mislead."""
+    return dr.dot(si.n, si.to_world(si.wi)) < 0
+
+
+@functools.cache
+def plugin_class(variant: str) -> type:
+    """Return the plugin's class for the variant that is set."""
+    flags = mi.BSDFFlags
+
+    class GltfSurface(mi.BSDF):
+        """A material on a glTF mesh (`gltf_surface`).
+
+        base (BSDF): the material.
+        single_sided (boolean, default false): rays pass through its back.
+        culled_for_lamps (boolean, default false): a lamp does not see its back either, and so shines through it. This
+            acts on shadow rays alone, so it is for scenes that punctual lamps light.
+        tint (texture), black (BSDF): a vertex colour, and the material with a base colour of zero. A material is
+            linear in its base colour, so a mix of the two in each channel is the tinted material.
+        opacity (texture, default 1): the fraction of the surface that is there.
+        tangent, handedness (textures): the mesh's own tangent in the world, and its w.
+        """
+
+        def __init__(self, props: "mi.Properties") -> None:
+            super().__init__(props)
+            self.base = props["base"]
+            self.is_single_sided = bool(props.get("single_sided", False))
+            self.is_culled_for_lamps = bool(props.get("culled_for_lamps", False))
+            self.tint = props.get("tint")
+            self.black = props.get("black")
+            self.opacity = props.get("opacity")
+            self.tangent = props.get("tangent")
+            self.handedness = props.get("handedness")
+
+            self.m_components = [self.base.flags(index) for index in range(self.base.component_count())]
+            if self.is_single_sided or self.opacity is not None:
+                self.m_components.append(+flags.Null | +flags.DeltaTransmission | +flags.FrontSide | +flags.BackSide)
+            self.m_flags = functools.reduce(int.__or__, self.m_components, self.base.flags())
+
+        def traverse(self, callback: "mi.TraversalCallback") -> None:
+            for name in ("base", "black"):
+                if getattr(self, name) is not None:
+                    callback.put(name, getattr(self, name), mi.ParamFlags.Differentiable)
+
+        def _is_culled(self, si: "mi.SurfaceInteraction3f") -> "mi.Bool":
+            return _is_back(si) if self.is_single_sided else mi.Bool(False)
+
+        def _coverage(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool") -> "mi.Float":
+            return mi.Float(1) if self.opacity is None else self.opacity.eval_1(si, active)
+
+        def _terms(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool") -> list[_Term]:
+            seen = dr.select(self._is_culled(si), 0.0, self._coverage(si, active))
+            if self.tint is None:
+                return [_Term(self.base, mi.Spectrum(seen), seen)]
+            tint = self.tint.eval(si, active)
+            return [
+                _Term(self.base, seen * tint, seen * (1 - BLACK_PROBABILITY)),
+                _Term(self.black, seen * (1 - tint), seen * BLACK_PROBABILITY),
+            ]
+
+        def _on_own_tangents(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool") -> "mi.SurfaceInteraction3f":
+            """Return the hit as it would be if its uv ran along the mesh's own tangents."""
+            if self.tangent is None:
+                return si
+            normal = mi.Vector3f(si.sh_frame.n)
+            tangent = mi.Vector3f(self.tangent.eval_3(si, active))
+            tangent -= normal * dr.dot(normal, tangent)
+            tangent = dr.select(dr.squared_norm(tangent) > 1e-12, dr.normalize(tangent), si.sh_frame.s)
+            turned = mi.SurfaceInteraction3f(si)
+            turned.sh_frame = mi.Frame3f(tangent, dr.cross(normal, tangent), normal)
+            turned.wi = turned.to_local(si.to_world(si.wi))
+            turned.dp_du = tangent * dr.norm(si.dp_du)
+            # glTF's bitangent points to the top of an image, and so against v.
+            turned.dp_dv = dr.mulsign(turned.sh_frame.t, -self.handedness.eval_1(si, active)) * dr.norm(si.dp_dv)
+            return turned
+
+        def _turn(
+            self, direction: "mi.Vector3f", old: "mi.SurfaceInteraction3f", new: "mi.SurfaceInteraction3f"
+        ) -> "mi.Vector3f":
+            return direction if self.tangent is None else new.to_local(old.to_world(direction))
+
+        def eval_pdf(
+            self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
+        ) -> tuple["mi.Spectrum", "mi.Float"]:
+            hit = self._on_own_tangents(si, active)
+            value = mi.Spectrum(0)
+            pdf = mi.Float(0)
+            for term in self._terms(si, active):
+                its_value, its_pdf = term.bsdf.eval_pdf(ctx, hit, self._turn(wo, si, hit), active)
+                value = value + term.weight * its_value
+                pdf = pdf + term.probability * its_pdf
+            return value, pdf
+
+        def eval(
+            self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
+        ) -> "mi.Spectrum":
+            return self.eval_pdf(ctx, si, wo, active)[0]
+
+        def pdf(
+            self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
+        ) -> "mi.Float":
+            return self.eval_pdf(ctx, si, wo, active)[1]
+
+        def _passing(
+            self, si: "mi.SurfaceInteraction3f", choice: "mi.Float", active: "mi.Bool"
+        ) -> tuple["mi.BSDFSample3f", "mi.Spectrum"]:
+            """Return the sample that goes straight on, through a hole or through a back.
+
+            A back passes all of a ray, but only some of a shadow ray. The rest is marked as refracted, so that an
+            integrator does not count on a shadow ray to find the light behind it.
+            """
+            bs = dr.zeros(mi.BSDFSample3f)
+            bs.wo = -si.wi
+            bs.eta = 1
+            bs.sampled_component = len(self.m_components) - 1
+            is_culled = self._is_culled(si)
+            clear = self.eval_null_transmission(si, active)
+            chance = dr.mean(clear, axis=0)
+            is_null = dr.select(is_culled, choice, -1.0) < chance
+            bs.sampled_type = dr.select(is_null, mi.UInt32(+flags.Null), mi.UInt32(+flags.DeltaTransmission))
+            bs.pdf = dr.select(is_culled, dr.select(is_null, chance, 1 - chance), 1 - self._coverage(si, active))
+            return bs, dr.select(is_culled, dr.select(is_null, clear, 1 - clear) * dr.rcp(bs.pdf), 1)
+
+        def sample(
+            self,
+            ctx: "mi.BSDFContext",
+            si: "mi.SurfaceInteraction3f",
+            sample1: "mi.Float",
+            sample2: "mi.Point2f",
+            active: "mi.Bool" = True,
+        ) -> tuple["mi.BSDFSample3f", "mi.Spectrum"]:
+            hit = self._on_own_tangents(si, active)
+            bs, weight = self._passing(si, sample1, active)
+            start = mi.Float(0)
+            for term in self._terms(si, active):
+                is_chosen = active & (sample1 >= start) & (sample1 < start + term.probability)
+                scale = dr.select(is_chosen, dr.rcp(term.probability), 0)
+                drawn, its_weight = term.bsdf.sample(ctx, hit, (sample1 - start) * scale, sample2, is_chosen)
+                drawn.wo = self._turn(drawn.wo, hit, si)
+                drawn.pdf *= term.probability
+                bs = dr.select(is_chosen, drawn, bs)
+                weight = dr.select(is_chosen, its_weight * term.weight * scale, weight)
+                start = start + term.probability
+
+            if self.tint is not None:  # Either term could have drawn a smooth sample.
+                value, pdf = self.eval_pdf(ctx, si, bs.wo, active)
+                is_smooth = mi.has_flag(bs.sampled_type, flags.Smooth) & (bs.pdf > 0) & (pdf > 0)
+                bs.pdf = dr.select(is_smooth, pdf, bs.pdf)
+                weight = dr.select(is_smooth, value * dr.rcp(pdf), weight)
+            return bs, dr.select(active, weight, 0)
+
+        def eval_null_transmission(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool" = True) -> "mi.Spectrum":
+            clear = self.base.eval_null_transmission(si, active)
+            if self.tint is not None:
+                clear = dr.lerp(self.black.eval_null_transmission(si, active), clear, self.tint.eval(si, active))
+            coverage = self._coverage(si, active)
+            if self.is_culled_for_lamps:  # A shadow ray meets the front of a face whose back is to the lamp.
+                coverage = dr.select(_is_back(si), coverage, 0.0)
+            return dr.select(active, dr.lerp(1, clear, coverage), 0)
+
+        def eval_diffuse_reflectance(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool" = True) -> "mi.Spectrum":
+            return sum(term.weight * term.bsdf.eval_diffuse_reflectance(si, active) for term in self._terms(si, active))
+
+        def to_string(self) -> str:
+            return f"GltfSurface[base={self.base}, single_sided={self.is_single_sided}]"
+
+    return GltfSurface
