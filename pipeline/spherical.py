@@ -67,4 +67,4 @@ def smape(a: np.ndarray, b: np.ndarray) -> float:
     """Return the symmetric mean absolute percentage error, as a fraction."""
     if not a.size:
         return 0.0
-    return float(np.mean(2 * np.abs(a - b) / (a + b + SMAPE_FLOOR), dtype=np.float64))
+    return float(np.mean(2 * np.abs(a - b) / (np.abs(a) + np.abs(b) + SMAPE_FLOOR), dtype=np.float64))

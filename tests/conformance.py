@@ -10,7 +10,7 @@ from pipeline.engines.eager import EagerEngine
 from pipeline.engines.optimizers import basis_shapes
 from pipeline.model.encoding import Encoding
 from pipeline.model.features import FEATURES
-from pipeline.model.layout import row_length
+from pipeline.model.layout import Layout, RowKind, row_length
 
 LOSSES = (*config.CHOICES["loss"], "contrastive")
 
@@ -49,8 +49,9 @@ def setup(inputs=5, output="exp", steps=4, device="cpu", dtype=torch.float32, **
     batches[..., :inputs] = 2 * torch.rand(steps, made.batch_size, inputs, generator=generator) - 1
     batches[..., inputs : inputs + 3] = 3 * torch.rand(steps, made.batch_size, 3, generator=generator) ** 4
     batches[..., inputs + 3] = torch.rand(steps, made.batch_size, generator=generator)
-    if made.loss in ("unbiased", "by_level", "contrastive"):
+    if made.loss == "unbiased":
         batches[:, ::3, inputs : inputs + 3] *= -1
+    batches[:, ::3, Layout(inputs).kind] = RowKind.DECOY if made.loss == "contrastive" else RowKind.COARSE
     batches[:, 5::7, inputs:] = 0  # masked samples
     return made, State.start(net.to(device, dtype), made), batches.to(device, dtype)
 

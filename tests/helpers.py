@@ -54,7 +54,7 @@ def random_pairs(count=512, seed=0):
 
 
 def values_of(bsdf, wi, wo, context=None):
-    """Mitsuba's own eval, with none of the package's clamping."""
+    """Mitsuba's own eval, with none of the package's code around it."""
 
     def evaluate(wi, wo):
         return bsdf.eval(context or mi.BSDFContext(), interaction(wi), wo)

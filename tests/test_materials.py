@@ -151,11 +151,11 @@ def test_a_flat_bump_map_changes_nothing_and_loads_on_one_thread():
     assert pipeline.fit(bumped, steps=2, threads=1).summary["threads"] == 1
 
 
-def test_negative_values_are_clamped_and_reported():
+def test_values_that_are_negative_in_every_channel_are_reported():
     material = load_material(python_bsdf(lambda si, wo: wo.z * wo.x))
     assert material.traits.negative_share == pytest.approx(0.5, abs=0.05)
-    assert "negative values (clamped)" in material.traits.describe()
-    assert material.surface.target(mi.Vector3f(0, 0, 1), mi.Vector3f(-0.6, 0, 0.8))[0].x[0] == 0
+    assert "negative values (fitted as zero)" in material.traits.describe()
+    assert material.surface.target(mi.Vector3f(0, 0, 1), mi.Vector3f(-0.6, 0, 0.8))[0].x[0] == pytest.approx(-0.48)
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from helpers import ROOT, SMALL, interrupted, same_weights, thinned, values_of
 import pipeline
 from pipeline import spherical
 from pipeline.errors import PipelineError
+from pipeline.materials.single import load_material
 
 GLOSSY = {"type": "roughplastic", "distribution": "ggx", "alpha": 0.25, "diffuse_reflectance": 0.4}
 
@@ -41,6 +42,10 @@ FACTORS = {
     "heavy-tailed": lambda u: 0.6 * (1 - u) ** -0.4,
     "negative": lambda u: 6 * u - 2,
 }
+
+
+def one_in_2000_is_bright(u):
+    return dr.select(u < 1 / 2000, 1000.5, 0.5)
 
 
 def pairs(count=8192):
@@ -78,6 +83,19 @@ def test_the_score_of_a_noisy_reference_ranks_the_mean_above_the_median():
     assert right["smape"] < 0.015
     assert median["smape"] == pytest.approx(0.23, abs=0.015)
     assert median["albedo_error"] == pytest.approx(0.21, abs=0.03)
+
+
+def test_rare_outliers_are_found_though_most_estimates_agree():
+    assert load_material(Noisy(one_in_2000_is_bright)).traits.is_sparse
+    assert load_material(Noisy(lambda u: 0.3 * (1 - u) ** -0.7)).traits.is_sparse
+    assert not load_material(Noisy(lambda u: 2 * u)).traits.is_sparse
+
+
+@pytest.mark.slow
+def test_a_fit_keeps_the_light_of_rare_outliers():
+    run = pipeline.fit(Noisy(one_in_2000_is_bright), steps=2000, model={"width": 8, "depth": 1}, quiet=True)
+    fit, truth = fit_and_truth(run)
+    assert fit.mean() == pytest.approx(truth.mean(), rel=0.015)
 
 
 def test_a_loss_that_learns_the_median_is_warned_of(caplog):

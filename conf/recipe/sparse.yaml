@@ -1,2 +1,2 @@
-# On top of noisy.yaml, for a reference most of whose estimates are nearly zero.
+# On top of noisy.yaml, for a reference a few of whose estimates carry much of the light.
 sampling: {repeats: 16}

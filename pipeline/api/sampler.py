@@ -39,10 +39,11 @@ class Batch:
     __slots__ = ("_columns", "_index")
     wi = _column("wi", "[N, 3]: the direction to the viewer")
     wo = _column("wo", "[N, 3]: the direction to the light")
-    value = _column("value", "[N, 3]: f·cos")
+    value = _column("value", "[N, 3]: f·cos in sRGB, where a saturated colour has a negative channel")
     features = _column("features", "[N, F]: the default network's inputs")
     point = _column("point", "[N, P]: where on a varying material; for a textured one u, v and the level")
     scale = _column("scale", "[N]: |cos θo|, lifted by model.horizon, for a network's output. 0 for a masked sample")
+    kind = _column("kind", "[N]: 0 for a usual sample, 1 at a coarse MIP level, and 2 for a simulator's decoy")
 
     def __init__(self, columns: _Columns, index: int) -> None:
         self._columns = columns

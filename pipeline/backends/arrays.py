@@ -8,7 +8,6 @@ from pipeline.model.graph import Block, Graph
 from pipeline.model.latents import Fetch, Latents, no_texture
 from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY, Array
-from pipeline.model.output import activate
 
 # On one number, Python's own branch is twenty times as fast as np.where.
 SCALAR = NUMPY._replace(select=lambda mask, a, b: np.float64(a if mask else b), relu=lambda x: x * (x > 0))
@@ -49,8 +48,8 @@ def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Array]) -> list[Arra
 
 def predict(model: Model, inputs: Sequence[Array], scale: Array) -> np.ndarray:
     """Return f·cos [3, N] from the inputs and the scale, each [N], that `Scatterer.arguments` gives."""
-    outputs = np.array(run(model.graph, model.flat_weights(), inputs))
-    return activate(NUMPY, outputs, scale, model.encoding.output)
+    outputs = run(model.graph, model.flat_weights(), inputs)
+    return np.array(model.encoding.decode(NUMPY, outputs, scale))
 
 
 def fetching(latents: Latents) -> Fetch:

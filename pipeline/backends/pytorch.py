@@ -87,7 +87,7 @@ class Network(nn.Module):
         return {}
 
     def predict(self, inputs: Tensor, scale: Tensor, leaves: Sequence[Tensor] | None = None) -> Tensor:
-        """Return f·cos [3, N] from inputs [features, N] and scale [N]."""
+        """Return f·cos [3, N] from inputs [features, N] and scale [N]. Like a row's target, it is in the gamut."""
         return activate(TORCH, self.outputs(inputs, leaves), scale, self.encoding.output)
 
     def latents_at(self, point: Tensor, wi: Tensor) -> list[Tensor]:
@@ -111,7 +111,8 @@ class Network(nn.Module):
         given = [wi, wo] if point is None else [wi, wo, point]
         shape = np.broadcast_shapes(*(x.shape[:-1] for x in given))  # PyTorch's own imports SymPy
         rows = (x.expand(*shape, -1).reshape(-1, x.shape[-1]) for x in given)
-        return self.predict(*self.encode(*rows)).T.contiguous().view(*shape, CHANNELS)
+        channels = self.encoding.gamut.to_srgb(self.predict(*self.encode(*rows)))
+        return torch.stack(channels, dim=1).view(*shape, CHANNELS)
 
 
 class NeuralBSDF(Network):

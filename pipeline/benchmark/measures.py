@@ -18,8 +18,8 @@ Values = Callable[[np.ndarray, np.ndarray], np.ndarray]  # It maps wi and wo [N,
 
 
 def values_of(material: Material) -> Values:
-    """Return a material's f·cos as a function of NumPy arrays."""
-    return lambda wi, wo: on_host(material.surface.target, wi, wo)[0]
+    """Return a material's f·cos as a function of NumPy arrays, without the negative values that NBRDF cannot give."""
+    return lambda wi, wo: np.maximum(on_host(material.surface.target, wi, wo)[0], 0)
 
 
 def half_difference_pairs(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -50,7 +50,7 @@ def log_error(material: Material, fit: Values) -> float:
     """Return NBRDF's own loss, which is the mean of |log(1 + fit) − log(1 + reference)| over its own distribution."""
     wi, wo = half_difference_pairs(np.random.default_rng(1), 2**18)
     reference = values_of(material)(wi, wo)
-    return float(np.abs(np.log1p(fit(wi, wo)) - np.log1p(reference)).mean())
+    return float(np.abs(np.log1p(np.maximum(fit(wi, wo), 0)) - np.log1p(reference)).mean())
 
 
 def psnr(pair: Pair) -> float:

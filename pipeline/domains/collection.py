@@ -53,7 +53,10 @@ def _descriptors(members: list[Probed]) -> np.ndarray:
     for member in members:
         value = true_rows(member.surface, wi, wo, NOISY_ESTIMATES)[0].value
         descriptors.append(np.concatenate([value.ravel(), _delta_energies(member)]))
-    return np.log(np.array(descriptors, float) + PROBE_FLOOR)
+    values = np.array(descriptors, float)
+    logarithms = np.log(np.abs(values) + PROBE_FLOOR)
+    # Below zero the curve goes on as its own mirror image, so that negative values tell members apart too.
+    return np.where(values < 0, 2 * np.log(PROBE_FLOOR) - logarithms, logarithms)
 
 
 class CodeTable(LatentTable):

@@ -111,7 +111,7 @@ class Engine(ABC):
         columns = batch.T
         scale = columns[self.layout.scale]
         prediction = self.state.net.predict(columns[self.layout.features], scale, leaves)
-        return self.state.loss(prediction, columns[self.layout.value], scale)
+        return self.state.loss(prediction, columns[self.layout.value], scale, columns[self.layout.kind])
 
     def descend(self, gradient: Tensor, rate: Tensor) -> None:
         """Take one step of Adam or SOAP, given the gradient [parameters] and the learning rate."""

@@ -11,22 +11,25 @@ from torch import Tensor
 
 from pipeline.config import TrainConfig
 from pipeline.errors import PipelineError
+from pipeline.model.layout import RowKind
 
 FLOOR = 0.01  # It is added to the relative errors' denominators, so that they turn absolute for dark values.
 
 # Of `_unbiased`: the values between which its weight goes from constant to relative.
 DARK = 0.003
 BRIGHT = 0.3
-MEAN_WEIGHT = 4.0  # of `_by_level`: of its rows at coarse levels, against those at level 0
-MIN_ODDS = 1e-9  # of `_contrastive`
+MEAN_WEIGHT = 4.0  # of a texture's rows at coarse levels, against those at level 0
+MIN_ODDS = 1e-9  # of the contrastive loss
 
 # Of `_guarded_relative_l2`.
 GUARD_LEVEL = 0.1
 GUARD_SLOPE = 10.0
 TINY = 1e-30
 
-# A loss takes the prediction [3, N], the target [3, N] and the scale [N], which is zero for a masked sample.
-Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
+# A loss takes the prediction [3, N], the target [3, N], the scale [N], which is zero for a masked sample, and each
+# row's kind [N].
+Loss = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+Error = Callable[[Tensor, Tensor], Tensor]
 
 
 def _log_l1(prediction: Tensor, target: Tensor) -> Tensor:
@@ -70,22 +73,22 @@ def _unbiased(prediction: Tensor, target: Tensor) -> Tensor:
     return (prediction - target).square() / ((fixed + DARK) * (fixed + BRIGHT))
 
 
-def _by_level(prediction: Tensor, target: Tensor) -> Tensor:
-    """Return `_log_l1` for level 0 of a texture, whose targets are exact, and `_unbiased` for the coarser levels.
+def _coarse(prediction: Tensor, target: Tensor) -> Tensor:
+    """Return the error at a texture's coarser levels, where a few glints may carry most of the light."""
+    return MEAN_WEIGHT * _unbiased(prediction, target)
 
-    There, a few glints may carry most of the light. The sampler marks those rows by negating their targets.
+
+def _ray(odds: Tensor, weight: Tensor) -> Tensor:
+    """Return a ray's part of the loss of logistic regression between rays and decoys: see `sampling/walks.py`.
+
+    The prediction is the odds that a row is a ray.
     """
-    value = target.abs()
-    return torch.where(target < 0, MEAN_WEIGHT * _unbiased(prediction, value), _log_l1(prediction, value))
+    return weight * torch.log(1 + 1 / (odds + MIN_ODDS))
 
 
-def _contrastive(odds: Tensor, target: Tensor) -> Tensor:
-    """Return the loss of logistic regression between rays and decoys: see `sampling/walks.py`.
-
-    The prediction is the odds that a row is a ray. A ray's target is its weight, and a decoy's is negative.
-    """
-    odds = odds + MIN_ODDS
-    return torch.where(target < 0, torch.log(1 + odds), target * torch.log(1 + 1 / odds))
+def _decoy(odds: Tensor, target: Tensor) -> Tensor:
+    """Return a decoy's part of that loss. It has no target."""
+    return torch.log(1 + (odds + MIN_ODDS))
 
 
 def _mse(prediction: Tensor, target: Tensor) -> Tensor:
@@ -100,26 +103,35 @@ def _smooth_l1(prediction: Tensor, target: Tensor) -> Tensor:
     return torch.nn.functional.smooth_l1_loss(prediction, target, reduction="none")
 
 
-ERRORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+ERRORS: dict[str, Error] = {
     "log_l1": _log_l1,
     "relative_l2": _relative_l2,
     "guarded_relative_l2": _guarded_relative_l2,
     "unbiased": _unbiased,
-    "by_level": _by_level,
-    "contrastive": _contrastive,
+    "by_level": _log_l1,
+    "contrastive": _ray,
     "mse": _mse,
     "l1": _l1,
     "smooth_l1": _smooth_l1,
 }
+# The losses that have a second kind of row, each with that kind and its error.
+SECOND_ERRORS: dict[str, tuple[float, Error]] = {
+    "by_level": (RowKind.COARSE, _coarse),
+    "contrastive": (RowKind.DECOY, _decoy),
+}
 
 
-def mean_loss(name: str, predicted: Tensor, target: Tensor) -> Tensor:
-    """Return the mean of the named error over two tensors of the same shape."""
+def mean_loss(name: str, predicted: Tensor, target: Tensor, kind: Tensor | None = None) -> Tensor:
+    """Return the mean of the named error over two tensors of the same shape. Without `kind`, all rows are usual."""
     if predicted.shape != target.shape:
         raise ValueError(
             f"{name}: prediction {tuple(predicted.shape)} and target {tuple(target.shape)} differ in shape"
         )
-    return ERRORS[name](predicted, target).mean()
+    error = ERRORS[name](predicted, target)
+    if kind is not None and name in SECOND_ERRORS:
+        second_kind, second_error = SECOND_ERRORS[name]
+        error = torch.where(kind == second_kind, second_error(predicted, target), error)
+    return error.mean()
 
 
 def loss_name(config: TrainConfig, output: str) -> str:
@@ -130,13 +142,13 @@ def loss_name(config: TrainConfig, output: str) -> str:
 
 def built_in_loss(name: str) -> Loss:
     """Return the named loss. It needs no mask, since a masked sample's prediction and target are both zero."""
-    return lambda predicted, target, scale: mean_loss(name, predicted, target)
+    return lambda predicted, target, scale, kind: mean_loss(name, predicted, target, kind)
 
 
 def own_loss(function: Callable[[Tensor, Tensor], Tensor]) -> Loss:
     """Wrap a user's `function(prediction, target)`, which takes two tensors [N, 3] and returns one number."""
 
-    def loss(predicted: Tensor, target: Tensor, scale: Tensor) -> Tensor:
+    def loss(predicted: Tensor, target: Tensor, scale: Tensor, kind: Tensor) -> Tensor:
         # A masked sample becomes 1 against 1. At 0 against 0, a root or a logarithm would have no finite slope.
         is_valid = scale > 0
         value = function(torch.where(is_valid, predicted, 1).T, torch.where(is_valid, target, 1).T)

@@ -135,7 +135,7 @@ class _Baker:
                 s, t, n = (mi.Vector3f(*axis) for axis in g.frame)
                 wi, wo = ((s * x + t * y + n * z) * mi.Vector3f(1, 1, g.side) for x, y, z in (g.wi, g.wo))
             wi, wo = (mi.Vector3f(*self.traits.support.turned(DRJIT, wi, w)) for w in (wi, wo))
-            values.extend(surface.target(wi, wo, repeats=range(1)).value)
+            values.extend(self.traits.gamut.from_srgb(surface.target(wi, wo, repeats=range(1)).value))
         return values
 
     def _peak(self, surface: Surface, normal: Values) -> "mi.Float":

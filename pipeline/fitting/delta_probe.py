@@ -52,6 +52,9 @@ def traced_energies(surface: Surface, wi: "mi.Vector3f", jitter: "mi.Float") -> 
         square = (mi.Float(number) + 61 * jitter) * mi.Point2f(0.7549, 0.5698)  # a low-discrepancy sequence
         sample, weight, is_valid, is_delta = surface.drawn(wi, choice, square - dr.floor(square))
 
+        if not surface.is_noisy:  # A delta lobe's colour stays within sRGB.
+            weight = dr.maximum(weight, 0)
+
         # Undo the compression of refracted radiance.
         eta = dr.select(sample.eta > 0, sample.eta, 1)
         energy = weight * eta * eta

@@ -144,7 +144,8 @@ def _fit_mixture(
     energy = energy.nan_to_num()
     energy = energy.clamp(max=float(energy.quantile(0.999)) + 1e-6)  # This removes fireflies.
     albedo = energy * (wi[2] * wo[2] > 0)
-    importance = energy.mean(dim=0) / (energy.mean() + 1e-12)
+    size = energy.abs()  # A saturated colour has a negative channel.
+    importance = size.mean(dim=0) / (size.mean() + 1e-12)
     red, green, blue = albedo.mean(dim=1).tolist()
     mixture = Mixture(tuple(starts), (red, green, blue))
 

@@ -159,7 +159,7 @@ def fit_lobes(
     red, green, blue = np.average(weight * ~g.is_transmitted[:, None], axis=0, weights=g.wi[2]).tolist()
 
     # Radiance is compressed on the way into glass and expands on the way out, so a path keeps only the energy.
-    energy = weight.mean(axis=1) * np.where(g.is_transmitted, g.eta**2, 1).astype(np.float32)
+    energy = np.abs(weight).mean(axis=1) * np.where(g.is_transmitted, g.eta**2, 1).astype(np.float32)
     if not energy.any():
         energy = np.ones_like(energy)
     energy = np.minimum(energy, np.quantile(energy[energy > 0], 0.999))  # This removes fireflies.

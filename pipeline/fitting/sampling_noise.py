@@ -40,7 +40,7 @@ class SamplingNoise:
         value, is_known = on_host(points.surface.target, self.wi, self.wo)
         # Radiance is compressed on the way into glass, and only the energy counts.
         self.weight = np.nan_to_num(weight * eta**2) * ~is_delta * is_known
-        self.value = np.nan_to_num(value.mean(axis=1) * eta**2)
+        self.value = np.nan_to_num(np.abs(value).mean(axis=1) * eta**2)
 
         self.latents = arrays.latents_at(encoding.latents, to_host(points.coordinates, SAMPLES), self.wi)
 

@@ -22,7 +22,7 @@ from pipeline.materials.material import Material
 from pipeline.materials.single import load_material
 from pipeline.readers.collection_folder import member_files
 from pipeline.readers.maps import PRINCIPLED_KEYS
-from pipeline.references.probe import PAIRS, probe_surface
+from pipeline.references.probe import PAIRS, probe_surface, with_gamut
 
 MAX_MEMBERS = 512
 COMPARED_POINTS = 8  # of a family, whose smooth refraction must have one index
@@ -69,7 +69,9 @@ def _collection(path: Path, files: list[Path], config: TrainConfig) -> Material:
     source: dict[str, Any] = {"type": "file", "path": str(path), "id": None, "parameters": {}}
     first = dataclasses.replace(members[files[0].stem], name=path.name, source=source)
     identity = [(name, member.fingerprint) for name, member in members.items()]
-    return _as_one(first, CollectionDomain(members, config.code_length), identity)
+    whole = _as_one(first, CollectionDomain(members, config.code_length), identity)
+    saturated = [member.surface for member in members.values() if member.traits.negative_share]
+    return dataclasses.replace(whole, traits=with_gamut(whole.traits, saturated))
 
 
 def material_for(config: TrainConfig, given: object = None) -> Material:

@@ -4,8 +4,6 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from pipeline.domains.variety import Variety
 from pipeline.materials.fingerprint import Fingerprint, are_same
 from pipeline.readers import dictionary
@@ -41,9 +39,8 @@ class Material(Probed):
 
     @property
     def table(self) -> Rows | None:
-        """Its measurements, without negative values, if those are all that is known of it."""
-        rows = self.surface.reference.measurements()
-        return rows and rows._replace(value=np.maximum(rows.value, 0))
+        """Its measurements, if those are all that is known of it."""
+        return self.surface.reference.measurements()
 
     @property
     def record(self) -> dict[str, Any]:

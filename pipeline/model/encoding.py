@@ -1,11 +1,13 @@
-"""How a pair of directions becomes the network's inputs, and the scale of its output."""
+"""How a pair of directions becomes the network's inputs, and how its outputs become f·cos."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pipeline.model.features import Geometry, feature
+from pipeline.model.gamut import SRGB, Gamut
 from pipeline.model.latents import UNIFORM, Latents
 from pipeline.model.ops import Array, Ops, Vector
+from pipeline.model.output import activate
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class Encoding:
     latents: Latents = UNIFORM
     horizon: float = 0.0  # the output's scale at a grazing wo, where a measured f·cos does not vanish
     y_against_v: bool = False  # it was fitted in the image frame of `axes.py`, which Mitsuba's plugins must follow
+    gamut: Gamut = SRGB  # the colour space of the network's outputs
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "latents", self.latents or UNIFORM)  # None means the same
@@ -84,7 +87,7 @@ class Encoding:
     @property
     def format_version(self) -> int:
         """The oldest version of the file formats, from 2 on, whose readers miss nothing of this encoding."""
-        if self.y_against_v or self.support.reversed_back:
+        if self.y_against_v or self.support.reversed_back or self.gamut.is_wide:
             return 4
         has_new_inputs = any(name.startswith("fibre_") or name == "facing" for name in self.features)
         return 3 if has_new_inputs else self.latents.format_version
@@ -100,6 +103,10 @@ class Encoding:
         if self.horizon:
             scale = scale * (1 - self.horizon) + self.horizon
         return inputs, ops.select(self.support.contains(g), scale, 0.0)
+
+    def decode(self, ops: Ops, outputs: Sequence[Array], scale: Array) -> list[Array]:
+        """Return the red, green and blue of f·cos in sRGB, from the MLP's outputs and the scale that `encode` gave."""
+        return self.gamut.to_srgb([activate(ops, y, scale, self.output) for y in outputs])
 
 
 DIRECTIONS = ("wi_x", "wi_y", "wi_z", "wo_x", "wo_y", "wo_z")

@@ -16,7 +16,8 @@ from pipeline.model.ops import Array, Vector
 from pipeline.model.optics import ShadingFrame, normalized, refract
 from pipeline.model.scatterer import Scatterer
 
-# A lobe's outputs of the head: the roots of its RGB weight, the logit of its GGX alpha, and how its axis is shifted.
+# A lobe's outputs of the head: the roots of its weight in the model's gamut, the logit of its GGX alpha, and how its
+# axis is shifted.
 WEIGHT_ROOTS = slice(0, 3)
 ALPHA_LOGIT = 3
 SHIFTS = slice(4, None)
@@ -95,7 +96,7 @@ def _lobe_from_head(scatterer: Scatterer, anchor: Anchor, outputs: Sequence[Arra
     scale = is_present
     if anchor.transmits and not scatterer.is_radiance:  # the fit includes the compression of refracted radiance
         scale = scale * view.eta * view.eta
-    weight = [root * root * scale for root in outputs[WEIGHT_ROOTS]]
+    weight = scatterer.model.encoding.gamut.to_srgb([root * root * scale for root in outputs[WEIGHT_ROOTS]])
     return EnvironmentLobe(scatterer.carried((x, y, z * view.side)), weight, ops.sqrt(alpha))
 
 

@@ -6,9 +6,17 @@ from typing import Any
 CHANNELS = 3
 
 
+class RowKind:
+    """The numbers in the column `kind`. Two of the losses compare a second kind of row in a way of its own."""
+
+    USUAL = 0.0
+    COARSE = 1.0  # Its target is a random estimate of the mean over a block of texels.
+    DECOY = 2.0  # Its direction is no ray of the simulator's: see `sampling/walks.py`.
+
+
 @dataclass(frozen=True)
 class Layout:
-    """The network's inputs, the target's RGB, the scale of the output, and for a user's loop wi, wo and the point."""
+    """The network's inputs, the target's RGB, the output's scale, the kind; for a user's loop, wi, wo and the point."""
 
     inputs: int
     has_directions: bool = False
@@ -27,12 +35,16 @@ class Layout:
         return self.inputs + CHANNELS
 
     @property
+    def kind(self) -> int:
+        return self.scale + 1
+
+    @property
     def wi(self) -> slice:
-        return slice(self.scale + 1, self.scale + 4)
+        return slice(self.kind + 1, self.kind + 4)
 
     @property
     def wo(self) -> slice:
-        return slice(self.scale + 4, self.scale + 7)
+        return slice(self.kind + 4, self.kind + 7)
 
     @property
     def point(self) -> slice:
@@ -41,11 +53,11 @@ class Layout:
     @property
     def length(self) -> int:
         """Rows are padded with zeros to whole packets of four, which Dr.Jit stores twice as fast."""
-        used = self.point.stop if self.has_directions else self.scale + 1
+        used = self.point.stop if self.has_directions else self.kind + 1
         return used + -used % 4
 
-    def row(self, features: Any, value: Any, scale: Any, wi: Any, wo: Any, point: Any = ()) -> list[Any]:
-        columns = [*features, *value, scale]
+    def row(self, features: Any, value: Any, scale: Any, kind: Any, wi: Any, wo: Any, point: Any = ()) -> list[Any]:
+        columns = [*features, *value, scale, kind]
         if self.has_directions:
             columns += [*wi, *wo, *point]
         return columns + [0.0] * (self.length - len(columns))

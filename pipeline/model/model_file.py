@@ -15,6 +15,7 @@ from pipeline.model import fields
 from pipeline.model.delta import Delta, parse_delta
 from pipeline.model.encoding import Encoding, Support
 from pipeline.model.features import FEATURES, OF_SHADOWS, about_normal
+from pipeline.model.gamut import SRGB, parse_gamut
 from pipeline.model.graph import Graph, Node, parse_graph
 from pipeline.model.latent_codes import Codes
 from pipeline.model.latent_family import Family
@@ -144,6 +145,8 @@ def stored_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.nd
         entry["y_against_v"] = True
     if encoding.horizon:
         entry["horizon"] = encoding.horizon
+    if encoding.gamut.is_wide:
+        entry["gamut"] = dataclasses.asdict(encoding.gamut)
     if not encoding.latents:
         return entry, {}
     latents_entry, tensors = encoding.latents.stored()
@@ -173,9 +176,10 @@ def parse_encoding(entry: dict[str, Any], tensors: Mapping[str, np.ndarray] | No
         latents = parse(entry["latents"], tensors or {})
     horizon = fields.number("horizon", entry.get("horizon", 0), 0, 1)
     features = fields.texts("features", entry["features"])
+    gamut = parse_gamut(entry["gamut"]) if "gamut" in entry else SRGB
     y_against_v = fields.flag("y_against_v", entry.get("y_against_v", False))
     support = _parse_support(entry["support"])
-    encoding = Encoding(features, entry["output"], support, latents, horizon, y_against_v=y_against_v)
+    encoding = Encoding(features, entry["output"], support, latents, horizon, y_against_v, gamut)
 
     known = {*FEATURES, *(f"latent.{index}" for index in range(latents.count))}
     known |= {about_normal(name, normal) for name in FEATURES for normal in range(latents.normal_count)}

@@ -1,4 +1,4 @@
-"""The output activation, which turns the network's raw outputs into f·cos."""
+"""The output activation, which turns the network's raw outputs into f·cos in the encoding's gamut."""
 
 from pipeline.model.ops import Array, Ops
 

@@ -9,7 +9,6 @@ from pipeline.model.latent_relief import InTile, in_tile
 from pipeline.model.latents import Fetch
 from pipeline.model.model_file import Model
 from pipeline.model.ops import Array
-from pipeline.model.output import activate
 from pipeline.model.scatterer import Scatterer, components
 from pipeline.targets.functions import CHOICE, SQUARE, WI, WO, Argument, Function, texture_reading
 from pipeline.targets.preparing import Split, split
@@ -106,7 +105,7 @@ class NativeRecorder:
             return _function("network", (WO,), [0.0] * 3)
         inputs, _ = scatterer.arguments(WO.terms())
         outputs = symbolic.run(self.model.graph, self.model.flat_weights(), inputs)
-        return _function("network", (WO,), [activate(SYMBOLIC, y, 1.0) for y in outputs])
+        return _function("network", (WO,), self.model.encoding.decode(SYMBOLIC, outputs, 1.0))
 
     def functions(self) -> Split:
         """Integrators nearly always want every component, so `prepare` works ahead only for that selection."""

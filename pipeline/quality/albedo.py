@@ -26,7 +26,7 @@ class Albedo:
     noise: np.ndarray | None = None  # [curve, angle]: for a noisy reference, the standard error of the difference
 
     def _brightness(self) -> np.ndarray:
-        return np.maximum(self.reference.mean(axis=-1), DARKEST)
+        return np.maximum(np.abs(self.reference).mean(axis=-1), DARKEST)
 
     def errors(self) -> np.ndarray:
         """Return the relative errors [curve, angle], beyond what noise could explain."""

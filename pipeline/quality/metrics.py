@@ -91,9 +91,14 @@ class Metrics:
         return cls(**known)
 
 
+def _signed_log(value: np.ndarray) -> np.ndarray:
+    """Return ln(1 + value), and its mirror image for a negative value."""
+    return np.copysign(np.log1p(np.abs(value)), value)
+
+
 def value_errors(reference: np.ndarray, fit: np.ndarray) -> Metrics:
     """Return the SMAPE and the log error between two arrays of f·cos [N, 3]."""
-    log_error = np.abs(np.log1p(fit) - np.log1p(reference)).mean(dtype=np.float64) if len(fit) else 0.0
+    log_error = np.abs(_signed_log(fit) - _signed_log(reference)).mean(dtype=np.float64) if len(fit) else 0.0
     return Metrics(smape=spherical.smape(reference, fit), log_error=float(log_error))
 
 
@@ -102,7 +107,7 @@ def errors_on(rows: Rows, fit: np.ndarray) -> Metrics:
     errors = value_errors(rows.value, fit)
     if rows.noise is None:
         return errors
-    of_noise = value_errors(rows.value, np.maximum(rows.value + rows.noise, 0))
+    of_noise = value_errors(rows.value, rows.value + rows.noise)
     if (of_noise.smape or 0) <= CONVERGED_NOISE:
         return errors.replace(smape_noise=of_noise.smape)
     return Metrics(

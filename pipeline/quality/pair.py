@@ -27,7 +27,7 @@ BLOCK = 2**13  # directions at a time, so that the network's activations stay in
 
 
 def on_arrays(net: Fit, wi: np.ndarray, wo: np.ndarray, point: np.ndarray | None = None) -> np.ndarray:
-    """Return the fit's values [N, 3], without negative ones. `point` is [P] or [N, P]."""
+    """Return the fit's values [N, 3]. `point` is [P] or [N, P]."""
     arrays = {"wi": wi, "wo": wo}
     if point is not None and point.shape[-1]:
         arrays["point"] = np.broadcast_to(point, (len(wi), point.shape[-1]))
@@ -38,7 +38,7 @@ def on_arrays(net: Fit, wi: np.ndarray, wo: np.ndarray, point: np.ndarray | None
         for first in range(0, max(len(wi), 1), BLOCK):
             block = {name: tensor[first : first + BLOCK] for name, tensor in tensors.items()}
             values.append(net(block.pop("wi"), block.pop("wo"), **block))
-    return torch.cat(values).clamp(min=0).cpu().numpy()
+    return torch.cat(values).cpu().numpy()
 
 
 class View(NamedTuple):
@@ -89,13 +89,14 @@ class Pair:
 
     def fit(self, wi: np.ndarray, wo: np.ndarray) -> np.ndarray:
         """Return the fit's f·cos [N, 3]."""
-        return on_arrays(self.net, wi, wo, self.point)
+        return np.maximum(on_arrays(self.net, wi, wo, self.point), self.material.traits.lowest_value)
 
     def fit_on(self, rows: Rows) -> np.ndarray:
         """Return the fit's counterpart [N, 3] of the rows' values."""
         spread = rows.spread_out()
         point = self.point if spread.point is None else spread.point
-        return rows.gathered(on_arrays(self.net, spread.wi, spread.wo, point))
+        values = on_arrays(self.net, spread.wi, spread.wo, point)
+        return rows.gathered(np.maximum(values, self.material.traits.lowest_value))
 
     def rows(self, wi: np.ndarray, wo: np.ndarray, estimates: int = ESTIMATES) -> tuple[Rows, np.ndarray]:
         """Return the reference's values and the fit's [N, 3]. Both are zero where the reference is not known.

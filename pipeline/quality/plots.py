@@ -57,7 +57,7 @@ def _plot_lobe(axes: Axes, pair: Pair, view: View, incident_degrees: int) -> Non
 
     # The axis shows all but the darkest 2% of the reference, and at least a factor of ten.
     top = 2 * max(reference.max(), 1e-2)
-    bottom = max(np.quantile(reference[reference > 0], 0.02) / 2, 1e-4) if reference.any() else 1e-4
+    bottom = max(np.quantile(reference[reference > 0], 0.02) / 2, 1e-4) if (reference > 0).any() else 1e-4
     axes.set(ylim=(min(bottom, top / 10), top), yscale="log", title=f"θi = {incident_degrees}°", xlabel="θo (degrees)")
     axes.set_xticks(np.linspace(-round(reach), round(reach), 5))
 

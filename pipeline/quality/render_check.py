@@ -55,10 +55,8 @@ def source_energy(surface: Surface, rays: Rays) -> np.ndarray:
 
     def scatter(wi: "mi.Vector3f", numbers: "mi.Vector3f") -> tuple["mi.Vector3f", "mi.Color3f"]:
         sample, weight = surface.propose(wi, numbers.x, mi.Point2f(numbers.yz))
-        # Radiance is compressed on the way into glass. Negative values are no part of what is fitted.
+        # Radiance is compressed on the way into glass.
         eta = dr.select(sample.eta > 0, sample.eta, 1)
-        if not surface.is_noisy:
-            weight = dr.maximum(weight, 0)
         return sample.wo, dr.select(sample.pdf > 0, weight * eta * eta, 0)
 
     return _by_hemisphere(rays.wi, *on_host(scatter, rays.wi, rays.numbers))

@@ -131,9 +131,6 @@ def _render_spheres(
     pair: Pair, network: dict[str, Any], latents: Latents, job: RenderJob, output: _Output
 ) -> dict[str, Any]:
     """Render a sphere for each of some points of the domain."""
-    negative_fraction = pair.material.traits.negative_share
-    if negative_fraction:
-        log.info(f"{negative_fraction:.1%} of the material's values are negative. The reference has zero for them.")
     shown = list(pair.source.domain.test_points(ROW // 2 + 1).items())[:ROW]
     if not pair.source.domain.is_one_point:
         log.info(f"From left to right: {'; '.join(name for name, _ in shown)}.")
@@ -143,7 +140,7 @@ def _render_spheres(
     with ExitStack() as stack:
         for _, (point, surface) in shown:
             stack.enter_context(surface.as_given())
-            references.append(surface.as_bsdf() if negative_fraction or surface.is_one_point else surface.bsdf)
+            references.append(surface.as_bsdf() if surface.is_one_point else surface.bsdf)
             fits.append(network | latents.settings_at(point))
         reference_scene = mi.load_dict(preview_scene(references, job.height))
         return _render(reference_scene, mi.load_dict(preview_scene(fits, job.height)), job.spp, output)

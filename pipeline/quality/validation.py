@@ -11,7 +11,6 @@ from pipeline.backends.own_network import evaluating
 from pipeline.backends.pytorch import Network, NeuralBSDF
 from pipeline.model.graph import ELEMENTWISE, Stage
 from pipeline.model.ops import NUMPY
-from pipeline.model.output import activate
 from pipeline.quality.metrics import errors_on
 from pipeline.sampling.source import Source
 
@@ -75,6 +74,7 @@ class Validation:
         self.rows = source.validation_rows(count, SEED)
         self.net = net
         self.expected = self.rows.value.T.copy()  # [3, N]
+        self.lowest_value = source.material.traits.lowest_value
         self.latents_change = latents_change
         self.inputs = self._encoded()
         self.leaves = net.leaves()
@@ -89,6 +89,7 @@ class Validation:
 
     def _smape_of(self, values: np.ndarray) -> float:
         """Return the SMAPE of the network's values [3, N]. A noisy reference's own noise is left out."""
+        values = np.maximum(values, self.lowest_value)
         if self.rows.noise is None:
             return spherical.smape(values, self.expected)
         return errors_on(self.rows, self.rows.gathered(values.T)).smape or 0.0
@@ -96,8 +97,8 @@ class Validation:
     def _smape_on_arrays(self, weights: np.ndarray) -> float:
         assert self.on_arrays
         with np.errstate(all="ignore"):  # A run that diverges is stopped by its loss.
-            values = activate(NUMPY, self.on_arrays(weights), self.scale, self.net.encoding.output)
-            return self._smape_of(np.maximum(values, 0))
+            values = self.net.encoding.decode(NUMPY, list(self.on_arrays(weights)), self.scale)
+            return self._smape_of(np.array(values))
 
     def later(self) -> Callable[[], float]:
         """Return a function for the SMAPE of the weights as they are now. If it can, it puts off the work."""
@@ -116,7 +117,7 @@ class Validation:
         try:
             with torch.no_grad(), evaluating(self.net):
                 inputs = self._encoded() if self.latents_change else self.inputs
-                found = self.net.predict(*inputs, self.leaves).clamp(min=0)
+                found = self.net.predict(*inputs, self.leaves)
         finally:
             torch.set_num_threads(threads)
-        return self._smape_of(found.cpu().numpy())
+        return self._smape_of(np.array(self.net.encoding.gamut.to_srgb(found.cpu().numpy())))

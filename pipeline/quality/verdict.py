@@ -79,6 +79,11 @@ def verdict_record(metrics: Metrics) -> dict[str, Any]:
     return {"verdict": metrics.verdict, "shortcomings": clauses, "holds_outside": metrics.holds_outside is not False}
 
 
+def ignores_negatives(traits: Mapping[str, Any]) -> bool:
+    """Tell from a run's stored traits whether it was scored with its material's negative values set to zero."""
+    return bool(traits.get("negative_share")) and "gamut" not in traits
+
+
 def is_current(figures: Metrics | Mapping[str, Any], is_renderable: bool = True) -> bool:
     """Tell whether a stored verdict rests on today's checks. Older ones saw neither delta lobes nor a render."""
     metrics = Metrics.of(figures)

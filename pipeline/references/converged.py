@@ -47,7 +47,7 @@ def mean_of_estimates(
         known += is_known.reshape(2, -1, count, 1).sum(axis=1)
 
         first, second = (sums / np.maximum(known, 1)).astype(np.float32)
-        rows = Rows(wi, wo, np.maximum((first + second) / 2, 0), noise=(first - second) / 2)
+        rows = Rows(wi, wo, (first + second) / 2, noise=(first - second) / 2)
         if rows.value.any() and noise_smape(rows) < QUIET_ENOUGH:
             break
     return rows, known.min(axis=0)[:, 0] > 0
@@ -55,7 +55,7 @@ def mean_of_estimates(
 
 def noise_smape(rows: Rows) -> float:
     """Return the SMAPE that a perfect fit would have against these rows."""
-    return 0.0 if rows.noise is None else spherical.smape(rows.value, np.maximum(rows.value + rows.noise, 0))
+    return 0.0 if rows.noise is None else spherical.smape(rows.value, rows.value + rows.noise)
 
 
 def _cones_of(surface: Surface, wi: np.ndarray, wo: np.ndarray, seed: int) -> Rows:
@@ -77,7 +77,7 @@ def _cones_of(surface: Surface, wi: np.ndarray, wo: np.ndarray, seed: int) -> Ro
 
     halves = zip(np.split(directions, 2), np.split(weights, 2), strict=True)
     first, second = ((wo @ d.T > cone[:, None]).astype(np.float32) @ w / (len(w) * solid_angle) for d, w in halves)
-    return Rows(np.tile(wi, (len(wo), 1)), wo, np.maximum((first + second) / 2, 0), None, (first - second) / 2, cone)
+    return Rows(np.tile(wi, (len(wo), 1)), wo, (first + second) / 2, None, (first - second) / 2, cone)
 
 
 def mean_of_walks(surface: Surface, wi: np.ndarray, wo: np.ndarray) -> Rows:

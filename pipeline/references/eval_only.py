@@ -4,19 +4,15 @@ Fitting needs nothing of this. But Mitsuba compiles every BSDF that is alive int
 fails on a missing method. So such an object is given the two that it lacks, as attributes. Its class stays as it is.
 """
 
-import functools
-import logging
 import weakref
 from collections.abc import Callable
 
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.errors import cause_of
 from pipeline.references import peak
+from pipeline.references.untraceable import black_where_untraceable, watch
 from pipeline.references.user_code import checked, is_python
-
-log = logging.getLogger(__name__)
 
 
 def lacks_sampling(bsdf: "mi.BSDF") -> bool:
@@ -24,22 +20,6 @@ def lacks_sampling(bsdf: "mi.BSDF") -> bool:
     if not (isinstance(bsdf, mi.BSDF) and is_python(bsdf)):
         return False
     return any(getattr(type(bsdf), name) is getattr(mi.BSDF, name) for name in ("sample", "pdf"))
-
-
-@functools.cache  # so that it is said once
-def _warn_of_black(name: str, cause: str) -> None:
-    log.warning(f"{name} cannot run inside a render ({cause}). Where a scene uses it, it is black.")
-
-
-def black_where_untraceable(name: str, evaluate: Callable[[], "mi.Color3f"]) -> "mi.Color3f":
-    """Return `evaluate()`. A render records its BSDFs symbolically, and code that uses NumPy, say, cannot run there."""
-    try:
-        return evaluate()
-    except Exception as error:  # the user's code
-        if not dr.flag(dr.JitFlag.SymbolicScope):
-            raise
-        _warn_of_black(name, cause_of(error))
-        return mi.Color3f(0)
 
 
 def _transmits(bsdf: "mi.BSDF") -> bool:
@@ -92,3 +72,4 @@ def complete(bsdf: "mi.BSDF") -> None:
     bsdf.eval = bound(guarded_eval)
     bsdf.pdf = bound(mixed_pdf)
     bsdf.sample = bound(mixed_sample)
+    watch(bsdf)

@@ -3,21 +3,18 @@
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.references.eval_only import black_where_untraceable
 from pipeline.references.lane_sampler import LaneSampler
 from pipeline.references.surface import Surface
+from pipeline.references.untraceable import black_where_untraceable, watch
 
 
 def bsdf_of(surface: Surface) -> "mi.BSDF":
-    """Return the surface as a BSDF with no negative values. If one point of it was asked for, that is everywhere."""
+    """Return the surface as a BSDF. If one point of it was asked for, that is everywhere."""
     reference = surface.reference
     name = type(reference).__name__
 
     def hit(si: "mi.SurfaceInteraction3f") -> "mi.SurfaceInteraction3f":
         return surface.interaction(si.wi, None if surface.is_one_point else si.uv)
-
-    def clamped(value: "mi.Color3f") -> "mi.Color3f":
-        return value if surface.is_noisy else dr.maximum(value, 0)
 
     class InScene(mi.BSDF):  # Each variant has its own mi.BSDF.
         def __init__(self) -> None:
@@ -32,7 +29,7 @@ def bsdf_of(surface: Surface) -> "mi.BSDF":
                 return mi.Color3f(0)
             sampler = LaneSampler.seeded_by(*si.wi, *wo, *si.p)
             value = black_where_untraceable(name, lambda: mi.Color3f(reference.estimate(hit(si), wo, sampler)))
-            return dr.select(active, clamped(value), 0)
+            return dr.select(active, value, 0)
 
         def pdf(
             self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
@@ -61,6 +58,8 @@ def bsdf_of(surface: Surface) -> "mi.BSDF":
             elif reference.can_scatter:
                 is_delta = mi.has_flag(sample.sampled_type, mi.BSDFFlags.Delta)
                 sample.pdf = dr.select(is_delta, sample.pdf, self.pdf(ctx, si, sample.wo, active))
-            return sample, dr.select(active, clamped(value), 0)
+            return sample, dr.select(active, value, 0)
 
-    return InScene()
+    bsdf = InScene()
+    watch(bsdf)
+    return bsdf

@@ -1,5 +1,8 @@
 """Random numbers where Mitsuba's sampler cannot be had: inside a BSDF's methods, and inside a branch of `dr.switch`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import drjit as dr
@@ -7,6 +10,26 @@ import mitsuba as mi
 import numpy as np
 
 WORD = 0xFFFFFFFF  # In scalar variants, the state is a Python integer, which would otherwise grow.
+
+_seed: ContextVar["mi.Float | float"] = ContextVar("seed", default=0.0)
+
+
+@contextmanager
+def handing_over(seed: "mi.Float") -> Iterator[None]:
+    """Inside the block, our noisy plugins also seed themselves from this random number in each lane.
+
+    Mitsuba's `eval` takes no random numbers, and the plugin may lie deep inside Mitsuba's own BSDFs.
+    """
+    token = _seed.set(seed)
+    try:
+        yield
+    finally:
+        _seed.reset(token)
+
+
+def handed_seed() -> "mi.Float | float":
+    """Return what `handing_over` was given, or 0 outside it, as in a render."""
+    return _seed.get()
 
 
 def _mixed(bits: "mi.UInt32") -> "mi.UInt32":

@@ -6,6 +6,7 @@ import mitsuba as mi
 from pipeline.references import eval_only
 from pipeline.references.base import Facts, Proposal, Reference
 from pipeline.references.image_frame import following_uv
+from pipeline.references.lane_sampler import handing_over
 from pipeline.references.user_code import checked, wrong_return
 
 # A direction's length is changed by one of so many of float32's smallest steps. The probe takes fewer, so that it
@@ -51,10 +52,10 @@ class MitsubaBsdf(Reference):
         self.reverses_back = reverses_back and "TwoSidedBRDF" not in classes
 
     def estimate(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> "mi.Color3f":
-        if self.facts.is_noisy and self.is_native:  # Our own plugins also seed themselves from the time.
-            si = mi.SurfaceInteraction3f(si)
-            si.time = sampler.next_1d()
-        elif self.facts.is_noisy is not False:
+        if self.facts.is_noisy and self.is_native:
+            with handing_over(sampler.next_1d()):
+                return self._eval(si, wo)
+        if self.facts.is_noisy is not False:
             # Mitsuba gives `eval` no random numbers, so a Monte Carlo BSDF seeds itself from the directions' bits.
             # The only way to hand it ours is through the lowest of those.
             nudges = NUDGES if self.facts.is_noisy else PROBING_NUDGES
@@ -62,6 +63,9 @@ class MitsubaBsdf(Reference):
             si = mi.SurfaceInteraction3f(si)
             si.wi = si.wi * stretch.x
             wo = wo * stretch.y
+        return self._eval(si, wo)
+
+    def _eval(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f") -> "mi.Color3f":
         value = self.bsdf.eval(mi.BSDFContext(), si, wo, mi.Bool(True))
         return checked("eval", value, mi.Color3f, dr.width(si.wi, wo, si.uv))
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,9 @@ from pipeline.model.features import Geometry
 from pipeline.model.ops import NUMPY
 from pipeline.references import variation
 from pipeline.references.base import Facts
+from pipeline.references.converged import true_rows
+from pipeline.references.gamut_probe import choose_gamut, negative_fraction
+from pipeline.references.heavy_tails import has_heavy_tail
 from pipeline.references.sample_probe import SampleProbe
 from pipeline.references.surface import Surface
 from pipeline.references.table import table_traits
@@ -33,6 +36,7 @@ log = logging.getLogger(__name__)
 
 PAIRS = 2**13
 SYMMETRIC_BELOW = 1e-3  # This SMAPE is well under what a fit reaches, and well over rounding.
+COLOUR_ESTIMATES = 64  # of a noisy reference, for each colour from which its gamut is chosen
 FAINT_NOISE = 0.1  # as a SMAPE
 SYMMETRIES = ("isotropic", "mirror_symmetric", "same_both_sides", "reciprocal")
 MIRRORS = np.array([[1, -1, 1], [-1, 1, 1]])  # in the xz plane, and in the yz plane
@@ -148,10 +152,7 @@ def _measure_traits(surface: Surface, pairs: _Pairs, rng: np.random.Generator, n
         "reciprocal": lambda: is_unchanged_at(wo, wi, reciprocity_factor(wi, wo, support.eta)),
     }
 
-    # Count the flaws among the pairs that are not simply black.
-    raw = on_host(surface.raw, wi, wo)
-    is_not_black = is_lit | (raw < 0).any(axis=1)
-    negative_fraction = float((raw[is_not_black] < -1e-6).mean()) if is_lit.any() else 0.0
+    # Count the gaps among the pairs that are not simply black.
     unknown_count = (~is_known & ~pairs.follows).sum()
     unknown_fraction = float(unknown_count / max(((is_lit | ~is_known) & ~pairs.follows).sum(), 1))
 
@@ -160,7 +161,6 @@ def _measure_traits(surface: Surface, pairs: _Pairs, rng: np.random.Generator, n
         support=support,
         **_symmetries(facts, tests),
         delta_share=pairs.delta_fraction(np.where(is_front, support.front, support.back)),
-        negative_share=negative_fraction,
         unknown_share=unknown_fraction,
         delta_by_face=(pairs.delta_fraction(is_front), pairs.delta_fraction(~is_front)),
     )
@@ -193,10 +193,30 @@ def _measure_noisy_traits(surface: Surface, name: str, may_be_black: bool) -> Tr
         support=support,
         **_symmetries(facts, tests),
         delta_share=samples.delta_fraction(np.where(is_front, support.front, support.back)),
-        negative_share=0.0,
         unknown_share=0.0,
         delta_by_face=(samples.delta_fraction(is_front), samples.delta_fraction(~is_front)),
     )
+
+
+def _colours(surface: Surface, pairs: _Pairs) -> np.ndarray:
+    """Return colours [N, 3] that the material's gamut must hold."""
+    if not surface.reference.can_estimate:  # It is fitted from single rays, whose weights must not be negative.
+        rays = SampleProbe.draw(surface, PAIRS)
+        return rays.weight[rays.is_lit]
+    value, _ = on_host(surface.target, pairs.wi, pairs.wo)
+    if not (surface.is_noisy and negative_fraction(value)):
+        return value
+    # Noise alone can make an estimate negative. So take means, and raise each by the noise that is left in it.
+    rows, _ = true_rows(surface, pairs.wi, pairs.wo, COLOUR_ESTIMATES)
+    assert rows.noise is not None
+    return rows.value + np.abs(rows.noise)
+
+
+def with_gamut(traits: Traits, surfaces: Sequence[Surface]) -> Traits:
+    """Return the traits of a collection, with a gamut that holds each of these members, however small a part it is."""
+    colours = [_colours(surface, _Pairs.draw(surface, np.random.default_rng(0))) for surface in surfaces]
+    negative_share = traits.negative_share or max(map(negative_fraction, colours), default=0.0)
+    return dataclasses.replace(traits, gamut=choose_gamut(colours), negative_share=negative_share)
 
 
 def _probe(surface: Surface, name: str, may_be_black: bool, may_vary: bool) -> Probed:
@@ -207,8 +227,8 @@ def _probe(surface: Surface, name: str, may_be_black: bool, may_vary: bool) -> P
     pairs = _Pairs.draw(surface, rng)
 
     noise = _noise(surface, pairs)
-    if noise == 0 and _may_hide_its_light(surface, pairs):
-        noise = SPARSE_ABOVE + 0.1
+    if (noise == 0 and _may_hide_its_light(surface, pairs)) or has_heavy_tail(surface, pairs.wi, pairs.wo):
+        noise = max(noise, SPARSE_ABOVE + 0.1)
     if reference.can_scatter:  # Its rays are noisy, even if its values are not.
         noise = max(noise, 2 * NOISY_ABOVE)
     is_noisy = noise > NOISY_ABOVE
@@ -237,6 +257,8 @@ def _probe(surface: Surface, name: str, may_be_black: bool, may_vary: bool) -> P
         traits = dataclasses.replace(traits, **both, unknown_share=by_values.unknown_share)
     support = dataclasses.replace(traits.support, reversed_back=reference.reverses_back)
     traits = dataclasses.replace(traits, support=support, y_against_v=reference.y_against_v)
+    colours = _colours(all_over, pairs)
+    traits = dataclasses.replace(traits, negative_share=negative_fraction(colours), gamut=choose_gamut([colours]))
     return Probed(name, surface, dataclasses.replace(traits, noise=noise, textured=is_textured))
 
 

@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Target(NamedTuple):
     """What the network should give for a pair of directions."""
 
-    value: "mi.Color3f"  # f·cos, and zero where it is not known. Only a noisy estimate can be negative.
+    value: "mi.Color3f"  # f·cos, and zero where it is not known. A saturated colour has a negative channel.
     is_known: "mi.Bool"
 
 
@@ -38,7 +38,7 @@ class Direction(NamedTuple):
     """The same, reduced to what finding directions takes."""
 
     wo: "mi.Vector3f"
-    weight: "mi.Float"  # the mean of RGB, which is zero if the sample failed
+    weight: "mi.Float"  # the mean size of RGB, which is zero if the sample failed
     is_delta: "mi.Bool"
     eta: "mi.Float"
 
@@ -107,7 +107,7 @@ class Surface:
         return self.reference.native_bsdf() or self.as_bsdf()
 
     def as_bsdf(self) -> "mi.BSDF":
-        """Return what the network is fitted to, as a BSDF for a scene. It has no negative values."""
+        """Return what the network is fitted to, as a BSDF for a scene."""
         from pipeline.references.in_scene import bsdf_of  # It imports this module.
 
         return bsdf_of(self)
@@ -154,8 +154,6 @@ class Surface:
         estimates = [self.evaluate(self.interaction(wi), wo, repeat) for repeat in repeats or range(self.repeats)]
         value = sum(estimates[1:], estimates[0]) / len(estimates)
         is_known = dr.all(dr.isfinite(value)) & self.reference.is_known(wi, wo)
-        if not self.is_noisy:  # Clamping a noisy estimate would raise its mean.
-            value = dr.maximum(value, 0)
         return Target(dr.select(is_known, value, 0), is_known)
 
     # Directions.
@@ -175,8 +173,6 @@ class Surface:
     def drawn(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> Drawn:
         """Return the reference's own sample, and whether it can be used."""
         sample, weight = self.propose(wi, choice, square)
-        if not self.is_noisy:
-            weight = dr.abs(weight)
         is_unit_vector = dr.abs(dr.squared_norm(sample.wo) - 1) < 1e-2
         is_valid = (sample.pdf > 0) & dr.all(dr.isfinite(weight)) & is_unit_vector
         return Drawn(sample, weight, is_valid, mi.has_flag(sample.sampled_type, mi.BSDFFlags.Delta))
@@ -184,9 +180,10 @@ class Surface:
     def sample(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> Direction:
         """Return the direction of the reference's own sample."""
         drawn = self.drawn(wi, choice, square)
+        weight = drawn.weight if self.is_noisy else dr.abs(drawn.weight)  # Noise must cancel in a sum of these.
         return Direction(
             wo=dr.select(drawn.is_valid, dr.normalize(drawn.sample.wo), wi),
-            weight=dr.select(drawn.is_valid, dr.mean(drawn.weight, axis=0), 0),
+            weight=dr.select(drawn.is_valid, dr.mean(weight, axis=0), 0),
             is_delta=drawn.is_delta,
             eta=drawn.sample.eta,
         )

@@ -8,6 +8,7 @@ import numpy as np
 from pipeline import spherical
 from pipeline.errors import Unfittable
 from pipeline.references.base import Facts, Reference
+from pipeline.references.gamut_probe import choose_gamut
 from pipeline.references.rows import Rows
 from pipeline.references.traits import Traits, support_of
 
@@ -67,6 +68,7 @@ def table_traits(rows: Rows, name: str) -> Traits:
         delta_share=0.0,
         negative_share=float((rows.value < 0).mean()),
         unknown_share=0.0,
+        gamut=choose_gamut([rows.value]),
     )
 
 
@@ -104,5 +106,5 @@ def describe_table(rows: Rows, traits: Traits) -> str:
     if traits.mirror_symmetric:
         notes.append("and mirror-symmetric, since it covers one side of that")
     if traits.negative_share:
-        notes.append(f"{traits.negative_share:.2%} negative values (clamped)")
+        notes.append(traits.describe_negatives())
     return ", ".join(notes)

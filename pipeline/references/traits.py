@@ -1,11 +1,13 @@
 """What a material is like: its declared facts, completed by the probe."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from pipeline import spherical
 from pipeline.model.encoding import Support
+from pipeline.model.gamut import SRGB, Gamut
 from pipeline.references.surface import Surface
 
 NOISY_ABOVE = 5e-3  # SMAPE between two estimates
@@ -20,12 +22,13 @@ class Traits:
 
     Attributes:
         delta_share: The fraction of the scattered energy that is in delta lobes, on the sides that have a smooth part.
-        negative_share: The fraction of the values that are negative. They are clamped.
+        negative_share: The fraction of the values that are negative.
         unknown_share: The fraction of the values that are not finite or not measured. They are masked.
         delta_by_face: The fraction of the energy in delta lobes, for the front and for the back.
         noise: The SMAPE between two estimates.
         textured: It varies with uv. The other traits then hold over all of uv.
         y_against_v: As `Reference` has it.
+        gamut: A colour space in which its colours are not negative.
     """
 
     support: Support
@@ -34,12 +37,13 @@ class Traits:
     same_both_sides: bool
     reciprocal: bool
     delta_share: float
-    negative_share: float
-    unknown_share: float
+    negative_share: float = 0.0
+    unknown_share: float = 0.0
     delta_by_face: tuple[float, float] = (0.0, 0.0)
     noise: float = 0.0
     textured: bool = False
     y_against_v: bool = False
+    gamut: Gamut = SRGB
 
     @property
     def has_delta(self) -> bool:
@@ -51,8 +55,13 @@ class Traits:
 
     @property
     def is_sparse(self) -> bool:
-        """Whether most of its estimates are nearly zero."""
+        """Whether a few of its estimates carry much of the light."""
         return SPARSE_ABOVE < self.noise < MAX_NOISE
+
+    @property
+    def lowest_value(self) -> float:
+        """What its values are never under. A fit's are scored as no lower, though a linear output may undershoot."""
+        return -math.inf if self.negative_share else 0.0
 
     @property
     def is_smooth(self) -> bool:
@@ -79,6 +88,11 @@ class Traits:
             return "two-sided" if self.same_both_sides else "two-sided with different sides"
         return "one-sided" if support.front else "back side only"
 
+    def describe_negatives(self) -> str:
+        """Return how common negative values are, and what becomes of them."""
+        fate = "fitted in a wider gamut" if self.gamut.is_wide else "fitted as zero"
+        return f"{self.negative_share:.2%} negative values ({fate})"
+
     def describe(self) -> str:
         """Return the traits in words, for the log."""
         notes = ["textured"] if self.textured else []
@@ -94,7 +108,7 @@ class Traits:
         if self.is_noisy:
             notes.append(f"{self.noise:.0%} noise" if self.noise < MAX_NOISE else "known by its rays alone")
         if self.negative_share:
-            notes.append(f"{self.negative_share:.2%} negative values (clamped)")
+            notes.append(self.describe_negatives())
         if self.unknown_share:
             notes.append(f"{self.unknown_share:.2%} missing or non-finite values (masked)")
         return ", ".join(notes)

@@ -9,7 +9,6 @@ from pipeline.backends.traced_mlp import CompiledMlp
 from pipeline.errors import PipelineError
 from pipeline.model.features import depends_on_wo
 from pipeline.model.model_file import Model
-from pipeline.model.output import activate
 
 
 def is_freezing() -> bool:
@@ -22,13 +21,14 @@ class ScalarNetwork:
 
     def __init__(self, model: Model) -> None:
         self.graph = model.graph
+        self.encoding = model.encoding
         self.weights = model.flat_weights()
 
     def value(self, inputs: list[float], scale: float, active: bool) -> "mi.Color3f":
         if not (active and scale > 0):
             return mi.Color3f(0)
         outputs = arrays.run(self.graph, self.weights, inputs)
-        return activate(traced.DRJIT, mi.Color3f(*map(float, outputs)), float(scale))
+        return mi.Color3f(*self.encoding.decode(traced.DRJIT, list(map(float, outputs)), float(scale)))
 
     def weights_changed(self) -> None:
         raise PipelineError("The weights are a scene parameter only in the llvm_ and cuda_ variants.")
@@ -39,6 +39,7 @@ class TracedNetwork:
 
     def __init__(self, model: Model, trainable: bool, shared: bool) -> None:
         self.graph = model.graph
+        self.encoding = model.encoding
         self.trainable = trainable
         self.weights = traced.resident(mi.Float(model.flat_weights()))
         self.constants = None if trainable or shared else model.flat_weights()  # the weights that are compiled in
@@ -49,7 +50,7 @@ class TracedNetwork:
             outputs = traced.run_in_memory(self.graph, self.weights, inputs)
         else:
             outputs = traced.run(self.graph, self.constants, inputs)
-        return activate(traced.DRJIT, mi.Color3f(*outputs), scale)
+        return mi.Color3f(*self.encoding.decode(traced.DRJIT, outputs, scale))
 
     def _run_in_branch(self, inputs: list["mi.Float"], scale: "mi.Float", active: "mi.Bool") -> "mi.Color3f":
         """Run the network in a branch, so that a packet with no light to scatter skips it.
@@ -66,7 +67,7 @@ class TracedNetwork:
         mlp = CompiledMlp(self.graph.stages, self.constants, self.early_inputs)
 
         def finish(sums: list["mi.Float"], inputs: list["mi.Float"], scale: "mi.Float") -> "mi.Color3f":
-            return activate(traced.DRJIT, mi.Color3f(*mlp.finish(sums, inputs)), scale)
+            return mi.Color3f(*self.encoding.decode(traced.DRJIT, mlp.finish(sums, inputs), scale))
 
         return dr.if_stmt((mlp.start(inputs), inputs, scale), active, finish, skip, mode="symbolic")
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.readers.scene_file import SceneFile, searching
+from pipeline.references.untraceable import needs_evaluated_mode
 from pipeline.rendering.camera import seen_from
 from pipeline.runtime import exr_threads
 
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 SCENE_FILE, RECORD_FILE = "scene.xml", "conversion.json"  # of a converted scene
 PATHS_PER_PASS = 2**26  # Dr.Jit counts them in 32 bits, and Ctrl-C is noticed between passes
+EVALUATED_PATHS_PER_PASS = 2**20  # In Dr.Jit's evaluated mode, every path's state is in memory
 
 
 def _instantiate(path: Path, parameters: Mapping[str, Any], height: int) -> Any:
@@ -73,7 +75,8 @@ def render(scene: "mi.Scene", spp: int, seed: int) -> np.ndarray:
     """Linear RGB [height, width, 3]. Different seeds give independent images."""
     integrator = scene.integrator() or mi.load_dict({"type": "path"})
     is_from_eye = not isinstance(integrator, mi.AdjointIntegrator)
-    per_pass = max(PATHS_PER_PASS // int(np.prod(scene.sensors()[0].film().size())), 1)
+    paths = EVALUATED_PATHS_PER_PASS if needs_evaluated_mode(scene) else PATHS_PER_PASS
+    per_pass = max(paths // int(np.prod(scene.sensors()[0].film().size())), 1)
     total = np.zeros((1, 1, 3))
     for first in range(0, spp, per_pass):
         count = min(per_pass, spp - first)

@@ -13,6 +13,7 @@ from typing import Any
 from pipeline.config import flatten
 from pipeline.config.composition import stored_key
 from pipeline.errors import PipelineError
+from pipeline.quality.verdict import ignores_negatives
 from pipeline.references.traits import NOTABLE_DELTA_SHARE
 from pipeline.reports.names import read_names
 from pipeline.run_folder import RunFolder
@@ -56,6 +57,8 @@ def _add_summary(row: Row, summary: dict[str, Any]) -> None:
     row.status = quality.get("verdict", "done")
     if "left_out" not in quality and summary["traits"]["delta_share"] > NOTABLE_DELTA_SHARE:
         row.status = "stale: its figures ignore the delta lobes that it leaves out. resume= scores it again."
+    elif ignores_negatives(summary["traits"]):
+        row.status = "stale: its figures ignore its material's negative values. resume= scores it again."
 
 
 def _read_run(folder: RunFolder, name: str) -> Row:

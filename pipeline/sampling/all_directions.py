@@ -13,6 +13,7 @@ from pipeline.fitting.lobe_fit import Values, fit_lobes
 from pipeline.fitting.sampling_noise import SamplingNoise
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
+from pipeline.model.layout import RowKind
 from pipeline.model.lobes import Mixture
 from pipeline.references.converged import DISTINCT_WI, mean_of_estimates, true_rows
 from pipeline.references.rows import Rows
@@ -38,7 +39,6 @@ class AllDirections(Source):
         super().__init__(material, domain)
         repeats = config.sampling.repeats if config else None
         self.repeats = (repeats or DEFAULT_REPEATS) if material.traits.is_noisy else 1
-        # An estimate may be negative, and only this loss can learn from that.
         self.keeps_negatives = bool(config and config.loss == "unbiased")
         self.marks_coarse_rows = bool(config and config.loss == "by_level")
 
@@ -57,7 +57,7 @@ class AllDirections(Source):
         if self.domain.recipe:
             return [*recipes, self.domain.recipe, *self.domain.more_recipes()]
         if self.material.uses_plugin("measured"):
-            recipes.insert(0, "measured")
+            recipes = ["measured", "saturated", *recipes] if traits.gamut.is_wide else ["measured", *recipes]
         if self.material.description and self.material.description.get("type") == "hair":
             recipes.append("fibre")
         return [*recipes, "cuda"] if device == "cuda" else recipes
@@ -72,10 +72,9 @@ class AllDirections(Source):
         points = points._replace(surface=points.surface.replace(repeats=self.repeats))
         wi, wo = self.draw_pair(sampler, points, seed)
         value, is_known = self.domain.target(points, wi, wo, sampler)
-        if self.material.traits.is_noisy and not self.keeps_negatives:
-            value = dr.maximum(value, 0)
-        is_marked = self.domain.is_coarse(points) if self.marks_coarse_rows else False
-        return Samples(wi, wo, value, is_known, points.coordinates, is_marked=is_marked, site=points.site)
+        is_coarse = self.domain.is_coarse(points) if self.marks_coarse_rows else mi.Bool(False)
+        kind = dr.select(is_coarse, RowKind.COARSE, RowKind.USUAL)
+        return Samples(wi, wo, value, is_known, points.coordinates, kind=kind, site=points.site)
 
     def held_out(self, count: int, seed: int, level: int = 0, reach: float = 0.0) -> Rows:
         """Half of the directions follow the material, and half the cosine, as a renderer's do."""

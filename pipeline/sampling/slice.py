@@ -1,6 +1,5 @@
 """The minimal workload, for timing."""
 
-import drjit as dr
 import mitsuba as mi
 import numpy as np
 
@@ -31,8 +30,6 @@ class Slice(Source):
         wi = mi.Vector3f(0, 0, 1)
         wo = mi.warp.square_to_uniform_sphere(sampler.next_2d())
         value, is_known = self.material.surface.using(sampler).target(wi, wo)
-        if self.material.traits.is_noisy:
-            value = dr.maximum(value, 0)
         return Samples(wi, wo, value, is_known)
 
     def held_out(self, count: int, seed: int, level: int = 0, reach: float = 0.0) -> Rows:

@@ -19,6 +19,7 @@ from pipeline.materials.material import Material
 from pipeline.model.delta import Delta
 from pipeline.model.encoding import Encoding
 from pipeline.model.latents import Latents
+from pipeline.model.layout import RowKind
 from pipeline.model.lobes import Mixture
 from pipeline.references.rows import Rows
 
@@ -33,11 +34,11 @@ class Samples(NamedTuple):
 
     wi: "mi.Vector3f"
     wo: "mi.Vector3f"
-    value: "mi.Color3f"  # f·cos
+    value: "mi.Color3f"  # f·cos, in sRGB
     is_known: "mi.Bool"
     point: Sequence["mi.Float"] = ()  # in the material's domain
     factor: "mi.Float" = 1.0  # by which the network's output is multiplied before it is compared with `value`
-    is_marked: "mi.Bool" = False  # Some losses treat two kinds of row apart, and know this kind by a negative target.
+    kind: "mi.Float" = RowKind.USUAL
     site: Sequence["mi.Float"] = ()  # See `Points`.
 
 
@@ -55,13 +56,15 @@ class Source(ABC):
         covers_all_directions: It has a value for any pair of directions. Otherwise only its `held_out` rows can be
             scored.
         rows_per_lane: The length of what `draw_rows` returns.
-        marks_coarse_rows: Its samples at a texture's coarser levels are marked, for `loss=by_level`.
+        marks_coarse_rows: Its samples at a texture's coarser levels are of the kind COARSE, for `loss=by_level`.
+        keeps_negatives: Its loss can learn from a target that is negative even in the gamut, as noise can make one.
         incident_degrees: The angles of wi for which `evaluate` plots the lobes.
     """
 
     covers_all_directions = False
     rows_per_lane = 1
     marks_coarse_rows = False
+    keeps_negatives = False
     incident_degrees: tuple[int, ...] = INCIDENT_DEGREES
 
     def __init__(self, material: Material, domain: Domain | None = None) -> None:
@@ -107,7 +110,8 @@ class Source(ABC):
 
     def encoding_for(self, model: ModelConfig, latents: Latents | None = None) -> Encoding:
         """Return the encoding for a new network with these settings."""
-        return dataclasses.replace(self.encoding(model.inputs, latents), horizon=model.horizon)
+        encoding = self.encoding(model.inputs, latents)
+        return dataclasses.replace(encoding, horizon=model.horizon, gamut=self.material.traits.gamut)
 
     def for_encoding(self, encoding: Encoding) -> "Source":
         """Return the source that draws for a stored encoding, whose latents may differ from new ones."""

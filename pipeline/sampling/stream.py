@@ -16,16 +16,15 @@ from pipeline.backends.traced import DRJIT
 from pipeline.backends.traced_latents import fetching, upload
 from pipeline.model.encoding import Encoding
 from pipeline.model.latents import WithShadows
-from pipeline.model.layout import Layout
+from pipeline.model.layout import Layout, RowKind
 from pipeline.runtime import drjit_threads
 from pipeline.sampling import handoff
 from pipeline.sampling.source import Samples, Source
 
 # Divisors of the default log_interval, so that every interval has the same number of launches.
 ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
-SMALLEST_MARK = 1e-30  # It keeps a marked target of zero negative.
-# No row is marked in so many first steps. A squared error at a highlight that the network has not found yet is so large
-# that the optimizer would take a thousand steps to forget it.
+# No row is marked as coarse in so many first steps. A squared error at a highlight that the network has not found yet is
+# so large that the optimizer would take a thousand steps to forget it.
 UNMARKED_STEPS = 400
 DRJIT_BLOCK = 2**14  # samples that Dr.Jit gives one thread at a time
 
@@ -104,10 +103,17 @@ class Stream:
         rows = self.source.draw_rows(self.sampler, dr.opaque(mi.UInt32, seed))
         if self.source.marks_coarse_rows:
             has_begun = dr.opaque(mi.UInt32, chunk * self.steps_per_launch) >= UNMARKED_STEPS
-            rows = [samples._replace(is_marked=samples.is_marked & has_begun) for samples in rows]
+            rows = [samples._replace(kind=dr.select(has_begun, samples.kind, RowKind.USUAL)) for samples in rows]
         buffer = handoff.pack_rows([column for samples in rows for column in self._columns(samples)], lanes)
         dr.eval()
         return buffer
+
+    def _target(self, value: "mi.Color3f") -> "mi.Color3f":
+        """Return what the network should give for an sRGB value. A user's own loop gets the value as it is."""
+        if self.layout.has_directions:
+            return value
+        target = mi.Color3f(*self.encoding.gamut.from_srgb(value))
+        return target if self.source.keeps_negatives else dr.maximum(target, 0)
 
     def _columns(self, samples: Samples) -> list["mi.Float"]:
         fetch = fetching(self.encoding.latents, self.texels)
@@ -120,12 +126,10 @@ class Stream:
         inputs, scale = self.encoding.encode(DRJIT, samples.wi, samples.wo, latents)
 
         # A sample is masked by giving it no scale and no target. It then adds nothing to any loss or gradient.
-        target = dr.select(scale > 0, samples.value, 0)
-        if not self.layout.has_directions:  # A user's loop gets plain values.
-            target = dr.select(samples.is_marked, -(target + SMALLEST_MARK), target)
+        target = dr.select(scale > 0, self._target(samples.value), 0)
         scale = dr.select(samples.is_known, scale * samples.factor, 0)
         row = self.layout.row(
-            inputs, target * self.exposure, scale * self.exposure, samples.wi, samples.wo, samples.point
+            inputs, target * self.exposure, scale * self.exposure, samples.kind, samples.wi, samples.wo, samples.point
         )
         return [mi.Float(column) for column in row]
 

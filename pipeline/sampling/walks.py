@@ -10,12 +10,11 @@ import mitsuba as mi
 
 from pipeline.config import TrainConfig
 from pipeline.errors import PipelineError
+from pipeline.model.layout import RowKind
 from pipeline.references import peak
 from pipeline.sampling.all_directions import AllDirections
 from pipeline.sampling.directions import incident_direction
 from pipeline.sampling.source import Samples
-
-DECOY = -1.0  # The target of a decoy. That of a ray is its weight, which is never negative.
 
 
 class Walks(AllDirections):
@@ -41,9 +40,9 @@ class Walks(AllDirections):
         wo = dr.select(counts, dr.normalize(ray.sample.wo), wi)
         decoy = peak.draw(wi, sampler.next_1d(), sampler.next_2d(), support.transmits)
 
-        def row(wo: "mi.Vector3f", target: "mi.Color3f", counts: "mi.Bool") -> Samples:
+        def row(wo: "mi.Vector3f", target: "mi.Color3f", counts: "mi.Bool", kind: float) -> Samples:
             q = peak.density(wi, wo, support.transmits)
             counts = counts & (q > 0)
-            return Samples(wi, wo, dr.select(counts, target, 0), counts, factor=1 / q)
+            return Samples(wi, wo, dr.select(counts, target, 0), counts, factor=1 / q, kind=kind)
 
-        return [row(wo, dr.maximum(ray.weight, 0), counts), row(decoy.wo, mi.Color3f(DECOY), mi.Bool(True))]
+        return [row(wo, ray.weight, counts, RowKind.USUAL), row(decoy.wo, mi.Color3f(0), mi.Bool(True), RowKind.DECOY)]

@@ -15,7 +15,6 @@ from pipeline.model.latent_texture import LatentTexture
 from pipeline.model.latents import Fetch, clamp
 from pipeline.model.model_file import Model
 from pipeline.model.ops import Array
-from pipeline.model.output import activate
 from pipeline.model.parameters import Parameter, Role
 from pipeline.model.scatterer import Scatterer
 from pipeline.targets.environment_fit import fit_environment_lobes
@@ -159,7 +158,8 @@ class Recorder:
     def _value(self, wo: Sequence[Array], is_radiance: bool = True) -> list[Array]:
         inputs, scale = self._scatterer(is_radiance=is_radiance).arguments(wo)
         outputs = symbolic.run(self.model.graph, self.model.flat_weights(), inputs)
-        return [SYMBOLIC.select(scale > 0, activate(SYMBOLIC, y, scale), 0.0) for y in outputs]
+        value = self.model.encoding.decode(SYMBOLIC, outputs, scale)
+        return [SYMBOLIC.select(scale > 0, channel, 0.0) for channel in value]
 
     def eval(self, is_radiance: bool = True) -> Function:
         """Without `is_radiance`, refraction keeps its energy, and does not scale radiance by the square of eta."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.model.model_file import read_model
-from pipeline.quality.verdict import is_current
+from pipeline.quality.verdict import ignores_negatives, is_current
 from pipeline.run_folder import RunFolder
 from pipeline.training.checkpoint import Checkpoint
 
@@ -49,6 +49,6 @@ def damaged_files(folder: RunFolder) -> list[Path]:
 def finished_summary(folder: RunFolder) -> dict[str, Any] | None:
     """Return the summary of a run that has its model and today's metrics, or else None."""
     summary = _read(folder.summary, _summary)
-    if not (summary and folder.model.exists()):
+    if not (summary and folder.model.exists()) or ignores_negatives(summary.get("traits", {})):
         return None
     return summary if is_current(summary["quality"], is_renderable="uncaptured" not in summary) else None

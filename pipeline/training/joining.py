@@ -54,10 +54,12 @@ def _rows_to_fit(model: Model, rows: Rows) -> Rows:
 def _fit_code(net: NeuralBSDF, members: Codes, rows: Rows) -> Tensor:
     wi = torch.tensor(rows.wi)
     wo = torch.tensor(rows.wo)
-    value = torch.tensor(rows.value)
+    gamut = net.encoding.gamut
+    target = torch.stack(gamut.from_srgb(torch.tensor(rows.value).T), dim=1).relu()
 
     def loss(code: Tensor) -> Tensor:
-        return mean_loss("log_l1", net(wi, wo, code=code), value) + PRIOR / len(wi) * code.square().sum()
+        prediction = torch.stack(gamut.from_srgb(net(wi, wo, code=code).T), dim=1)
+        return mean_loss("log_l1", prediction, target) + PRIOR / len(wi) * code.square().sum()
 
     def descend(start: Tensor) -> Tensor:
         code = start.clone().requires_grad_()
@@ -91,7 +93,7 @@ def joined(model: Model, name: str, material: Material) -> tuple[Model, float]:
     code = _fit_code(net, members, _rows_to_fit(model, rows))
     smape = spherical.smape(net(torch.tensor(rows.wi), torch.tensor(rows.wo), code=code).numpy(), rows.value)
 
-    if problems := mismatches(model, material, code.numpy()):
+    if problems := mismatches(model, material, rows, code.numpy()):
         log.warning(f"{name} does not keep its look: {'; '.join(problems)}. Refit the collection with it.")
     if smape > POOR_SMAPE:
         log.warning(f"{name} is unlike this collection's members, and joins at {smape:.0%} SMAPE. Refit with it.")

@@ -11,6 +11,7 @@ from pipeline.model.encoding import Encoding
 from pipeline.model.features import Geometry
 from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY
+from pipeline.references.rows import Rows
 
 # The fields of a `Support`, and what each says of a material.
 QUADRANTS = {
@@ -22,6 +23,7 @@ QUADRANTS = {
 PAIRS = 64
 ETA_TOLERANCE = 0.01
 NOTABLE_DELTA_ENERGY = 0.01  # of the incident light
+NOTABLE_CUT_OFF = 0.01  # of a channel, beside the colour's largest
 
 
 def _is_blind_to(encoding: Encoding, transform: Callable[[np.ndarray], np.ndarray]) -> bool:
@@ -67,8 +69,14 @@ def _delta_energy(model: Model, code: np.ndarray) -> float:
     return max(energies)
 
 
-def mismatches(model: Model, material: Material, code: np.ndarray) -> list[str]:
-    """A clause for each way in which the collection, at this code, cannot be the material."""
+def _cut_off(encoding: Encoding, rows: Rows) -> float:
+    """The mean part of the rows' colours that lies outside the collection's gamut, in the worst channel."""
+    outside = np.maximum(-np.array(encoding.gamut.from_srgb(rows.value.T)), 0)
+    return float((outside / (np.abs(rows.value).max(axis=1) + spherical.SMAPE_FLOOR)).mean(axis=1).max())
+
+
+def mismatches(model: Model, material: Material, rows: Rows, code: np.ndarray) -> list[str]:
+    """A clause for each way in which the collection, at this code, cannot be the material that has these rows."""
     own = material.traits.support
     shared = model.encoding.support
     problems = [
@@ -83,6 +91,8 @@ def mismatches(model: Model, material: Material, code: np.ndarray) -> list[str]:
         if own.transmits and shared.transmits and abs(own.eta / shared.eta - 1) > ETA_TOLERANCE:
             problems.append(f"its index of refraction is {own.eta:.4g}, and the collection's is {shared.eta:.4g}")
 
+    if _cut_off(model.encoding, rows) > NOTABLE_CUT_OFF:
+        problems.append("its colours are more saturated than the collection's gamut can hold")
     if (energy := _delta_energy(model, code)) > NOTABLE_DELTA_ENERGY:
         problems.append(f"its code picks up a delta lobe from other members, with {energy:.0%} of the light")
     return problems

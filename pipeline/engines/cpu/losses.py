@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeline.engines.cpu.ir import FLOAT, INT32, Value
 from pipeline.engines.losses import BRIGHT, DARK, FLOOR, GUARD_LEVEL, GUARD_SLOPE, MEAN_WEIGHT, MIN_ODDS, TINY
+from pipeline.model.layout import RowKind
 from pipeline.model.output import EXP_MAX, EXP_SHIFT
 
 # A float32 is a sign, then an exponent plus 127, then 23 bits of mantissa.
@@ -99,22 +100,20 @@ def _unbiased(prediction: Value, target: Value) -> WithSlope:
     return WithSlope(difference * weighted, slope=2 * weighted)
 
 
-def _by_level(prediction: Value, target: Value) -> WithSlope:
-    is_coarse = target < 0
-    coarse = _unbiased(prediction, abs(target))
-    finest = _log_l1(prediction, abs(target))
-    return WithSlope(
-        is_coarse.select(coarse.value * MEAN_WEIGHT, finest.value),
-        slope=is_coarse.select(coarse.slope * MEAN_WEIGHT, finest.slope),
-    )
+def _coarse(prediction: Value, target: Value) -> WithSlope:
+    error, slope = _unbiased(prediction, target)
+    return WithSlope(error * MEAN_WEIGHT, slope=slope * MEAN_WEIGHT)
 
 
-def _contrastive(prediction: Value, target: Value) -> WithSlope:
+def _ray(prediction: Value, weight: Value) -> WithSlope:
     odds = prediction + MIN_ODDS
     inverse_odds = odds.like(1) / odds
-    is_decoy = target < 0
-    error = is_decoy.select(1, target) * log(1 + is_decoy.select(odds, inverse_odds))
-    return WithSlope(error, slope=is_decoy.select(1, target * inverse_odds * -1) / (1 + odds))
+    return WithSlope(weight * log(1 + inverse_odds), slope=weight * inverse_odds * -1 / (1 + odds))
+
+
+def _decoy(prediction: Value, target: Value) -> WithSlope:
+    odds = prediction + MIN_ODDS
+    return WithSlope(log(1 + odds), slope=odds.like(1) / (1 + odds))
 
 
 def _mse(prediction: Value, target: Value) -> WithSlope:
@@ -134,23 +133,30 @@ def _smooth_l1(prediction: Value, target: Value) -> WithSlope:
     return WithSlope(error, slope=is_small.select(difference, sign(difference)))
 
 
-# The twins of `engines.losses.ERRORS`, where each loss is explained.
+# The twins of `engines.losses.ERRORS` and `SECOND_ERRORS`, where each loss is explained.
 ERRORS = {
     "log_l1": _log_l1,
     "relative_l2": _relative_l2,
     "guarded_relative_l2": _guarded_relative_l2,
     "unbiased": _unbiased,
-    "by_level": _by_level,
-    "contrastive": _contrastive,
+    "by_level": _log_l1,
+    "contrastive": _ray,
     "mse": _mse,
     "l1": _l1,
     "smooth_l1": _smooth_l1,
 }
+SECOND_ERRORS = {"by_level": (RowKind.COARSE, _coarse), "contrastive": (RowKind.DECOY, _decoy)}
 
 
-def error_and_slope(loss: str, prediction: Value, target: Value) -> WithSlope:
+def error_and_slope(loss: str, prediction: Value, target: Value, kind: Value) -> WithSlope:
     """Return the error of a prediction under the named loss, and its derivative by the prediction."""
-    return ERRORS[loss](prediction, target)
+    usual = ERRORS[loss](prediction, target)
+    if loss not in SECOND_ERRORS:
+        return usual
+    second_kind, second_error = SECOND_ERRORS[loss]
+    second = second_error(prediction, target)
+    is_second = kind.equals(second_kind)
+    return WithSlope(is_second.select(second.value, usual.value), slope=is_second.select(second.slope, usual.slope))
 
 
 def _activate_output(exp_output: bool, y: Value, scale: Value) -> WithSlope:
@@ -163,8 +169,8 @@ def _activate_output(exp_output: bool, y: Value, scale: Value) -> WithSlope:
     return WithSlope(prediction, slope=is_capped.select(0, prediction))
 
 
-def compare(loss: str, exp_output: bool, y: Value, target: Value, scale: Value) -> WithSlope:
+def compare(loss: str, exp_output: bool, y: Value, target: Value, scale: Value, kind: Value) -> WithSlope:
     """Return the error of the last layer's output y, and its derivative by y."""
     prediction = _activate_output(exp_output, y, scale)
-    error = error_and_slope(loss, prediction.value, target)
+    error = error_and_slope(loss, prediction.value, target, kind)
     return WithSlope(error.value, slope=error.slope * prediction.slope)

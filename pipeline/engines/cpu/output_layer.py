@@ -14,7 +14,7 @@ from pipeline.engines.cpu.matmul import Cell, ProductShape, product, vectors
 from pipeline.engines.cpu.plan import CACHE_LINE, TILE, KernelPlan
 from pipeline.model.layout import CHANNELS
 
-LABELS = CHANNELS + 1  # A sample's features are followed by its target's RGB and by the scale of its output.
+LABELS = CHANNELS + 1  # A sample's features are followed by its target's RGB and its scale, and then by its kind.
 
 
 def _pairs(parts: Sequence[Value]) -> list[tuple[Value, Value]]:
@@ -69,18 +69,19 @@ class OutputLayer:
         self.zero = self.code.constant(FLOAT, LANES, 0)
 
     def forward_and_backward(self, labels: Matrix, error_weight: Value) -> None:
-        """Compare the tile with its labels [TILE, LABELS], and add to the shard's loss and gradient."""
+        """Compare the tile with its labels [TILE, LABELS + 1], and add to the shard's loss and gradient."""
 
         def add_group(group: Index, errors: Value, *bias_gradients: Value) -> list[Value]:
             first_sample = group * LANES
             group_inputs = self.inputs.at(first_sample)
             *targets, scale = _load_columns(labels.at(first_sample))
+            *_, kind = _load_columns(labels.at(first_sample, 1))  # LLVM drops this if the loss does not read it.
             self._prefetch_group(labels.at(first_sample + TILE))
 
             updated_bias_gradients = []
             for channel in range(CHANNELS):
                 y = self._outputs(group_inputs, channel)
-                error, slope = compare(self.plan.loss, self.plan.exp_output, y, targets[channel], scale)
+                error, slope = compare(self.plan.loss, self.plan.exp_output, y, targets[channel], scale, kind)
                 delta = slope * error_weight
                 self.delta.at(channel, first_sample).store(delta)
                 errors = errors + error

@@ -150,7 +150,7 @@ def partial_gradients(
     weights: tl.tensor,  # [PARAMETERS]
     partials: tl.tensor,  # [programs, PARAMETERS + 1], written: each program's part of the gradient, then of the loss
     BATCH: tl.constexpr,
-    ROW: tl.constexpr,  # the floats of one sample: its inputs, its target's RGB, its scale, and padding
+    ROW: tl.constexpr,  # the floats of one sample: its inputs, its target's RGB, its scale, its kind, and padding
     INPUTS: tl.constexpr,
     WIDTH: tl.constexpr,
     DEPTH: tl.constexpr,  # the number of hidden layers
@@ -199,7 +199,8 @@ def partial_gradients(
         scale = tl.where(is_real, tl.load(row + INPUTS + CHANNELS, in_batch, other=0.0), 0.0)
         prediction, prediction_slope = _activate_output(outputs, scale, EXP_OUTPUT)
         target = tl.load(row + INPUTS + channel, is_real, other=0.0)
-        error, error_slope = error_and_slope(prediction, target, LOSS)
+        kind = tl.where(is_real, tl.load(row + INPUTS + CHANNELS + 1, in_batch, other=0.0), 0.0)
+        error, error_slope = error_and_slope(prediction, target, kind, LOSS)
         errors += tl.sum(error, axis=1)
         output_delta = error_slope * prediction_slope * error_weight
 

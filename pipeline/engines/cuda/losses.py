@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from pipeline.engines import losses
+from pipeline.model.layout import RowKind
 
 # A Triton kernel can read a global only if it is a `constexpr`.
 FLOOR = tl.constexpr(losses.FLOOR)
@@ -14,6 +15,8 @@ BRIGHT = tl.constexpr(losses.BRIGHT)
 MEAN_WEIGHT = tl.constexpr(losses.MEAN_WEIGHT)
 MIN_ODDS = tl.constexpr(losses.MIN_ODDS)
 TINY = tl.constexpr(losses.TINY)
+COARSE = tl.constexpr(RowKind.COARSE)
+DECOY = tl.constexpr(RowKind.DECOY)
 
 
 @triton.jit
@@ -44,7 +47,7 @@ def _unbiased(prediction: tl.tensor, target: tl.tensor) -> tuple:
 
 
 @triton.jit
-def error_and_slope(prediction: tl.tensor, target: tl.tensor, LOSS: tl.constexpr) -> tuple:
+def error_and_slope(prediction: tl.tensor, target: tl.tensor, kind: tl.tensor, LOSS: tl.constexpr) -> tuple:
     """Return the error of each element of a prediction, and its derivative by that element."""
     difference = prediction - target
     if LOSS == "log_l1":
@@ -63,13 +66,13 @@ def error_and_slope(prediction: tl.tensor, target: tl.tensor, LOSS: tl.constexpr
     elif LOSS == "unbiased":
         error, slope = _unbiased(prediction, target)
     elif LOSS == "by_level":
-        coarse_error, coarse_slope = _unbiased(prediction, tl.abs(target))
-        finest_error, finest_slope = _log_l1(prediction, tl.abs(target))
-        error = tl.where(target < 0, MEAN_WEIGHT * coarse_error, finest_error)
-        slope = tl.where(target < 0, MEAN_WEIGHT * coarse_slope, finest_slope)
+        coarse_error, coarse_slope = _unbiased(prediction, target)
+        finest_error, finest_slope = _log_l1(prediction, target)
+        error = tl.where(kind == COARSE, MEAN_WEIGHT * coarse_error, finest_error)
+        slope = tl.where(kind == COARSE, MEAN_WEIGHT * coarse_slope, finest_slope)
     elif LOSS == "contrastive":
         odds = prediction + MIN_ODDS
-        is_decoy = target < 0
+        is_decoy = kind == DECOY
         error = tl.where(is_decoy, 1.0, target) * tl.log(1 + tl.where(is_decoy, odds, 1 / odds))
         slope = tl.where(is_decoy, 1.0, -target / odds) / (1 + odds)
     elif LOSS == "mse":

@@ -8,7 +8,7 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.errors import PipelineError
-from pipeline.references.lane_sampler import LaneSampler
+from pipeline.references.lane_sampler import LaneSampler, handed_seed
 from pipeline.references.layered.connection import Connection
 from pipeline.references.layered.exits import MIRROR, SMOOTH_TRANSMISSION
 from pipeline.references.layered.layer import Layer, bsdf_property
@@ -122,7 +122,7 @@ def plugin_class(variant: str) -> type:
             is_wanted = active & _is_wanted(ctx, si.wi, wo)
 
             # Mitsuba gives `eval` no random numbers, so they are made from the hit and the directions.
-            sampler = LaneSampler.seeded_by(*si.wi, *wo, *si.p, si.time)
+            sampler = LaneSampler.seeded_by(*si.wi, *wo, *si.p, handed_seed())
             light = Connection(stack, wo, is_above=True, sampler=sampler)
             is_lit = is_wanted & (wo.z > 0) & ((si.wi.z > 0) | transmits)
             value = Walk(stack, sampler, light=light).follow(si.wi, is_lit).value
@@ -173,7 +173,7 @@ def plugin_class(variant: str) -> type:
             active: "mi.Bool" = True,
         ) -> tuple["mi.BSDFSample3f", "mi.Spectrum"]:
             numbers = mi.Vector3f(sample1, *mi.Point2f(sample2))
-            sampler = LaneSampler.seeded_by(*numbers, *si.wi, si.time)
+            sampler = LaneSampler.seeded_by(*numbers, *si.wi, handed_seed())
             ray = Walk(self._stack(si, active), sampler, first_numbers=numbers).follow(si.wi, active)
 
             # Find which of its components the walk has turned out to be.

@@ -1,0 +1,31 @@
+"""A BSDF that calls NumPy, which Dr.Jit cannot trace, renders as it should, and breaks no other render."""
+
+import drjit as dr
+import mitsuba as mi
+import numpy as np
+import pytest
+from bsdf_checks import furnace
+from helpers import python_bsdf
+
+import pipeline
+from pipeline.materials.single import load_material
+
+
+def grey(si, wo):
+    return mi.Float(0.5 * np.array(wo.z) / np.pi)
+
+
+class Grey(pipeline.Reference):
+    def estimate(self, si, wo, sampler):
+        return dr.select((si.wi.z > 0) & (wo.z > 0), mi.Color3f(grey(si, wo)), 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [lambda: python_bsdf(grey), Grey], ids=["bsdf", "reference"])
+def test_it_renders_with_its_own_albedo(make, caplog):
+    bsdf = load_material(make()).surface.bsdf
+    np.testing.assert_allclose(furnace(bsdf, spp=64), 0.5, atol=0.01)
+    np.testing.assert_allclose(furnace({"type": "twosided", "bsdf": bsdf}, spp=64), 0.5, atol=0.01)
+    np.testing.assert_allclose(furnace({"type": "diffuse", "reflectance": 0.25}, spp=64), 0.25, atol=0.01)
+    assert dr.flag(dr.JitFlag.SymbolicCalls)
+    assert "black" not in caplog.text
