@@ -25,7 +25,8 @@ class Grey(pipeline.Reference):
 def test_it_renders_with_its_own_albedo(make, caplog):
     bsdf = load_material(make()).surface.bsdf
     np.testing.assert_allclose(furnace(bsdf, spp=64), 0.5, atol=0.01)
-    np.testing.assert_allclose(furnace({"type": "twosided", "bsdf": bsdf}, spp=64), 0.5, atol=0.01)
+    blend = {"type": "blendbsdf", "weight": 0.5, "first": bsdf, "second": {"type": "diffuse", "reflectance": 0.1}}
+    np.testing.assert_allclose(furnace(blend, spp=64), 0.3, atol=0.01)
     np.testing.assert_allclose(furnace({"type": "diffuse", "reflectance": 0.25}, spp=64), 0.25, atol=0.01)
     assert dr.flag(dr.JitFlag.SymbolicCalls)
     assert "black" not in caplog.text

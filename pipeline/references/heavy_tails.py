@@ -1,7 +1,7 @@
 """Finding out whether rare, very bright estimates carry much of a reference's light.
 
-Two estimates of such a reference mostly agree, so it seems quiet, or even exact. But a fit that learns the median leaves
-that light out, and an optimizer that normalises its steps damps it.
+Two estimates of such a reference mostly agree, so it seems quiet, or even exact. But a fit that learns the median
+leaves that light out, and an optimizer that normalises its steps damps it.
 """
 
 import drjit as dr

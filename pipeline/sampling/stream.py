@@ -23,8 +23,8 @@ from pipeline.sampling.source import Samples, Source
 
 # Divisors of the default log_interval, so that every interval has the same number of launches.
 ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
-# No row is marked as coarse in so many first steps. A squared error at a highlight that the network has not found yet is
-# so large that the optimizer would take a thousand steps to forget it.
+# No row is marked as coarse in so many first steps. A squared error at a highlight that the network has not found yet
+# is so large that the optimizer would take a thousand steps to forget it.
 UNMARKED_STEPS = 400
 DRJIT_BLOCK = 2**14  # samples that Dr.Jit gives one thread at a time
 
