@@ -35,6 +35,8 @@ const TINTING_CODE = `
     reflectedLight.directDiffuse *= neuralTint;
     reflectedLight.indirectDiffuse *= neuralTint;
     material.diffuseContribution = saturate(neuralTint * neuralAlbedo());`;
+// A colour outside sRGB has a negative channel, for which three.js's transfer function is not defined.
+const DISPLAYING_CODE = "outgoingLight = max(outgoingLight, 0.0);";
 // Without USE_ENVMAP, three.js's own chunk adds only the light map.
 const ENVIRONMENT_CODE = `
     ${Array.from({ length: LOBE_COUNT }, (_, k) => `reflectedLight.indirectDiffuse += NEURAL_FROM_ENVIRONMENT(${k});`).join("\n")}
@@ -260,7 +262,8 @@ class NeuralMaterial extends THREE.MeshStandardMaterial {
     let fragment = before(shader.fragmentShader, "shadowmap_pars_fragment", MODEL.shader + MODEL.lighting);
     fragment = before(fragment, "lights_fragment_begin", PREPARING_CODE);
     fragment = before(fragment, "lights_fragment_maps", ENVIRONMENT_CODE);
-    shader.fragmentShader = before(fragment, "aomap_fragment", TINTING_CODE);
+    fragment = before(fragment, "aomap_fragment", TINTING_CODE);
+    shader.fragmentShader = before(fragment, "opaque_fragment", DISPLAYING_CODE);
   }
 
   dispose() {
