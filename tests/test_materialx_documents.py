@@ -195,6 +195,15 @@ def test_a_document_is_read_as_its_plain_equal(name):
     assert values(document(written)) == pytest.approx(values(document(plain)), rel=2e-3, abs=1e-6)
 
 
+@pytest.mark.parametrize("placeholders", [("normal", "tangent"), ("normal",), ("tangent",)], ids="+".join)
+def test_placeholders_on_an_old_normal_map_survive_its_upgrade(placeholders):
+    def old(frame):
+        bumps = BUMPS.replace(zeros("normal", "tangent", "bitangent"), frame)
+        return document(bumps + matte('<input name="normal" type="vector3" nodename="bent"/>'), version="1.38")
+
+    assert values(old(zeros(*placeholders))) == pytest.approx(values(old("")))
+
+
 REFUSED = {
     "gone.png is missing": MISSING + matte(PAINTED.replace("paint", "gone")),
     "inherits from 'nobody', which does not exist": shader("", 'name="s" inherit="nobody"'),
@@ -233,6 +242,10 @@ def test_colour_spaces_go_by_opencolorios_names_too():
         for space in spaces:
             assert tinted("0.5, 0.5, 0.5", space) == pytest.approx([grey] * 3, abs=1e-3), space
     assert tinted("0.4, 0.2, 0.2", "ACEScg") == pytest.approx([0.541, 0.174, 0.195], abs=1e-3)
+    # Each of these is Rec. 709's red, at half its strength.
+    for rgb, space in ("0.3137, 0.0345, 0.0082", "Linear Rec.2020"), ("0.2198, 0.0449, 0.0088", "ACES2065-1"):
+        assert tinted(rgb, space) == pytest.approx([0.5, 0, 0], abs=1e-3)
+    assert tinted("0.2062, 0.1063, 0.0097", "CIE XYZ-D65 - Scene-referred") == pytest.approx([0.5, 0, 0], abs=1e-3)
 
 
 PLACES = {

@@ -52,6 +52,17 @@ def _read(document: "mx.Document", path: Path, options: "mx.XmlReadOptions", inc
     mx.readFromXmlFile(document, str(path), "", options)
 
 
+def _mend_bitangents(document: "mx.Document") -> None:
+    """The upgrade to 1.39 crosses a normal map's normal and tangent, even if those are left out or are placeholders."""
+    for element in document.traverseTree():
+        if not (element.isA(mx.Node) and element.getName().startswith("normalmap_cross")):
+            continue
+        if element.getCategory() == "crossproduct":
+            for name, geometry in (("in1", "Nworld"), ("in2", "Tworld")):
+                port = element.getInput(name) or element.addInput(name, "vector3")
+                port.setDefaultGeomPropString(geometry)  # A connection still wins.
+
+
 def _parse(path: Path, label: str, included: list[Path] | None = None) -> "mx.Document":
     """Read a file, with those that it includes. An old version is upgraded."""
     require_file(path, MAX_BYTES)
@@ -69,6 +80,7 @@ def _parse(path: Path, label: str, included: list[Path] | None = None) -> "mx.Do
         raise PipelineError(f"{label} is not a MaterialX document that can be read: {cause_of(error)}") from None
     document.setSourceUri(str(path))
     document.setDataLibrary(library())
+    _mend_bitangents(document)
     return document
 
 

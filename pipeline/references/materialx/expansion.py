@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import MaterialX as mx
 
 from pipeline.errors import PipelineError, did_you_mean
-from pipeline.references.materialx.colour_spaces import conversions_from
+from pipeline.references.materialx.colour_spaces import MATRICES, conversions_from, row_matrix
 from pipeline.references.materialx.document import MaterialFile, library
 from pipeline.references.materialx.graph import CLOSURE_TYPES, LENGTHS, ImageFile, nodes_under
 from pipeline.references.materialx.nodes import NODES, REPLACED
@@ -112,8 +112,12 @@ class Expansion:
     # Values.
 
     def _converted(self, colour: Any, kind: str, space: str) -> Any:
-        """Return a colour in linear Rec. 709, by the standard library's own graph."""
+        """Return a colour in linear Rec. 709."""
         for name in conversions_from(space):
+            if name in MATRICES:
+                inputs = {"in": colour, "mat": row_matrix(name, LENGTHS[kind])}
+                colour = self.builder.node("transformmatrix", kind, inputs)
+                continue
             definition = library().getNodeDef(f"ND_{name}_to_lin_rec709_{kind}")
             scope = _Scope(_Call(definition, None, None, {"in": colour}))
             colour = self._port(definition.getImplementation().getOutput("out"), scope)
@@ -157,7 +161,8 @@ class Expansion:
         declared = call.definition.getActiveInput(name)
         kind = declared.getType()
         try:
-            value = self._from_file(call, declared)
+            port = self._written_port(call, declared)
+            value = self._port(port, call.scope, wanted_unit(declared)) if port and call.scope else None
         except PipelineError as error:
             if isinstance(error, PastLimit) or kind not in (*LENGTHS, *CLOSURE_TYPES):
                 raise
@@ -169,8 +174,8 @@ class Expansion:
             return (0.0,) * LENGTHS[kind]
         return value
 
-    def _from_file(self, call: _Call, declared: "mx.Input") -> Any:
-        """Return what the file gives a node for one input, or None."""
+    def _written_port(self, call: _Call, declared: "mx.Input") -> "mx.Input | None":
+        """Return the port by which the file gives a node one of its inputs, if it does."""
         port = call.node.getActiveInput(declared.getName()) if call.node else None
         if not (port and call.node and call.scope):
             return None
@@ -185,7 +190,7 @@ class Expansion:
             return None
         if LENGTHS.get(port.getType()) != LENGTHS.get(declared.getType()):
             raise PipelineError(f"{port.getNamePath()} is a {port.getType()}, and must be a {declared.getType()}.")
-        return self._port(port, call.scope, wanted_unit(declared))
+        return port
 
     # Connections.
 

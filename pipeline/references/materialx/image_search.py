@@ -10,7 +10,9 @@ from typing import NamedTuple
 from pipeline.references.materialx.graph import ImageFile
 
 # An asset keeps its documents in a folder such as materials/ or looks/wood/, and names its images from its own root.
-ASSET_ROOTS = ("..", "../..")
+# That is looked for so many folders higher. A name with no folder in it could more easily be a stranger's.
+LEVELS_TO_ROOT = 8
+LEVELS_TO_ROOT_OF_BARE_NAME = 1
 TILE_PATTERNS = {"<udim>": r"(?P<udim>1\d{3})", "<uvtile>": r"u(?P<u>\d+)_v(?P<v>\d+)"}
 
 
@@ -63,8 +65,10 @@ def _matching(name: str, places: Iterable[tuple[str, str]]) -> list[FoundImage]:
 
 def _search(image: ImageFile, find: Callable[[str], list[FoundImage]]) -> list[FoundImage]:
     """Look beside the document, beside the included one that names the image, and then in the asset's root."""
-    folders = dict.fromkeys([".", image.folder, *ASSET_ROOTS])
-    names = (posixpath.join(folder.replace("\\", "/"), image.name.replace("\\", "/")) for folder in folders)
+    name = image.name.replace("\\", "/")
+    levels = LEVELS_TO_ROOT if "/" in posixpath.normpath(name) else LEVELS_TO_ROOT_OF_BARE_NAME
+    folders = [".", image.folder.replace("\\", "/"), *("../" * level for level in range(1, levels + 1))]
+    names = (posixpath.join(folder, name) for folder in folders)
     return next(filter(None, map(find, names)), [])
 
 
