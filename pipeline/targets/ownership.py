@@ -1,6 +1,5 @@
 """Telling the earlier export that a new one may replace from other exports and the user's files, which it may not."""
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 from pipeline.errors import PipelineError
 from pipeline.files import first_bytes, write_atomically, write_json, writing
+from pipeline.ownership import Content, digest_of, is_taken, present_digest
 
 # Every release has written these near the start of its main file, so they must not change.
 SOURCE_MARK = rb"(//.*\n)*// Written by python -m pipeline\.export\."
@@ -23,18 +23,12 @@ MANIFEST_FILE = "export.json"
 BUILD_FILE = "CMakeLists.txt"  # It builds all the plugins of a folder, so it belongs to none of them.
 MAX_MARKED_BYTES = 2**30  # of a manifest or a library
 
-Content = bytes | Path  # of a file: its bytes, or another file to copy
-
 
 def _refusal(path: Path) -> PipelineError:
     return PipelineError(
         f"{path} is not part of an earlier export, and this one would overwrite it. "
         "Use another name= or out=, or move that file."
     )
-
-
-def _is_taken(path: Path) -> bool:
-    return path.is_symlink() or path.exists()
 
 
 def _is_main_file(path: Path) -> bool:
@@ -75,7 +69,7 @@ def require_replaceable(folder: Path, files: Mapping[str, bytes], name: str) -> 
     sources = _sources_in(folder)
     for file, content in files.items():
         path = folder / file
-        if not _is_taken(path) or first_bytes(path, len(content) + 1) == content:
+        if not is_taken(path) or first_bytes(path, len(content) + 1) == content:
             continue
         if file == main:
             if not _is_main_file(path):
@@ -91,18 +85,8 @@ def require_replaceable(folder: Path, files: Mapping[str, bytes], name: str) -> 
 def require_our_library(path: Path) -> None:
     """Refuse to replace a library that was not built from an export's source, which leaves a mark in it."""
     with writing(path):
-        if _is_taken(path) and WRITER.encode() not in first_bytes(path, MAX_MARKED_BYTES):
+        if is_taken(path) and WRITER.encode() not in first_bytes(path, MAX_MARKED_BYTES):
             raise _refusal(path)
-
-
-def digest_of(content: Content) -> str:
-    if isinstance(content, bytes):
-        return hashlib.sha256(content).hexdigest()
-    try:
-        with content.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise PipelineError(f"{content} cannot be read: {error.strerror}.") from None
 
 
 class _Manifest(NamedTuple):
@@ -111,7 +95,7 @@ class _Manifest(NamedTuple):
 
 
 def _read_manifest(path: Path) -> _Manifest:
-    if not _is_taken(path):
+    if not is_taken(path):
         return _Manifest({}, {})
     try:
         manifest = json.loads(first_bytes(path, MAX_MARKED_BYTES))
@@ -132,8 +116,8 @@ def write_with_manifest(folder: Path, files: Mapping[str, Content], name: str) -
         for place, content in files.items():
             path = folder / place
             allowed = [digest_of(content)]
-            if _is_taken(path):
-                present = digest_of(path) if path.is_file() else ""
+            present = present_digest(path)
+            if present is not None:
                 if present not in (*allowed, *digests.get(place, ())):
                     raise _refusal(path)
                 if present not in allowed and place in of_others:
