@@ -12,7 +12,7 @@ from pipeline import config
 from pipeline.backends.pytorch import layer_shapes, matrices
 from pipeline.engines import optimizers
 from pipeline.engines.compiled import CompiledEngine
-from pipeline.engines.cpu import intrinsics
+from pipeline.engines.cpu import host
 from pipeline.engines.cpu.engine import FusedCpuEngine
 from pipeline.engines.eager import EagerEngine
 from pipeline.engines.losses import mean_loss
@@ -133,21 +133,21 @@ def test_fused_conforms_at_other_vector_widths(python, lanes, seeds):
 import functools
 from pathlib import Path
 from conformance import SOAP_CASE, check_engine, random_case
-from pipeline.engines.cpu import intrinsics
+from pipeline.engines.cpu import host
 from pipeline.engines.cpu.engine import FusedCpuEngine
 
 fused = functools.partial(FusedCpuEngine, threads=2)
 for seed in {seeds}:
     check_engine(fused, **random_case(seed))
 check_engine(fused, tolerance=4, **SOAP_CASE)
-print("lanes", intrinsics.LANES)
+print("lanes", host.LANES)
 """
     assert f"lanes {lanes}" in python("-c", script, PIPELINE_SIMD_LANES=str(lanes))
 
 
 def test_vector_width_follows_the_host():
     hosts = ("+avx,+avx2,+avx512f", "+avx,+avx2,-avx512f", "+sse2,-avx", "+neon")
-    assert [intrinsics.lanes_for(features) for features in hosts] == [16, 8, 4, 4]
+    assert [host.lanes_for(features) for features in hosts] == [16, 8, 4, 4]
 
 
 def test_engines_refuse_batches_of_another_shape():
