@@ -25,6 +25,7 @@ from pipeline.readers import dictionary
 from pipeline.references.bank import Bank
 from pipeline.references.base import Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
+from pipeline.references.roughness import MIN_ALPHA
 from pipeline.references.surface import Surface
 
 BANK_FOR_ONE = 24  # instances, if one number is taken from the bank
@@ -97,6 +98,7 @@ class FamilyDomain(Variety):
         self.is_noisy = like.facts.is_noisy if like else False
         self.parameters = varied_parameters(description, vary)
         self.latents = Family(tuple(parameter.range for parameter in self.parameters))
+        self.least_alpha = max(parameter.floor or MIN_ALPHA for parameter in self.parameters)
         self.lane_textures = self._make_lane_textures()
         self.banked = self._banked_numbers()
 
@@ -107,7 +109,7 @@ class FamilyDomain(Variety):
         self.bank = np.transpose(self.point_at(fractions.T))  # [instances, numbers]
         self.bank_columns = [mi.Float(column.astype(np.float32)) for column in self.bank.T]
         instances = (self._instance(self._floored(point, max), self.lane_textures) for point in self.bank)
-        self.references = [surface.with_roughness_floor().reference for surface in instances]
+        self.references = [surface.with_roughness_floor(self.least_alpha).reference for surface in instances]
 
     def _make_lane_textures(self) -> dict[KeyPath, "mi.Texture"]:
         """Return a texture for each parameter for which Mitsuba accepts one."""
@@ -192,7 +194,7 @@ class FamilyDomain(Variety):
 
     def surface_at(self, point: np.ndarray) -> Surface:
         """Load that very member, and not the nearest of the bank."""
-        return self._instance(list(point), {}).with_roughness_floor()
+        return self._instance(list(point), {}).with_roughness_floor(self.least_alpha)
 
     def describe(self) -> str:
         keys = [f"{entry.key} (logarithmic)" if entry.is_logarithmic else entry.key for entry in self.latents.ranges]

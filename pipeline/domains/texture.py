@@ -24,7 +24,7 @@ from pipeline.errors import PipelineError
 from pipeline.fitting.baking import bake, describe, holds_textures, normal_count
 from pipeline.model.latent_texture import Grid, LatentTexture
 from pipeline.model.latents import Latents
-from pipeline.references.polish import has_polished_areas
+from pipeline.references.polish import has_polished_areas, with_spread_glint
 from pipeline.references.surface import Surface, Target
 from pipeline.references.textures import Textures
 from pipeline.references.traits import Probed
@@ -32,6 +32,7 @@ from pipeline.references.traits import Probed
 log = logging.getLogger(__name__)
 
 FINEST_FRACTION = 0.5  # of the samples are at level 0
+POLISHED_FINEST_FRACTION = 0.7  # The noise of glints at the coarser levels would drown level 0.
 FULL_LEVELS = 6  # These share the rest evenly. Each coarser one gets half as many as the one before.
 FOCUS_TEXELS = 2**17  # `texture.focus` goes to the first level with fewer, which is the finest that a run can learn.
 BETWEEN_FRACTION = 0.2  # of the coarse samples lie between texels and between levels, and the rest at a texel's centre
@@ -46,6 +47,7 @@ MOST_LEARNED_TEXELS = 2**23
 MOST_ENCODED_TEXELS = 2**21
 
 JITTER_STEP = (0.7549, 0.5698)  # of a low-discrepancy sequence in the square (Roberts 2018)
+GLINT_STEP = (0.8192, 0.6710, 0.5497)  # of the same in the cube
 
 
 class TextureDomain(Domain):
@@ -167,10 +169,17 @@ class TextureDomain(Domain):
         return self.surface.at(*self._uv_within(point, place))
 
     def block_mean(
-        self, wi: "mi.Vector3f", wo: "mi.Vector3f", point: "mi.Vector3f", sampler: "mi.Sampler", most_taps: int
+        self,
+        wi: "mi.Vector3f",
+        wo: "mi.Vector3f",
+        point: "mi.Vector3f",
+        sampler: "mi.Sampler",
+        most_taps: int,
+        spreads_glints: bool = False,
     ) -> Target:
         """Return the mean over the point's block, from stratified taps. With a tap for each texel, it is exact."""
         jitter = sampler.next_2d()
+        first_numbers = mi.Vector3f(*sampler.next_2d(), sampler.next_1d()) if spreads_glints else None
         most_taps = int(self.surface.most_terms(most_taps**2) ** 0.5)
         side = mi.UInt32(dr.minimum(dr.ceil(dr.exp2(point.z) - 1e-3), most_taps))
 
@@ -179,7 +188,12 @@ class TextureDomain(Domain):
             shift = jitter + mi.Float(number) * mi.Point2f(*JITTER_STEP)
             # The margin keeps rounding from moving a tap into the next texel.
             place = (cell + 0.01 + 0.98 * (shift - dr.floor(shift))) / mi.Float(side)
-            value, is_known = surface.at(*self._uv_within(point, place)).target(wi, wo)
+            texel = surface.at(*self._uv_within(point, place))
+            value, is_known = texel.target(wi, wo)
+            if spreads_glints:
+                numbers = first_numbers + mi.Float(number) * mi.Vector3f(*GLINT_STEP)
+                spread = with_spread_glint(value, texel, wi, wo, numbers - dr.floor(numbers))
+                value = dr.select(is_known & (point.z > 0), spread, value)
             return [*value, dr.select(is_known, 1.0, 0.0)]
 
         *total, known_taps = self.surface.using(sampler).total(tap, 4, side * side, dr.width(wi, wo, point))
@@ -191,12 +205,13 @@ class TextureDomain(Domain):
         """Return the fraction of the samples that each level gets."""
         sizes = self.grid.sizes
         weights = np.array([0.5 ** max(level - FULL_LEVELS, 0) for level in range(1, len(sizes))])
-        fractions = np.array([self.finest_fraction, *((1 - self.finest_fraction) * weights / weights.sum())])
+        finest = POLISHED_FINEST_FRACTION if self.is_polished else self.finest_fraction
+        fractions = np.array([finest, *((1 - finest) * weights / weights.sum())])
 
         focused = next(level for level, (width, height) in enumerate(sizes) if width * height < FOCUS_TEXELS)
         if focused > 0 and self.settings.latents != "baked":
             fractions[1:] *= 1 - self.settings.focus
-            fractions[focused] += self.settings.focus * (1 - self.finest_fraction)
+            fractions[focused] += self.settings.focus * (1 - finest)
         return fractions.tolist()
 
     def _level_at(self, choice: "mi.Float") -> "mi.Float":
@@ -216,7 +231,7 @@ class TextureDomain(Domain):
     def target(self, points: Points, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Target:
         if self.surface.is_noisy:
             return super().target(points, wi, wo, sampler)
-        return self.block_mean(wi, wo, mi.Vector3f(*points.coordinates), sampler, TRAINING_TAPS)
+        return self.block_mean(wi, wo, mi.Vector3f(*points.coordinates), sampler, TRAINING_TAPS, self.is_polished)
 
     def is_coarse(self, points: Points) -> "mi.Bool":
         _, _, level = points.coordinates

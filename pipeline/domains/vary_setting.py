@@ -12,9 +12,9 @@ from pipeline.model.parameters import Range
 from pipeline.readers import dictionary
 from pipeline.references.layered.layer import SLAB_LIMITS
 from pipeline.references.plugins import OUR_PLUGINS
-from pipeline.references.roughness import ALPHAS, MIN_ALPHA, is_too_smooth
+from pipeline.references.roughness import ALPHAS, MIN_VARIED_ALPHA
 
-POLISHED_ALPHA = 0.0015
+POLISHED_ALPHA = MIN_VARIED_ALPHA / 2  # A range that starts above this is fitted well as it is.
 MAX_NUMBERS = 32
 # The endings of the names of parameters that are colours, and of those that are sampled logarithmically.
 COLOURS = ("reflectance", "transmittance", "_color", "Color", "sigma_a")
@@ -34,7 +34,7 @@ class VariedParameter:
     @property
     def floor(self) -> float | None:
         """The least value that is fitted, if it is a roughness whose range starts too low."""
-        return MIN_ALPHA if self.path[-1] in ALPHAS and is_too_smooth(min(self.range.low)) else None
+        return MIN_VARIED_ALPHA if self.path[-1] in ALPHAS and self.starts_polished else None
 
     @property
     def starts_polished(self) -> bool:

@@ -18,14 +18,15 @@ from pipeline.references.bitmaps import linear_texels, stored_like
 from pipeline.references.lobes.plugin import NARROWEST_FITTED, materials_among
 
 MIN_ALPHA = 0.001
+MIN_VARIED_ALPHA = 0.003  # in a family, whose network must cover all wider lobes too
 ALPHAS = ("alpha", "alpha_u", "alpha_v")
 
 _KEY = re.compile(rf"(?:.*\.)?(?:{'|'.join(ALPHAS)})(?:\.color[01])*(\.value|\.data)?")
 
 
-def is_too_smooth(alpha: float) -> bool:
+def is_too_smooth(alpha: float, floor: float) -> bool:
     """Tell whether a lobe is too narrow to fit. The floor itself is not, however it was rounded."""
-    return alpha < 0.99 * MIN_ALPHA
+    return alpha < 0.99 * floor
 
 
 def split_narrow_lobes(parameters: "mi.SceneParameters") -> None:
@@ -37,7 +38,7 @@ def split_narrow_lobes(parameters: "mi.SceneParameters") -> None:
 class RoughnessFloor:
     """The roughness parameters of a loaded BSDF that are too low, as they are and raised to the floor."""
 
-    def __init__(self, parameters: "mi.SceneParameters") -> None:
+    def __init__(self, parameters: "mi.SceneParameters", floor: float = MIN_ALPHA) -> None:
         self.parameters = parameters
         self.original: dict[str, Any] = {}
         self.raised: dict[str, Any] = {}
@@ -50,9 +51,9 @@ class RoughnessFloor:
             if is_bitmap and len(value.shape) != 3:  # a volume, which the probe refuses
                 continue
             numbers = linear_texels(self.parameters, key) if is_bitmap else np.array(value)
-            if not is_too_smooth(float(numbers.min())):
+            if not is_too_smooth(float(numbers.min()), floor):
                 continue
-            numbers = np.maximum(numbers, MIN_ALPHA)
+            numbers = np.maximum(numbers, floor)
             self.original[key] = type(value)(value)
             self.raised[key] = stored_like(self.parameters, key, numbers) if is_bitmap else type(value)(numbers)
 
@@ -73,8 +74,9 @@ class RoughnessFloor:
 def raised_note(name: str) -> str:
     """Return the warning for a material whose roughness has been raised."""
     return (
-        f"Where {name} is smoother than alpha={MIN_ALPHA}, it is fitted with that roughness, which blurs "
-        "a reflection slightly. For a perfect mirror or glass, use conductor or dielectric."
+        f"Where {name} is smoother than alpha={MIN_ALPHA} ({MIN_VARIED_ALPHA} if alpha is varied), it is fitted with "
+        "that roughness, which blurs a reflection slightly. For a perfect mirror or glass, use conductor or "
+        "dielectric."
     )
 
 

@@ -12,7 +12,7 @@ from pipeline.backends.host import new_sampler, tile
 from pipeline.references import peak, taps
 from pipeline.references.base import Proposal, Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
-from pipeline.references.roughness import RoughnessFloor, split_narrow_lobes
+from pipeline.references.roughness import MIN_ALPHA, RoughnessFloor, split_narrow_lobes
 from pipeline.references.user_code import checked
 
 T = TypeVar("T")
@@ -87,11 +87,11 @@ class Surface:
         """Return the same surface with its lanes repeated so many times."""
         return self.replace(reference=self.reference.tiled(copies), uv=[tile(x, copies) for x in self.uv])
 
-    def with_roughness_floor(self) -> "Surface":
+    def with_roughness_floor(self, least_alpha: float = MIN_ALPHA) -> "Surface":
         """Raise any roughness that is too low to fit. This changes the BSDF, so it must be one that we loaded."""
         parameters = self.reference.scene_parameters()
         split_narrow_lobes(parameters)
-        floor = RoughnessFloor(parameters)
+        floor = RoughnessFloor(parameters, least_alpha)
         if not floor.raised:
             return self
         floor.apply()
