@@ -208,19 +208,22 @@ def test_glass_loses_no_light(site):
     np.testing.assert_allclose(found.mean(), in_srgb(0.5), rtol=0.03)
 
 
-def test_thin_metal_is_as_smooth_as_three_s_own(site):
+@pytest.mark.parametrize("light", thinned(["lamp", "sky"], "lamp"))
+def test_thin_metal_is_as_smooth_as_three_s_own(site, fitted, light):
     """A wire that is two pixels wide crosses the pixels at a slant. Its brightness should not change along it."""
+    polished = {"type": "roughconductor", "distribution": "ggx", "alpha": 0.003}
+    fitted(polished, experiment="tiny", steps=500).export("three", site.folder / "polished")
     script = """const wire = new THREE.Mesh(new THREE.CylinderGeometry(0.07, 0.07, 4, 16));
         wire.rotation.z = 0.2;
         lamp.position.set(1, 0.2, 2);
-        const environment = await stage.sky("sky.hdr");
-        return [material, new THREE.MeshStandardMaterial({ metalness: 1, roughness: 0.2 })].map((x) => {
+        lamp.visible = argument === "lamp";
+        const environment = lamp.visible ? null : await stage.sky("sky.hdr");
+        return [material, new THREE.MeshStandardMaterial({ metalness: 1, roughness: 0.055 })].map((x) => {
             wire.material = x;
             return stage.picture([wire, lamp], { size: 32, eye: [0, 0, 40], fov: 3, environment });
         });"""
-    pictures = site.run("2-captured", script)
-    ours, stock = (decoded(url).sum(axis=(1, 2)) for url in pictures)
-    assert ours.std() / ours.mean() < 1.5 * stock.std() / stock.mean()
+    ours, stock = (decoded(url).sum(axis=(1, 2)) for url in site.run("polished", script, light))
+    assert ours.std() / ours.mean() < 1.15 * stock.std() / stock.mean()
 
 
 def test_an_ao_map_darkens_as_it_does_three_s_own_material(site):
