@@ -36,7 +36,7 @@ def _only_its_holes(material: Json) -> Json:
     matte = {"KHR_materials_specular": {"specularFactor": 0}}
     core = tinted(material, BLACK)["pbrMetallicRoughness"] | {"metallicFactor": 0, "roughnessFactor": 1}
     core.pop("metallicRoughnessTexture", None)
-    alpha = {key: material[key] for key in ("alphaMode", "alphaCutoff") if key in material}
+    alpha: Json = {key: material[key] for key in ("alphaMode", "alphaCutoff") if key in material}
     return {"pbrMetallicRoughness": core, "extensions": matte, **alpha}
 
 
