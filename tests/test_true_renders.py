@@ -12,8 +12,11 @@ from helpers import interaction, python_bsdf
 from PIL import Image
 
 import pipeline
+from pipeline.backends.host import new_sampler
 from pipeline.materials.single import load_material
 from pipeline.model.model_file import read_model
+from pipeline.references.polish import with_spread_glint
+from pipeline.references.surface import Surface
 from pipeline.references.textures import Textures
 from pipeline.rendering.preview import plane_scene
 from pipeline.run_folder import RunFolder
@@ -82,7 +85,7 @@ def write_polished_set(folder):
 
 
 @pytest.mark.slow
-def test_a_polished_set_is_fitted_as_it_is_and_gains_no_light_from_afar(tmp_path):
+def test_a_polished_set_is_fitted_as_it_is(tmp_path):
     run = pipeline.fit(write_polished_set(tmp_path / "set"), bsdf={"metallic": 1}, steps=3000, **SMALL)
     source = mi.load_dict({"type": "principled", "base_color": 0.79, "metallic": 1.0, "roughness": 0.0})
 
@@ -90,10 +93,25 @@ def test_a_polished_set_is_fitted_as_it_is_and_gains_no_light_from_afar(tmp_path
     wo = [np.sin(0.2), 0, np.cos(0.2)]
     tail = source.eval(mi.BSDFContext(), interaction(mi.Vector3f(0, 0, 1)), mi.Vector3f(*map(float, wo)))
     assert run.net([0, 0, 1], wo, uv=[0.5, 0.25]).mean().item() < 3 * np.mean(tail.numpy())
-    for level in 0, 2:
-        fit = neural(run.model_path, level=level)
-        found = np.mean([albedo(fit, uv=(u, 0.125), count=2**14) for u in (0.125, 0.375, 0.625, 0.875)])
-        assert found == pytest.approx(albedo(source), rel=0.15)
+    fit = neural(run.model_path, level=0)
+    found = np.mean([albedo(fit, uv=(u, 0.125), count=2**14) for u in (0.125, 0.375, 0.625, 0.875)])
+    assert found == pytest.approx(albedo(source), rel=0.15)
+
+
+def test_a_spread_glint_keeps_its_energy_and_its_tail():
+    surface = Surface(mi.load_dict({"type": "principled", "base_color": 0.8, "metallic": 1.0, "roughness": 0.0}))
+    count = 2**18
+    sampler = new_sampler(0, count)
+    radius = 0.05
+    offset = radius * mi.warp.square_to_uniform_disk(sampler.next_2d())
+    wi, wo = mi.Vector3f(0, 0, 1), dr.normalize(mi.Vector3f(offset.x, offset.y, 1))
+    value = surface.raw(wi, wo)
+    spread = with_spread_glint(value, surface, wi, wo, mi.Vector3f(*sampler.next_2d(), sampler.next_1d())).x.numpy()
+
+    assert spread.mean() * np.pi * radius**2 == pytest.approx(0.8, rel=0.03)
+    assert spread.max() < value.x.numpy().max() / 15
+    is_tail = dr.norm(offset).numpy() > 0.025
+    np.testing.assert_array_equal(spread[is_tail], value.x.numpy()[is_tail])
 
 
 @pytest.mark.slow
