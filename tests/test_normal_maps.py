@@ -110,6 +110,16 @@ def test_a_ridge_of_the_front_is_a_groove_of_the_back(bsdf_of, material):
         assert brightest_corner(bsdf, hit_on_sheet(right, 1, side=-1), side=-1) == (-right, -1)
 
 
+def test_a_negative_scale_mirrors_the_normals_with_the_mesh():
+    corners = "v -1 -1 0\nv 3 -1 0\nv -1 3 0\nvt 0.5 0.3\nvt 0.7 0.3\nvt 0.5 0.5\nvn 0 0 1\n"  # An OBJ's v runs up.
+    Path("sheet.obj").write_text(f"{corners}f 1/1/1 2/2/1 3/3/1\n")
+    bsdf = load("gltf", gltf(Path()))
+    for x, y in (1, 1), (-1, 1), (1, -1):
+        sheet = {"type": "obj", "filename": "sheet.obj", "to_world": mi.ScalarTransform4f().scale([x, y, 1])}
+        si = mi.load_dict({"type": "scene", "sheet": sheet}).ray_intersect(mi.Ray3f([0, 0, 1], [0, 0, -1]))
+        assert brightest_corner(bsdf, si) == (x, y)
+
+
 def test_mitsubas_own_normal_map_keeps_mitsubas_frame(bsdf_of):
     bsdf = bsdf_of(mitsubas_own)
     assert brightest_corner(bsdf, hit_on_sheet(1, 1)) == (1, 1)
