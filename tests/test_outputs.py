@@ -164,7 +164,7 @@ def test_a_native_scene_loads_without_python_where_a_gltf_material_was_kept(comm
     scene = Path("native/scene.xml")
     scene.write_text(scene.read_text().replace('"sample_count" value="64"', '"sample_count" value="1"'))
     subprocess.run([mitsuba, "-m", "scalar_rgb", "-o", "image.exr", scene], check=True, capture_output=True)
-    assert np.array(mi.Bitmap("image.exr")).std() > 0
+    assert 0 < np.array(mi.Bitmap("image.exr"), float).std() < 10
 
 
 @pytest.mark.slow
