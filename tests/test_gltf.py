@@ -264,7 +264,7 @@ def test_an_assets_own_camera_and_light_show_its_texture_upright():
     picture = scenes.render(scenes.load_scene(scene_file, {}, 16), spp=4, seed=0)
     assert picture[4::8, 4::8].reshape(4, 3) == pytest.approx(np.eye(4, 3), abs=0.01)
 
-    scene_file.write_text(scene_file.read_text().replace('"path"', '"direct"'))
+    scene_file.write_text(scene_file.read_text().replace('"volpath"', '"direct"'))
     with pytest.raises(PipelineError, match="has been edited"):
         write_gltf_scene(asset, scene_file)
 
