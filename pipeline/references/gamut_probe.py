@@ -11,8 +11,7 @@ ROUNDING = 1e-6  # A value must be under minus this to count as negative.
 DARK = 0.01  # As in the loss, a colour counts relative to its own size, unless it is darker than this.
 # The light that a margin adds is fitted with about this relative error, which stays when that light is taken off again.
 FIT_ERROR = 0.002
-HEADROOM = 1.2  # on each margin, since the network's exponential only comes near to zero
-MARGINS = np.array([0, *np.geomspace(2**-12, 1, 49)], np.float32) * (MAX_MARGIN / HEADROOM)
+MARGINS = np.array([0, *np.geomspace(MAX_MARGIN / 2**12, MAX_MARGIN, 97)], np.float32)
 # The weights to try: all that are quarters and add up to 1.
 WEIGHTS = [tuple(n / 4 for n in parts) for parts in itertools.product(range(5), repeat=3) if sum(parts) == 4]
 MOST_COLOURS = 2**13  # of one material
@@ -52,5 +51,5 @@ def choose_gamut(materials: Sequence[np.ndarray]) -> Gamut:
         return SRGB
     errors = {weights: np.max([_errors(colours, weights) for colours in materials], axis=0) for weights in WEIGHTS}
     weights = min(WEIGHTS, key=lambda weights: errors[weights].min(axis=0).sum())
-    margins = tuple(round(HEADROOM * float(margin), 4) for margin in MARGINS[errors[weights].argmin(axis=0)])
+    margins = tuple(round(float(margin), 4) for margin in MARGINS[errors[weights].argmin(axis=0)])
     return Gamut(margins, weights) if any(margins) else SRGB
