@@ -164,7 +164,8 @@ class _Rebuilder:
         centre = self._point(corner + 0.5, level)
         views = random_views(self.model, self.rng, SAMPLES)
         drawn = own_samples(self.model, centre, views, self.rng)
-        directions = np.where(drawn.energy.any(axis=1)[:, None], drawn.wo, spherical.uniform_sphere(self.rng, SAMPLES))
+        is_lit = drawn.energy.max(axis=1, keepdims=True) > 0
+        directions = np.where(is_lit, drawn.wo, spherical.uniform_sphere(self.rng, SAMPLES))
         wi = torch.tensor(views).float()
         wo = torch.tensor(directions).float()
 
