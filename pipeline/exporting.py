@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pipeline.config import require_choice
 from pipeline.errors import PipelineError
+from pipeline.exports import writing
 from pipeline.run_folder import RunFolder
-from pipeline.targets import writing
 
 NATIVE = "mitsuba"
 TARGETS = (*writing.TARGETS, NATIVE)

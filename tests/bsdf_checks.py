@@ -7,7 +7,7 @@ from helpers import interaction, random_pairs
 from mitsuba import chi2
 
 import pipeline
-from pipeline.backends.host import on_host
+from pipeline.frameworks.host import on_host
 from pipeline.references.surface import Surface
 from pipeline.rendering.scenes import render
 

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 
 from pipeline import config
-from pipeline.backends.pytorch import NeuralBSDF, flattened, layer_shapes, matrices
-from pipeline.engines.base import State
-from pipeline.engines.eager import EagerEngine
-from pipeline.engines.optimizers import basis_shapes
+from pipeline.frameworks.pytorch import NeuralBSDF, flattened, layer_shapes, matrices
 from pipeline.model.encoding import Encoding
 from pipeline.model.features import FEATURES
 from pipeline.model.layout import Layout, RowKind, row_length
+from pipeline.training_engines.base import State
+from pipeline.training_engines.eager import EagerEngine
+from pipeline.training_engines.optimizers import basis_shapes
 
 LOSSES = (*config.CHOICES["loss"], "contrastive")
 

@@ -16,8 +16,8 @@ from commands import run_command, run_python
 from helpers import ROOT, in_full
 
 import pipeline
+from pipeline.exports import functions
 from pipeline.runtime import choose_variant, cuda_problem
-from pipeline.targets import functions
 
 
 def pytest_configure():

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import pipeline
 from pipeline import config, spherical
-from pipeline.backends.host import on_host
+from pipeline.frameworks.host import on_host
 from pipeline.materials.single import load_material
 from pipeline.telemetry.reporter import Reporter
 

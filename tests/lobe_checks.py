@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipeline import spherical
-from pipeline.readers import dictionary
+from pipeline.readers.descriptions import dictionary
 
 
 def load(kind, path, **properties):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pipeline.targets.functions import Recorder
+from pipeline.exports.functions import Recorder
 
 os.environ["GALLIVM_PERF"] = "no_aos_sampling"  # or Mesa filters RGBA8 with 8 bits
 ROW = 24  # floats: wi, wo, choice, square and the point

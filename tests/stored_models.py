@@ -5,10 +5,10 @@ from pathlib import Path
 
 from helpers import ROOT
 
+from pipeline.exports.writing import export
 from pipeline.model.latent_family import Family
 from pipeline.model.model_file import read_model
 from pipeline.run_folder import RunFolder
-from pipeline.targets.writing import export
 
 COLOUR = [0.7, 0.2, 0.4]
 # How a row, the module and the plugin name a point of each kind.

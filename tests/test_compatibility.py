@@ -15,7 +15,7 @@ from safetensors import safe_open
 
 import pipeline
 from pipeline import config
-from pipeline.backends.host import on_host
+from pipeline.frameworks.host import on_host
 from pipeline.model import model_file
 from pipeline.model.features import FEATURES, plain_name
 from pipeline.references.surface import Surface

@@ -10,7 +10,7 @@ from safetensors import safe_open
 
 import pipeline
 from pipeline import config
-from pipeline.backends.host import on_host
+from pipeline.frameworks.host import on_host
 from pipeline.materials.single import load_material
 from pipeline.quality.pair import on_arrays
 from pipeline.reports.sweep import write_report

@@ -8,7 +8,7 @@ from texture_sets import QUICK, bitmap, noise
 
 import pipeline
 from pipeline import spherical
-from pipeline.backends.host import on_host
+from pipeline.frameworks.host import on_host
 from pipeline.quality.renders import compare_halves
 from pipeline.references.surface import Surface
 from pipeline.rendering.colour import lifted

@@ -13,12 +13,12 @@ from helpers import random_pairs, values_of
 
 import pipeline
 from pipeline import PipelineError
+from pipeline.exports.writing import export
 from pipeline.model import tensor_file
 from pipeline.model.latents import Codes
 from pipeline.model.model_file import read_model
-from pipeline.references.tiling import MAX_TEXELS
+from pipeline.references.textured.tiling import MAX_TEXELS
 from pipeline.run_folder import RunFolder
-from pipeline.targets.writing import export
 
 FORMATS = ROOT / "tests/formats"
 REMOVED = object()

@@ -9,13 +9,13 @@ from helpers import in_full, needs_compiler
 
 import pipeline
 from pipeline import config
-from pipeline.backends.pytorch import layer_shapes, matrices
-from pipeline.engines import optimizers
-from pipeline.engines.compiled import CompiledEngine
-from pipeline.engines.cpu import host
-from pipeline.engines.cpu.engine import FusedCpuEngine
-from pipeline.engines.eager import EagerEngine
-from pipeline.engines.losses import mean_loss
+from pipeline.frameworks.pytorch import layer_shapes, matrices
+from pipeline.training_engines import optimizers
+from pipeline.training_engines.compiled import CompiledEngine
+from pipeline.training_engines.cpu import host
+from pipeline.training_engines.cpu.engine import FusedCpuEngine
+from pipeline.training_engines.eager import EagerEngine
+from pipeline.training_engines.losses import mean_loss
 
 fused = functools.partial(FusedCpuEngine, threads=2)
 
@@ -133,8 +133,8 @@ def test_fused_conforms_at_other_vector_widths(python, lanes, seeds):
 import functools
 from pathlib import Path
 from conformance import SOAP_CASE, check_engine, random_case
-from pipeline.engines.cpu import host
-from pipeline.engines.cpu.engine import FusedCpuEngine
+from pipeline.training_engines.cpu import host
+from pipeline.training_engines.cpu.engine import FusedCpuEngine
 
 fused = functools.partial(FusedCpuEngine, threads=2)
 for seed in {seeds}:

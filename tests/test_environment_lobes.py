@@ -8,11 +8,11 @@ from stored_models import KINDS, stored
 
 import pipeline
 from pipeline import spherical
-from pipeline.backends import arrays
+from pipeline.exports import environment_fit, functions
+from pipeline.frameworks import arrays
 from pipeline.model.model_file import read_model
 from pipeline.model.ops import NUMPY
 from pipeline.model.scatterer import SMOOTH, Scatterer
-from pipeline.targets import environment_fit, functions
 
 WI = spherical.from_angles(np.array([0.95, 0.7, 0.4]), np.array([0.3, 2.0, 4.5]))
 CELLS = 128  # along the polar angle, of the grid over which the sphere is integrated

@@ -11,14 +11,14 @@ from runners import ROW, RUNNERS, run_c, run_glsl
 from stored_models import KINDS, exported, stored, with_keys
 
 import pipeline
-from pipeline.backends import arrays
-from pipeline.backends.host import on_host
+from pipeline.exports import functions
+from pipeline.exports.writing import export
+from pipeline.frameworks import arrays
+from pipeline.frameworks.host import on_host
 from pipeline.model.model_file import read_model
 from pipeline.model.ops import NUMPY
 from pipeline.model.scatterer import Scatterer
 from pipeline.run_folder import RunFolder
-from pipeline.targets import functions
-from pipeline.targets.writing import export
 
 pytestmark = [
     pytest.mark.slow,

@@ -4,9 +4,9 @@ from helpers import seeded
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from pipeline.backends.host import on_host
-from pipeline.backends.pytorch import TORCH
-from pipeline.backends.traced import DRJIT
+from pipeline.frameworks.host import on_host
+from pipeline.frameworks.pytorch import TORCH
+from pipeline.frameworks.traced import DRJIT
 from pipeline.model.encoding import Encoding, Support
 from pipeline.model.features import FEATURES
 

@@ -14,15 +14,15 @@ from stored_models import stored
 
 import pipeline
 from pipeline import config, spherical
-from pipeline.backends import arrays
+from pipeline.exports.environment_fit import fit_environment_lobes
+from pipeline.frameworks import arrays
 from pipeline.materials.loading import material_for
 from pipeline.materials.single import load_material
 from pipeline.model.gamut import SRGB
 from pipeline.model.model_file import read_model
 from pipeline.model.ops import NUMPY
 from pipeline.model.scatterer import Scatterer
-from pipeline.references.gamut_probe import choose_gamut
-from pipeline.targets.environment_fit import fit_environment_lobes
+from pipeline.references.probing.gamut_probe import choose_gamut
 
 ALBEDO = (0.1, 0.3, 0.05)  # of `Saturated`. With its negative values set to zero, the red would be 0.16.
 CYAN = (-0.1, 0.4, 0.3)

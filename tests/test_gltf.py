@@ -20,7 +20,7 @@ import pipeline
 from pipeline import PipelineError
 from pipeline.materials.single import load_material
 from pipeline.quality.cost import source_bytes
-from pipeline.references.textures import Textures
+from pipeline.references.textured.textures import Textures
 from pipeline.rendering import scenes
 from pipeline.scenes.gltf_scene import write_gltf_scene
 

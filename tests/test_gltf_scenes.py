@@ -15,7 +15,7 @@ from gltf_assets import CELLS, COLOURS, HALF_TURN, SUN, AssetBuilder, paint, wri
 from gltf_pictures import block_means, loaded, rendered, source_scene, three_js, under_a_lamp
 
 from pipeline import PipelineError
-from pipeline.readers.scene_file import SceneFile
+from pipeline.readers.descriptions.scene_file import SceneFile
 from pipeline.scenes import gltf_scene
 from pipeline.scenes.gltf_plain import make_plain
 from pipeline.scenes.rewrite import SceneCopy

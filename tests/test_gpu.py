@@ -9,19 +9,19 @@ from helpers import preset, same_weights
 
 import pipeline
 from pipeline import config
-from pipeline.engines.choice import choose_engine
-from pipeline.engines.cuda.compiled import GraphEngine
-from pipeline.fitting.inputs import choose_encoding
 from pipeline.runtime import using_variant
+from pipeline.sampling.inputs import choose_encoding
 from pipeline.sampling.sources import source_for, source_of
 from pipeline.sampling.stream import Stream
 from pipeline.training.trainer import Trainer
+from pipeline.training_engines.choice import choose_engine
+from pipeline.training_engines.cuda.compiled import GraphEngine
 
 pytestmark = pytest.mark.gpu
 
 
 def fused(state, made):
-    from pipeline.engines.cuda.fused import FusedCudaEngine
+    from pipeline.training_engines.cuda.fused import FusedCudaEngine
 
     return FusedCudaEngine(state, made)
 

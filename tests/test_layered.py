@@ -9,9 +9,9 @@ from helpers import SMALL, in_full, interaction, preset, thinned, values_of
 
 import pipeline
 from pipeline import spherical
-from pipeline.backends.host import on_host
 from pipeline.errors import PipelineError
-from pipeline.readers import dictionary
+from pipeline.frameworks.host import on_host
+from pipeline.readers.descriptions import dictionary
 
 SMOOTH = {"type": "dielectric", "int_ior": 1.5, "ext_ior": 1.0}
 ROUGH = {"type": "roughdielectric", "distribution": "ggx", "alpha": 0.25, "int_ior": 1.5, "ext_ior": 1.0}

@@ -15,10 +15,10 @@ from texture_sets import bitmap, noise
 
 import pipeline
 from pipeline import spherical
-from pipeline.engines.cpu.engine import FusedCpuEngine
-from pipeline.engines.eager import EagerEngine
 from pipeline.errors import PipelineError
 from pipeline.model.model_file import read_model
+from pipeline.training_engines.cpu.engine import FusedCpuEngine
+from pipeline.training_engines.eager import EagerEngine
 
 SETTINGS = {"batch_size": 512, "sampling.steps_per_launch": 20, "quiet": True, **SMALL}
 ENCODER = """

@@ -9,8 +9,8 @@ from safetensors import safe_open
 from stored_models import stored
 
 import pipeline
-from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.config import compose
+from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.materials.single import load_material
 from pipeline.model.lobes import KNOTS, Lobe, Mixture
 from pipeline.model.model_file import read_model

@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image
 
 from pipeline import PipelineError
-from pipeline.readers.maps import Shelf, read_maps
+from pipeline.readers.pbr_maps.material import Shelf, read_maps
 
 # Stored values, as (left, right).
 COLOR = ((0.8, 0.6, 0.2), (0.6, 0.2, 0.2))

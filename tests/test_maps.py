@@ -10,8 +10,8 @@ from test_textures import write_set
 
 from pipeline import PipelineError
 from pipeline.materials.single import load_material
-from pipeline.readers.map_names import place_all
-from pipeline.readers.maps import Shelf, read_maps
+from pipeline.readers.pbr_maps.material import Shelf, read_maps
+from pipeline.readers.pbr_maps.names import place_all
 
 SETS = {
     "ambientCG": {

@@ -16,7 +16,7 @@ from pipeline import PipelineError
 from pipeline.errors import Unfittable
 from pipeline.materials.single import load_material
 from pipeline.model.encoding import Support
-from pipeline.readers.dictionary import BSDF_PLUGINS
+from pipeline.readers.descriptions.dictionary import BSDF_PLUGINS
 
 RED, BLUE = ({"type": "diffuse", "reflectance": colour} for colour in ([0.8, 0.1, 0.1], [0.1, 0.1, 0.8]))
 ROUGH = {"type": "roughconductor", "alpha": 0.3, "distribution": "ggx"}

@@ -17,11 +17,11 @@ from PIL import Image
 
 import pipeline
 from pipeline import PipelineError, spherical
-from pipeline.backends.arrays import NUMPY
-from pipeline.backends.host import on_host
-from pipeline.fitting.baking import bake
+from pipeline.baking.texels import bake
+from pipeline.frameworks.arrays import NUMPY
+from pipeline.frameworks.host import on_host
 from pipeline.materials.single import load_material
-from pipeline.references.textures import Textures
+from pipeline.references.textured.textures import Textures
 
 ORANGE = colour(0.8, 0.4, 0.1)
 BLUE = colour(0.2, 0.5, 0.9)

@@ -13,7 +13,7 @@ from PIL import Image
 
 from pipeline import PipelineError
 from pipeline.materials.single import load_material
-from pipeline.readers.digest import digest_of
+from pipeline.readers.descriptions.digest import digest_of
 
 MATERIAL = """<surfacematerial name="m" type="material" xpos="3.5" ypos="0">
   <input name="surfaceshader" type="surfaceshader" nodename="s"/>

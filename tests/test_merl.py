@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import pipeline
 from pipeline import spherical
-from pipeline.backends.host import on_host
+from pipeline.frameworks.host import on_host
 from pipeline.materials.single import load_material
-from pipeline.readers import merl
+from pipeline.readers.measured import merl
 
 
 def directions(theta_h, theta_d, phi_d, phi_h=0.0):

@@ -17,7 +17,7 @@ from pipeline.errors import PipelineError
 from pipeline.exporting import export_scene
 from pipeline.model.model_file import read_model
 from pipeline.native import toolchain
-from pipeline.readers.scene_file import searching
+from pipeline.readers.descriptions.scene_file import searching
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="it has run only on Linux")]
 

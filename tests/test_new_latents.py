@@ -12,8 +12,9 @@ from runners import ROW, run_c
 from stored_models import COLOUR, stored
 
 import pipeline
-from pipeline.backends import arrays
-from pipeline.backends.host import on_host
+from pipeline.exports.writing import export
+from pipeline.frameworks import arrays
+from pipeline.frameworks.host import on_host
 from pipeline.model import model_file
 from pipeline.model.encoding import Encoding
 from pipeline.model.graph import Graph
@@ -26,7 +27,6 @@ from pipeline.model.model_file import Model, read_model
 from pipeline.model.ops import NUMPY
 from pipeline.model.parameters import Parameter, Range, Role
 from pipeline.run_folder import RunFolder
-from pipeline.targets.writing import export
 
 COUNT = 64
 AGE = 0.7

@@ -20,7 +20,7 @@ from safetensors import safe_open
 import pipeline
 from pipeline import PipelineError
 from pipeline.materials.single import load_material
-from pipeline.readers.digest import digest_of
+from pipeline.readers.descriptions.digest import digest_of
 from pipeline.training.checkpoint import Checkpoint
 
 LEANING = np.array([0.36, 0.48, 0.8])  # to the image's right and to its top

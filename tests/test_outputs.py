@@ -15,13 +15,13 @@ from PIL import Image
 import pipeline
 from pipeline import PipelineError
 from pipeline.config import settings_from
+from pipeline.exports.writing import export
 from pipeline.model.model_file import read_model
 from pipeline.ownership import Outputs
 from pipeline.quality.metrics import Metrics
 from pipeline.quality.verdict import verdict_record
 from pipeline.run_folder import RunFolder
 from pipeline.scenes.conversion import Choices, convert_scene
-from pipeline.targets.writing import export
 
 TRIANGLE = "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n"
 NOTE = "# a private note\n"

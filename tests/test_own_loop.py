@@ -9,8 +9,8 @@ import torch
 from helpers import ROOT, preset, random_pairs, values_of
 
 import pipeline
-from pipeline.engines.base import Engine
 from pipeline.sampling.stream import Stream
+from pipeline.training_engines.base import Engine
 
 SETTINGS = {"steps": 7, "batch_size": 96, "seed": 3, "sampling.steps_per_launch": 3}
 

@@ -13,9 +13,9 @@ from helpers import ROOT, events, in_full, interrupted, random_pairs, same_weigh
 from torch import nn
 
 import pipeline
-from pipeline.backends.capture import capture
-from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.errors import Uncapturable
+from pipeline.frameworks.capture import capture
+from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.model.encoding import DIRECTIONS, Encoding
 
 TRAIN = ("train", "bsdf=gold", "steps=300", "log_interval=100", "threads=1")

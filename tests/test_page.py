@@ -33,10 +33,10 @@ from stored_models import KINDS, exported, stored
 from texture_sets import write_set
 
 import pipeline
+from pipeline.exports.writing import export
 from pipeline.materials.single import load_material
 from pipeline.model.model_file import read_model
 from pipeline.run_folder import RunFolder
-from pipeline.targets.writing import export
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="it runs the system's Chromium")]
 

@@ -13,10 +13,10 @@ from tiles import GREY, SMALL_PATCH, ball, ball_on_a_floor, sheet, write_tile
 
 import pipeline
 from pipeline import spherical
-from pipeline.backends import arrays
-from pipeline.backends.host import on_host
+from pipeline.baking.relief import bake_relief, survey
 from pipeline.errors import PipelineError
-from pipeline.fitting.relief_baking import bake_relief, survey
+from pipeline.frameworks import arrays
+from pipeline.frameworks.host import on_host
 from pipeline.materials.single import load_material
 from pipeline.model.latent_texture import Grid
 from pipeline.model.ops import NUMPY

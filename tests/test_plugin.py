@@ -8,8 +8,8 @@ from helpers import PRESETS, SMALL, in_full, interaction, preset, random_pairs, 
 
 import pipeline
 from pipeline import spherical
-from pipeline.backends import traced
-from pipeline.backends.host import on_host
+from pipeline.frameworks import traced
+from pipeline.frameworks.host import on_host
 
 THIN = {"type": "principledthin", "diff_trans": 0.5, "spec_trans": 0.6, "roughness": 0.5}
 TWO_FACED = {"type": "twosided", "a": {"type": "diffuse"}, "b": {"type": "roughconductor", "alpha": 0.3}}

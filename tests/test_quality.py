@@ -8,7 +8,7 @@ from helpers import events, in_full, preset
 from PIL import Image
 
 import pipeline
-from pipeline.backends.pytorch import NeuralBSDF
+from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.materials.single import load_material
 from pipeline.model.encoding import Encoding, Support
 from pipeline.quality import images

@@ -8,8 +8,8 @@ from helpers import in_full
 from stored_models import KINDS, stored
 
 import pipeline
-from pipeline.backends import arrays, traced, traced_latents
-from pipeline.backends.host import on_host
+from pipeline.frameworks import arrays, traced, traced_latents
+from pipeline.frameworks.host import on_host
 from pipeline.model.latent_texture import WRAPS, Grid, LatentTexture
 from pipeline.model.ops import NUMPY
 

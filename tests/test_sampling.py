@@ -5,10 +5,10 @@ import pytest
 import torch
 from helpers import PRESETS, preset, python_bsdf
 
-from pipeline.fitting.inputs import choose_encoding
 from pipeline.materials.single import load_material
 from pipeline.model.encoding import SLICE
 from pipeline.sampling import handoff
+from pipeline.sampling.inputs import choose_encoding
 from pipeline.sampling.sources import source_for
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry.kernels import KernelMonitor

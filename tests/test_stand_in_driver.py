@@ -17,8 +17,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in is
 SAMPLING = """
 import ctypes, os, dataclasses, drjit as dr, mitsuba as mi
 from helpers import PRESETS, preset
-from pipeline.readers import dictionary
-from pipeline.fitting.inputs import choose_encoding
+from pipeline.readers.descriptions import dictionary
+from pipeline.sampling.inputs import choose_encoding
 from pipeline.references.surface import Surface
 from pipeline.sampling.sources import source_for
 from pipeline.sampling.stream import Stream
@@ -63,9 +63,9 @@ EVERY_KIND = """
 import ctypes, os, dataclasses, torch, drjit as dr, mitsuba as mi
 from gpu_materials import MATERIALS
 from pipeline import config
-from pipeline.backends.pytorch import NeuralBSDF
-from pipeline.engines import base, choice
-from pipeline.engines.eager import EagerEngine
+from pipeline.frameworks.pytorch import NeuralBSDF
+from pipeline.training_engines import base, choice
+from pipeline.training_engines.eager import EagerEngine
 from pipeline.materials import single
 from pipeline.sampling import handoff
 from pipeline.sampling.sources import source_of

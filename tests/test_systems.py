@@ -21,7 +21,7 @@ import pipeline
 from pipeline import PipelineError, runtime, system
 from pipeline.cli import as_meant
 from pipeline.command import _folder_name
-from pipeline.engines import choice
+from pipeline.training_engines import choice
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_onnx_indices_have_64_bits_whatever_numpy_prefers(monkeypatch):
         return array.astype(np.int32) if array.dtype == np.int64 else array
 
     monkeypatch.setattr(
-        "pipeline.targets.onnx_graph.np", types.SimpleNamespace(**vars(np) | {"asarray": as_on_windows})
+        "pipeline.exports.onnx_graph.np", types.SimpleNamespace(**vars(np) | {"asarray": as_on_windows})
     )
     onnx.checker.check_model(onnx.load(exported("2-textured", "onnx")), full_check=True)
 

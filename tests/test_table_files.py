@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.readers.table import read_table
+from pipeline.readers.measured.table import read_table
 from pipeline.telemetry import console  # noqa: F401 - prints the package's log
 
 ANGLES = ["theta_i", "phi_i", "theta_o", "phi_o"]

@@ -6,11 +6,11 @@ from helpers import preset
 
 import pipeline
 from pipeline import spherical
-from pipeline.backends.host import on_host
-from pipeline.backends.pytorch import NeuralBSDF
+from pipeline.frameworks.host import on_host
+from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.materials.single import load_material
 from pipeline.quality.validation import Validation
-from pipeline.readers.table import read_table
+from pipeline.readers.measured.table import read_table
 from pipeline.sampling.sources import source_for
 
 HEADER = "wi_x,wi_y,wi_z,wo_x,wo_y,wo_z,value_r,value_g,value_b"

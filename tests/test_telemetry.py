@@ -12,7 +12,7 @@ from tensorboard.plugins.custom_scalar import layout_pb2
 
 import pipeline
 from pipeline import spherical
-from pipeline.backends.pytorch import NeuralBSDF
+from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.model.model_file import read_model
 from pipeline.quality.validation import Validation
 from pipeline.sampling.sources import source_for

@@ -11,11 +11,11 @@ from safetensors import safe_open
 from texture_sets import QUICK, bitmap, noise, write_set
 
 import pipeline
-from pipeline.backends.host import new_sampler, on_host
-from pipeline.backends.traced_latents import latents_at, upload
 from pipeline.config import TextureConfig
-from pipeline.domains.table import Plan
+from pipeline.domains.table import LearningPlan
 from pipeline.domains.texture import TextureDomain
+from pipeline.frameworks.host import new_sampler, on_host
+from pipeline.frameworks.traced_latents import latents_at, upload
 from pipeline.materials.single import load_material
 from pipeline.quality.renders import compare_halves
 from pipeline.references.surface import Surface
@@ -90,8 +90,8 @@ def test_level_0_is_learned_only_if_it_cannot_hold_the_maps(channels, first):
     maps = {"diffuse_reflectance": bitmap(noise(8, 8, 3)), "specular_reflectance": bitmap(noise(8, 8, 3, seed=1))}
     domain = TextureDomain(load_material({"type": "plastic"} | maps), TextureConfig(channels=channels))
     latents = domain.make_latents()
-    assert domain.table(latents, Plan(samples=10**9)).first == first
-    assert domain.table(latents, Plan()).first == 0
+    assert domain.table(latents, LearningPlan(samples=10**9)).first == first
+    assert domain.table(latents, LearningPlan()).first == 0
 
 
 @pytest.mark.parametrize("level", [0, 1.4, 3, 9])

@@ -26,9 +26,9 @@ from PIL import Image
 from stored_models import COLOUR, KINDS, stored, with_keys
 
 import pipeline
+from pipeline.exports.writing import export
 from pipeline.model.model_file import read_model
 from pipeline.run_folder import RunFolder
-from pipeline.targets.writing import export
 
 pytestmark = [
     pytest.mark.slow,

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import pipeline
-from pipeline.backends.capture import capture
-from pipeline.backends.pytorch import NeuralBSDF
+from pipeline.frameworks.capture import capture
+from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.model.encoding import DIRECTIONS, Encoding
 from pipeline.run_folder import RunFolder
 

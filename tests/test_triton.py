@@ -11,8 +11,8 @@ from conformance import SOAP_CASE, check_engine, setup
 from helpers import in_full, thinned
 
 from pipeline import config
-from pipeline.engines import choice
-from pipeline.engines.cuda.compiled import GraphEngine
+from pipeline.training_engines import choice
+from pipeline.training_engines.cuda.compiled import GraphEngine
 
 pytestmark = [
     pytest.mark.triton,
@@ -24,9 +24,9 @@ SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024} 
 PRELUDE = """
 from conformance import *
 from pipeline import PipelineError
-from pipeline.engines import choice
-from pipeline.engines.cuda import fused, kernels
-from pipeline.engines.cuda.fused import FusedCudaEngine
+from pipeline.training_engines import choice
+from pipeline.training_engines.cuda import fused, kernels
+from pipeline.training_engines.cuda.fused import FusedCudaEngine
 """
 # The interpreter's time grows with a launch's programs, and the reduction has one for each block of weights.
 LARGE_BLOCKS = "fused.REDUCTION_BLOCK = 1024\n"
@@ -102,7 +102,7 @@ for loss in LOSSES[5:]:
     made, state, batches = setup(batch_size=16, model={"width": 8, "depth": 1}, loss=loss)
     choice.checked_triton(state, made, batches)
 
-from pipeline.engines.cuda import soap
+from pipeline.training_engines.cuda import soap
 made, state, batches = setup(batch_size=16, model={"width": 8, "depth": 1}, optimizer="soap")
 engine = choice.checked_triton(state, made, batches)
 
@@ -181,7 +181,7 @@ def compiled_kernels(settings, architecture):
     import triton
     from triton.backends.compiler import GPUTarget
 
-    from pipeline.engines.cuda.fused import FusedCudaEngine, without_wgmma
+    from pipeline.training_engines.cuda.fused import FusedCudaEngine, without_wgmma
 
     pointer_types = {torch.float32: "*fp32", torch.int32: "*i32", torch.int64: "*i64"}
     made, state, _ = setup(steps=1, **settings)

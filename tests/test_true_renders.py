@@ -12,15 +12,15 @@ from helpers import interaction, python_bsdf
 from PIL import Image
 
 import pipeline
-from pipeline.backends.host import new_sampler
+from pipeline.exports.writing import export
+from pipeline.frameworks.host import new_sampler
 from pipeline.materials.single import load_material
 from pipeline.model.model_file import read_model
-from pipeline.references.polish import with_spread_glint
 from pipeline.references.surface import Surface
-from pipeline.references.textures import Textures
+from pipeline.references.textured.polish import with_spread_glint
+from pipeline.references.textured.textures import Textures
 from pipeline.rendering.preview import plane_scene
 from pipeline.run_folder import RunFolder
-from pipeline.targets.writing import export
 
 SMALL = {"model": {"width": 16, "depth": 2}, "batch_size": 1024, "threads": 1, "quiet": True}
 TEXTURED = Path(__file__).parent / "formats/model-2-textured.safetensors"

@@ -11,11 +11,11 @@ from conftest import ROOT
 import pipeline
 from pipeline import PipelineError
 from pipeline.config import settings_from
+from pipeline.exports.ownership import write_with_manifest
+from pipeline.exports.writing import TARGETS, export
 from pipeline.model.model_file import read_model
 from pipeline.run_folder import RunFolder
 from pipeline.scenes.conversion import Choices, convert_scene
-from pipeline.targets.ownership import write_with_manifest
-from pipeline.targets.writing import TARGETS, export
 
 QUICK = {"steps": 5, "batch_size": 64, "threads": 1, "engine": "eager"}
 TEXTURED = ROOT / "tests/formats/model-2-textured.safetensors"

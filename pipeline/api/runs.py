@@ -9,11 +9,10 @@ from typing import Any
 import torch
 
 from pipeline.api.settings import interpret
-from pipeline.backends.own_network import MakeNetwork, OwnBSDF
-from pipeline.backends.trainable_latents import TrainableLatents
-from pipeline.engines.state import Own
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike, absolute
+from pipeline.frameworks.own_network import MakeNetwork, OwnBSDF
+from pipeline.frameworks.trainable_latents import TrainableLatents
 from pipeline.materials.single import load_material
 from pipeline.model.model_file import Model, Uncaptured, read_model
 from pipeline.rendering.plugin import save_with_new_lobes
@@ -23,6 +22,7 @@ from pipeline.telemetry import console
 from pipeline.training.job import run_job
 from pipeline.training.joining import joined
 from pipeline.training.own_parts import name_of, own_parts_of
+from pipeline.training_engines.state import Own
 
 
 @console.phase("fitting the sampling lobes")

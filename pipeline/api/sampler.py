@@ -8,7 +8,6 @@ from torch import Tensor
 
 from pipeline.api.settings import interpret
 from pipeline.config import thread_count, validate
-from pipeline.engines.choice import auto_threads
 from pipeline.materials.loading import material_for
 from pipeline.model.layout import Layout
 from pipeline.runtime import available_cores, choose_variant, drjit_threads, using_variant
@@ -16,6 +15,7 @@ from pipeline.sampling.sources import source_of
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry import console
 from pipeline.training.settings import Request
+from pipeline.training_engines.choice import auto_threads
 
 
 class _Columns(dict[str, tuple[Tensor, ...]]):

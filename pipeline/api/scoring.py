@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from pipeline.api.settings import interpret
-from pipeline.backends.own_network import evaluating
 from pipeline.config import validate
 from pipeline.errors import PipelineError
+from pipeline.frameworks.own_network import evaluating
 from pipeline.materials.loading import material_for
 from pipeline.quality.assessment import assess
 from pipeline.quality.pair import Fit, Pair

@@ -12,9 +12,9 @@ from drjit import opt as drjit_opt
 from torch import nn
 
 from pipeline.benchmark.case import Case, Method
-from pipeline.engines.losses import FLOOR
-from pipeline.readers.dictionary import clean
+from pipeline.readers.descriptions.dictionary import clean
 from pipeline.runtime import device_of
+from pipeline.training_engines.losses import FLOOR
 
 LEARNING_RATE = 0.01
 

@@ -17,20 +17,20 @@ from typing import Any, NamedTuple
 
 import mitsuba as mi
 
-from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.benchmark.measures import Values, log_error, values_of
 from pipeline.benchmark.race import cold_caches
 from pipeline.benchmark.results import CommandRow
 from pipeline.config import load_preset, material_setting
 from pipeline.errors import PipelineError
+from pipeline.exports.writing import export
+from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.materials.single import load_material
 from pipeline.model.model_file import read_model
 from pipeline.quality.pair import on_arrays
-from pipeline.readers.dictionary import clean
+from pipeline.readers.descriptions.dictionary import clean
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import using_variant
 from pipeline.system import as_typed, is_windows
-from pipeline.targets.writing import export
 from pipeline.telemetry import console
 
 log = logging.getLogger(__name__)

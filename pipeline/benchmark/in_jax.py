@@ -11,9 +11,9 @@ import numpy as np
 
 from pipeline.benchmark.case import Case, Method
 from pipeline.benchmark.ours import make_trainer
-from pipeline.engines.losses import FLOOR
-from pipeline.engines.optimizers import EPSILON
-from pipeline.engines.schedule import step_sizes
+from pipeline.training_engines.losses import FLOOR
+from pipeline.training_engines.optimizers import EPSILON
+from pipeline.training_engines.schedule import step_sizes
 
 
 class _Layer(NamedTuple):

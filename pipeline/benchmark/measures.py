@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pipeline import spherical
-from pipeline.backends.host import on_host
+from pipeline.frameworks.host import on_host
 from pipeline.materials.material import Material
 from pipeline.quality import images
 from pipeline.quality.pair import Pair

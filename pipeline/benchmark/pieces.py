@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from pipeline.benchmark.case import Case, Method
-from pipeline.engines.cpu.host import LANES, REGISTERS, NativeLibrary
-from pipeline.engines.cpu.ir import POINTER, Code, Matrix, Value
-from pipeline.engines.losses import mean_loss
 from pipeline.runtime import device_of
+from pipeline.training_engines.cpu.host import LANES, REGISTERS, NativeLibrary
+from pipeline.training_engines.cpu.ir import POINTER, Code, Matrix, Value
+from pipeline.training_engines.losses import mean_loss
 
 
 class Peak(Method):

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pipeline.benchmark.case import WORKLOADS
-from pipeline.benchmark.results import BASELINE, CommandRow, RenderRow, Results, Row
+from pipeline.benchmark.results import BASELINE, CommandRow, RenderRow, Results, TimedCase
 from pipeline.quality.images import to_png
 from pipeline.telemetry.console import markdown_table
 
@@ -16,7 +16,7 @@ OURS = "#2563c9"
 OTHERS = "#9aa3ad"
 
 
-def _step_time(row: Row) -> str:
+def _step_time(row: TimedCase) -> str:
     """Format the median time in microseconds, ± half the interquartile range."""
     if "step_us" not in row:
         return "cannot run"
@@ -28,7 +28,7 @@ def _cell(value: float | None, template: str) -> str:
     return "" if value is None else template.format(value)
 
 
-def _engine_label(row: Row) -> str:
+def _engine_label(row: TimedCase) -> str:
     """Name a column of the scaling table, such as "fused, 2 threads"."""
     if row["variant"].startswith("cuda"):
         return f"{row['way']}, {row['precision']}"
@@ -36,7 +36,7 @@ def _engine_label(row: Row) -> str:
     return f"{row['way']}, {row['threads']} {unit}"
 
 
-def _ladder_cells(row: Row) -> dict[str, str]:
+def _ladder_cells(row: TimedCase) -> dict[str, str]:
     return {
         "method": row["way"],
         "µs/step": _step_time(row),
@@ -49,7 +49,7 @@ def _ladder_cells(row: Row) -> dict[str, str]:
     }
 
 
-def _scaling_cells(rows: list[Row]) -> dict[str, str]:
+def _scaling_cells(rows: list[TimedCase]) -> dict[str, str]:
     """Make one line of the scaling table, from the rows of one workload, batch size and width."""
     first = rows[0]
     samples_per_s = first["samples_per_s"]
@@ -65,7 +65,7 @@ def _scaling_cells(rows: list[Row]) -> dict[str, str]:
     }
 
 
-def _loss_cells(unfused: Row, fused: Row) -> dict[str, str]:
+def _loss_cells(unfused: TimedCase, fused: TimedCase) -> dict[str, str]:
     _, name, _ = unfused["way"].split()
     return {
         "loss": name,
@@ -80,7 +80,7 @@ def _table(lines: list[dict[str, str]]) -> str:
     return markdown_table(list(lines[0]), [list(line.values()) for line in lines])
 
 
-def _ladder_table(rows: list[Row]) -> str:
+def _ladder_table(rows: list[TimedCase]) -> str:
     table = _table([_ladder_cells(row) for row in rows])
     peak = _cell(rows[0]["peak_gflops"], "{:,.0f}")
     sgemm = _cell(rows[0]["sgemm_gflops"], "{:,.0f}")
@@ -90,13 +90,13 @@ def _ladder_table(rows: list[Row]) -> str:
     )
 
 
-def _scaling_table(rows: list[Row]) -> str:
+def _scaling_table(rows: list[TimedCase]) -> str:
     groups = groupby(rows, lambda row: (row["workload"], row["batch_size"], row["width"]))
     table = _table([_scaling_cells(list(group)) for _, group in groups])
     return f'{table}\n\nTimes are in µs per step. "ns/sample" and "of peak" are for {_engine_label(rows[0])}.'
 
 
-def _losses_table(rows: list[Row]) -> str:
+def _losses_table(rows: list[TimedCase]) -> str:
     pairs = zip(rows[::2], rows[1::2], strict=True)
     return _table([_loss_cells(unfused, fused) for unfused, fused in pairs])
 
@@ -142,7 +142,7 @@ def tables(results: Results) -> str:
     return "\n\n".join(sections)
 
 
-def _plot_ladder(axes: Axes, rows: Sequence[Row]) -> None:
+def _plot_ladder(axes: Axes, rows: Sequence[TimedCase]) -> None:
     rows = sorted((row for row in rows if "step_us" in row), key=lambda row: row["step_us"])
     names = [row["way"] for row in rows]
     times = [row["step_us"] for row in rows]
@@ -156,7 +156,7 @@ def _plot_ladder(axes: Axes, rows: Sequence[Row]) -> None:
     axes.set_xlim(times[0] / 2, 20 * times[-1])  # The labels need room on the right.
 
 
-def _plot_scaling(axes: Axes, rows: Sequence[Row], workload: str) -> None:
+def _plot_scaling(axes: Axes, rows: Sequence[TimedCase], workload: str) -> None:
     """Plot each engine's throughput over the batch size, for the first width in the table."""
     width = rows[0]["width"]
     curves: dict[str, dict[int, float]] = {}

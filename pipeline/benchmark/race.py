@@ -13,7 +13,7 @@ import numpy as np
 
 from pipeline.benchmark import worker
 from pipeline.benchmark.case import Case
-from pipeline.benchmark.results import Row
+from pipeline.benchmark.results import TimedCase
 from pipeline.errors import cause_of
 
 log = logging.getLogger(__name__)
@@ -58,12 +58,12 @@ def _steps_per_turn(pool: Executor, case: Case, granule: int, seconds: float) ->
     return granule * max(1, round(seconds / seconds_per_granule))
 
 
-def race(entrants: Mapping[Case, Executor], rounds: int, seconds: float) -> list[Row]:
+def race(entrants: Mapping[Case, Executor], rounds: int, seconds: float) -> list[TimedCase]:
     """Time each case in its worker, and return a row for each.
 
     In each of the `rounds`, every case gets one turn of about `seconds`.
     """
-    rows = {case: cast(Row, dataclasses.asdict(case)) for case in entrants}
+    rows = {case: cast(TimedCase, dataclasses.asdict(case)) for case in entrants}
 
     # Set every method up, and find how many steps fill its turn.
     steps_per_turn: dict[Case, int] = {}

@@ -6,7 +6,7 @@ from typing import TypedDict
 BASELINE = "hand-written, tuned"
 
 
-class Row(TypedDict, total=False):
+class TimedCase(TypedDict, total=False):
     """One timed case. If it could not run, it has `unavailable` and no times."""
 
     # The fields of the `Case`.
@@ -73,8 +73,8 @@ class Results(TypedDict, total=False):
     machine: dict[str, str | int | None]
     versions: dict[str, str]
     cold_caches: bool
-    ladder: list[Row]
-    scaling: list[Row]
-    losses: list[Row]
+    ladder: list[TimedCase]
+    scaling: list[TimedCase]
+    losses: list[TimedCase]
     commands: list[CommandRow]
     renders: list[RenderRow]

@@ -15,19 +15,19 @@ from pipeline.benchmark.case import WORKLOADS, Case
 from pipeline.benchmark.commands import whole_commands
 from pipeline.benchmark.race import process, race
 from pipeline.benchmark.renders import render_costs
-from pipeline.benchmark.results import BASELINE, CommandRow, RenderRow, Results, Row
+from pipeline.benchmark.results import BASELINE, CommandRow, RenderRow, Results, TimedCase
 from pipeline.config import CHOICES
-from pipeline.engines.choice import auto_threads
-from pipeline.engines.cpu.host import LANES
 from pipeline.runtime import available_cores, choose_variant, device_of
 from pipeline.training.trainer import versions
+from pipeline.training_engines.choice import auto_threads
+from pipeline.training_engines.cpu.host import LANES
 
 log = logging.getLogger(__name__)
 
 Shape = tuple[int, int]  # A batch size, and a network's width.
 
 
-class Plan(NamedTuple):
+class Programme(NamedTuple):
     """What one form of the benchmark measures, and for how long. A part with nothing to measure is skipped."""
 
     ladder: tuple[str, ...]  # The methods in the ladder.
@@ -50,7 +50,7 @@ _OTHER_LIBRARIES = ("JAX", "drjit.nn", "drjit.nn, tuned")
 _BATCH_SWEEP = tuple((2**power, 32) for power in range(8, 19, 2))
 _WIDTH_SWEEP = ((1024, 16), (1024, 64), (1024, 128), (2**14, 128))
 PLANS = {
-    "full": Plan(
+    "full": Programme(
         ladder=(
             "baked seed",
             "hand-written",
@@ -71,7 +71,7 @@ PLANS = {
         rendered=("gold", "plastic", "principled", "brushed", "glass"),
     ),
     # This leaves out what takes minutes to compile and adds little on a GPU, where every mode replays a graph.
-    "ladder": Plan(
+    "ladder": Programme(
         ladder=("hand-written", BASELINE, "eager", "compiled default", *_OTHER_LIBRARIES, "fused"),
         cold=False,
         shapes=((2**18, 32),),
@@ -80,7 +80,7 @@ PLANS = {
         rounds=5,
         seconds=0.2,
     ),
-    "quick": Plan(
+    "quick": Programme(
         ladder=("hand-written", BASELINE, "eager", "fused"),
         cold=False,
         shapes=((256, 16),),
@@ -109,7 +109,7 @@ def _ratio(numerator: float | None, denominator: float | None) -> float | None:
     return numerator / denominator
 
 
-def compare_with_limits(rows: list[Row]) -> list[Row]:
+def compare_with_limits(rows: list[TimedCase]) -> list[TimedCase]:
     """Give each row its arithmetic as a fraction of the machine's limits, and leave out the limits' own rows."""
     for row in rows:
         row["gflops"] = row["flops"] / row["step_us"] / 1e3 if "step_us" in row else None
@@ -127,7 +127,7 @@ def compare_with_limits(rows: list[Row]) -> list[Row]:
     return training_rows
 
 
-def _break_even_steps(row: Row, eager: Row) -> int | None:
+def _break_even_steps(row: TimedCase, eager: TimedCase) -> int | None:
     """Return the steps after which a method has made up for starting later than `eager`, or None if it never does."""
     saved_per_step_s = (eager["step_us"] - row["step_us"]) / 1e6
     if saved_per_step_s <= 0:
@@ -136,7 +136,7 @@ def _break_even_steps(row: Row, eager: Row) -> int | None:
     return max(0, math.ceil(delay_s / saved_per_step_s))
 
 
-def compare_methods(rows: list[Row]) -> None:
+def compare_methods(rows: list[TimedCase]) -> None:
     """Give each of the ladder's rows its speed-up over the tuned loop, and the step at which it overtakes `eager`."""
     timed = {row["way"]: row for row in rows if "step_us" in row}
     for row in timed.values():
@@ -146,7 +146,7 @@ def compare_methods(rows: list[Row]) -> None:
             row["break_even_steps"] = _break_even_steps(row, timed["eager"])
 
 
-def ladder(plan: Plan, variant: str) -> list[Row]:
+def ladder(plan: Programme, variant: str) -> list[TimedCase]:
     """Time each method on the slice workload, with one thread."""
     cores = 1 if device_of(variant) == "cpu" else None
     methods = dict.fromkeys([*plan.ladder, BASELINE, *_limit_methods(variant)])
@@ -163,7 +163,7 @@ def ladder(plan: Plan, variant: str) -> list[Row]:
     return rows
 
 
-def scaling(plan: Plan, variant: str) -> list[Row]:
+def scaling(plan: Programme, variant: str) -> list[TimedCase]:
     """Time the fused and the eager engine on each workload, over the plan's batch sizes and widths."""
     cores = plan.threads or available_cores()
 
@@ -192,7 +192,7 @@ def scaling(plan: Plan, variant: str) -> list[Row]:
     return rows
 
 
-def losses(plan: Plan, variant: str) -> list[Row]:
+def losses(plan: Programme, variant: str) -> list[TimedCase]:
     """Time each loss alone. The rows come in pairs: first with autograd, and then under `torch.compile`."""
     rows = []
     with process() as pool:
@@ -204,17 +204,17 @@ def losses(plan: Plan, variant: str) -> list[Row]:
     return rows
 
 
-def commands(plan: Plan, variant: str) -> list[CommandRow]:
+def commands(plan: Programme, variant: str) -> list[CommandRow]:
     """Time whole commands by the wall clock."""
     return whole_commands(plan.repeats, variant, plan.material, plan.nbrdf)
 
 
-def renders(plan: Plan, variant: str) -> list[RenderRow]:
+def renders(plan: Programme, variant: str) -> list[RenderRow]:
     """Time renders of some fits, beside those of their sources."""
     return render_costs(plan.rendered, variant, rounds=plan.rounds // 2 + 1)
 
 
-PARTS: dict[str, Callable[[Plan, str], Sequence[Row | CommandRow | RenderRow]]] = {
+PARTS: dict[str, Callable[[Programme, str], Sequence[TimedCase | CommandRow | RenderRow]]] = {
     "ladder": ladder,
     "scaling": scaling,
     "losses": losses,

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipeline.benchmark.case import Case, Method
-from pipeline.benchmark.results import Row
+from pipeline.benchmark.results import TimedCase
 
 # The class that implements each method. A name that is not listed is looked up by its first word.
 HOMES = {
@@ -49,7 +49,7 @@ def _resources(case: Case) -> Iterator[None]:
         yield
 
 
-def build(case: Case) -> Row:
+def build(case: Case) -> TimedCase:
     """Set up a case's method, and return what is known of it before the race."""
     home = HOMES.get(case.way) or HOMES[case.way.split()[0]]
     module_name, class_name = home.split(".")
@@ -60,7 +60,7 @@ def build(case: Case) -> Row:
         first_step_s = time.perf_counter() - started
         method.tune()
     _METHODS[case] = method
-    return Row(first_step_s=first_step_s, granule=method.granule, flops=method.flops())
+    return TimedCase(first_step_s=first_step_s, granule=method.granule, flops=method.flops())
 
 
 def seconds_per_step(case: Case, steps: int) -> float:
@@ -71,12 +71,12 @@ def seconds_per_step(case: Case, steps: int) -> float:
         return (time.perf_counter() - started) / steps
 
 
-def finish(case: Case) -> Row:
+def finish(case: Case) -> TimedCase:
     """Count a method's kernel launches, and release it."""
     method = _METHODS.pop(case)
     with _resources(case):
         drjit_launches = method.kernels_per_step()
-        counts = Row(kernels_per_step=drjit_launches, telemetry_share=method.telemetry_share)
+        counts = TimedCase(kernels_per_step=drjit_launches, telemetry_share=method.telemetry_share)
         counts["launches_per_step"] = drjit_launches + method.device_launches_per_step()
         method.close()
     return counts

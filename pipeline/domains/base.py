@@ -9,8 +9,8 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.backends.host import new_sampler, tile
-from pipeline.domains.table import LatentTable, Plan
+from pipeline.domains.table import LatentTable, LearningPlan
+from pipeline.frameworks.host import new_sampler, tile
 from pipeline.model.latent_texture import Grid
 from pipeline.model.latents import Latents
 from pipeline.references.surface import Surface, Target
@@ -75,7 +75,7 @@ class Domain(ABC):
         """Return the files in conf/recipe/ that go on top of its `recipe`, for this material."""
         return []
 
-    def table(self, latents: Latents, plan: Plan) -> LatentTable | None:
+    def table(self, latents: Latents, plan: LearningPlan) -> LatentTable | None:
         """Return the part of these latents to learn, or None if there is nothing that it would pay to."""
         return None
 

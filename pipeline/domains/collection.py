@@ -8,20 +8,20 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
-from pipeline.backends.host import on_host, uploaded
+from pipeline.baking.projection import Projection
 from pipeline.domains.base import Points
-from pipeline.domains.table import LatentTable, Plan, Tap
+from pipeline.domains.table import LatentTable, LearningPlan, Tap
 from pipeline.domains.variety import Random, Variety
-from pipeline.fitting.delta_probe import measure
-from pipeline.fitting.projection import Projection
+from pipeline.frameworks.host import on_host, uploaded
+from pipeline.lobe_fitting.delta_probe import measure
 from pipeline.model.delta import KINDS
 from pipeline.model.latent_codes import Codes
 from pipeline.model.latents import Latents
-from pipeline.references import peak
 from pipeline.references.bank import Blend
-from pipeline.references.converged import true_rows
+from pipeline.references.probing import peak
+from pipeline.references.probing.traits import Probed
+from pipeline.references.simulators.converged import true_rows
 from pipeline.references.surface import Surface
-from pipeline.references.traits import Probed
 
 PROBES = 1024  # pairs of directions at which the members are compared
 DELTA_PROBES = 64
@@ -105,7 +105,7 @@ class CollectionDomain(Variety):
         count = len(self.surfaces)
         self.latents = Codes(latents.names[:count], latents.codes[:count])
 
-    def table(self, latents: Latents, plan: Plan) -> LatentTable | None:
+    def table(self, latents: Latents, plan: LearningPlan) -> LatentTable | None:
         """A few codes are easy for the network to tell apart as they are, so `auto` leaves them."""
         assert isinstance(latents, Codes)
         return CodeTable(latents, self.descriptors) if plan.samples is None else None

@@ -21,12 +21,12 @@ from pipeline.domains.vary_setting import KeyPath, as_property, varied_parameter
 from pipeline.errors import PipelineError
 from pipeline.model.latent_family import LOG_STRETCH, Family
 from pipeline.model.ops import Array
-from pipeline.readers import dictionary
+from pipeline.readers.descriptions import dictionary
 from pipeline.references.bank import Bank
 from pipeline.references.base import Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
-from pipeline.references.roughness import MIN_ALPHA
 from pipeline.references.surface import Surface
+from pipeline.references.textured.roughness import MIN_ALPHA
 
 BANK_FOR_ONE = 24  # instances, if one number is taken from the bank
 BANK_FOR_MORE = 64

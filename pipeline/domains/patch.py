@@ -8,16 +8,16 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline.baking.relief import bake_relief, describe_relief
 from pipeline.domains.base import Points, run_choice
-from pipeline.domains.table import LatentTable, Plan
+from pipeline.domains.table import LatentTable, LearningPlan
 from pipeline.domains.texel_table import Rates
 from pipeline.domains.texture import TextureDomain
-from pipeline.fitting.relief_baking import bake_relief, describe_relief
 from pipeline.model.latent_texture import Grid, LatentTexture
 from pipeline.model.latents import Latents
-from pipeline.references.patch import RESOLUTION, FlatMaps, Patch
-from pipeline.references.textures import require_size
-from pipeline.references.traits import Probed
+from pipeline.references.geometry.patch import RESOLUTION, FlatMaps, Patch
+from pipeline.references.probing.traits import Probed
+from pipeline.references.textured.textures import require_size
 
 BETWEEN_FRACTION = 0.3  # of the coarse samples lie between two levels
 
@@ -50,7 +50,7 @@ class PatchDomain(TextureDomain):
     def _describe_texels(self, texture: LatentTexture) -> np.ndarray:
         return describe_relief(self.patch, texture.grid)
 
-    def table(self, latents: Latents, plan: Plan) -> LatentTable | None:
+    def table(self, latents: Latents, plan: LearningPlan) -> LatentTable | None:
         """Baking knows nothing of light that bounces, so all levels are learned, however few samples they get."""
         return super().table(latents, plan._replace(samples=None))
 

@@ -17,7 +17,7 @@ class Tap(NamedTuple):
     weight: "mi.Float"  # which is zero where the sample reads nothing that is learned
 
 
-class Plan(NamedTuple):
+class LearningPlan(NamedTuple):
     """What is known of a run when its domain chooses the entries to learn."""
 
     samples: int | None = None  # in the whole run. If given, only entries that get enough of them are learned.

@@ -8,9 +8,9 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.backends.traced import DRJIT
-from pipeline.backends.traced_latents import rewrite, texel_index
 from pipeline.domains.table import LatentTable, Tap
+from pipeline.frameworks.traced import DRJIT
+from pipeline.frameworks.traced_latents import rewrite, texel_index
 from pipeline.model.latent_texture import Grid, LatentTexture
 
 NARROWEST_RANGE = 1.0  # A channel with less than this is all but constant, and gets room to become something.

@@ -14,20 +14,20 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.backends.host import columns_to_device, to_device
-from pipeline.backends.traced import DRJIT
+from pipeline.baking.texels import bake, describe, holds_textures, normal_count
 from pipeline.config import TextureConfig
 from pipeline.domains.base import Domain, Points, TestPoint, run_choice
-from pipeline.domains.table import LatentTable, Plan
+from pipeline.domains.table import LatentTable, LearningPlan
 from pipeline.domains.texel_table import Rates, TexelTable
 from pipeline.errors import PipelineError
-from pipeline.fitting.baking import bake, describe, holds_textures, normal_count
+from pipeline.frameworks.host import columns_to_device, to_device
+from pipeline.frameworks.traced import DRJIT
 from pipeline.model.latent_texture import Grid, LatentTexture
 from pipeline.model.latents import Latents
-from pipeline.references.polish import has_polished_areas, with_spread_glint
+from pipeline.references.probing.traits import Probed
 from pipeline.references.surface import Surface, Target
-from pipeline.references.textures import Textures
-from pipeline.references.traits import Probed
+from pipeline.references.textured.polish import has_polished_areas, with_spread_glint
+from pipeline.references.textured.textures import Textures
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ class TextureDomain(Domain):
         log.info(f"Baked {latents.texels.nbytes / 1e6:.1f} MB in {time.perf_counter() - started:.1f} s.")
         return latents
 
-    def _first_learned_texel(self, plan: Plan) -> int:
+    def _first_learned_texel(self, plan: LearningPlan) -> int:
         """The levels from there on are learned.
 
         A texel that few samples reach would learn only their noise, and so would one that is already exact.
@@ -124,7 +124,7 @@ class TextureDomain(Domain):
                 log.warning(f"The level of {width} × {height} texels is too large to learn, and stays as it is baked.")
         return total
 
-    def table(self, latents: Latents, plan: Plan) -> LatentTable | None:
+    def table(self, latents: Latents, plan: LearningPlan) -> LatentTable | None:
         assert isinstance(latents, LatentTexture)
         first = self._first_learned_texel(plan)
         columns = range(latents.normal_channels if plan.is_encoded else 0, len(latents.scale) - latents.fixed_channels)

@@ -9,10 +9,10 @@ import numpy as np
 from pipeline.config import flatten
 from pipeline.errors import PipelineError, did_you_mean
 from pipeline.model.parameters import Range
-from pipeline.readers import dictionary
+from pipeline.readers.descriptions import dictionary
 from pipeline.references.layered.layer import SLAB_LIMITS
 from pipeline.references.plugins import OUR_PLUGINS
-from pipeline.references.roughness import ALPHAS, MIN_VARIED_ALPHA
+from pipeline.references.textured.roughness import ALPHAS, MIN_VARIED_ALPHA
 
 POLISHED_ALPHA = MIN_VARIED_ALPHA / 2  # A range that starts above this is fitted well as it is.
 MAX_NUMBERS = 32

@@ -8,8 +8,8 @@ from typing import Any
 from pipeline.errors import PipelineError, did_you_mean
 from pipeline.files import absolute, require_file
 from pipeline.readers.formats import MATERIAL_SUFFIXES, MAX_BYTES, PATCH, TEXTURE_SET, FileRequest, Format, format_of
-from pipeline.readers.maps import PRINCIPLED_KEYS
-from pipeline.readers.texture_set import clean_constants
+from pipeline.readers.pbr_maps.material import PRINCIPLED_KEYS
+from pipeline.readers.pbr_maps.texture_set import clean_constants
 
 FILE_KEYS = ("type", "path", "id", "parameters", "maps", "height")
 FILE_TYPES = ("file", "patch")

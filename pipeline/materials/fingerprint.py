@@ -6,11 +6,11 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
-from pipeline.backends.host import columns_to_device, on_host
+from pipeline.frameworks.host import columns_to_device, on_host
 from pipeline.references.lobes.plugin import materials_among
-from pipeline.references.probe import PAIRS
+from pipeline.references.probing.probe import PAIRS
+from pipeline.references.probing.traits import Probed
 from pipeline.references.surface import Surface
-from pipeline.references.traits import Probed
 
 # A digest of its parameters and files; or, for a Python object, a few averages of its values.
 Fingerprint = str | list[float]

@@ -16,13 +16,13 @@ from pipeline.domains.collection import CollectionDomain
 from pipeline.domains.family import FamilyDomain
 from pipeline.domains.variety import Variety
 from pipeline.errors import PipelineError
-from pipeline.fitting.delta_probe import require_one_refraction
+from pipeline.lobe_fitting.delta_probe import require_one_refraction
 from pipeline.materials.file_setting import file_of
 from pipeline.materials.material import Material
 from pipeline.materials.single import load_material
 from pipeline.readers.collection_folder import member_files
-from pipeline.readers.maps import PRINCIPLED_KEYS
-from pipeline.references.probe import PAIRS, probe_surface, with_gamut
+from pipeline.readers.pbr_maps.material import PRINCIPLED_KEYS
+from pipeline.references.probing.probe import PAIRS, probe_surface, with_gamut
 
 MAX_MEMBERS = 512
 COMPARED_POINTS = 8  # of a family, whose smooth refraction must have one index

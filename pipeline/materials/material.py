@@ -6,10 +6,10 @@ from typing import Any
 
 from pipeline.domains.variety import Variety
 from pipeline.materials.fingerprint import Fingerprint, are_same
-from pipeline.readers import dictionary
+from pipeline.readers.descriptions import dictionary
+from pipeline.references.probing.traits import Probed
 from pipeline.references.rows import Rows
 from pipeline.references.surface import Surface
-from pipeline.references.traits import Probed
 
 # This stands in a run's config for a material that only existed in the user's Python process.
 PYTHON_OBJECT = "python_object"

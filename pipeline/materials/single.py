@@ -12,15 +12,15 @@ from pipeline.errors import PipelineError
 from pipeline.materials import file_setting
 from pipeline.materials.fingerprint import Averages, with_corrections
 from pipeline.materials.material import PYTHON_OBJECT, Material
-from pipeline.readers import dictionary
-from pipeline.readers.digest import digest_of
+from pipeline.readers.descriptions import dictionary
+from pipeline.readers.descriptions.digest import digest_of
 from pipeline.readers.formats import FileRequest, format_of_plugin
 from pipeline.references.base import Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
 from pipeline.references.plugins import OUR_PLUGINS
-from pipeline.references.probe import probe_surface
+from pipeline.references.probing.probe import probe_surface
+from pipeline.references.simulators.user_code import is_python, runs_python
 from pipeline.references.surface import Surface
-from pipeline.references.user_code import is_python, runs_python
 
 
 @dataclass(frozen=True)

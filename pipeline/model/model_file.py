@@ -34,7 +34,7 @@ FEATURES_OF_VERSION_1 = set(list(FEATURES)[: list(FEATURES).index("wi_z")])
 KINDS_OF_LATENTS = {kind.kind: kind.parse for kind in (LatentTexture, Relief, Family, Codes)}
 
 
-class Layer(NamedTuple):
+class DenseLayer(NamedTuple):
     weight: np.ndarray  # [outputs, inputs], as in torch.nn.Linear
     bias: np.ndarray  # [outputs]
 
@@ -46,7 +46,7 @@ class Uncaptured(PipelineError):
 @dataclass(frozen=True, eq=False)
 class Model:
     encoding: Encoding
-    layers: list[Layer]
+    layers: list[DenseLayer]
     material: dict[str, Any] = field(default_factory=dict)  # what was fitted: its name and fingerprint, and how well
     mixture: Mixture | None = None  # for sampling; without one, it cannot be rendered
     nodes: tuple[Node, ...] | None = None  # by default, the layers in order with ReLU between them
@@ -66,7 +66,7 @@ class Model:
     @classmethod
     def of(cls, encoding: Encoding, graph: Graph, flat: np.ndarray) -> "Model":
         matrices = (block.of(flat.astype(np.float32)) for block in graph.blocks)
-        return cls(encoding, [Layer(matrix[:-1].T, matrix[-1]) for matrix in matrices], nodes=graph.nodes)
+        return cls(encoding, [DenseLayer(matrix[:-1].T, matrix[-1]) for matrix in matrices], nodes=graph.nodes)
 
     def replace(self, **changes: Any) -> "Model":
         return dataclasses.replace(self, **changes)
@@ -209,7 +209,7 @@ def read_model(path: PathLike, may_be_uncaptured: bool = False) -> Model:
             )
 
         depth = sum(name.startswith("layers.") for name in tensors) // 2
-        layers = [Layer(tensors[f"layers.{i}.weight"], tensors[f"layers.{i}.bias"]) for i in range(depth)]
+        layers = [DenseLayer(tensors[f"layers.{i}.weight"], tensors[f"layers.{i}.bias"]) for i in range(depth)]
         if any(weight.ndim != 2 or bias.shape != weight.shape[:1] for weight, bias in layers):
             raise ValueError("its layers do not fit together")
         latents = encoding.latents.count

@@ -6,7 +6,7 @@ import torch
 
 from pipeline.config import settings_from
 from pipeline.errors import PipelineError
-from pipeline.readers.scene_file import SceneFile
+from pipeline.readers.descriptions.scene_file import SceneFile
 from pipeline.references.plugins import OUR_PLUGINS
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import available_cores, choose_variant, using_variant

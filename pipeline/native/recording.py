@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
-from pipeline.backends import symbolic
-from pipeline.backends.symbolic import SYMBOLIC, Term, lift
+from pipeline.exports.functions import CHOICE, SQUARE, WI, WO, Argument, Function, texture_reading
+from pipeline.exports.preparing import Split, split
+from pipeline.frameworks import symbolic
+from pipeline.frameworks.symbolic import SYMBOLIC, Term, lift
 from pipeline.model.axes import Tangents, image_handedness
 from pipeline.model.latent_relief import InTile, in_tile
 from pipeline.model.latents import Fetch
 from pipeline.model.model_file import Model
 from pipeline.model.ops import Array
 from pipeline.model.scatterer import Scatterer, components
-from pipeline.targets.functions import CHOICE, SQUARE, WI, WO, Argument, Function, texture_reading
-from pipeline.targets.preparing import Split, split
 
 IS_RADIANCE = Argument("is_radiance", 1)
 TANGENT_LENGTH = 4  # as in cpp/model.h

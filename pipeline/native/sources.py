@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import mitsuba as mi
 
+from pipeline.exports.c import C
+from pipeline.exports.functions import PREPARE, PREPARED, Function
+from pipeline.exports.writing import read_exportable
 from pipeline.model.model_file import Model
 from pipeline.model.parameters import Parameter
 from pipeline.native.recording import NativeRecorder
 from pipeline.native.toolchain import NANOBIND_VERSION
 from pipeline.rendering import bump, colour, footprint
 from pipeline.rendering.flags import component_flags
-from pipeline.targets.c import C
-from pipeline.targets.functions import PREPARE, PREPARED, Function
-from pipeline.targets.writing import read_exportable
 
 MARK = "// Written by python -m pipeline.export."
 RESULT_TYPES = {1: "float", 3: "Colour", 10: "Sample"}  # of cpp/model.h, by their count of numbers

@@ -6,19 +6,19 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from pipeline.errors import PipelineError
+from pipeline.exports.ownership import require_our_library, write_with_manifest
+from pipeline.exports.writing import require_name
 from pipeline.files import write_atomically
 from pipeline.native import toolchain
 from pipeline.native.sources import plugin_files, source_folder
 from pipeline.ownership import Content, digest_of
-from pipeline.readers.scene_file import SceneFile
+from pipeline.readers.descriptions.scene_file import SceneFile
 from pipeline.references.plugins import OUR_PLUGINS
 from pipeline.rendering.scenes import SCENE_FILE
 from pipeline.runtime import using_variant
 from pipeline.scenes.gltf_plain import make_plain
 from pipeline.scenes.rewrite import SceneCopy
 from pipeline.system import as_typed
-from pipeline.targets.ownership import require_our_library, write_with_manifest
-from pipeline.targets.writing import require_name
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from pipeline.quality.albedo import Albedo, directional_albedo, energy_gain
 from pipeline.quality.metrics import Metrics, errors_on
 from pipeline.quality.pair import Pair
 from pipeline.quality.sphere import sphere_metrics
-from pipeline.references.converged import DISTINCT_WI
+from pipeline.references.probing.traits import reciprocity_factor
 from pipeline.references.rows import Rows
-from pipeline.references.traits import reciprocity_factor
+from pipeline.references.simulators.converged import DISTINCT_WI
 from pipeline.sampling import held_out
 
 # These are the same wherever a fit is scored, so that one model has one set of metrics.

@@ -3,16 +3,16 @@
 import mitsuba as mi
 import numpy as np
 
-from pipeline.backends.host import columns_to_device, on_host, to_host
 from pipeline.domains.base import Domain, Points
+from pipeline.frameworks.host import columns_to_device, on_host, to_host
 from pipeline.quality import images, render_check
 from pipeline.quality.albedo import Albedo, directional_albedo
 from pipeline.quality.at_points import DIRECTIONS, TEST_POINTS, with_albedo
 from pipeline.quality.metrics import Metrics, errors_on
 from pipeline.quality.pair import Pair
 from pipeline.quality.verdict import POOR_PSNR, POOR_RENDER_ERROR
-from pipeline.references.converged import mean_of_estimates
 from pipeline.references.rows import Rows
+from pipeline.references.simulators.converged import mean_of_estimates
 from pipeline.references.surface import Target
 
 SCORED_LEVELS = 7  # The coarser ones get only the render check.

@@ -11,12 +11,12 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
-from pipeline.backends import traced, traced_latents
-from pipeline.backends.host import to_device
+from pipeline.frameworks import traced, traced_latents
+from pipeline.frameworks.host import to_device
 from pipeline.materials.material import Material
-from pipeline.model.model_file import Layer, Model
+from pipeline.model.model_file import DenseLayer, Model
 from pipeline.quality.pair import Pair
-from pipeline.readers import dictionary
+from pipeline.readers.descriptions import dictionary
 from pipeline.references.plugins import bytes_in_file
 from pipeline.rendering.network import TracedNetwork
 from pipeline.runtime import device_of
@@ -81,7 +81,8 @@ def _stand_in(model: Model) -> Model:
     """
     rng = np.random.default_rng(0)
     layers = [
-        Layer(*(rng.uniform(-0.1, 0.1, array.shape).astype(np.float32) for array in layer)) for layer in model.layers
+        DenseLayer(*(rng.uniform(-0.1, 0.1, array.shape).astype(np.float32) for array in layer))
+        for layer in model.layers
     ]
     latents = model.encoding.latents
     if texture := latents.texture:

@@ -9,9 +9,9 @@ from typing import Any
 
 import mitsuba as mi
 
-from pipeline.backends.pytorch import Network
 from pipeline.config import TrainConfig
 from pipeline.files import as_json
+from pipeline.frameworks.pytorch import Network
 from pipeline.model.model_file import read_model
 from pipeline.ownership import Outputs
 from pipeline.quality import domain_plots, plots

@@ -4,7 +4,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.backends.host import new_sampler, to_host
+from pipeline.frameworks.host import new_sampler, to_host
 from pipeline.references.surface import Surface
 
 MAX_SPP = 64

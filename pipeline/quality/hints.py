@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.config import RANGES, TrainConfig, defaults, flatten
 from pipeline.quality.metrics import Metrics
 from pipeline.quality.verdict import POOR_PSNR, shortcomings
-from pipeline.references.traits import NOTABLE_DELTA_SHARE
+from pipeline.references.probing.traits import NOTABLE_DELTA_SHARE
 
 SHORT_RUN_FRACTION = 0.25  # of the default recipe's samples
 RATES_TO_SWEEP = (0.0003, 0.001, 0.003, 0.01)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pipeline.backends.own_network import evaluating
-from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.config import TrainConfig
+from pipeline.frameworks.own_network import evaluating
+from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.materials.material import Material
 from pipeline.model.model_file import Model
-from pipeline.references.converged import ESTIMATES, true_rows
 from pipeline.references.rows import Rows
+from pipeline.references.simulators.converged import ESTIMATES, true_rows
 from pipeline.references.surface import Surface
 from pipeline.sampling.source import Source
 from pipeline.sampling.sources import source_for, source_of

@@ -18,7 +18,7 @@ from pipeline.telemetry.console import markdown_table
 log = logging.getLogger(__name__)
 
 
-class Column(NamedTuple):
+class MetricColumn(NamedTuple):
     heading: str
     form: str
 
@@ -34,14 +34,14 @@ LONG_SUMMARY = (
 )
 SHORT_SUMMARY = "Held out: SMAPE {smape:.2%}, log error {log_error:.2e}"
 COLUMNS = {
-    "smape": Column("SMAPE", "{:.2%}"),
-    "log_error": Column("log error", "{:.2e}"),
-    "albedo_error": Column("albedo error", "{:.2%}"),
-    "albedo_error_worst": Column("worst albedo error", "{:.2%}"),
-    "psnr": Column("PSNR", "{:.1f} dB"),
-    "psnr_of_averaged_maps": Column("of averaged maps", "{:.1f} dB"),
-    "psnr_of_flat_maps": Column("of flat maps", "{:.1f} dB"),
-    "render_error": Column("render error", "{:.2%}"),
+    "smape": MetricColumn("SMAPE", "{:.2%}"),
+    "log_error": MetricColumn("log error", "{:.2e}"),
+    "albedo_error": MetricColumn("albedo error", "{:.2%}"),
+    "albedo_error_worst": MetricColumn("worst albedo error", "{:.2%}"),
+    "psnr": MetricColumn("PSNR", "{:.1f} dB"),
+    "psnr_of_averaged_maps": MetricColumn("of averaged maps", "{:.1f} dB"),
+    "psnr_of_flat_maps": MetricColumn("of flat maps", "{:.1f} dB"),
+    "render_error": MetricColumn("render error", "{:.2%}"),
 }
 
 

@@ -15,8 +15,8 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
-from pipeline.backends import arrays
-from pipeline.backends.host import on_host
+from pipeline.frameworks import arrays
+from pipeline.frameworks.host import on_host
 from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY
 from pipeline.model.scatterer import Scatterer

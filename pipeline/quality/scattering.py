@@ -7,10 +7,10 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
-from pipeline.backends import arrays
-from pipeline.backends.host import on_host
-from pipeline.backends.pytorch import NeuralBSDF
-from pipeline.fitting.delta_probe import LANES, measure
+from pipeline.frameworks import arrays
+from pipeline.frameworks.host import on_host
+from pipeline.frameworks.pytorch import NeuralBSDF
+from pipeline.lobe_fitting.delta_probe import LANES, measure
 from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY
 from pipeline.model.scatterer import Scatterer

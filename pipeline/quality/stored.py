@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
-from pipeline.backends.pytorch import Network, NeuralBSDF
 from pipeline.config import TrainConfig, compose
 from pipeline.errors import PipelineError
+from pipeline.frameworks.pytorch import Network, NeuralBSDF
 from pipeline.materials.file_setting import FILE_TYPES
 from pipeline.materials.fingerprint import was_misread
 from pipeline.materials.loading import material_for

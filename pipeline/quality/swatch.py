@@ -6,8 +6,8 @@ from pipeline import spherical
 from pipeline.quality import images
 from pipeline.quality.images import Preview
 from pipeline.quality.pair import Pair
-from pipeline.references.converged import true_rows
-from pipeline.references.textures import Textures
+from pipeline.references.simulators.converged import true_rows
+from pipeline.references.textured.textures import Textures
 
 # Their places over the picture, which is a unit square: to the right, down, and towards us.
 LAMP = np.array([0.1, 0.1, 0.8])

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from pipeline import spherical
-from pipeline.backends.own_network import evaluating
-from pipeline.backends.pytorch import Network, NeuralBSDF
+from pipeline.frameworks.own_network import evaluating
+from pipeline.frameworks.pytorch import Network, NeuralBSDF
 from pipeline.model.graph import ELEMENTWISE, Stage
 from pipeline.model.ops import NUMPY
 from pipeline.quality.metrics import errors_on

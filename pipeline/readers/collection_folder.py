@@ -5,8 +5,8 @@ from pathlib import Path, PurePosixPath
 
 from pipeline.errors import PipelineError
 from pipeline.readers.formats import MATERIAL_SUFFIXES, TABLE_SUFFIXES
-from pipeline.readers.image_folder import ImageFolder
-from pipeline.readers.map_names import place_all, words_of
+from pipeline.readers.pbr_maps.image_folder import ImageFolder
+from pipeline.readers.pbr_maps.names import place_all, words_of
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from pipeline.errors import PipelineError
-from pipeline.readers import dictionary, texture_set
+from pipeline.readers.descriptions import dictionary
 from pipeline.readers.formats import FileRequest
+from pipeline.readers.pbr_maps import texture_set
 from pipeline.references.base import Reference
 from pipeline.references.lobes.choosing import materialx_members
 

@@ -7,12 +7,12 @@ import logging
 import mitsuba as mi
 
 from pipeline.errors import PipelineError
-from pipeline.readers.digest import digest_of_file
+from pipeline.readers.descriptions.digest import digest_of_file
+from pipeline.readers.descriptions.scene_file import SceneFile, parameter_text, searching
 from pipeline.readers.formats import FileRequest
-from pipeline.readers.scene_file import SceneFile, parameter_text, searching
-from pipeline.references.patch import Patch
+from pipeline.references.geometry.patch import Patch
+from pipeline.references.geometry.tile import Instance, Tile
 from pipeline.references.plugins import other_files, register_plugins
-from pipeline.references.tile import Instance, Tile
 from pipeline.runtime import exr_threads, require_ray_tracing
 
 log = logging.getLogger(__name__)

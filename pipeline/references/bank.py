@@ -8,9 +8,9 @@ from typing import Any
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.backends.host import tile
+from pipeline.frameworks.host import tile
 from pipeline.references.base import Facts, Proposal, Reference
-from pipeline.references.lane_sampler import LaneSampler
+from pipeline.references.simulators.lane_sampler import LaneSampler
 
 
 class Bank(Reference):

@@ -7,10 +7,10 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.model.encoding import Support
-from pipeline.references import peak
+from pipeline.references.probing import peak
 from pipeline.references.rows import Rows
-from pipeline.references.user_code import checked, wrong_return
-from pipeline.references.walks import as_bsdf_sample
+from pipeline.references.simulators.user_code import checked, wrong_return
+from pipeline.references.simulators.walks import as_bsdf_sample
 
 
 @dataclass(frozen=True)

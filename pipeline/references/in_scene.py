@@ -3,9 +3,9 @@
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.references.lane_sampler import LaneSampler
+from pipeline.references.simulators.lane_sampler import LaneSampler
+from pipeline.references.simulators.untraceable import black_where_untraceable, watch
 from pipeline.references.surface import Surface
-from pipeline.references.untraceable import black_where_untraceable, watch
 
 
 def bsdf_of(surface: Surface) -> "mi.BSDF":

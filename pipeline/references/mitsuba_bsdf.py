@@ -3,11 +3,11 @@
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.references import eval_only
 from pipeline.references.base import Facts, Proposal, Reference
-from pipeline.references.image_frame import following_uv
-from pipeline.references.lane_sampler import handing_over
-from pipeline.references.user_code import checked, wrong_return
+from pipeline.references.simulators import eval_only
+from pipeline.references.simulators.lane_sampler import handing_over
+from pipeline.references.simulators.user_code import checked, wrong_return
+from pipeline.references.textured.image_frame import following_uv
 
 # A direction's length is changed by one of so many of float32's smallest steps. The probe takes fewer, so that it
 # never mistakes the change in a sharp lobe for noise.

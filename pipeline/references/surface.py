@@ -8,12 +8,13 @@ from typing import NamedTuple, TypeVar
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.backends.host import new_sampler, tile
-from pipeline.references import peak, taps
+from pipeline.frameworks.host import new_sampler, tile
 from pipeline.references.base import Proposal, Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
-from pipeline.references.roughness import MIN_ALPHA, RoughnessFloor, split_narrow_lobes
-from pipeline.references.user_code import checked
+from pipeline.references.probing import peak
+from pipeline.references.simulators.user_code import checked
+from pipeline.references.textured import taps
+from pipeline.references.textured.roughness import MIN_ALPHA, RoughnessFloor, split_narrow_lobes
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ class Target(NamedTuple):
     is_known: "mi.Bool"
 
 
-class Drawn(NamedTuple):
+class ReferenceSample(NamedTuple):
     """A BSDF sample of the reference's own."""
 
     sample: "mi.BSDFSample3f"
@@ -34,7 +35,7 @@ class Drawn(NamedTuple):
     is_delta: "mi.Bool"
 
 
-class Direction(NamedTuple):
+class SampledDirection(NamedTuple):
     """The same, reduced to what finding directions takes."""
 
     wo: "mi.Vector3f"
@@ -170,18 +171,18 @@ class Surface:
         with dr.suspend_grad():
             return self.reference.propose(si, choice, square, sampler)
 
-    def drawn(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> Drawn:
+    def drawn(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> ReferenceSample:
         """Return the reference's own sample, and whether it can be used."""
         sample, weight = self.propose(wi, choice, square)
         is_unit_vector = dr.abs(dr.squared_norm(sample.wo) - 1) < 1e-2
         is_valid = (sample.pdf > 0) & dr.all(dr.isfinite(weight)) & is_unit_vector
-        return Drawn(sample, weight, is_valid, mi.has_flag(sample.sampled_type, mi.BSDFFlags.Delta))
+        return ReferenceSample(sample, weight, is_valid, mi.has_flag(sample.sampled_type, mi.BSDFFlags.Delta))
 
-    def sample(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> Direction:
+    def sample(self, wi: "mi.Vector3f", choice: "mi.Float", square: "mi.Point2f") -> SampledDirection:
         """Return the direction of the reference's own sample."""
         drawn = self.drawn(wi, choice, square)
         weight = drawn.weight if self.is_noisy else dr.abs(drawn.weight)  # Noise must cancel in a sum of these.
-        return Direction(
+        return SampledDirection(
             wo=dr.select(drawn.is_valid, dr.normalize(drawn.sample.wo), wi),
             weight=dr.select(drawn.is_valid, dr.mean(weight, axis=0), 0),
             is_delta=drawn.is_delta,

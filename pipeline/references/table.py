@@ -8,9 +8,9 @@ import numpy as np
 from pipeline import spherical
 from pipeline.errors import Unfittable
 from pipeline.references.base import Facts, Reference
-from pipeline.references.gamut_probe import choose_gamut
+from pipeline.references.probing.gamut_probe import choose_gamut
+from pipeline.references.probing.traits import Traits, support_of
 from pipeline.references.rows import Rows
-from pipeline.references.traits import Traits, support_of
 
 CELL_DEGREES = 15
 FLAT = 1e-3  # a sine under this is rounding

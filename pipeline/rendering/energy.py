@@ -8,7 +8,7 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
-from pipeline.backends.host import on_host
+from pipeline.frameworks.host import on_host
 from pipeline.model.encoding import Support
 from pipeline.references.surface import Surface
 

@@ -7,7 +7,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.backends import arrays, traced, traced_latents, traced_mlp
+from pipeline.frameworks import arrays, traced, traced_latents, traced_mlp
 from pipeline.model.latents import Latents
 from pipeline.model.model_file import Model
 from pipeline.model.ops import Array, Vector

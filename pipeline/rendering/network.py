@@ -4,9 +4,9 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.backends import arrays, traced
-from pipeline.backends.traced_mlp import CompiledMlp
 from pipeline.errors import PipelineError
+from pipeline.frameworks import arrays, traced
+from pipeline.frameworks.traced_mlp import CompiledMlp
 from pipeline.model.features import depends_on_wo
 from pipeline.model.model_file import Model
 

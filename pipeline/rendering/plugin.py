@@ -19,7 +19,7 @@ from pipeline.rendering import camera, energy
 from pipeline.rendering.colour import lifted
 from pipeline.rendering.flags import component_flags
 from pipeline.rendering.modes import current_mode
-from pipeline.rendering.points import Points
+from pipeline.rendering.points import PointBindings
 from pipeline.rendering.saving import save_optimised
 from pipeline.runtime import llvm_problem
 
@@ -70,7 +70,7 @@ def _plugin_class(variant: str) -> type:
             self.shared = bool(props.get("shared", False))
             if self.trainable and "_ad_" not in variant:
                 raise PipelineError(f"trainable needs a variant with _ad_ in its name, and this is {variant}.")
-            self.points = Points(self.model.encoding, props, self.trainable)
+            self.points = PointBindings(self.model.encoding, props, self.trainable)
             self.y_against_v = self.model.encoding.y_against_v  # `MitsubaBsdf` reads these two.
             self.reverses_back = self.model.encoding.support.reversed_back
             self.network = mode.network(self.model, self.trainable, self.shared)

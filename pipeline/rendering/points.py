@@ -12,13 +12,13 @@ from pipeline.model.latent_relief import InTile, in_tile
 from pipeline.model.latents import Latents
 from pipeline.model.ops import Vector
 from pipeline.model.parameters import property_name
-from pipeline.references.image_frame import tangents_at
+from pipeline.references.textured.image_frame import tangents_at
 from pipeline.rendering import bump
 from pipeline.rendering.bindings import BINDINGS
 from pipeline.rendering.modes import current_mode
 
 
-class Points:
+class PointBindings:
     """A binding for each of the latents' parameters, and their texture in the renderer's memory."""
 
     DRJIT_STRUCT: ClassVar = {"memory": object, "bindings": list}  # where `dr.freeze` looks for what a kernel reads

@@ -5,7 +5,7 @@ import dataclasses
 import mitsuba as mi
 
 from pipeline.files import PathLike
-from pipeline.fitting.lobe_fit import fit_lobes
+from pipeline.lobe_fitting.lobe_fit import fit_lobes
 from pipeline.model.model_file import Model
 from pipeline.references.surface import Surface
 from pipeline.rendering import energy
@@ -26,7 +26,7 @@ def save_optimised(bsdf: "mi.BSDF", model: Model, before: Model, path: PathLike)
     encoding = model.encoding
     support = encoding.support
     if encoding.latents:
-        from pipeline.fitting.refreshing import refreshed  # It imports PyTorch, which a render does not need.
+        from pipeline.lobe_fitting.refreshing import refreshed  # It imports PyTorch, which a render does not need.
 
         refreshed(model, before).save(path)
         return

@@ -10,8 +10,8 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.errors import PipelineError
-from pipeline.readers.scene_file import SceneFile, searching
-from pipeline.references.untraceable import needs_evaluated_mode
+from pipeline.readers.descriptions.scene_file import SceneFile, searching
+from pipeline.references.simulators.untraceable import needs_evaluated_mode
 from pipeline.rendering.camera import seen_from
 from pipeline.runtime import exr_threads
 

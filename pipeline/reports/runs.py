@@ -14,7 +14,7 @@ from pipeline.config import flatten
 from pipeline.config.composition import stored_key
 from pipeline.errors import PipelineError
 from pipeline.quality.verdict import ignores_negatives
-from pipeline.references.traits import NOTABLE_DELTA_SHARE
+from pipeline.references.probing.traits import NOTABLE_DELTA_SHARE
 from pipeline.reports.names import read_names
 from pipeline.run_folder import RunFolder
 

@@ -4,19 +4,19 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.backends.host import new_sampler, on_host, to_host
 from pipeline.config import TrainConfig
 from pipeline.domains.base import Domain, Points
-from pipeline.fitting import heads
-from pipeline.fitting.delta_probe import fit_delta
-from pipeline.fitting.lobe_fit import Values, fit_lobes
-from pipeline.fitting.sampling_noise import SamplingNoise
+from pipeline.frameworks.host import new_sampler, on_host, to_host
+from pipeline.lobe_fitting import heads
+from pipeline.lobe_fitting.delta_probe import fit_delta
+from pipeline.lobe_fitting.lobe_fit import Values, fit_lobes
+from pipeline.lobe_fitting.sampling_noise import SamplingNoise
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
 from pipeline.model.layout import RowKind
 from pipeline.model.lobes import Mixture
-from pipeline.references.converged import DISTINCT_WI, mean_of_estimates, true_rows
 from pipeline.references.rows import Rows
+from pipeline.references.simulators.converged import DISTINCT_WI, mean_of_estimates, true_rows
 from pipeline.references.surface import Target
 from pipeline.sampling import directions, held_out
 from pipeline.sampling.source import Lobes, Samples, Source

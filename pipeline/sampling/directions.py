@@ -3,12 +3,12 @@
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.backends.traced import DRJIT
 from pipeline.domains.base import RUN_LENGTH
+from pipeline.frameworks.traced import DRJIT
 from pipeline.model.encoding import Support
 from pipeline.model.features import Geometry
-from pipeline.references import peak
-from pipeline.references.traits import Probed
+from pipeline.references.probing import peak
+from pipeline.references.probing.traits import Probed
 
 # The fractions of wo that are the material's own samples, and that are near the specular peak. The rest is uniform.
 OWN_FRACTION = 0.3

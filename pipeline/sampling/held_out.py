@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline import spherical
-from pipeline.backends.host import on_host
-from pipeline.references.traits import Probed, Traits
+from pipeline.frameworks.host import on_host
+from pipeline.references.probing.traits import Probed, Traits
 
 
 class Directions(NamedTuple):

@@ -4,11 +4,11 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
-from pipeline.fitting.lobe_fit import Values
+from pipeline.lobe_fitting.lobe_fit import Values
 from pipeline.model.encoding import SLICE, Encoding
 from pipeline.model.latents import Latents
-from pipeline.references.converged import true_rows
 from pipeline.references.rows import Rows
+from pipeline.references.simulators.converged import true_rows
 from pipeline.sampling.source import Lobes, Samples, Source
 
 NOISY_ESTIMATES = 256

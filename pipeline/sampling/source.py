@@ -13,8 +13,7 @@ from pipeline.config import ModelConfig, TrainConfig
 from pipeline.domains.base import Domain
 from pipeline.domains.uniform import UniformDomain
 from pipeline.errors import PipelineError
-from pipeline.fitting.inputs import choose_encoding, with_axes, with_facing
-from pipeline.fitting.lobe_fit import Values
+from pipeline.lobe_fitting.lobe_fit import Values
 from pipeline.materials.material import Material
 from pipeline.model.delta import Delta
 from pipeline.model.encoding import Encoding
@@ -22,6 +21,7 @@ from pipeline.model.latents import Latents
 from pipeline.model.layout import RowKind
 from pipeline.model.lobes import Mixture
 from pipeline.references.rows import Rows
+from pipeline.sampling.inputs import choose_encoding, with_axes, with_facing
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from pipeline.domains.uniform import UniformDomain
 from pipeline.errors import PipelineError
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
-from pipeline.references.patch import Patch
+from pipeline.references.geometry.patch import Patch
 from pipeline.sampling.all_directions import AllDirections
 from pipeline.sampling.patch import PatchSource
 from pipeline.sampling.slice import Slice

@@ -12,8 +12,8 @@ import drjit as dr
 import mitsuba as mi
 from torch import Tensor
 
-from pipeline.backends.traced import DRJIT
-from pipeline.backends.traced_latents import fetching, upload
+from pipeline.frameworks.traced import DRJIT
+from pipeline.frameworks.traced_latents import fetching, upload
 from pipeline.model.encoding import Encoding
 from pipeline.model.latents import WithShadows
 from pipeline.model.layout import Layout, RowKind
@@ -38,7 +38,7 @@ def auto_steps_per_launch(batch_size: int, device: str, source: Source) -> int:
     return next(count for count in ROUND_COUNTS if count <= limit)
 
 
-class Drawn(NamedTuple):
+class ChunkQueries(NamedTuple):
     """What a chunk's inputs were computed from."""
 
     wi: "mi.Vector3f"
@@ -71,7 +71,7 @@ class Stream:
         self.exposure = exposure
         self.texels = upload(encoding.latents)
         self.keeps_drawn = False  # It is set if the latents are learned, which takes the newest chunk's `drawn`.
-        self.drawn: Drawn | None = None
+        self.drawn: ChunkQueries | None = None
         self.layout = Layout(len(encoding.features), with_directions, encoding.latents.point_length)
         self.steps_per_launch = steps_per_launch
         self.samples_per_launch = steps_per_launch * batch_size
@@ -121,7 +121,7 @@ class Stream:
         latents = self.encoding.latents.at(DRJIT, point, fetch)
         if self.keeps_drawn:
             shadows = latents.shadows(samples.wo) if isinstance(latents, WithShadows) else ()
-            self.drawn = Drawn(samples.wi, samples.wo, list(latents), list(samples.site or point), list(shadows))
+            self.drawn = ChunkQueries(samples.wi, samples.wo, list(latents), list(samples.site or point), list(shadows))
             dr.schedule(*self.drawn)
         inputs, scale = self.encoding.encode(DRJIT, samples.wi, samples.wo, latents)
 

@@ -4,7 +4,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.fitting.lobe_fit import Values, fit_lobes
+from pipeline.lobe_fitting.lobe_fit import Values, fit_lobes
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
 from pipeline.references.rows import Rows

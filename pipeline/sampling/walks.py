@@ -2,7 +2,7 @@
 
 Its rays are samples of f·cos, so the network can learn that density by noise-contrastive estimation (Gutmann and
 Hyvärinen 2010): it learns to tell the rays from decoys, which are directions drawn from a known density q. The best
-guess that a direction is a ray is p / (p + q), where p is f·cos. `engines/losses.py` has that loss.
+guess that a direction is a ray is p / (p + q), where p is f·cos. `training_engines/losses.py` has that loss.
 """
 
 import drjit as dr
@@ -11,7 +11,7 @@ import mitsuba as mi
 from pipeline.config import TrainConfig
 from pipeline.errors import PipelineError
 from pipeline.model.layout import RowKind
-from pipeline.references import peak
+from pipeline.references.probing import peak
 from pipeline.sampling.all_directions import AllDirections
 from pipeline.sampling.directions import incident_direction
 from pipeline.sampling.source import Samples

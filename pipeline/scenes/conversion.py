@@ -14,8 +14,8 @@ import torch
 from pipeline.config import Settings, validate
 from pipeline.errors import PipelineError
 from pipeline.quality.verdict import ONLY_INSIDE, shortcomings
+from pipeline.readers.descriptions.scene_file import SceneFile
 from pipeline.readers.formats import GLTF
-from pipeline.readers.scene_file import SceneFile
 from pipeline.rendering import plugin, scenes
 from pipeline.rendering.scenes import SCENE_FILE
 from pipeline.run_folder import RunFolder

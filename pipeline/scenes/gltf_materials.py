@@ -8,15 +8,15 @@ import numpy as np
 
 from pipeline.references.gltf.asset import UNLIT, Asset, Json
 from pipeline.references.gltf.parameters import (
-    Parameter,
     Parameters,
+    TexturedValue,
     TextureSource,
     number,
     parameter,
     texture_references,
     tinted,
 )
-from pipeline.references.image_files import decode
+from pipeline.references.textured.image_files import decode
 from pipeline.scenes.gltf_meshes import Mesh
 from pipeline.scenes.gltf_xml import SceneXml, plugin
 
@@ -118,7 +118,7 @@ class Dressing:
             element for element in (self._surface(name), self._emitter(), self._medium()) if element is not None
         ]
 
-    def _emission(self) -> Parameter:
+    def _emission(self) -> TexturedValue:
         strength = self.material.get("extensions", {}).get("KHR_materials_emissive_strength", {})
         factor = np.multiply(self.material.get("emissiveFactor", 0), number(strength, "emissiveStrength", 1))
         return parameter(self.files.asset, factor, self.material.get("emissiveTexture"), "rgb", is_srgb=True)

@@ -15,8 +15,8 @@ from pipeline.errors import PipelineError
 from pipeline.files import safe_name
 from pipeline.model.model_file import MODEL_FILE
 from pipeline.ownership import Outputs
-from pipeline.readers.scene_file import SceneFile, parameter_text
-from pipeline.readers.xml_tree import read_tree, upgrade
+from pipeline.readers.descriptions.scene_file import SceneFile, parameter_text
+from pipeline.readers.descriptions.xml_tree import read_tree, upgrade
 from pipeline.references.plugins import other_files
 from pipeline.scenes.outside_files import is_outside, may_be_copied
 

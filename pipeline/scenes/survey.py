@@ -8,8 +8,8 @@ import mitsuba as mi
 
 from pipeline.errors import PipelineError, Unfittable, did_you_mean
 from pipeline.materials.single import load_material
-from pipeline.readers.dictionary import BSDF_PLUGINS
-from pipeline.readers.scene_file import SceneFile
+from pipeline.readers.descriptions.dictionary import BSDF_PLUGINS
+from pipeline.readers.descriptions.scene_file import SceneFile
 
 WRAPPERS = ("twosided", "mask", "bumpmap", "normalmap", "gltf_surface")  # these stay, around a neural core
 KEPT_BY_USER = "kept: as asked"

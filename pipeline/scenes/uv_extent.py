@@ -3,7 +3,7 @@
 import mitsuba as mi
 import numpy as np
 
-from pipeline.readers.scene_file import SceneFile
+from pipeline.readers.descriptions.scene_file import SceneFile
 
 SLACK = 1e-3
 MESH_FILES = ("obj", "ply", "serialized")

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.engines.base import Engine
 from pipeline.errors import Diverged
 from pipeline.telemetry.board import Board
 from pipeline.telemetry.clock import PHASES, Clock, Lap
 from pipeline.telemetry.kernels import KernelMonitor
+from pipeline.training_engines.base import Engine
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,6 @@ import numpy as np
 import torch
 
 from pipeline.config import TrainConfig, flatten, own_parts, stored_key, validate
-from pipeline.engines.base import State
-from pipeline.engines.schedule import Ending
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import absolute
 from pipeline.materials.material import Fingerprint
@@ -21,6 +19,8 @@ from pipeline.model.graph import Graph, parse_graph
 from pipeline.model.model_file import parse_encoding, stored_encoding
 from pipeline.model.tensor_file import MALFORMED, OWN, TensorFormat, require_size
 from pipeline.run_folder import stored_config
+from pipeline.training_engines.base import State
+from pipeline.training_engines.schedule import Ending
 
 FORMAT = TensorFormat("checkpoint", version=4)
 OPTIMIZER = f"{OWN}optimizer."

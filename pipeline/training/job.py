@@ -11,8 +11,6 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from pipeline.config import Settings, TrainConfig, validate
-from pipeline.engines.choice import MAX_AUTO_THREADS, auto_threads, prefers_cpu
-from pipeline.engines.state import Own
 from pipeline.errors import Diverged, Interrupted, PipelineError
 from pipeline.files import PathLike, write_atomically
 from pipeline.materials.fingerprint import was_misread
@@ -20,7 +18,7 @@ from pipeline.materials.loading import material_for
 from pipeline.materials.material import Material
 from pipeline.model.latents import Latents
 from pipeline.ownership import set_aside
-from pipeline.references import roughness
+from pipeline.references.textured import roughness
 from pipeline.run_folder import RunFolder, remove_lock
 from pipeline.runtime import available_cores, choose_variant, device_of, llvm_problem, optix_problem
 from pipeline.sampling.source import Source
@@ -36,6 +34,8 @@ from pipeline.training.settings import Request
 from pipeline.training.sizing import require_sizable, sized_trainer
 from pipeline.training.supply import spare_threads
 from pipeline.training.trainer import Trainer
+from pipeline.training_engines.choice import MAX_AUTO_THREADS, auto_threads, prefers_cpu
+from pipeline.training_engines.state import Own
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from pipeline import spherical
-from pipeline.backends.pytorch import NeuralBSDF
-from pipeline.engines.losses import mean_loss
 from pipeline.errors import PipelineError
+from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.materials.material import Material
 from pipeline.model.latent_codes import Codes
 from pipeline.model.model_file import Model
@@ -18,6 +17,7 @@ from pipeline.quality.verdict import POOR_SMAPE
 from pipeline.references.rows import Rows
 from pipeline.sampling.all_directions import AllDirections
 from pipeline.training.joining_limits import QUADRANTS, mismatches, ties_sides
+from pipeline.training_engines.losses import mean_loss
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pipeline import spherical
-from pipeline.backends import arrays
+from pipeline.frameworks import arrays
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
 from pipeline.model.features import Geometry

@@ -12,20 +12,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.backends.own_network import MakeNetwork
-from pipeline.backends.traced import DRJIT
 from pipeline.config import TrainConfig
 from pipeline.domains.base import Domain
-from pipeline.domains.table import LatentTable, Plan
-from pipeline.engines.base import Engine
-from pipeline.engines.schedule import decay
+from pipeline.domains.table import LatentTable, LearningPlan
 from pipeline.errors import PipelineError
+from pipeline.frameworks.own_network import MakeNetwork
+from pipeline.frameworks.traced import DRJIT
 from pipeline.model.encoding import Encoding
 from pipeline.model.latents import Latents, Shadows, WithShadows
 from pipeline.runtime import drjit_threads
 from pipeline.sampling import handoff
 from pipeline.sampling.stream import Stream
 from pipeline.training.table_optimizers import EncodedEntries, FreeEntries, TableOptimizer
+from pipeline.training_engines.base import Engine
+from pipeline.training_engines.schedule import decay
 
 log = logging.getLogger(__name__)
 
@@ -119,16 +119,16 @@ class LatentLearner:
             torch.set_num_threads(threads)
 
 
-def _plan(config: TrainConfig, has_encoder: bool, stored: Mapping[str, np.ndarray] | None) -> Plan | None:
+def _plan(config: TrainConfig, has_encoder: bool, stored: Mapping[str, np.ndarray] | None) -> LearningPlan | None:
     """Return None if the run learns no latents."""
     if stored is not None:
-        return Plan(entries=int(stored["entries"][0]), is_encoded=has_encoder) if stored else None
+        return LearningPlan(entries=int(stored["entries"][0]), is_encoded=has_encoder) if stored else None
     if has_encoder or config.texture.latents == "learned":
-        return Plan(is_encoded=has_encoder)
+        return LearningPlan(is_encoded=has_encoder)
     updates = config.steps // (int(config.sampling.steps_per_launch) * config.sampling.reuse)
     if config.texture.latents == "baked" or updates < FEWEST_UPDATES:
         return None
-    return Plan(samples=config.steps * config.batch_size // config.sampling.reuse)
+    return LearningPlan(samples=config.steps * config.batch_size // config.sampling.reuse)
 
 
 def learner_for(

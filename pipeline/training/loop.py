@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from pipeline.config import TrainConfig
-from pipeline.engines.base import Engine
 from pipeline.runtime import drjit_threads
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry.reporter import Reporter
@@ -12,6 +11,7 @@ from pipeline.training.learning import LatentLearner
 from pipeline.training.signals import DeferredSignals
 from pipeline.training.stopping import Stopper
 from pipeline.training.supply import ChunkPrefetcher
+from pipeline.training_engines.base import Engine
 
 TIMED_SPAN = 50  # the most steps between two looks at the clock, under stop.seconds
 

@@ -11,8 +11,8 @@ from typing import Any
 import hydra.utils
 
 from pipeline.config import Settings, TrainConfig, has_own_loss
-from pipeline.engines.state import Own
 from pipeline.errors import PipelineError, cause_of
+from pipeline.training_engines.state import Own
 
 log = logging.getLogger(__name__)
 

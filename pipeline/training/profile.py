@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from torch.profiler import profile, record_function
 
-from pipeline.engines.base import Engine
 from pipeline.sampling.stream import Stream
+from pipeline.training_engines.base import Engine
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,6 @@ import dataclasses
 from dataclasses import dataclass
 
 from pipeline.config import Settings, TrainConfig, flatten, validate
-from pipeline.engines.state import Own
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
 from pipeline.model.model_file import read_model
@@ -22,6 +21,7 @@ from pipeline.runtime import device_of
 from pipeline.sampling.source import Source
 from pipeline.sampling.stream import auto_steps_per_launch
 from pipeline.training.own_parts import layer_of_own_network, with_shared_keys
+from pipeline.training_engines.state import Own
 
 
 @dataclass(frozen=True)

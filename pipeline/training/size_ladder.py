@@ -6,7 +6,7 @@ from typing import NamedTuple
 import mitsuba as mi
 
 from pipeline.config import OPTIMIZER_OF_RECIPES, TrainConfig, replaced
-from pipeline.references.textures import Textures
+from pipeline.references.textured.textures import Textures
 from pipeline.sampling.source import Source
 
 

@@ -6,17 +6,17 @@ import logging
 import numpy as np
 import torch
 
-from pipeline.backends.own_network import OwnBSDF
-from pipeline.backends.pytorch import Network, NeuralBSDF
 from pipeline.config import TrainConfig
-from pipeline.engines.eager import seed_pytorch
-from pipeline.engines.state import Own
 from pipeline.errors import PipelineError
+from pipeline.frameworks.own_network import OwnBSDF
+from pipeline.frameworks.pytorch import Network, NeuralBSDF
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
 from pipeline.model.latents import Latents
-from pipeline.model.model_file import Layer, Model, read_model
+from pipeline.model.model_file import DenseLayer, Model, read_model
 from pipeline.training.checkpoint import Checkpoint
+from pipeline.training_engines.eager import seed_pytorch
+from pipeline.training_engines.state import Own
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def _widened(model: Model, encoding: Encoding) -> Model:
     known = model.encoding.features
     added = tuple(name for name in encoding.features if name not in known) if model.graph.stages else ()
     first, *others = model.layers
-    wider = Layer(np.pad(first.weight, ((0, 0), (0, len(added)))), first.bias)
+    wider = DenseLayer(np.pad(first.weight, ((0, 0), (0, len(added)))), first.bias)
     return Model(dataclasses.replace(encoding, features=known + added), [wider, *others], nodes=model.nodes)
 
 
@@ -39,7 +39,7 @@ def _relabelled(model: Model, old: np.ndarray, new: np.ndarray) -> Model:
     mapped = (first.weight[:, columns] @ mapping.T).astype(np.float32)
     weight = first.weight.copy()
     weight[:, columns] = mapped[:, :-1]
-    return Model(model.encoding, [Layer(weight, first.bias + mapped[:, -1]), *others], nodes=model.nodes)
+    return Model(model.encoding, [DenseLayer(weight, first.bias + mapped[:, -1]), *others], nodes=model.nodes)
 
 
 def _shape_of(latents: Latents) -> tuple[str, int, int]:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
-from pipeline.engines.base import Engine
-from pipeline.engines.schedule import Ending, decay
+from pipeline.training_engines.base import Engine
+from pipeline.training_engines.schedule import Ending, decay
 
 TRIAL_STEPS = 100
 WORTH_A_TRIAL = 30  # bringing the rate down divides the error by less than this

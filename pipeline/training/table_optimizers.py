@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.backends.own_network import MakeNetwork
-from pipeline.engines.eager import seed_pytorch
 from pipeline.errors import PipelineError, cause_of
+from pipeline.frameworks.own_network import MakeNetwork
+from pipeline.training_engines.eager import seed_pytorch
 
 BETA1 = 0.7  # There are only some hundreds of updates, so Adam's averages must forget quickly.
 BETA2 = 0.95

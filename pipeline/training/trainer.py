@@ -17,14 +17,11 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import pipeline
-from pipeline.backends.own_network import OwnBSDF
-from pipeline.backends.pytorch import NeuralBSDF
 from pipeline.config import TrainConfig, flatten
-from pipeline.engines.base import Engine, State
-from pipeline.engines.choice import choose_engine
-from pipeline.engines.state import Own
 from pipeline.errors import Uncapturable
 from pipeline.files import write_json
+from pipeline.frameworks.own_network import OwnBSDF
+from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.model.latents import Latents
 from pipeline.model.model_file import Model, read_model, save_uncaptured
 from pipeline.ownership import Outputs
@@ -50,6 +47,9 @@ from pipeline.training.learning import learner_for
 from pipeline.training.resources import kernel_history
 from pipeline.training.start import initial_latents, starting_network
 from pipeline.training.stopping import Stopper
+from pipeline.training_engines.base import Engine, State
+from pipeline.training_engines.choice import choose_engine
+from pipeline.training_engines.state import Own
 
 log = logging.getLogger(__name__)
 

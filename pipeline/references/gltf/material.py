@@ -6,23 +6,23 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.references.gltf import fresnel, sheen
-from pipeline.references.gltf.parameters import Parameter, Parameters
+from pipeline.references.gltf.parameters import Parameters, TexturedValue
 from pipeline.references.lobes import lobe
 from pipeline.references.lobes.image import load_together
-from pipeline.references.lobes.lobe import Lobe, scaled
+from pipeline.references.lobes.lobe import MaterialLobe, scaled
 from pipeline.references.lobes.microfacets import Microfacets, OfCosine, cosine_outside, frame_about
-from pipeline.references.lobes.plugin import Hit, LobeMaterial
+from pipeline.references.lobes.plugin import LobeMaterial, ShadingPoint
 
 COAT_IOR = 1.5
 NORMAL_MAPS = ("normal", "coat_normal")
 
 
-def _onto_surface(parameter: Parameter, x: "mi.Float", y: "mi.Float") -> tuple["mi.Float", "mi.Float"]:
+def _onto_surface(parameter: TexturedValue, x: "mi.Float", y: "mi.Float") -> tuple["mi.Float", "mi.Float"]:
     """Return a direction that a texture holds. It turns with the image, if a texture transform turns that."""
     return parameter.texture.addressing.onto_surface(x, y) if parameter.texture else (x, y)
 
 
-def _normal(texture: Parameter | None, scale: float, si: "mi.SurfaceInteraction3f") -> "mi.Vector3f":
+def _normal(texture: TexturedValue | None, scale: float, si: "mi.SurfaceInteraction3f") -> "mi.Vector3f":
     if texture is None:
         return mi.Vector3f(0, 0, 1)
     x, y, z = (2 * channel - 1 for channel in texture.at(si))
@@ -37,7 +37,7 @@ class GltfMaterial(LobeMaterial):
         self.given = parameters
         self.label = label
         self.refracts = parameters.is_solid and not parameters.transmission.is_zero
-        self.sheen_albedo = None if parameters.sheen_colour.is_zero else sheen.Albedo()
+        self.sheen_albedo = None if parameters.sheen_colour.is_zero else sheen.SheenAlbedo()
 
         self.sources = parameters.textures()
         bitmaps = load_together(list(self.sources.values()))
@@ -72,12 +72,12 @@ class GltfMaterial(LobeMaterial):
         sources = [source for name, source in self.sources.items() if name not in NORMAL_MAPS]
         return [channel for source in sources for channel in source.at_hit(si)]
 
-    def _frame(self, hit: Hit, normal: "mi.Vector3f", tangent: "mi.Vector3f | None" = None) -> "mi.Frame3f":
+    def _frame(self, hit: ShadingPoint, normal: "mi.Vector3f", tangent: "mi.Vector3f | None" = None) -> "mi.Frame3f":
         if self.refracts:
             normal = dr.mulsign(normal, hit.wi.z)
         return frame_about(normal, mi.Vector3f(1, 0, 0) if tangent is None else tangent)
 
-    def _facets(self, hit: Hit) -> Microfacets:
+    def _facets(self, hit: ShadingPoint) -> Microfacets:
         """Return the base's microfacets. Anisotropy roughens them along one direction."""
         given = self.given
         si = hit.si
@@ -107,7 +107,7 @@ class GltfMaterial(LobeMaterial):
 
         return reflectance
 
-    def _dielectric_reflectance(self, hit: Hit) -> OfCosine:
+    def _dielectric_reflectance(self, hit: ShadingPoint) -> OfCosine:
         si = hit.si
         colour_0 = dr.minimum(fresnel.head_on(self.given.ior) * self.given.specular_colour.colour(si), 1)
         from_outside = self._reflectance(si, colour_0, self.given.specular.number(si))
@@ -120,7 +120,7 @@ class GltfMaterial(LobeMaterial):
 
         return from_either_side
 
-    def _base(self, hit: Hit, facets: Microfacets) -> list[Lobe]:
+    def _base(self, hit: ShadingPoint, facets: Microfacets) -> list[MaterialLobe]:
         """Return a mix of a metal and a dielectric. What the dielectric does not reflect is diffused or transmitted."""
         si = hit.si
         colour = self.given.base_colour.colour(si)
@@ -149,7 +149,7 @@ class GltfMaterial(LobeMaterial):
         body = scaled(diffused, 1 - transmission) + scaled(transmitted, transmission)
         return facets.reflection(reflectance, facets.correlated_masking) + scaled(scaled(body, colour), 1 - metallic)
 
-    def _under_sheen(self, base: list[Lobe], hit: Hit, facets: Microfacets) -> list[Lobe]:
+    def _under_sheen(self, base: list[MaterialLobe], hit: ShadingPoint, facets: Microfacets) -> list[MaterialLobe]:
         albedo = self.sheen_albedo
         if albedo is None:
             return base
@@ -164,7 +164,7 @@ class GltfMaterial(LobeMaterial):
         fibres = lobe.sheen(facets.frame, lambda wo: mi.Color3f(sheen.value(facets.wi, wo, roughness)), on_way_in)
         return scaled([fibres], colour) + [below.attenuated(left_over) for below in base]
 
-    def _under_coat(self, base: list[Lobe], hit: Hit) -> list[Lobe]:
+    def _under_coat(self, base: list[MaterialLobe], hit: ShadingPoint) -> list[MaterialLobe]:
         if self.given.coat.is_zero:
             return base
         si = hit.si
@@ -174,7 +174,7 @@ class GltfMaterial(LobeMaterial):
         coat = facets.reflection(lambda cosine: mi.Color3f(1), facets.correlated_masking)
         return scaled(coat, weight) + scaled(base, 1 - weight)
 
-    def lobes(self, hit: Hit) -> list[Lobe]:
+    def lobes(self, hit: ShadingPoint) -> list[MaterialLobe]:
         facets = self._facets(hit)
         lobes = self._under_coat(self._under_sheen(self._base(hit, facets), hit, facets), hit)
         opacity = dr.clip(self.given.alpha.number(hit.si), 0, 1)

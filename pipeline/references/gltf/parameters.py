@@ -80,7 +80,7 @@ class TextureSource(ImageSource):
 
 
 @dataclass(frozen=True)
-class Parameter:
+class TexturedValue:
     """A number or a colour that may vary over the surface: offset + factor · texel."""
 
     factor: tuple[float, ...]
@@ -109,16 +109,18 @@ def number(part: Json, key: str, default: float) -> float:
     return float(value)
 
 
-def parameter(asset: Asset, factor: object, reference: Json | None, channels: str, is_srgb: bool = False) -> Parameter:
+def parameter(
+    asset: Asset, factor: object, reference: Json | None, channels: str, is_srgb: bool = False
+) -> TexturedValue:
     """Return a parameter with a number for each channel. If its factor is zero, its texture is never read."""
     factors = np.broadcast_to(np.array(factor, float), len(channels))
     if not np.isfinite(factors).all():
         raise ValueError(f"the factor {factor!r:.60} is not finite")
     if reference is None or not factors.any():
-        return Parameter(tuple(factors.tolist()))
+        return TexturedValue(tuple(factors.tolist()))
     image = asset.image_of(reference["index"])
     source = TextureSource(asset, image, channels, is_srgb, addressing_of(asset, reference), uv_set(reference))
-    return Parameter(tuple(factors.tolist()), source)
+    return TexturedValue(tuple(factors.tolist()), source)
 
 
 class Parameters:
@@ -128,12 +130,12 @@ class Parameters:
         def extension(name: str) -> Json:
             return material.get("extensions", {}).get(f"KHR_materials_{name}", {})
 
-        def named(part: Json, name: str, default: float, channels: str, is_read: bool = True) -> Parameter:
+        def named(part: Json, name: str, default: float, channels: str, is_read: bool = True) -> TexturedValue:
             """Return the parameter whose keys are NAMEFactor and NAMETexture. Colours are stored in sRGB."""
             reference = part.get(f"{name}Texture") if is_read else None
             return parameter(asset, part.get(f"{name}Factor", default), reference, channels, is_srgb=channels == "rgb")
 
-        def normal_map(reference: Json | None) -> Parameter | None:
+        def normal_map(reference: Json | None) -> TexturedValue | None:
             return parameter(asset, 1, reference, "rgb") if reference else None
 
         core, colour_name = _base_colour_entries(material)
@@ -151,7 +153,7 @@ class Parameters:
             raise ValueError(f"the alpha mode {self.alpha_mode!r} is none of OPAQUE, MASK and BLEND")
         self.alpha_cutoff = number(material, "alphaCutoff", 0.5)
         is_opaque = self.alpha_mode == "OPAQUE"
-        self.alpha = Parameter((1.0,)) if is_opaque else parameter(asset, alpha, colour_texture, "a")
+        self.alpha = TexturedValue((1.0,)) if is_opaque else parameter(asset, alpha, colour_texture, "a")
 
         self.ior = number(extension("ior"), "ior", 1.5)
         self.specular = named(extension("specular"), "specular", 1, "a")
@@ -182,7 +184,7 @@ class Parameters:
             asset, brushing.get("anisotropyStrength", 0), brushing.get("anisotropyTexture"), "b"
         )
         self.anisotropy_rotation = number(brushing, "anisotropyRotation", 0)
-        self.anisotropy_direction = Parameter((1.0, 0.5))  # as a texture would encode the tangent
+        self.anisotropy_direction = TexturedValue((1.0, 0.5))  # as a texture would encode the tangent
         if self.anisotropy.texture:
             self.anisotropy_direction = parameter(asset, 1, brushing["anisotropyTexture"], "rg")
 
@@ -190,12 +192,12 @@ class Parameters:
         """Read the older model as a dielectric. As KHR_materials_ior says, an index of 0 leaves F0 to its colour."""
         packed = part.get("specularGlossinessTexture")
         glossiness = parameter(asset, part.get("glossinessFactor", 1), packed, "a")
-        self.roughness = Parameter((-glossiness.factor[0],), glossiness.texture, offset=1.0)
-        self.metallic = Parameter((0.0,))
+        self.roughness = TexturedValue((-glossiness.factor[0],), glossiness.texture, offset=1.0)
+        self.metallic = TexturedValue((0.0,))
         self.ior = 0.0
         self.specular_colour = parameter(asset, part.get("specularFactor", 1), packed, "rgb", is_srgb=True)
 
     def textures(self) -> dict[str, TextureSource]:
         """Return the textures, by the names of their parameters."""
-        parameters = {name: value for name, value in vars(self).items() if isinstance(value, Parameter)}
+        parameters = {name: value for name, value in vars(self).items() if isinstance(value, TexturedValue)}
         return {name: value.texture for name, value in parameters.items() if value.texture}

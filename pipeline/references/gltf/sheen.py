@@ -54,7 +54,7 @@ def _albedos() -> np.ndarray:
     return np.minimum(sums.numpy().reshape(TABLE_SIDE, TABLE_SIDE) * 2 * np.pi / count, 1)
 
 
-class Albedo:
+class SheenAlbedo:
     """The fraction of the light that a white sheen reflects."""
 
     def __init__(self) -> None:

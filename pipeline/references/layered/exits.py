@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.references.lane_sampler import LaneSampler
 from pipeline.references.layered.stack import MIN_COSINE, Interface, Stack
+from pipeline.references.simulators.lane_sampler import LaneSampler
 
 _FLAGS = mi.BSDFFlags
 MIRROR = +_FLAGS.DeltaReflection

@@ -8,12 +8,12 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.errors import PipelineError
-from pipeline.references.lane_sampler import LaneSampler, handed_seed
 from pipeline.references.layered.connection import Connection
 from pipeline.references.layered.exits import MIRROR, SMOOTH_TRANSMISSION
 from pipeline.references.layered.layer import Layer, bsdf_property
 from pipeline.references.layered.stack import Interface, Stack, negated
 from pipeline.references.layered.walk import Walk
+from pipeline.references.simulators.lane_sampler import LaneSampler, handed_seed
 
 MAX_LAYERS = 8
 # The parts of the density that `pdf` gives: the top interface's own, the base's as if it were bare, and the cosine.

@@ -7,9 +7,9 @@ from typing import Protocol
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.references.lane_sampler import LaneSampler
 from pipeline.references.layered.exits import CERTAIN
 from pipeline.references.layered.stack import MIN_COSINE, Slab, Stack, negated, picked
+from pipeline.references.simulators.lane_sampler import LaneSampler
 
 # Russian roulette ends a walk that has grown darker than this, at random, and brightens those that it spares.
 ROULETTE_WEIGHT = 0.25

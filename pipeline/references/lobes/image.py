@@ -8,7 +8,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.references.image_files import as_fractions, decode
+from pipeline.references.textured.image_files import as_fractions, decode
 
 BORDER = "border"  # a wrap mode beside Mitsuba's repeat, mirror and clamp: the image ends at its edge
 

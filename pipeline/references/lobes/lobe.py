@@ -25,7 +25,7 @@ def is_black(colour: "mi.Color3f") -> bool:
 
 
 @dataclass(frozen=True)
-class Lobe:
+class MaterialLobe:
     """One term of a BSDF. Its directions are in the surface's frame.
 
     Attributes:
@@ -50,37 +50,39 @@ class Lobe:
     def transmits(self) -> bool:
         return bool(+self.kind & +mi.BSDFFlags.Transmission)
 
-    def attenuated(self, factor: OfDirection) -> "Lobe":
+    def attenuated(self, factor: OfDirection) -> "MaterialLobe":
         """Return the lobe times a factor that depends on wo. It is sampled as before."""
         return dataclasses.replace(self, value=lambda wo: self.value(wo) * factor(wo))
 
 
-def scaled(lobes: Sequence[Lobe], weight: "mi.Color3f | mi.Float") -> list[Lobe]:
+def scaled(lobes: Sequence[MaterialLobe], weight: "mi.Color3f | mi.Float") -> list[MaterialLobe]:
     """Return the lobes times a weight, or none if that is a constant zero."""
     colour = mi.Color3f(weight)
     if is_black(colour):
         return []
 
-    def scale(lobe: Lobe) -> Lobe:
+    def scale(lobe: MaterialLobe) -> MaterialLobe:
         return dataclasses.replace(lobe.attenuated(lambda wo: colour), albedo=lambda: lobe.albedo() * colour)
 
     return [scale(lobe) for lobe in lobes]
 
 
-def delta(kind: "mi.BSDFFlags", wo: "mi.Vector3f", energy: "mi.Color3f", eta: "mi.Float | float" = 1.0) -> Lobe:
+def delta(kind: "mi.BSDFFlags", wo: "mi.Vector3f", energy: "mi.Color3f", eta: "mi.Float | float" = 1.0) -> MaterialLobe:
     """Return a lobe that sends this fraction of the light in one direction."""
-    return Lobe(kind, value=lambda wo: energy, sample=lambda square: wo, pdf=None, albedo=lambda: energy, eta=eta)
+    return MaterialLobe(
+        kind, value=lambda wo: energy, sample=lambda square: wo, pdf=None, albedo=lambda: energy, eta=eta
+    )
 
 
-def with_opacity(lobes: Sequence[Lobe], opacity: "mi.Float", wi: "mi.Vector3f") -> list[Lobe]:
+def with_opacity(lobes: Sequence[MaterialLobe], opacity: "mi.Float", wi: "mi.Vector3f") -> list[MaterialLobe]:
     """Return the lobes of a surface that covers only this fraction of its area."""
     holes = delta(mi.BSDFFlags.Null, -wi, mi.Color3f(1))
     return scaled(lobes, opacity) + scaled([holes], 1 - opacity)
 
 
-def diffuse(frame: "mi.Frame3f", value: OfDirection, albedo: "mi.Color3f", transmits: bool = False) -> Lobe:
+def diffuse(frame: "mi.Frame3f", value: OfDirection, albedo: "mi.Color3f", transmits: bool = False) -> MaterialLobe:
     """Return a wide lobe about the frame's normal. `value` is f·cos for a direction in that frame."""
-    return Lobe(
+    return MaterialLobe(
         kind=mi.BSDFFlags.DiffuseTransmission if transmits else mi.BSDFFlags.DiffuseReflection,
         value=lambda wo: dr.select(dr.dot(wo, frame.n) > 0, value(frame.to_local(wo)), 0),
         sample=lambda square: frame.to_world(mi.warp.square_to_cosine_hemisphere(square)),
@@ -89,7 +91,7 @@ def diffuse(frame: "mi.Frame3f", value: OfDirection, albedo: "mi.Color3f", trans
     )
 
 
-def sheen(frame: "mi.Frame3f", value: OfDirection, albedo: "mi.Float") -> Lobe:
+def sheen(frame: "mi.Frame3f", value: OfDirection, albedo: "mi.Float") -> MaterialLobe:
     """Return a lobe that is brightest near the horizon, and is therefore sampled uniformly."""
     return dataclasses.replace(
         diffuse(frame, value, mi.Color3f(albedo + LEAST_ALBEDO)),
@@ -109,17 +111,17 @@ class Sampled(NamedTuple):
     kind: "mi.UInt32"
 
 
-class Mixture:
+class MaterialLobes:
     """The sum of some lobes. A sample comes from one of them, which is chosen in proportion to its energy.
 
     A lobe about a shading normal may reach across the surface's own plane. It is cut off there, so no light leaks.
     """
 
-    def __init__(self, lobes: Sequence[Lobe], wi: "mi.Vector3f") -> None:
+    def __init__(self, lobes: Sequence[MaterialLobe], wi: "mi.Vector3f") -> None:
         self.lobes = lobes
         self.wi = wi
 
-    def _is_on_its_side(self, lobe: Lobe, wo: "mi.Vector3f") -> "mi.Bool":
+    def _is_on_its_side(self, lobe: MaterialLobe, wo: "mi.Vector3f") -> "mi.Bool":
         return self.wi.z * wo.z < 0 if lobe.transmits else self.wi.z * wo.z > 0
 
     def _probabilities(self) -> list["mi.Float"]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.references.lobes.lobe import LEAST_ALBEDO, Lobe, delta, scaled
+from pipeline.references.lobes.lobe import LEAST_ALBEDO, MaterialLobe, delta, scaled
 
 OfCosine = Callable[["mi.Float"], "mi.Color3f"]  # of the angle between wi and a microfacet's normal
 Masking = Callable[["mi.Vector3f", "mi.Vector3f"], "mi.Float"]  # of wi and wo, in the shading frame
@@ -74,7 +74,7 @@ class Microfacets:
     def _visible_normal(self, square: "mi.Point2f") -> "mi.Vector3f":
         return mi.Vector3f(self.ggx.sample(self.viewer, square)[0])
 
-    def _glossy(self, kind: "mi.BSDFFlags", fresnel: OfCosine, masking: Masking) -> Lobe:
+    def _glossy(self, kind: "mi.BSDFFlags", fresnel: OfCosine, masking: Masking) -> MaterialLobe:
         """Return the lobe of reflection, or for a kind that transmits, its mirror image under the surface."""
         is_mirrored = kind == mi.BSDFFlags.GlossyTransmission
 
@@ -99,26 +99,28 @@ class Microfacets:
             is_valid = (wo.z > 0) & (dr.dot(self.wi, h) > 0)
             return dr.select(is_valid, self.frame.to_world(_mirrored(wo) if is_mirrored else wo), 0)
 
-        return Lobe(kind, value, sample, pdf, albedo=lambda: fresnel(self.cos_i) + LEAST_ALBEDO)
+        return MaterialLobe(kind, value, sample, pdf, albedo=lambda: fresnel(self.cos_i) + LEAST_ALBEDO)
 
-    def _split(self, smooth: Lobe, sharp: Lobe, smooth_fraction: "mi.Float") -> list[Lobe]:
+    def _split(self, smooth: MaterialLobe, sharp: MaterialLobe, smooth_fraction: "mi.Float") -> list[MaterialLobe]:
         is_anisotropic = self.alpha_x.index != self.alpha_y.index  # Dr.Jit makes one variable of equal expressions.
         smooth = dataclasses.replace(smooth, is_anisotropic=is_anisotropic)
         return scaled([smooth], smooth_fraction) + scaled([sharp], 1 - smooth_fraction)
 
-    def reflection(self, fresnel: OfCosine, masking: Masking) -> list[Lobe]:
+    def reflection(self, fresnel: OfCosine, masking: Masking) -> list[MaterialLobe]:
         """Return the lobes of light that the microfacets reflect."""
         wo = self.frame.to_world(mi.reflect(self.wi))
         mirror = delta(mi.BSDFFlags.DeltaReflection, wo, dr.select(self.wi.z > 0, fresnel(self.cos_i), 0))
         return self._split(self._glossy(mi.BSDFFlags.GlossyReflection, fresnel, masking), mirror, self.smooth_fraction)
 
-    def thin_transmission(self, transmittance: OfCosine, masking: Masking) -> list[Lobe]:
+    def thin_transmission(self, transmittance: OfCosine, masking: Masking) -> list[MaterialLobe]:
         """Return the lobes of light that passes a sheet, which blurs it and does not bend it."""
         straight = delta(mi.BSDFFlags.Null, self.frame.to_world(-self.wi), transmittance(self.cos_i))
         blurred = self._glossy(mi.BSDFFlags.GlossyTransmission, transmittance, masking)
         return self._split(blurred, straight, self.smooth_fraction)
 
-    def refraction(self, transmittance: OfCosine, masking: Masking, eta: "mi.Float", is_radiance: bool) -> list[Lobe]:
+    def refraction(
+        self, transmittance: OfCosine, masking: Masking, eta: "mi.Float", is_radiance: bool
+    ) -> list[MaterialLobe]:
         """Return the lobes of light that enters or leaves a solid. `eta` is the far side's index over wi's."""
         compression = dr.rcp(eta * eta) if is_radiance else mi.Float(1)
 
@@ -147,7 +149,7 @@ class Microfacets:
             return dr.select(jacobian > 0, self.ggx.pdf(self.viewer, h) * jacobian, 0)
 
         energy = transmittance(self.cos_i)
-        blurred = Lobe(
+        blurred = MaterialLobe(
             kind=mi.BSDFFlags.GlossyTransmission,
             value=value,
             sample=lambda square: refracted(self._visible_normal(square)),
@@ -156,7 +158,7 @@ class Microfacets:
             eta=eta,
         )
         wo = refracted(mi.Vector3f(0, 0, 1))
-        sharp = Lobe(
+        sharp = MaterialLobe(
             mi.BSDFFlags.DeltaTransmission,
             lambda wo: energy * compression,
             lambda square: wo,

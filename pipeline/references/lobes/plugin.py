@@ -9,14 +9,14 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.errors import PipelineError
-from pipeline.references.image_frame import in_image_frame
-from pipeline.references.lobes.lobe import Lobe, Mixture
+from pipeline.references.lobes.lobe import MaterialLobe, MaterialLobes
+from pipeline.references.textured.image_frame import in_image_frame
 
 NARROWEST_RENDERED = 1e-4  # alpha: the limit of Mitsuba's own microfacets
 NARROWEST_FITTED = 0.0015  # alpha: the limit of a network
 
 
-class Hit(NamedTuple):
+class ShadingPoint(NamedTuple):
     """What a material needs to know to make its lobes."""
 
     si: "mi.SurfaceInteraction3f"
@@ -43,7 +43,7 @@ class LobeMaterial(ABC):
     corrections: set[str]
 
     @abstractmethod
-    def lobes(self, hit: Hit) -> list[Lobe]:
+    def lobes(self, hit: ShadingPoint) -> list[MaterialLobe]:
         """Return the terms of the BSDF."""
 
     @abstractmethod
@@ -93,7 +93,7 @@ def lobe_bsdf_class(variant: str) -> type:
 
             # A component is a kind of lobe.
             si = any_hit()
-            lobes = material.lobes(Hit(si, si.wi, NARROWEST_FITTED))
+            lobes = material.lobes(ShadingPoint(si, si.wi, NARROWEST_FITTED))
             self.kinds = sorted({lobe.kind for lobe in lobes}, key=int)
             shared = flags.FrontSide | flags.BackSide
             if any(lobe.is_anisotropic for lobe in lobes):
@@ -118,10 +118,10 @@ def lobe_bsdf_class(variant: str) -> type:
                 direction.z = dr.mulsign(direction.z, si.wi.z)
             return direction
 
-        def _mixture(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f") -> Mixture:
-            hit = Hit(si, self._to_front(si, si.wi), self.narrowest, ctx.mode == mi.TransportMode.Radiance)
+        def _mixture(self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f") -> MaterialLobes:
+            hit = ShadingPoint(si, self._to_front(si, si.wi), self.narrowest, ctx.mode == mi.TransportMode.Radiance)
             wanted = [kind for index, kind in enumerate(self.kinds) if ctx.is_enabled(kind, index)]
-            return Mixture([lobe for lobe in self.material.lobes(hit) if lobe.kind in wanted], hit.wi)
+            return MaterialLobes([lobe for lobe in self.material.lobes(hit) if lobe.kind in wanted], hit.wi)
 
         def eval(
             self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True

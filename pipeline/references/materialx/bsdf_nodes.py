@@ -34,7 +34,7 @@ def _facing(at: Point, normal: Value, tangent: Sequence["mi.Float | float"] = (1
     return frame_about(dr.mulsign(unit, dr.dot(unit, at.hit.wi)), mi.Vector3f(*tangent))
 
 
-def _opaque(wide: lobe.Lobe, weight: Value) -> Closure:
+def _opaque(wide: lobe.MaterialLobe, weight: Value) -> Closure:
     return Closure({Plain(wide): _colour(weight)}, throughput=mi.Color3f(0))
 
 

@@ -8,9 +8,9 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.errors import PipelineError
-from pipeline.references.lobes.lobe import Lobe, scaled
+from pipeline.references.lobes.lobe import MaterialLobe, scaled
 from pipeline.references.lobes.microfacets import Masking, Microfacets, OfCosine, cosine_outside
-from pipeline.references.lobes.plugin import Hit
+from pipeline.references.lobes.plugin import ShadingPoint
 
 MAX_PARTS = 64
 
@@ -19,7 +19,7 @@ MAX_PARTS = 64
 class Plain:
     """A part of a BSDF that is the same wherever it is layered."""
 
-    lobe: Lobe
+    lobe: MaterialLobe
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ def summed(first: Mapping[Part, "mi.Color3f"], second: Mapping[Part, "mi.Color3f
     return {**first, **{part: first[part] + weight if part in first else weight for part, weight in second.items()}}
 
 
-def _from_either_side(fresnel: OfCosine, ior: "mi.Float", hit: Hit) -> OfCosine:
+def _from_either_side(fresnel: OfCosine, ior: "mi.Float", hit: ShadingPoint) -> OfCosine:
     """Return a solid's reflectance. A ray meets the same one on its way out as it would on its way in."""
 
     def reflectance(cosine: "mi.Float") -> "mi.Color3f":
@@ -101,7 +101,7 @@ def _from_either_side(fresnel: OfCosine, ior: "mi.Float", hit: Hit) -> OfCosine:
     return reflectance
 
 
-def layer(top: Closure, base: Closure, hit: Hit) -> Closure:
+def layer(top: Closure, base: Closure, hit: ShadingPoint) -> Closure:
     """Put one BSDF over another, which gets the light that the top leaves.
 
     Surfaces build glass as a reflecting node over a transmitting one. The two are one interface, so each microfacet
@@ -130,7 +130,7 @@ def layer(top: Closure, base: Closure, hit: Hit) -> Closure:
     return Closure(weights, throughput * base.throughput)
 
 
-def _reflection_lobes(part: Reflection, hit: Hit, refracts: bool) -> list[Lobe]:
+def _reflection_lobes(part: Reflection, hit: ShadingPoint, refracts: bool) -> list[MaterialLobe]:
     if part.solid_ior is None or not refracts:
         return part.facets.reflection(lambda cosine: _compensated(part, part.fresnel(cosine)), part.masking)
 
@@ -152,7 +152,7 @@ def _compensated(part: Reflection, reflectance: "mi.Color3f") -> "mi.Color3f":
     return reflectance * part.compensation(reflectance)
 
 
-def _transmission_lobes(part: Transmission, hit: Hit, refracts: bool) -> list[Lobe]:
+def _transmission_lobes(part: Transmission, hit: ShadingPoint, refracts: bool) -> list[MaterialLobe]:
     facets = part.facets
     if not refracts:
         return facets.thin_transmission(lambda cosine: 1 - part.fresnel(cosine), facets.separable_masking)
@@ -161,7 +161,7 @@ def _transmission_lobes(part: Transmission, hit: Hit, refracts: bool) -> list[Lo
     return facets.refraction(lambda cosine: 1 - fresnel(cosine), facets.separable_masking, eta, hit.is_radiance)
 
 
-def lobes_of(closure: Closure, hit: Hit, refracts: bool) -> list[Lobe]:
+def lobes_of(closure: Closure, hit: ShadingPoint, refracts: bool) -> list[MaterialLobe]:
     """Return a closure's lobes. What it transmits is bent if it `refracts`, and otherwise passes a thin wall."""
     lobes = []
     for part, weight in closure.weights.items():

@@ -18,7 +18,7 @@ from pipeline.references.materialx.ports import (
     unit_scale,
     wanted_unit,
 )
-from pipeline.references.materialx.simplification import MAX_DEPTH, Builder, PastLimit, too_deep
+from pipeline.references.materialx.simplification import MAX_DEPTH, NodeMaker, PastLimit, too_deep
 
 MAX_NODES = 10_000  # after expansion. OpenPBR has about 200.
 
@@ -66,7 +66,7 @@ class Expansion:
         shader: The material's surface shader, whose inputs `given` may replace.
     """
 
-    def __init__(self, file: MaterialFile, builder: Builder) -> None:
+    def __init__(self, file: MaterialFile, builder: NodeMaker) -> None:
         self.file = file
         self.builder = builder
         self.given: dict[str, Any] = {}

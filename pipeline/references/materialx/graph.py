@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import mitsuba as mi
 
-from pipeline.references.lobes.plugin import Hit
+from pipeline.references.lobes.plugin import ShadingPoint
 
 # How many numbers a value of each type has. An EDF is kept as its colour, and a VDF as its extinction: it only matters
 # whether they are zero.
@@ -29,7 +29,7 @@ class ImageFile(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class ShaderNode:
     """A primitive node with one output.
 
     Attributes:
@@ -45,13 +45,13 @@ class Node:
     depth: int = 1
 
 
-def nodes_under(*values: object, skipping: tuple[str, ...] = ()) -> Iterator[Node]:
+def nodes_under(*values: object, skipping: tuple[str, ...] = ()) -> Iterator[ShaderNode]:
     """Yield each node that these values depend on, once. Inputs with a name in `skipping` are not followed."""
     seen = set()
     pending = list(values)
     while pending:
         value = pending.pop()
-        if isinstance(value, Node) and value not in seen:
+        if isinstance(value, ShaderNode) and value not in seen:
             seen.add(value)
             yield value
             pending += [below for name, below in value.inputs.items() if name not in skipping]
@@ -68,13 +68,13 @@ class Point:
         node: The one that is being evaluated.
     """
 
-    node: Node
+    node: ShaderNode
 
-    def __init__(self, table: Mapping[str, Any], hit: Hit, steps: tuple[int, int] = (0, 0)) -> None:
+    def __init__(self, table: Mapping[str, Any], hit: ShadingPoint, steps: tuple[int, int] = (0, 0)) -> None:
         self.table = table
         self.hit = hit
         self.steps = steps
-        self.values: dict[Node, Any] = {}
+        self.values: dict[ShaderNode, Any] = {}
         self.neighbours = {steps: self}
 
     @property
@@ -91,14 +91,14 @@ class Point:
             self.neighbours[steps].neighbours = self.neighbours
         return self.neighbours[steps]
 
-    def inputs_of(self, node: Node) -> dict[str, Any]:
+    def inputs_of(self, node: ShaderNode) -> dict[str, Any]:
         """Return the values of a node's inputs. `in` is a word of Python's, so such an input is called x."""
         return {"x" if name == "in" else name: self.value_of(below) for name, below in node.inputs.items()}
 
     def value_of(self, source: object) -> Any:
         if type(source) is tuple:
             return mi.ArrayXf(list(source))
-        if not isinstance(source, Node):
+        if not isinstance(source, ShaderNode):
             return source
         if source not in self.values:
             inputs = self.inputs_of(source)

@@ -13,13 +13,13 @@ import mitsuba as mi
 from pipeline.errors import PipelineError, did_you_mean
 from pipeline.references.lobes import lobe
 from pipeline.references.lobes.image import load_together
-from pipeline.references.lobes.plugin import Hit, LobeMaterial, lobe_bsdf_class, require_rgb_jit
+from pipeline.references.lobes.plugin import LobeMaterial, ShadingPoint, lobe_bsdf_class, require_rgb_jit
 from pipeline.references.materialx.closures import lobes_of, or_nothing
 from pipeline.references.materialx.document import MaterialFile
 from pipeline.references.materialx.expansion import Expansion
-from pipeline.references.materialx.graph import CLOSURE_TYPES, LENGTHS, Node, Point, nodes_under
+from pipeline.references.materialx.graph import CLOSURE_TYPES, LENGTHS, Point, ShaderNode, nodes_under
 from pipeline.references.materialx.nodes import NODES
-from pipeline.references.materialx.simplification import Builder, is_all
+from pipeline.references.materialx.simplification import NodeMaker, is_all
 from pipeline.references.materialx.surface_nodes import unnormalised
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ NOTES = {
 _already_said: set[str] = set()
 
 
-def _given_value(props: "mi.Properties", name: str, kind: str, builder: Builder) -> Any:
+def _given_value(props: "mi.Properties", name: str, kind: str, builder: NodeMaker) -> Any:
     """Return a property as the value of one of the surface's inputs."""
     value = props[name]
     length = LENGTHS[kind]
@@ -60,7 +60,7 @@ class GraphMaterial(LobeMaterial):
 
     def __init__(self, file: MaterialFile, props: "mi.Properties") -> None:
         self.file = file
-        builder = Builder(file)
+        builder = NodeMaker(file)
         expansion = Expansion(file, builder)
         types = expansion.input_types()
         self.given_names = [name for name in props.keys() if name not in OWN_KEYS]  # noqa: SIM118 - not a dict
@@ -95,36 +95,38 @@ class GraphMaterial(LobeMaterial):
         return f'filename="{self.file.path}", material="{self.file.name}"'
 
     @staticmethod
-    def _has_pattern(nodes: list[Node]) -> bool:
+    def _has_pattern(nodes: list[ShaderNode]) -> bool:
         """Tell whether uv is read by anything but the slopes of a height map."""
         readers = (node for node in nodes if node.kind != "heighttonormal")
-        sources = (source for node in readers for source in node.inputs.values() if isinstance(source, Node))
+        sources = (source for node in readers for source in node.inputs.values() if isinstance(source, ShaderNode))
         return any(source.kind in ("texcoord", "position") for source in sources)
 
     @staticmethod
-    def _textures_of(nodes: list[Node]) -> Iterator[tuple[str, "mi.Texture"]]:
+    def _textures_of(nodes: list[ShaderNode]) -> Iterator[tuple[str, "mi.Texture"]]:
         textures = load_together([node.inputs["source"] for node in nodes if node.kind == "image"])
         textures += [node.inputs["texture"] for node in nodes if node.kind == "texture"]
         return ((f"image_{number}", texture) for number, texture in enumerate(textures))
 
-    def _varying_nodes(self, closures: list[Node]) -> list[Node]:
+    def _varying_nodes(self, closures: list[ShaderNode]) -> list[ShaderNode]:
         """Return the images, since they interpolate exactly. With a procedural pattern, return the lobes' inputs."""
         if not self.has_pattern:
             return [node for node in nodes_under(self.root, skipping=("normal",)) if node.kind in ("image", "texture")]
         inputs = (source for node in closures for name, source in node.inputs.items() if name != "normal")
-        return list(dict.fromkeys(source for source in inputs if isinstance(source, Node) and source.type in LENGTHS))
+        return list(
+            dict.fromkeys(source for source in inputs if isinstance(source, ShaderNode) and source.type in LENGTHS)
+        )
 
-    def lobes(self, hit: Hit) -> list[lobe.Lobe]:
+    def lobes(self, hit: ShadingPoint) -> list[lobe.MaterialLobe]:
         closure = or_nothing(Point(NODES, hit).value_of(self.root))
         holes = lobe.delta(mi.BSDFFlags.Null, -hit.wi, mi.Color3f(1))
         return lobes_of(closure, hit, self.refracts) + lobe.scaled([holes], closure.holes)
 
     def normals(self, si: "mi.SurfaceInteraction3f") -> list["mi.Vector3f"]:
-        point = Point(NODES, Hit(si, si.wi))
+        point = Point(NODES, ShadingPoint(si, si.wi))
         return [unnormalised(point, source) for source in self.normal_sources]
 
     def varying_values(self, si: "mi.SurfaceInteraction3f") -> list["mi.Float"]:
-        point = Point(NODES, Hit(si, si.wi))
+        point = Point(NODES, ShadingPoint(si, si.wi))
         values = [channel for node in self.varying for channel in point.value_of(node)]
         # asinh keeps a thin film's thickness, which is hundreds of nanometres, from outweighing the colours.
         return list(map(dr.asinh, values)) if self.has_pattern else values

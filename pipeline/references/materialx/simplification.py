@@ -9,9 +9,9 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.references.lobes.image import BORDER, Addressing
-from pipeline.references.lobes.plugin import Hit
+from pipeline.references.lobes.plugin import ShadingPoint
 from pipeline.references.materialx.document import MaterialFile
-from pipeline.references.materialx.graph import CLOSURE_TYPES, LENGTHS, Node, Numbers, Point, nodes_under
+from pipeline.references.materialx.graph import CLOSURE_TYPES, LENGTHS, Numbers, Point, ShaderNode, nodes_under
 from pipeline.references.materialx.nodes import NODES
 from pipeline.references.materialx.surface_nodes import VARYING, NodeImage
 
@@ -46,7 +46,7 @@ def _numbers_at(value: object, uv: np.ndarray) -> Numbers:
     """Evaluate a graph at one point. Dr.Jit works out constants as it goes, so this compiles nothing."""
     si = dr.zeros(mi.SurfaceInteraction3f)
     si.uv = mi.Point2f(*uv.tolist())
-    return tuple(channel[0] for channel in Point(NODES, Hit(si, si.wi)).value_of(value))
+    return tuple(channel[0] for channel in Point(NODES, ShadingPoint(si, si.wi)).value_of(value))
 
 
 def _placement(texcoord: object) -> tuple[float, ...] | None:
@@ -68,7 +68,7 @@ def _onto_tile(to_square: tuple[float, ...], tile: tuple[int, int], wraps: tuple
     return a, b, c - right, d, e, f + up
 
 
-class Builder:
+class NodeMaker:
     """Makes the nodes of one material. Equal nodes are made once.
 
     Attributes:
@@ -81,19 +81,19 @@ class Builder:
         self.file = file
         self.notes: list[str] = []
         self.corrections: set[str] = set()
-        self.made: dict[object, Node] = {}
+        self.made: dict[object, ShaderNode] = {}
 
-    def _made(self, kind: str, output_type: str, inputs: Mapping[str, Any]) -> Node:
-        depth = 1 + max((below.depth for below in inputs.values() if isinstance(below, Node)), default=0)
+    def _made(self, kind: str, output_type: str, inputs: Mapping[str, Any]) -> ShaderNode:
+        depth = 1 + max((below.depth for below in inputs.values() if isinstance(below, ShaderNode)), default=0)
         if depth > MAX_DEPTH:
             raise too_deep()
         key = (kind, output_type, *inputs.items())
-        return self.made.setdefault(key, Node(kind, output_type, inputs, depth))
+        return self.made.setdefault(key, ShaderNode(kind, output_type, inputs, depth))
 
-    def _noted(self, value: Any, output_type: str, note: str) -> Node:
+    def _noted(self, value: Any, output_type: str, note: str) -> ShaderNode:
         return self._made("note", output_type, {"in": value, "note": note})
 
-    def flaw(self, output_type: str, message: str) -> Node:
+    def flaw(self, output_type: str, message: str) -> ShaderNode:
         """Return what stands for an input that cannot be read. It is an error only if the BSDF depends on it."""
         return self._made("flaw", output_type, {"message": message})
 
@@ -120,12 +120,12 @@ class Builder:
             return (0.0,) * LENGTHS[output_type]
         if kind.startswith("if") and "in1" in inputs:
             condition = self.node(kind, "boolean", {name: inputs[name] for name in ("value1", "value2")})
-            if not isinstance(condition, Node):
+            if not isinstance(condition, ShaderNode):
                 return inputs["in1" if condition[0] else "in2"]
         node = self._made(kind, output_type, inputs)
         return node if kind in VARYING or node.depth > 1 else _numbers_at(node, TEST_POINTS[0])
 
-    def _closure(self, kind: str, output_type: str, inputs: dict[str, Any]) -> Node | None:
+    def _closure(self, kind: str, output_type: str, inputs: dict[str, Any]) -> ShaderNode | None:
         if is_all(inputs.get("weight"), 0):
             # A lobe with no weight is gone, but one that lets no light past still hides what is under it.
             is_clear = kind in ("dielectric_bsdf", "generalized_schlick_bsdf", "sheen_bsdf")

@@ -11,7 +11,7 @@ import numpy as np
 
 from pipeline.references.lobes.image import Addressing, ImageSource, read_rgba
 from pipeline.references.materialx.document import MaterialFile
-from pipeline.references.materialx.graph import LENGTHS, STEP, Node, Point
+from pipeline.references.materialx.graph import LENGTHS, STEP, Point, ShaderNode
 from pipeline.references.materialx.math_nodes import Table, Value, joined
 
 VARYING = ("texcoord", "position", "viewdirection", "image", "texture", "note")  # even if all their inputs are constant
@@ -58,7 +58,7 @@ def _mapped_normal(x: Value, scale: Value, normal: Value, tangent: Value, bitang
 
 def unnormalised(at: Point, source: object) -> "mi.Vector3f":
     """Return a shading normal as it is before a `normalmap` node scales it. That is linear in the map's texels."""
-    if not (isinstance(source, Node) and source.kind == "normalmap"):
+    if not (isinstance(source, ShaderNode) and source.kind == "normalmap"):
         return mi.Vector3f(*at.value_of(source))
     return _mapped_normal(**at.inputs_of(source))
 

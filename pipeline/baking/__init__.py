@@ -1,0 +1,1 @@
+"""Baking: computing a material's latents from its own values, before training."""

@@ -1,0 +1,214 @@
+"""Fitting a model's environment lobes to its own network, when it is exported.
+
+The loss is the Poisson divergence between the network's f·cos and the sum of the lobes, in each colour channel. At its
+minimum the weights add up to the network's albedo, and the lobes lie where the network scatters.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline import spherical
+from pipeline.exports.head_training import train_head
+from pipeline.frameworks import arrays
+from pipeline.model import environment
+from pipeline.model.environment import ALPHA_LOGIT, LOGIT_RANGE, SHIFTS, WEIGHT_ROOTS, Anchor, EnvironmentLobes
+from pipeline.model.latents import Latents
+from pipeline.model.model_file import Model
+from pipeline.model.ops import NUMPY, Array, Vector
+from pipeline.model.parameters import Parameter, Role
+from pipeline.model.scatterer import SMOOTH, Scatterer
+
+DIRECTIONS = 8  # of wo, for each row: a point and a wi
+BAND = 2048  # rows that are evaluated at once
+MAX_SAMPLE_WEIGHT = 1e3  # over the mean. It removes fireflies
+MAX_HEAD_WIDTH = 32
+DIFFUSE_ALPHA = 0.9
+MIN_DENSITY = 1e-4  # of a lobe, so that a sample that no lobe reaches has a finite loss
+LATTICE_STEPS = (0.7548777, 0.5698403)  # whose multiples cover a square evenly (Roberts's R2 sequence)
+
+
+class _Effort(NamedTuple):
+    rows: int
+    steps: int
+    least_widths: tuple[int, ...]  # of the head's hidden layers. A large network gets a larger head
+
+
+ISOTROPIC = _Effort(rows=2**13, steps=300, least_widths=(8, 8))
+ANISOTROPIC = _Effort(rows=2**15, steps=800, least_widths=(12, 12))
+VARYING = _Effort(rows=2**16, steps=1200, least_widths=(20,))  # two narrow layers would lose a texture's hues
+IRREGULAR = _Effort(rows=2**16, steps=1200, least_widths=(32, 32))  # for a material that needed learned sampling lobes
+
+# Where the glossy lobes of one side start, by their count.
+GLOSSY_ALPHAS = {0: (), 2: (0.04, 0.2), 3: (0.02, 0.08, 0.25), 5: (0.02, 0.08, 0.1, 0.2, 0.25)}
+SMALL_NETWORK = 1000  # weights. Below this, the look-ups cost more than the network, and it gets fewer
+
+
+class _Rows(NamedTuple):
+    """Each array's last axis is the row. Directions are mirrored so that wi is above the surface."""
+
+    inputs: np.ndarray  # [channels, N]
+    anchors: np.ndarray  # [lobes, 3, N]
+    shift_directions: np.ndarray  # [shifts, 3, N]
+    wo: np.ndarray  # [DIRECTIONS, 3, N]
+    energy: np.ndarray  # [DIRECTIONS, RGB, N], which sums over the directions to an estimate of the albedo
+
+
+def _random_values(parameter: Parameter, latents: Latents, count: int, rng: np.random.Generator) -> list[Array]:
+    """Return each number of a parameter, as an array [count]."""
+    fractions = rng.random((parameter.length, count))
+    if parameter.role is Role.CODE:
+        return list(rng.choice(np.array(list(parameter.named_values.values())), count).T)
+    if parameter.range:
+        return [parameter.range.value_at(fraction, channel) for channel, fraction in enumerate(fractions)]
+    if not latents.texture:
+        return list(fractions)
+    grid = latents.texture.grid
+    if parameter.role is Role.UV:
+        return list(grid.from_square(*fractions))
+    # Fine levels have the most detail to learn. The levels below 0, a quarter of these, are clamped to it.
+    return [fractions[0] ** 1.5 * len(grid.sizes) * 8 / 7 - len(grid.sizes) / 7]
+
+
+def _random_scatterer(model: Model, count: int, rng: np.random.Generator) -> Scatterer:
+    latents = model.encoding.latents
+    support = model.encoding.support
+    point = [x.astype(np.float32) for each in latents.parameters() for x in _random_values(each, latents, count, rng)]
+    sides = rng.choice([side for side, is_lit in ((1, support.front), (-1, support.back)) if is_lit], count)
+    cosines = rng.uniform(1e-3, 1, count) ** (2 / 3)  # between an even spread and that of a sphere's pixels
+    wi = spherical.from_angles(sides * cosines, rng.uniform(0, 2 * np.pi, count)).astype(np.float32)
+    at_the_points = latents.seen(NUMPY, point, list(wi.T), arrays.fetching(latents))
+    return Scatterer(model, NUMPY, arrays.run, list(wi.T), at_the_points, SMOOTH)
+
+
+def _draw_band(model: Model, anchors: list[Anchor], rng: np.random.Generator) -> _Rows:
+    def stacked(vectors: list[Vector]) -> np.ndarray:
+        return np.array([[np.broadcast_to(x, BAND) for x in vector] for vector in vectors], np.float32)
+
+    scatterer = _random_scatterer(model, BAND, rng)
+    view = scatterer.view
+
+    # A row's random numbers are a lattice with a random offset, which gives its albedo with far less noise.
+    steps = np.array([1 / DIRECTIONS, *LATTICE_STEPS])[:, None, None] * np.arange(DIRECTIONS)[:, None]
+    choice, *square = ((rng.random((3, 1, BAND)) + steps) % 1).astype(np.float32)
+    drawn = scatterer.sample(choice, square)
+    value = arrays.predict(model, *scatterer.arguments(drawn.wo))
+    value = np.maximum(model.encoding.gamut.from_srgb(value), 0)  # The loss needs values that are not negative.
+    energy = np.nan_to_num(value * (drawn.pdf > 0) / (DIRECTIONS * drawn.pdf + 1e-20))
+    return _Rows(
+        inputs=stacked([environment.head_inputs(view, model.encoding)])[0],
+        anchors=stacked([anchor.direction(view, scatterer.frame) for anchor in anchors]),
+        shift_directions=stacked(environment.shift_directions(view, model.encoding)),
+        wo=np.nan_to_num(np.stack(scatterer.towards(scatterer.carried(drawn.wo)).wo, axis=1)).astype(np.float32),
+        energy=np.minimum(energy, MAX_SAMPLE_WEIGHT * energy.mean()).swapaxes(0, 1).astype(np.float32),
+    )
+
+
+def _normalization(alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the integral of `c / (a + b c)²` over the hemisphere, and its logarithm's derivative by log alpha.
+
+    With `a = 1 + alpha²` and `b = alpha² - 1`, that is the shape by which engines prefilter: GGX as seen along its
+    normal, times the cosine c to the axis (Karis 2013). At alpha = 1 it is the cosine lobe.
+    """
+    alpha2 = np.square(alpha.astype(np.float64))
+    b = alpha2 - 1
+    integral = np.log(2 * alpha2 / (1 + alpha2)) - b / (2 * alpha2)
+    slope = (2 / (1 + alpha2) - 1 / alpha2) / integral - 4 * alpha2 / b
+    return (2 * math.pi * integral / (b * b)).astype(np.float32), slope.astype(np.float32)
+
+
+def _loss_gradient(outputs: np.ndarray, rows: _Rows) -> np.ndarray:
+    """Return the gradient by outputs [lobes, channels, N]. In the sums, k is a lobe, d a direction and n a row."""
+    # Make the lobes, as environment.py does.
+    roots = outputs[:, WEIGHT_ROOTS]
+    logit = outputs[:, ALPHA_LOGIT]
+    alpha = 1 / (1 + np.exp(-logit.clip(-LOGIT_RANGE, LOGIT_RANGE)))
+    shift = alpha[:, None] * np.einsum("ksn,sxn->kxn", outputs[:, SHIFTS], rows.shift_directions)
+    length = np.linalg.norm(rows.anchors + shift, axis=1, keepdims=True) + 1e-9
+    axis = (rows.anchors + shift) / length
+
+    # Evaluate them at the samples.
+    alpha2 = np.square(alpha)[:, None]
+    normalization, normalization_slope = _normalization(alpha)
+    cosine = np.einsum("kxn,dxn->kdn", axis, rows.wo).clip(0, 1)
+    spread = 1 - cosine + alpha2 * (1 + cosine)
+    density_over_cosine = 1 / (spread * spread * normalization[:, None])
+    density = cosine * density_over_cosine
+    value = np.einsum("kcn,kdn->dcn", roots * roots, density + MIN_DENSITY) + 1e-7
+
+    # The loss is the sum of the weights, less the sum of energy × log(value). Go back through the steps above.
+    by_value = -rows.energy / value
+    by_density = np.einsum("dcn,kcn->kdn", by_value, roots * roots)
+    by_cosine = by_density * (density_over_cosine * (cosine > 0) + 2 * density * (1 - alpha2) / spread)
+    by_axis = np.einsum("kdn,dxn->kxn", by_cosine, rows.wo)
+    by_shift = (by_axis - axis * (by_axis * axis).sum(axis=1, keepdims=True)) / length
+    by_log_alpha = (by_density * density * (-4 * alpha2 * (1 + cosine) / spread - normalization_slope[:, None])).sum(1)
+    by_logit = (by_log_alpha + (by_shift * shift).sum(axis=1)) * (1 - alpha)
+
+    gradient = np.empty_like(outputs)
+    gradient[:, WEIGHT_ROOTS] = 2 * roots * (1 + np.einsum("dcn,kdn->kcn", by_value, density + MIN_DENSITY))
+    is_pushed_past_its_range = (np.abs(logit) > LOGIT_RANGE) & (by_logit * logit < 0)
+    gradient[:, ALPHA_LOGIT] = by_logit * ~is_pushed_past_its_range
+    gradient[:, SHIFTS] = alpha[:, None] * np.einsum("kxn,sxn->ksn", by_shift, rows.shift_directions)
+    return gradient
+
+
+def _effort_for(model: Model) -> _Effort:
+    if model.mixture and model.mixture.learned_count:
+        return IRREGULAR
+    if model.encoding.latents:
+        return VARYING
+    return ANISOTROPIC if environment.is_anisotropic(model.encoding) else ISOTROPIC
+
+
+def _head_widths(model: Model, effort: _Effort) -> tuple[int, ...]:
+    width = min(4 * math.ceil(math.sqrt(model.graph.size) / 13), MAX_HEAD_WIDTH)  # a shader computes four at a time
+    return (width, width) if width >= max(effort.least_widths) else effort.least_widths
+
+
+def _glossy_count(model: Model) -> int:
+    """A long highlight takes several round lobes. A varying material needs fewer, since their roughness can vary."""
+    assert model.mixture
+    if all(lobe.kind == "cosine" for lobe in model.mixture.lobes):
+        return 0
+    is_frugal = bool(model.encoding.latents) or model.graph.size < SMALL_NETWORK
+    if environment.is_anisotropic(model.encoding):
+        return 3 if is_frugal else 5
+    return 2 if is_frugal else 3
+
+
+def fit_environment_lobes(model: Model) -> EnvironmentLobes:
+    """Return the lobes of a model's smooth part: on each side that it scatters to, a diffuse one and some glossy."""
+    support = model.encoding.support
+    effort = _effort_for(model)
+    glossy_alphas = GLOSSY_ALPHAS[_glossy_count(model)]
+    anchors = []
+    alphas = []
+    for transmits, is_present in ((False, support.reflects), (True, support.transmits)):
+        if is_present:
+            anchors += [Anchor(False, transmits), *[Anchor(True, transmits)] * len(glossy_alphas)]
+            alphas += [DIFFUSE_ALPHA, *glossy_alphas]
+    if not anchors:
+        return EnvironmentLobes()
+
+    rng = np.random.default_rng(0)
+    with np.errstate(all="ignore"):  # every lobe's steps run, also where they are masked
+        bands = [_draw_band(model, anchors, rng) for _ in range(effort.rows // BAND)]
+    rows = _Rows(*(np.concatenate(parts, axis=-1) for parts in zip(*bands, strict=True)))
+
+    # The lobes start with equal parts of the mean albedo. Small random shifts let similar lobes move apart.
+    start = rng.normal(0, 0.2, (len(anchors), SHIFTS.start + len(rows.shift_directions)))
+    start[:, WEIGHT_ROOTS] = np.sqrt(rows.energy.sum(axis=0).mean(axis=1) / len(anchors))
+    start[:, ALPHA_LOGIT] = [math.log(alpha / (1 - alpha)) for alpha in alphas]
+
+    # A look-up is cheapest if neighbouring pixels read one level. So roughness varies only where the material's does.
+    is_constant = np.zeros(start.shape, bool)
+    is_constant[:, ALPHA_LOGIT] = [not (anchor.is_glossy and model.encoding.latents) for anchor in anchors]
+
+    def loss(outputs: np.ndarray, batch: slice) -> np.ndarray:
+        of_the_batch = _Rows(*(array[..., batch] for array in rows))
+        return _loss_gradient(outputs.reshape(*start.shape, -1), of_the_batch).reshape(outputs.shape)
+
+    head = train_head(rows.inputs, _head_widths(model, effort), start.ravel(), is_constant.ravel(), effort.steps, loss)
+    return EnvironmentLobes(tuple(anchors), head)

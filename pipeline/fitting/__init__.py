@@ -1,1 +1,0 @@
-"""What is fitted beside the network: its inputs and latents before training, and its lobes after."""

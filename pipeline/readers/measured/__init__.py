@@ -1,0 +1,1 @@
+"""The readers of measured materials and of tables of measurements."""

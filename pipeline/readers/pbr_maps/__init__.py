@@ -1,0 +1,1 @@
+"""The reader of a folder or zip of PBR maps."""

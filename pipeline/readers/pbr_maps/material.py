@@ -1,0 +1,151 @@
+"""A folder or zip of PBR maps, as Mitsuba's `principled` inside `normalmap` and `mask`.
+
+The stages each have a file: `names` reads the names by the table in `kinds`, `sets` chooses one set,
+`roles` gives its images their roles, `texels` reads them, and `caveats` says what was left behind.
+"""
+
+import functools
+import hashlib
+import logging
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import mitsuba as mi
+
+from pipeline.errors import PipelineError
+from pipeline.readers.pbr_maps.caveats import Audit, listed, unknown_names_message, unreadable_message
+from pipeline.readers.pbr_maps.image_folder import ImageFolder
+from pipeline.readers.pbr_maps.images import MapImage
+from pipeline.readers.pbr_maps.kinds import EXTRA_ROLES
+from pipeline.readers.pbr_maps.names import MapName, place_all
+from pipeline.readers.pbr_maps.roles import Map, OpenImage, assign_roles, assigned_files
+from pipeline.readers.pbr_maps.sets import choose_set
+from pipeline.readers.pbr_maps.specular import shows_metal, to_metallic_workflow
+from pipeline.readers.pbr_maps.texels import Texels, read_texels
+
+log = logging.getLogger(__name__)
+
+# The keys of `principled`, which may be set beside a folder of maps.
+PRINCIPLED_KEYS = (
+    *("base_color", "roughness", "metallic", "specular", "eta", *EXTRA_ROLES),
+    *("main_specular_sampling_rate", "clearcoat_sampling_rate", "diffuse_reflectance_sampling_rate"),
+)
+
+
+def _uses_specular_map(
+    maps: Mapping[str, Map], overrides: Collection[str], constants: Collection[str], open_image: OpenImage
+) -> bool:
+    """Whether the set is read in the specular workflow, where that map takes the place of a metallic map."""
+    if "specular" not in maps:
+        return False
+    can_convert = "base_color" in maps and "metallic" not in maps and "metallic" not in constants
+    if "specular" in overrides:
+        if not can_convert:
+            raise PipelineError(
+                "bsdf.maps.specular needs a colour map, and takes the place of a metallic map. "
+                "Leave that out with +bsdf.maps.metallic=none, or set one level with +bsdf.specular=0.5."
+            )
+        return True
+    if not can_convert or "metallic" in overrides:
+        return False
+    return shows_metal(open_image(maps["base_color"].file), open_image(maps["specular"].file))
+
+
+def _check_names(folder: ImageFolder, names: list[MapName], maps: Mapping[str, Map], decided: Collection[str]) -> None:
+    """Refuse a folder whose colour map cannot be found, and warn of images that could not be placed."""
+    used = {entry.file for entry in maps.values()}
+    unknown = [name.file for name in names if not name.kind and name.file not in used]
+    problems = [unknown_names_message(unknown)] if unknown else []
+    if unreadable := unreadable_message(folder.unreadable_images, folder.images):
+        problems.append(unreadable)
+
+    lacks_color = "base_color" not in maps and "base_color" not in decided
+    if problems and lacks_color:
+        raise PipelineError(f"{folder.path} has no colour map. {' '.join(problems)[:4000]}")
+    if not maps:
+        remedy = " and no material files. Check the path." if folder.path.is_dir() else ". Unzip any other materials."
+        others = f" These images are not used: {listed(folder.images)[:2000]}." if folder.images else ""
+        raise PipelineError(f"{folder.path} holds no texture maps{remedy}{others}")
+    if lacks_color:
+        problems.append(f"{folder.path} has no colour map, so it is grey. Name one with +bsdf.maps.base_color=FILE.")
+    for problem in problems:
+        log.warning(problem)
+
+
+def _log_reading(folder: ImageFolder, maps: Mapping[str, Map], texels: Mapping[str, Texels]) -> None:
+    lines = [f"Maps in {folder.path}:"]
+    for role, entry in maps.items():
+        height, width = texels[role].values.shape[:2]
+        steps = ", ".join(texels[role].steps)
+        lines.append(f"  {role:<10}  {entry.file}: {width} × {height}, {steps}{texels[role].remark}")
+    used = {entry.file for entry in maps.values()}
+    if unused := sorted({*folder.images, *folder.unreadable_images} - used):
+        lines.append(f"  not used    {listed(unused)}")
+    log.info("\n".join(lines))
+
+
+def _as_dictionary(texels: Mapping[str, Texels], constants: Mapping[str, Any]) -> dict[str, Any]:
+    values = {role: entry.values for role, entry in texels.items()}
+    if "specular" in values:
+        values["base_color"], values["metallic"] = to_metallic_workflow(values["base_color"], values.pop("specular"))
+    bitmaps = {role: {"type": "bitmap", "data": mi.TensorXf(data), "raw": True} for role, data in values.items()}
+
+    normal = bitmaps.pop("normal", None)
+    opacity = bitmaps.pop("opacity", None)
+    material = {"type": "principled", **bitmaps, **constants}
+    if normal:
+        material = {"type": "normalmap", "normalmap": normal, "bsdf": material}
+    if opacity:
+        material = {"type": "mask", "opacity": opacity, "bsdf": material}
+    return material
+
+
+def read_maps(
+    shelf: ImageFolder,
+    name: str | None,
+    overrides: Mapping[str, Any],
+    constants: Mapping[str, Any] | None = None,
+    with_heights: bool = False,
+) -> tuple[dict[str, Any], str]:
+    """The Mitsuba dictionary of one texture set, and a digest of its maps and of how they were read.
+
+    `name` chooses the set, as `bsdf.id` does, and `overrides` is `bsdf.maps`. `constants` has values for keys of
+    `principled`. Each takes the place of that key's map, and none of them enters the digest. `with_heights`
+    adds the entry `heights`, [rows, columns], which is not for Mitsuba.
+    """
+    folder = shelf
+    constants = constants or {}
+    if not with_heights:
+        if overrides.get("height") not in (None, "none", False):
+            raise PipelineError("bsdf.maps.height needs a depth to displace the material by: add +bsdf.height=0.05.")
+        overrides = {**overrides, "height": None}
+    decided = {*overrides, *constants}
+
+    @functools.cache
+    def open_image(file: str) -> MapImage:
+        return MapImage(folder.read(file), f"{folder.path}/{file}")
+
+    # Decide what each image is for. The key `specular` is one level, and does not replace a map of metals' colours.
+    names = place_all(folder.images)
+    texture_set = choose_set(names, name, assigned_files(overrides), folder.path)
+    maps = assign_roles(texture_set, names, overrides, set(constants) - {"specular"}, open_image)
+    if not _uses_specular_map(maps, overrides, constants, open_image):
+        maps.pop("specular", None)
+    _check_names(folder, names, maps, decided)
+    if with_heights and "height" not in maps:
+        raise PipelineError(
+            f"bsdf.height needs a height map, and {folder.path} has none. Name it: +bsdf.maps.height=FILE."
+        )
+
+    # Read the maps, and say what was read and what was not.
+    texels = {role: read_texels(role, entry, open_image(entry.file)) for role, entry in maps.items()}
+    _log_reading(folder, maps, texels)
+    for warning in Audit(names, texture_set, maps, decided, open_image).warnings():
+        log.warning(warning)
+
+    digest = hashlib.sha256()
+    for role, entry in maps.items():
+        digest.update(f"{role} {', '.join(texels[role].steps)} {open_image(entry.file).digest}".encode())
+    open_image.cache_clear()  # free the pixels before Mitsuba copies the texels
+    of_heights = {"heights": texels.pop("height").values[..., 0]} if with_heights else {}
+    return _as_dictionary(texels, constants) | of_heights, digest.hexdigest()

@@ -1,0 +1,1 @@
+"""A tile of real geometry as a reference."""

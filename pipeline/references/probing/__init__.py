@@ -1,0 +1,1 @@
+"""The probe, which learns what a reference is like by evaluating it."""

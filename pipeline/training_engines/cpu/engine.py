@@ -1,0 +1,181 @@
+"""The fused CPU engine's Python side, which gives the kernel its memory and its threads."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.config import TrainConfig
+from pipeline.model.layout import CHANNELS
+from pipeline.training_engines.base import Engine, State, fused_stages
+from pipeline.training_engines.cpu.exchange import StateAddresses
+from pipeline.training_engines.cpu.host import NativeLibrary
+from pipeline.training_engines.cpu.input_gradient import GradientArguments, gradient_kernel_for, gradient_pitch
+from pipeline.training_engines.cpu.plan import TILE, KernelPlan, aligned_zeros, count_shards
+from pipeline.training_engines.cpu.steps import COUNTERS_LENGTH, StepArguments, StepConstants, kernel_for
+from pipeline.training_engines.losses import loss_name
+
+_LINUX_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+_YIELD_CORE = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
+_YIELD_CORE_ADDRESS = ctypes.cast(_YIELD_CORE, ctypes.c_void_p).value or 0
+
+
+def _other_cores() -> set[int]:
+    """Return the cores that this process may use, except the one that this thread is on. Only Linux tells us."""
+    if _LINUX_LIBC is None:
+        return set()
+    return os.sched_getaffinity(0) - {_LINUX_LIBC.sched_getcpu()}
+
+
+@contextmanager
+def _flushing_denormals() -> Iterator[None]:
+    """Let this thread treat denormal floats as zero.
+
+    The moments of dead units decay to denormals, which some CPUs handle a hundred times more slowly.
+    """
+    was_flushing = bool(np.float32(1e-37) * np.float32(1e-3) == 0)  # PyTorch can set the mode, but not read it.
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)
+
+
+class FusedCpuEngine(Engine):
+    """Trains a plain MLP on the CPU, with a kernel that is compiled for its shape.
+
+    It uses up to `threads` threads, the calling one included. Their number has no effect on the results.
+    """
+
+    name = "fused"
+
+    def __init__(self, state: State, config: TrainConfig, threads: int) -> None:
+        super().__init__(state, config)
+        plan = KernelPlan(
+            stages=fused_stages(state),
+            row_length=self.layout.length,
+            loss=loss_name(config, self.output),
+            exp_output=self.output == "exp",
+            is_soap=config.optimizer.name == "soap",
+        )
+        self.plan = plan
+        self.kernel = kernel_for(plan)
+        self.load_state = self.kernel.function("load", len(StateAddresses._fields))
+        self.store_state = self.kernel.function("store", len(StateAddresses._fields))
+        self.take_steps = self.kernel.function("take_steps", len(StepArguments._fields))
+
+        self.shard_count = count_shards(config.batch_size)
+        self.shared = aligned_zeros(plan.shared_size)
+        self.shards = aligned_zeros(self.shard_count * plan.shard_size)
+        self.scratches = [aligned_zeros(plan.scratch_size) for _ in range(min(threads, self.shard_count))]
+        constants = StepConstants(
+            mean_blend=1 - config.optimizer.beta1,
+            variance_blend=1 - config.optimizer.beta2,
+            error_weight=1 / (CHANNELS * config.batch_size),
+        )
+        self.constants = np.array(constants, np.float32)
+        self.workers = ThreadPoolExecutor(threads, thread_name_prefix="fused")
+
+    def run(self, batches: Tensor, rates: Tensor) -> Tensor:
+        if any(tensor.dtype != torch.float32 or tensor.is_cuda for tensor in (batches, rates, self.weights)):
+            raise ValueError("the fused CPU engine reads float32 on the CPU")
+        losses = np.empty(len(batches), np.float32)
+        counters = np.zeros(COUNTERS_LENGTH, np.int64)
+        arguments = StepArguments(
+            scratch=self.scratches[0].ctypes.data,
+            shared=self.shared.ctypes.data,
+            shards=self.shards.ctypes.data,
+            batches=batches.data_ptr(),
+            rates=rates.data_ptr(),
+            losses=losses.ctypes.data,
+            counters=counters.ctypes.data,
+            constants=self.constants.ctypes.data,
+            yield_core=_YIELD_CORE_ADDRESS,
+            steps=len(batches),
+            steps_done=self.state.step,
+            batch_size=batches.shape[1],
+            shard_count=self.shard_count,
+            refresh_interval=self.config.optimizer.refresh_interval,
+        )
+        state_addresses = self._state_addresses()
+
+        # Every thread makes the same call, with scratch memory of its own.
+        self.load_state(*state_addresses)
+        calls = [
+            self.workers.submit(self._work, arguments._replace(scratch=scratch.ctypes.data), _other_cores())
+            for scratch in self.scratches[1:]
+        ]
+        try:
+            self._work(arguments)
+        finally:
+            wait(calls)
+            self.store_state(*state_addresses)
+        return torch.from_numpy(losses)
+
+    @cached_property
+    def _gradient_kernel(self) -> NativeLibrary:
+        return gradient_kernel_for(self.plan)
+
+    def input_gradient(self, rows: Tensor) -> Tensor:
+        count = len(rows)
+        if count % TILE:
+            rows = torch.nn.functional.pad(rows, (0, 0, 0, -count % TILE))
+        gradient = torch.empty(len(rows), gradient_pitch(self.plan))
+        function = self._gradient_kernel.function("input_gradient", len(GradientArguments._fields))
+
+        def work(arguments: GradientArguments[int], cores: set[int] | None = None) -> None:
+            if cores:
+                os.sched_setaffinity(0, cores)
+            with _flushing_denormals():
+                function(*arguments)
+
+        # Each thread takes a run of tiles.
+        borders = np.linspace(0, len(rows) // TILE, len(self.scratches) + 1).astype(int).tolist()
+        own, *others = (
+            GradientArguments(
+                rows=rows[first * TILE :].data_ptr(),
+                gradient=gradient[first * TILE :].data_ptr(),
+                shared=self.shared.ctypes.data,
+                shard=self.shards[thread * self.plan.shard_size :].ctypes.data,
+                scratch=self.scratches[thread].ctypes.data,
+                tiles=end - first,
+            )
+            for thread, (first, end) in enumerate(pairwise(borders))
+        )
+        self.load_state(*self._state_addresses())
+        calls = [self.workers.submit(work, arguments, _other_cores()) for arguments in others if arguments.tiles]
+        try:
+            if own.tiles:
+                work(own)
+        finally:
+            wait(calls)
+        return gradient[:count]
+
+    def _state_addresses(self) -> StateAddresses[int]:
+        addresses = {name: tensor.data_ptr() for name, tensor in self.state.tensors().items()}
+        return StateAddresses(
+            shared=self.shared.ctypes.data,
+            weights=addresses["weights"],
+            mean=addresses["mean"],
+            variance=addresses["variance"],
+            basis=addresses.get("basis", 0),
+            covariance=addresses.get("covariance", 0),
+        )
+
+    def _work(self, arguments: StepArguments[int], cores: set[int] | None = None) -> None:
+        # Linux tends to wake a worker on its waker's core, and takes milliseconds to move it. So we move it ourselves.
+        if cores:
+            os.sched_setaffinity(0, cores)  # of this thread alone
+        with _flushing_denormals():
+            self.take_steps(*arguments)
+
+    def close(self) -> None:
+        self.workers.shutdown()
