@@ -60,15 +60,15 @@ TEXTURE_SET = Format((".zip",), "graph_files:read_download", keys=("id", "parame
 PATCH = Format((".xml",), "patch_file:read", keys=("parameters",))  # It is read only when it is asked for.
 GLTF = Format((".gltf", ".glb"), "graph_files:read_gltf", keys=("id",))
 FORMATS = (
-    Format((".xml",), "mitsuba_files:read_scene", keys=("id", "parameters")),
-    Format((".yaml", ".yml", ".json"), "mitsuba_files:read_text"),
-    Format((".bsdf",), "mitsuba_files:read_measured"),
-    Format((".binary",), "merl:read", plugin="merl"),
-    Format((".h5",), "nbrdf:read", plugin="nbrdf"),
+    Format((".xml",), "descriptions.mitsuba_files:read_scene", keys=("id", "parameters")),
+    Format((".yaml", ".yml", ".json"), "descriptions.mitsuba_files:read_text"),
+    Format((".bsdf",), "descriptions.mitsuba_files:read_measured"),
+    Format((".binary",), "measured.merl:read", plugin="merl"),
+    Format((".h5",), "measured.nbrdf:read", plugin="nbrdf"),
     Format((".mtlx",), "graph_files:read_materialx", keys=("id", "parameters")),
     GLTF,
     TEXTURE_SET,
-    Format((".npz", ".csv"), "table:read", plugin="table", is_table=True),
+    Format((".npz", ".csv"), "measured.table:read", plugin="table", is_table=True),
 )
 
 MATERIAL_SUFFIXES = tuple(suffix for entry in FORMATS for suffix in entry.suffixes)
