@@ -16,6 +16,7 @@ from pipeline.training_engines.cpu import host
 from pipeline.training_engines.cpu.engine import FusedCpuEngine
 from pipeline.training_engines.eager import EagerEngine
 from pipeline.training_engines.losses import mean_loss
+from pipeline.training_engines.schedule import step_sizes
 
 fused = functools.partial(FusedCpuEngine, threads=2)
 
@@ -65,10 +66,10 @@ def test_schedule_warms_up_then_decays(schedule, late):
     optimizer = config.compose(
         {"optimizer": {"lr": 1.0, "beta1": 0, "beta2": 0, "warmup_steps": 10, "schedule": schedule}}
     ).optimizer
-    rates = optimizers.step_sizes(optimizer, 1000, 0, 1000)
+    rates = step_sizes(optimizer, 1000, 0, 1000)
     assert rates[[0, 9, 500, 750]] == pytest.approx([0.1, 1, 0.5, late], abs=0.01)
     assert 0 < rates[-1] < 0.002
-    assert np.array_equal(optimizers.step_sizes(optimizer, 1000, 37, 5), rates[37:42])
+    assert np.array_equal(step_sizes(optimizer, 1000, 37, 5), rates[37:42])
 
 
 def test_soap_finds_the_eigenbasis():
