@@ -49,15 +49,11 @@ def main(config: BenchConfig) -> None:
     outputs = Outputs(folder, "bench")
     outputs.require_replaceable(("bench.json", "bench.png"), EARLIER_RESULTS)
 
-    results = suite.run_suite(
-        config.form,
-        config.parts,
-        config.variant,
-        threads=thread_count(config.threads),
-        material=config.material,
-        nbrdf=config.nbrdf,
-        rendered=config.rendered,
-    )
+    plan = suite.PLANS[config.form]
+    plan = plan._replace(threads=thread_count(config.threads), material=config.material, nbrdf=config.nbrdf)
+    if config.rendered is not None:
+        plan = plan._replace(rendered=tuple(config.rendered))
+    results = suite.run_suite(plan, config.parts, config.variant)
 
     outputs.write({"bench.json": as_json(results)})
     print(present.tables(results))

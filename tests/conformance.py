@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from pipeline import config
-from pipeline.frameworks.pytorch import NeuralBSDF, flattened, layer_shapes, matrices
+from pipeline.frameworks.pytorch import NeuralBSDF, flattened, matrices
 from pipeline.model.encoding import Encoding
 from pipeline.model.features import FEATURES
 from pipeline.model.layout import Layout, RowKind, row_length
@@ -64,8 +64,8 @@ def comparable(state):
     """The moments, without what is arbitrary: the sign of each of SOAP's basis vectors, which the mean shares."""
     moments = dict(state.moments)
     if "basis" in moments:
-        bases = matrices(moments["basis"], basis_shapes(state.net.sizes))
-        means = matrices(moments["mean"], layer_shapes(state.net.sizes))
+        bases = matrices(moments["basis"], basis_shapes(state.net.shapes))
+        means = matrices(moments["mean"], state.net.shapes)
         moments["mean"] = flattened([bases[2 * i] @ mean @ bases[2 * i + 1].T for i, mean in enumerate(means)])
         moments["basis"] = moments["basis"].abs()
     return moments

@@ -9,7 +9,7 @@ from helpers import in_full, needs_compiler
 
 import pipeline
 from pipeline import config
-from pipeline.frameworks.pytorch import layer_shapes, matrices
+from pipeline.frameworks.pytorch import matrices
 from pipeline.training_engines import optimizers
 from pipeline.training_engines.compiled import CompiledEngine
 from pipeline.training_engines.cpu import host
@@ -76,8 +76,8 @@ def test_soap_finds_the_eigenbasis():
     made, state, batches = setup(steps=30, optimizer="soap", model={"width": 6, "depth": 1})
     EagerEngine(state, made).advance(batches)
     for _ in range(300):
-        optimizers.refresh_basis(state.net.sizes, state.moments)
-    shapes = optimizers.basis_shapes(state.net.sizes)
+        optimizers.refresh_basis(state.net.shapes, state.moments)
+    shapes = optimizers.basis_shapes(state.net.shapes)
     for basis, covariance in zip(*(matrices(state.moments[n], shapes) for n in ("basis", "covariance")), strict=True):
         rotated = basis.T @ covariance @ basis
         assert relative_error(torch.diag(rotated.diag()), rotated.double()) < 1e-2
@@ -120,7 +120,7 @@ def test_fused_updates_the_modules_own_memory():
     assert parameter.data_ptr() == address
     assert all(
         not torch.equal(*pair)
-        for pair in zip(*(matrices(w, layer_shapes(state.net.sizes)) for w in (parameter, before)), strict=True)
+        for pair in zip(*(matrices(w, state.net.shapes) for w in (parameter, before)), strict=True)
     )
     assert np.float32(1e-37) * np.float32(1e-3) > 0, "denormals must be back on"
 

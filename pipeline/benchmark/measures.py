@@ -1,6 +1,6 @@
-"""The two metrics by which a fit is compared with NBRDF's (Sztrajman et al. 2021).
+"""The log error, by which a fit is compared with NBRDF's (Sztrajman et al. 2021).
 
-Both evaluate the fit and the material at the same directions, so that sampling noise cancels.
+It evaluates the fit and the material at the same directions, so that sampling noise cancels.
 """
 
 from collections.abc import Callable
@@ -10,9 +10,6 @@ import numpy as np
 from pipeline import spherical
 from pipeline.frameworks.host import on_host
 from pipeline.materials.material import Material
-from pipeline.quality import images
-from pipeline.quality.pair import Pair
-from pipeline.quality.sphere import shade_sphere
 
 Values = Callable[[np.ndarray, np.ndarray], np.ndarray]  # It maps wi and wo [N, 3] to f·cos [N, 3].
 
@@ -51,10 +48,3 @@ def log_error(material: Material, fit: Values) -> float:
     wi, wo = half_difference_pairs(np.random.default_rng(1), 2**18)
     reference = values_of(material)(wi, wo)
     return float(np.abs(np.log1p(np.maximum(fit(wi, wo), 0)) - np.log1p(reference)).mean())
-
-
-def psnr(pair: Pair) -> float:
-    """Return the PSNR of a sphere under the studio's lamps, at 48² pixels and 256 samples for each."""
-    sphere = shade_sphere(pair, 48, 256)
-    is_lit = sphere.reference.any(axis=2)
-    return images.psnr(sphere.reference[is_lit], sphere.fit[is_lit])

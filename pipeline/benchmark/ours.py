@@ -52,8 +52,7 @@ class Ours(Method):
         config = self.trainer.config
         config.steps = self.trainer.state.step + steps
         with kernel_history(), console.logging_to(self.log), console.progress(config.steps) as show:
-            validation = self.trainer.validation
-            self.reporter = Reporter(self.engine, self.kernels, self.board, show, validation, validation.later)
+            self.reporter = Reporter(self.engine, self.kernels, self.board, show, self.trainer.validation.later)
             loop.train(self.trainer.stream, self.engine, self.reporter, save=lambda: None)
 
         # Telemetry is whatever part of a step lies outside its timed phases.

@@ -242,20 +242,9 @@ def _machine(variant: str) -> dict[str, str | int | None]:
     }
 
 
-def run_suite(
-    form: str,
-    parts: list[str],
-    requested_variant: str,
-    threads: int | None = None,
-    material: str | None = None,
-    nbrdf: str | None = None,
-    rendered: Sequence[str] | None = None,
-) -> Results:
-    """Run the named parts of one form of the benchmark. conf/bench.yaml explains the arguments."""
+def run_suite(plan: Programme, parts: list[str], requested_variant: str) -> Results:
+    """Run the named parts of one form of the benchmark."""
     variant = choose_variant(requested_variant, torch.cuda.is_available())
-    plan = PLANS[form]._replace(threads=threads, material=material, nbrdf=nbrdf)
-    if rendered is not None:
-        plan = plan._replace(rendered=tuple(rendered))
     is_planned = {
         "ladder": plan.ladder,
         "scaling": plan.shapes,

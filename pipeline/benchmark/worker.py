@@ -7,8 +7,7 @@ import importlib
 import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from pipeline.benchmark.case import Case, Method
 from pipeline.benchmark.results import TimedCase
@@ -41,12 +40,10 @@ def prepare(environment: dict[str, str], cores: int | None) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-@contextmanager
-def _resources(case: Case) -> Iterator[None]:
+def _resources(case: Case) -> AbstractContextManager[object]:
     from pipeline.training.resources import resources
 
-    with resources(case.variant, case.threads, case.precision):
-        yield
+    return resources(case.variant, case.threads, case.precision)
 
 
 def build(case: Case) -> TimedCase:

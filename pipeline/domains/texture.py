@@ -14,7 +14,8 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.baking.texels import bake, describe, holds_textures, normal_count
+from pipeline.baking.normals import normal_count
+from pipeline.baking.texels import bake, describe, holds_textures
 from pipeline.config import TextureConfig
 from pipeline.domains.base import Domain, Points, TestPoint, run_choice
 from pipeline.domains.table import LatentTable, LearningPlan

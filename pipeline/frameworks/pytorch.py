@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,12 +18,6 @@ from pipeline.model.model_file import DenseLayer, Model
 from pipeline.model.output import activate
 
 Shapes = Sequence[tuple[int, int]]
-
-
-def layer_shapes(network: Shapes | Sequence[int]) -> Shapes:
-    """The shapes of a network's matrices. An MLP may be given by its sizes."""
-    sizes = [size for size in network if isinstance(size, int)]
-    return [block.shape for block in Graph.mlp(sizes).blocks] if sizes else cast(Shapes, network)
 
 
 def matrices(flat: Tensor, shapes: Shapes) -> list[Tensor]:
@@ -147,7 +141,7 @@ class NeuralBSDF(Network):
         # Autograd would otherwise undo the slicing on every step.
         return [view.detach().requires_grad_() for view in self.views(self.weights.detach())]
 
-    def outputs(self, inputs: Tensor, leaves: Sequence[Tensor] | None) -> Any:
+    def outputs(self, inputs: Tensor, leaves: Sequence[Tensor] | None) -> Tensor:
         return self.graph.evaluate(_Backend(leaves or self.views(self.weights)), inputs)
 
     def export(self) -> Model:

@@ -92,7 +92,7 @@ def _columns(parameter: Parameter, where: Mapping[str, Any]) -> list[Tensor]:
             return _vector_columns("code", code, parameter.length)
 
 
-def point_of(latents: Latents | None, **where: Any) -> Tensor | None:
+def point_of(latents: Latents, **where: Any) -> Tensor | None:
     """Return the point [..., P] that a call's keywords name, or None for a uniform material.
 
     The keywords are those of `KEYWORDS`, for the roles of the model's parameters. `point=` gives the point as it is.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.model.graph import ELEMENTWISE, Block, Graph
+from pipeline.model.graph import ELEMENTWISE, Block, Graph, ListBackend
 from pipeline.model.latents import clamp
 from pipeline.model.ops import NUMPY, Ops
 
@@ -147,9 +147,7 @@ def activation(name: str, x: Term) -> Term:
     return ELEMENTWISE[name][1](SYMBOLIC, x)
 
 
-class _Backend:
-    """A value is a list with a term for each channel."""
-
+class _Backend(ListBackend):
     ops = SYMBOLIC
 
     def __init__(self, weights: np.ndarray) -> None:
@@ -160,18 +158,8 @@ class _Backend:
             return list(map(lift, block.of(self.weights)[-1]))
         return Term("layer", tuple(x), LayerDetail(block.of(self.weights), then)).channels(block.outputs)
 
-    def take(self, values: Sequence[list[Term]], channels: Sequence[int]) -> list[Term]:
-        joined = [channel for value in values for channel in value]
-        return [joined[channel] for channel in channels]
-
-    def sum(self, x: list[Any], group: int) -> list[Term]:
-        return [sum(x[first + 1 : first + group], x[first]) for first in range(0, len(x), group)]
-
     def number(self, number: float) -> list[Term]:
         return [lift(number)]
-
-    def map(self, function: Callable[..., Term], values: Sequence[list[Term]]) -> list[Term]:
-        return [function(*(value[i % len(value)] for value in values)) for i in range(max(map(len, values)))]
 
 
 def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Any]) -> list[Term]:

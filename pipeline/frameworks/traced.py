@@ -7,7 +7,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.model.graph import Block, Graph
+from pipeline.model.graph import Block, Graph, ListBackend
 from pipeline.model.ops import Array, Ops
 
 # Independent sums in each dot product: a single one would wait out the latency of every multiply-add.
@@ -97,9 +97,7 @@ def cooperative(weights: "mi.Float") -> Affine:
     return affine
 
 
-class _Backend:
-    """A value is a list with an array for each channel."""
-
+class _Backend(ListBackend):
     ops = DRJIT
 
     def __init__(self, affine: Affine) -> None:
@@ -108,18 +106,8 @@ class _Backend:
     def linear(self, index: int, block: Block, x: Value | None) -> Value:
         return self.affine(x or [], block)
 
-    def take(self, values: Sequence[Value], channels: Sequence[int]) -> Value:
-        joined = [channel for value in values for channel in value]
-        return [joined[channel] for channel in channels]
-
-    def sum(self, x: Value, group: int) -> Value:
-        return [sum(x[first + 1 : first + group], x[first]) for first in range(0, len(x), group)]
-
     def number(self, number: float) -> Value:
         return [mi.Float(number)]
-
-    def map(self, function: Callable[..., Array], values: Sequence[Value]) -> Value:
-        return [function(*(value[i % len(value)] for value in values)) for i in range(max(map(len, values)))]
 
 
 def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Array]) -> Value:

@@ -24,9 +24,9 @@ def texel_index(grid: Grid, level: "mi.Float", x: "mi.Float", y: "mi.Float") -> 
     return start + mi.UInt32(y) * dr.maximum(grid.width >> level, 1) + mi.UInt32(x)
 
 
-def upload(latents: Latents | None, as_floats: bool = False) -> "mi.Float | mi.UInt32 | None":
+def upload(latents: Latents, as_floats: bool = False) -> "mi.Float | mi.UInt32 | None":
     """Return the latents' texture, if any: its bytes, four to a word; or, to take gradients, floats from 0 to 1."""
-    texture = latents.texture if latents else None
+    texture = latents.texture
     if texture is None:
         return None
     if as_floats:

@@ -28,3 +28,19 @@ class Tangents(NamedTuple):
 def image_handedness(ops: Ops, tangents: Tangents) -> Array:
     """Return -1 where the image frame's y is the opposite of the shading frame's, and otherwise 1."""
     return ops.select(tangents.area > 0, -1.0, 1.0)
+
+
+def bump_normal(ops: Ops, x: Array, y: Array, tangents: Tangents, uv_size: float) -> list[Array]:
+    """Carry the x and y of a bump map's normal from the fitted square to a surface, however its uv lies."""
+    # How fast the height falls along u and along v, times z.
+    z2 = 1 - x * x - y * y
+    z2 = ops.select(z2 > 1e-4, z2, 1e-4)
+    along_u = x * uv_size
+    along_v = y * uv_size
+
+    # Solve for the gradient in the shading frame, whose products with dp_du and dp_dv are along_u and along_v.
+    area = ops.select(abs(tangents.area) > 0, tangents.area, 1.0)
+    slope_x = (along_u * tangents.dv_y - along_v * tangents.du_y) / area
+    slope_y = (along_v * tangents.du_x - along_u * tangents.dv_x) / area
+    scale = 1 / ops.sqrt(slope_x * slope_x + slope_y * slope_y + z2)
+    return [slope_x * scale, slope_y * scale]

@@ -8,15 +8,17 @@ output. A model file names its operations, so a name's meaning is fixed: add nam
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from pipeline.model import fields
 from pipeline.model.layout import CHANNELS
 from pipeline.model.ops import Array, Function, Ops
 
 SMELU_WIDTH = 0.5  # of the quadratic piece, on each side of zero
+
+Value = TypeVar("Value")
 
 
 def _smelu(ops: Ops, x: Array) -> Array:
@@ -88,16 +90,30 @@ class Stage(NamedTuple):
     activation: str | None
 
 
-class Backend(Protocol):
+class Backend(Protocol[Value]):
     """How one library holds a value."""
 
     ops: Ops
 
-    def linear(self, index: int, block: Block, x: Any | None) -> Any: ...
-    def take(self, values: Sequence[Any], channels: Sequence[int]) -> Any: ...
-    def sum(self, x: Any, group: int) -> Any: ...
-    def number(self, number: float) -> Any: ...
-    def map(self, function: Callable[..., Array], values: Sequence[Any]) -> Any: ...
+    def linear(self, index: int, block: Block, x: Value | None) -> Value: ...
+    def take(self, values: Sequence[Value], channels: Sequence[int]) -> Value: ...
+    def sum(self, x: Value, group: int) -> Value: ...
+    def number(self, number: float) -> Value: ...
+    def map(self, function: Callable[..., Array], values: Sequence[Value]) -> Value: ...
+
+
+class ListBackend:
+    """What the backends share whose value is a list, with an array for each channel."""
+
+    def take(self, values: Sequence[list[Array]], channels: Sequence[int]) -> list[Array]:
+        joined = [channel for value in values for channel in value]
+        return [joined[channel] for channel in channels]
+
+    def sum(self, x: list[Array], group: int) -> list[Array]:
+        return [sum(x[first + 1 : first + group], x[first]) for first in range(0, len(x), group)]
+
+    def map(self, function: Callable[..., Array], values: Sequence[list[Array]]) -> list[Array]:
+        return [function(*(value[i % len(value)] for value in values)) for i in range(max(map(len, values)))]
 
 
 @dataclass(frozen=True)
@@ -134,7 +150,7 @@ class Graph:
                 return (*(Stage(block, activation) for block in self.blocks[:-1]), Stage(self.blocks[-1], None))
         return None
 
-    def evaluate(self, backend: Backend, inputs: Any) -> Any:
+    def evaluate(self, backend: Backend[Value], inputs: Value) -> Value:
         values = [inputs]
         for op, numbers, argument in self.nodes:
             operands = [values[number] for number in numbers]
@@ -147,7 +163,7 @@ class Graph:
             elif op == "number":
                 value = backend.number(argument)
             else:
-                value = backend.map(_with_ops(ELEMENTWISE[op][1], backend.ops), operands)
+                value = backend.map(partial(ELEMENTWISE[op][1], backend.ops), operands)
             values.append(value)
         return values[-1]
 
@@ -160,10 +176,6 @@ class Graph:
             widths.append(width_of(node, [widths[number] for number in node.operands], self.layers))
         if widths[-1] != CHANNELS or not self.layers:
             raise ValueError("its layers do not fit together")
-
-
-def _with_ops(function: Function, ops: Ops) -> Function:
-    return lambda *operands: function(ops, *operands)
 
 
 def width_of(node: Node, widths: Sequence[int], layers: Sequence[tuple[int, int]]) -> int:

@@ -69,12 +69,9 @@ class Parameter:
             raise ValueError(f"the parameter {self.name} needs named values")
 
     @property
-    def is_logarithmic(self) -> bool:
-        return self.range is not None and self.range.is_logarithmic
-
-    @property
     def property_name(self) -> str:
-        return property_name(self.name)
+        """Its name in the plugin. Mitsuba keeps the dot for its own paths."""
+        return self.name.replace(".", "_")
 
     def require(self, value: ArrayLike) -> None:
         """Refuse a value outside the trained range, if there is one."""
@@ -106,8 +103,3 @@ class Parameter:
         if self.length == 1:
             return {self.property_name: float(value[0])}
         return {self.property_name: {"type": "rgb", "value": value.tolist()}}
-
-
-def property_name(key: str) -> str:
-    """Return a parameter's name in the plugin. Mitsuba keeps the dot for its own paths."""
-    return key.replace(".", "_")

@@ -155,6 +155,10 @@ class Scatterer:
         """The wanted delta lobes."""
         return [lobe._replace(wo=self.carried(lobe.wo)) for lobe in self._choice.lobes]
 
+    def delta_weight(self, kind: str) -> Vector:
+        """Return the RGB of one delta lobe, which is black if that is not among the wanted ones."""
+        return next((lobe.weight for lobe in self._choice.lobes if lobe.kind == kind), [0.0] * 3)
+
     # What depends on wo too.
 
     def towards(self, wo: Vector) -> Geometry:

@@ -6,37 +6,14 @@ from pipeline.exports.functions import CHOICE, SQUARE, WI, WO, Argument, Functio
 from pipeline.exports.preparing import Split, split
 from pipeline.frameworks import symbolic
 from pipeline.frameworks.symbolic import SYMBOLIC, Term, lift
-from pipeline.model.axes import Tangents, image_handedness
+from pipeline.model.axes import Tangents, bump_normal, image_handedness
 from pipeline.model.latent_relief import InTile, in_tile
-from pipeline.model.latents import Fetch
 from pipeline.model.model_file import Model
 from pipeline.model.ops import Array
 from pipeline.model.scatterer import Scatterer, components
 
 IS_RADIANCE = Argument("is_radiance", 1)
 TANGENT_LENGTH = 4  # as in cpp/model.h
-
-
-def _bump_normal(x: Array, y: Array, tangents: Tangents, uv_size: float) -> list[Array]:
-    """Carry the x and y of a bump map's normal to this surface, as `rendering.bump.normal_on` does in Dr.Jit."""
-    select = SYMBOLIC.select
-
-    # How fast the height falls along u and along v, times z.
-    z2 = 1 - x * x - y * y
-    z2 = select(z2 > 1e-4, z2, 1e-4)
-    along_u = x * uv_size
-    along_v = y * uv_size
-
-    # Solve for the gradient in the shading frame, whose products with dp_du and dp_dv are along_u and along_v.
-    area = select(abs(tangents.area) > 0, tangents.area, 1.0)
-    slope_x = (along_u * tangents.dv_y - along_v * tangents.du_y) / area
-    slope_y = (along_v * tangents.du_x - along_u * tangents.dv_x) / area
-    scale = 1 / SYMBOLIC.sqrt(slope_x * slope_x + slope_y * slope_y + z2)
-    return [slope_x * scale, slope_y * scale]
-
-
-def _delta_weight(scatterer: Scatterer, kind: str) -> Sequence[Array]:
-    return next((lobe.weight for lobe in scatterer.deltas if lobe.kind == kind), [0.0] * 3)
 
 
 def _function(name: str, arguments: tuple[Argument, ...], results: Sequence[Array]) -> Function:
@@ -54,8 +31,8 @@ class NativeRecorder:
         self.point = Argument("point", latents.point_length + TANGENT_LENGTH)
 
         numbers = self.point.terms()
-        fetch: Fetch = texture_reading("texel", latents.texture)
-        sampler: Fetch = texture_reading("filtered", latents.texture)
+        fetch = texture_reading("texel", latents.texture)
+        sampler = texture_reading("filtered", latents.texture)
         tangents = Tangents(*numbers[-TANGENT_LENGTH:])
         if latents.has_parallax:
             lie = in_tile(SYMBOLIC, WI.terms(), tangents)
@@ -64,7 +41,7 @@ class NativeRecorder:
         self.handedness = lie.handedness
         self.latents = latents.seen(SYMBOLIC, numbers[:-TANGENT_LENGTH], lie.view, fetch, sampler)
         if latents.bump_uv_size:
-            self.latents[:2] = _bump_normal(self.latents[0], self.latents[1], tangents, latents.bump_uv_size)
+            self.latents[:2] = bump_normal(SYMBOLIC, self.latents[0], self.latents[1], tangents, latents.bump_uv_size)
 
     def _scatterer(self, wanted: list[str] | None = None, is_radiance: bool = True) -> Scatterer:
         return Scatterer(
@@ -110,10 +87,10 @@ class NativeRecorder:
     def functions(self) -> Split:
         """Integrators nearly always want every component, so `prepare` works ahead only for that selection."""
         scatterer = self._scatterer()
-        albedo = [a + b for a, b in zip(scatterer.albedo, _delta_weight(scatterer, "mirror"), strict=True)]
+        albedo = [a + b for a, b in zip(scatterer.albedo, scatterer.delta_weight("mirror"), strict=True)]
         rare = [
             _function("albedo", (), albedo),
-            _function("null_transmission", (), _delta_weight(scatterer, "null")),
+            _function("null_transmission", (), scatterer.delta_weight("null")),
             *(function for mask in self.selections[:-1] for function in self._selection(mask)),
         ]
         frequent = [self._network(), *(function for mask in self.selections[-1:] for function in self._selection(mask))]

@@ -15,7 +15,7 @@ from pipeline.model.model_file import Model
 from pipeline.model.parameters import Parameter
 from pipeline.native.recording import NativeRecorder
 from pipeline.native.toolchain import NANOBIND_VERSION
-from pipeline.rendering import bump, colour, footprint
+from pipeline.rendering import colour, footprint
 from pipeline.rendering.flags import component_flags
 
 MARK = "// Written by python -m pipeline.export."
@@ -164,7 +164,7 @@ def _models_header(models: dict[str, _ModelSource]) -> str:
         f"constexpr size_t MAX_PREPARED_LENGTH = {max(model.prepared_length for model in models.values())};",
         "",
         f"constexpr float MIN_COSINE = {float(footprint.MIN_COSINE)}f; // of a footprint",
-        f"constexpr float MAX_BUMP_STRETCH = {float(bump.MAX_BUMP_STRETCH)}f;",
+        f"constexpr float MAX_BUMP_STRETCH = {float(footprint.MAX_BUMP_STRETCH)}f;",
         f"constexpr float BAND_EDGES[2] = {floats(colour.EDGES)}; // in nanometres",
         f"constexpr float BAND_SOFTNESS = {float(colour.SOFTNESS)}f;",
         f"constexpr float TO_BANDS[3][3] = {_braced(map(floats, colour.TO_BANDS))};",

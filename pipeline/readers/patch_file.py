@@ -8,12 +8,12 @@ import mitsuba as mi
 
 from pipeline.errors import PipelineError
 from pipeline.readers.descriptions.digest import digest_of_file
-from pipeline.readers.descriptions.scene_file import SceneFile, parameter_text, searching
+from pipeline.readers.descriptions.scene_file import SceneFile, parameter_text
 from pipeline.readers.formats import FileRequest
 from pipeline.references.geometry.patch import Patch
 from pipeline.references.geometry.tile import Instance, Tile
 from pipeline.references.plugins import other_files, register_plugins
-from pipeline.runtime import exr_threads, require_ray_tracing
+from pipeline.runtime import require_ray_tracing
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +32,7 @@ def _check_nodes(file: SceneFile) -> None:
 
 def _tile_of(file: SceneFile) -> Tile:
     register_plugins()
-    try:
-        with searching(file.search_paths), exr_threads():
-            scene = file.instantiate()
-    except RuntimeError as error:
-        raise PipelineError(f"{file.path}: Mitsuba cannot load it: {file.cause_of(error)}") from None
+    scene = file.instantiate()
 
     # Loading has replaced each reference among a node's properties by its object.
     instances = []

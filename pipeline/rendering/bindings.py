@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.errors import PipelineError
 from pipeline.model.latents import Latents
 from pipeline.model.parameters import Parameter, Role
-from pipeline.rendering import bump, camera, footprint
+from pipeline.rendering import camera, footprint
 from pipeline.rendering.modes import Mode
 from pipeline.rendering.network import is_freezing
 
@@ -73,10 +73,9 @@ class LevelBinding(Binding):
         if texture is None or not is_from_eye:  # the length of a ray from a lamp says nothing of a pixel's footprint
             return [0.0]
         spacing = camera.Spacing(self.pixel_angle, 0.0) if self.pixel_angle else camera.current_spacing()
-        angle, distance = spacing or (None, None)
-        level = footprint.level_at(si, texture.grid, angle, distance)
+        level = footprint.level_at(si, texture.grid, spacing)
         if self.latents.bump_uv_size:
-            level = bump.safe_level(si, level, self.latents.bump_uv_size)
+            level = footprint.level_for_bumps(si, level, self.latents.bump_uv_size)
         return [level]
 
 

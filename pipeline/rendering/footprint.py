@@ -5,8 +5,10 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.model.latent_texture import Grid
+from pipeline.rendering.camera import Spacing
 
 MIN_COSINE = 0.05  # a grazing footprint is long and thin, and a square of its whole area would blur across it
+MAX_BUMP_STRETCH = 1.5  # of a surface against the fitted one, up to which a bump map is filtered
 
 
 def _has_same_bits(a: "mi.Vector3f", b: "mi.Vector3f") -> "mi.Bool":
@@ -44,20 +46,17 @@ def has_made_up_tangents(si: "mi.SurfaceInteraction3f") -> "mi.Bool":
     return is_mesh & dr.select(has_uvs, may_be_filled_in, True)
 
 
-def level_at(
-    si: "mi.SurfaceInteraction3f", grid: Grid, angle: "mi.Float | None", distance: "mi.Float | None"
-) -> "mi.Float":
+def level_at(si: "mi.SurfaceInteraction3f", grid: Grid, spacing: Spacing | None) -> "mi.Float":
     """Return the level whose texel has the area of one sample's footprint.
 
-    `angle` and `distance` are the camera's `Spacing`, or None if that is not known. After a bounce, only the last
-    segment of the path widens the footprint.
+    `spacing` is the camera's, if that is known. After a bounce, only the path's last segment widens the footprint.
     """
     # An interaction that was made by hand may have left any of its fields empty.
     has_tangents = bool(dr.width(si.dp_du) and dr.width(si.dp_dv))
     area = mi.Float(dr.inf)  # in uv
 
-    if has_tangents and angle is not None:
-        area_on_surface = dr.square(si.t * angle + distance) / dr.maximum(dr.abs(si.wi.z), MIN_COSINE)
+    if has_tangents and spacing:
+        area_on_surface = dr.square(si.t * spacing.angle + spacing.distance) / dr.maximum(dr.abs(si.wi.z), MIN_COSINE)
         area = area_on_surface / dr.norm(dr.cross(si.dp_du, si.dp_dv))
 
     # Some integrators, such as `direct`, work the footprint out themselves.
@@ -68,3 +67,11 @@ def level_at(
     level = 0.5 * dr.log2(dr.detach(area) * grid.texels_per_area)
     level = dr.select(dr.isfinite(level), level, 0)
     return dr.select(has_made_up_tangents(si), 0, level) if has_tangents else level
+
+
+def level_for_bumps(si: "mi.SurfaceInteraction3f", level: "mi.Float", uv_size: float) -> "mi.Float":
+    """Return this level on a surface like the one that a bump map was fitted on. Elsewhere its blur is wrong, so 0."""
+    for step in (si.dp_du, si.dp_dv):
+        stretch = dr.norm(step) / uv_size
+        level = dr.select(dr.maximum(stretch, 1 / stretch) <= MAX_BUMP_STRETCH, level, 0)
+    return level

@@ -88,10 +88,6 @@ class TracedMode:
 Mode = ScalarMode | TracedMode
 
 
-def is_scalar() -> bool:
-    return not dr.is_jit_v(mi.Float)
-
-
 def current_mode() -> Mode:
     """Return the mode of the variant that is set."""
-    return ScalarMode() if is_scalar() else TracedMode()
+    return TracedMode() if dr.is_jit_v(mi.Float) else ScalarMode()

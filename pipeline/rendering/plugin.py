@@ -197,23 +197,17 @@ def _plugin_class(variant: str) -> type:
                 weight = dr.select(is_drawn & mi.Bool(drawn.is_delta), _colour(drawn.delta_weight), weight)
             return bs, lifted(weight, si)
 
-        def _delta_weight(self, scatterer: Scatterer, kind: str) -> "mi.Color3f":
-            for lobe in scatterer.deltas:
-                if lobe.kind == kind:
-                    return _colour(lobe.weight)
-            return mi.Color3f(0)
-
         def eval_null_transmission(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool" = True) -> "mi.Spectrum":
             if "null" not in components(self.model):
                 return lifted(mi.Color3f(0), si)
-            weight = self._delta_weight(self._at(mi.BSDFContext(), si, active), "null")
+            weight = _colour(self._at(mi.BSDFContext(), si, active).delta_weight("null"))
             return lifted(dr.select(active, weight, 0), si)
 
         def eval_diffuse_reflectance(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool" = True) -> "mi.Spectrum":
             """Return the reflected albedo, which is what a denoiser wants."""
             scatterer = self._at(mi.BSDFContext(), si, active)
             smooth = _colour(scatterer.albedo) if self.model.encoding.latents else self.albedo
-            return lifted(dr.select(active, smooth + self._delta_weight(scatterer, "mirror"), 0), si)
+            return lifted(dr.select(active, smooth + _colour(scatterer.delta_weight("mirror")), 0), si)
 
         def save(self, path: PathLike) -> None:
             """Write the weights and latents as they are now to an ordinary model file."""

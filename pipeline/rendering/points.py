@@ -6,14 +6,11 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.errors import PipelineError
-from pipeline.model.axes import image_handedness
+from pipeline.model.axes import bump_normal, image_handedness
 from pipeline.model.encoding import Encoding
 from pipeline.model.latent_relief import InTile, in_tile
 from pipeline.model.latents import Latents
-from pipeline.model.ops import Vector
-from pipeline.model.parameters import property_name
 from pipeline.references.textured.image_frame import tangents_at
-from pipeline.rendering import bump
 from pipeline.rendering.bindings import BINDINGS
 from pipeline.rendering.modes import current_mode
 
@@ -22,8 +19,6 @@ class PointBindings:
     """A binding for each of the latents' parameters, and their texture in the renderer's memory."""
 
     DRJIT_STRUCT: ClassVar = {"memory": object, "bindings": list}  # where `dr.freeze` looks for what a kernel reads
-
-    name = staticmethod(property_name)
 
     def __init__(self, encoding: Encoding, props: "mi.Properties", trainable: bool) -> None:
         self.latents = encoding.latents
@@ -39,12 +34,6 @@ class PointBindings:
         self.memory = self.mode.upload_texture(self.latents, trainable)
         self.trainable_texture = self.latents.texture if trainable else None
 
-    def point(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool", is_from_eye: bool = True) -> list["mi.Float"]:
-        return [number for binding in self.bindings for number in binding.at(si, active, is_from_eye)]
-
-    def latents_at(self, point: list["mi.Float"], active: "mi.Bool", view: Vector = (0, 0, 1)) -> list["mi.Float"]:
-        return self.mode.latents_at(self.latents, point, view, self.memory, active)
-
     def in_tile(self, si: "mi.SurfaceInteraction3f") -> InTile:
         """Return how the model's axes lie at a hit."""
         wi = self.mode.vector(si.wi)
@@ -52,12 +41,12 @@ class PointBindings:
             return in_tile(self.mode.ops, wi, tangents_at(si))
         return InTile(wi, image_handedness(self.mode.ops, tangents_at(si)) if self.y_against_v else None)
 
-    def at(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool", is_from_eye: bool = True) -> list["mi.Float"]:
+    def at(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool", is_from_eye: bool) -> list["mi.Float"]:
         """Return the latents at a hit."""
-        latents = self.latents_at(self.point(si, active, is_from_eye), active, self.in_tile(si).view)
+        point = [number for binding in self.bindings for number in binding.at(si, active, is_from_eye)]
+        latents = self.mode.latents_at(self.latents, point, self.in_tile(si).view, self.memory, active)
         if self.latents.bump_uv_size:
-            normal = bump.normal_on(si, latents[0], latents[1], self.latents.bump_uv_size)
-            latents[:2] = normal.x, normal.y
+            latents[:2] = bump_normal(self.mode.ops, latents[0], latents[1], tangents_at(si), self.latents.bump_uv_size)
         return latents
 
     def traverse(self, callback: "mi.TraversalCallback") -> None:

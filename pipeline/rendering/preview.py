@@ -1,4 +1,4 @@
-"""The built-in preview scene: spheres on a tiled floor, in a studio. It needs no file."""
+"""The built-in preview scene: spheres on a chequered floor, in a studio. It needs no file."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +11,7 @@ from pipeline import spherical
 # Direction (x right, y up, z to the camera), angular radius, and radiance of each lamp.
 LAMPS = (((-0.55, 0.6, 0.58), 0.33, 7.0), ((0.85, 0.1, 0.52), 0.45, 1.5), ((0.5, 0.5, -0.7), 0.4, 3.0))
 SPACING = 2.25  # of spheres with radius 1
+CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])  # of the unit square
 
 
 def studio_radiance(w: np.ndarray) -> np.ndarray:
@@ -35,7 +36,7 @@ def preview_scene(materials: Sequence[Any], height: int) -> dict[str, Any]:
     transform = mi.ScalarTransform4f
     span = SPACING * len(materials) + 0.75
     distance = 4 + 2 * span
-    tiles = {"type": "checkerboard", "color0": 0.2, "color1": 0.4, "to_uv": mi.ScalarTransform3f().scale(100)}
+    checks = {"type": "checkerboard", "color0": 0.2, "color1": 0.4, "to_uv": mi.ScalarTransform3f().scale(100)}
     scene = {
         "type": "scene",
         "integrator": {"type": "path", "max_depth": 10},
@@ -54,7 +55,7 @@ def preview_scene(materials: Sequence[Any], height: int) -> dict[str, Any]:
         "floor": {
             "type": "rectangle",
             "to_world": transform().rotate([0, 1, 0], 30).rotate([1, 0, 0], -90).scale(70),
-            "bsdf": {"type": "diffuse", "reflectance": tiles},
+            "bsdf": {"type": "diffuse", "reflectance": checks},
         },
     }
     for index, material in enumerate(materials):
@@ -63,17 +64,22 @@ def preview_scene(materials: Sequence[Any], height: int) -> dict[str, Any]:
     return scene
 
 
-def plane_scene(material: Any, height: int, tiles: int = 1) -> dict[str, Any]:
-    """A square under a sun and a faint sky. With `tiles` a side it recedes, and the sun alone leaves only aliasing."""
+def _quad(material: Any, corners: np.ndarray, uv: np.ndarray) -> "mi.Mesh":
+    """Return a mesh in the plane z = 0, from the x and y [4, 2] of its corners and their uv."""
     mesh = mi.Mesh("plane", 4, 2, has_vertex_texcoords=True)
-    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
     mesh.set_bsdf(material if isinstance(material, mi.BSDF) else mi.load_dict(material))
     parameters = mi.traverse(mesh)
-    parameters["vertex_positions"] = np.pad(tiles * (corners - 0.5), ((0, 0), (0, 1))).ravel().astype(np.float32)
-    # An image's first row is at v = 0, so v runs against y, as it does on a mesh from an OBJ file.
-    parameters["vertex_texcoords"] = (tiles * np.abs(corners - [0, 1])).ravel().astype(np.float32)
+    parameters["vertex_positions"] = np.pad(corners, ((0, 0), (0, 1))).ravel().astype(np.float32)
+    parameters["vertex_texcoords"] = uv.ravel().astype(np.float32)
     parameters["faces"] = [0, 1, 2, 0, 2, 3]
     parameters.update()
+    return mesh
+
+
+def plane_scene(material: Any, height: int, tiles: int = 1) -> dict[str, Any]:
+    """A square under a sun and a faint sky. With `tiles` a side it recedes, and the sun alone leaves only aliasing."""
+    # An image's first row is at v = 0, so v runs against y, as it does on a mesh from an OBJ file.
+    mesh = _quad(material, tiles * (CORNERS - 0.5), uv=tiles * np.abs(CORNERS - [0, 1]))
     if tiles == 1:
         eye = [0, -0.5, 1.05]
         target = [0, -0.03, 0]
@@ -113,12 +119,4 @@ def relief_scene(surface: dict[str, Any], height: int, tiles: int) -> dict[str, 
 
 def tiled_plane(material: Any, tiles: int) -> dict[str, Any]:
     """Return the surface for `relief_scene` that is flat, and whose u and v are its x and y."""
-    mesh = mi.Mesh("plane", 4, 2, has_vertex_texcoords=True)
-    corners = tiles * np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float32)
-    mesh.set_bsdf(material if isinstance(material, mi.BSDF) else mi.load_dict(material))
-    parameters = mi.traverse(mesh)
-    parameters["vertex_positions"] = np.pad(corners, ((0, 0), (0, 1))).ravel()
-    parameters["vertex_texcoords"] = corners.ravel()
-    parameters["faces"] = [0, 1, 2, 0, 2, 3]
-    parameters.update()
-    return {"plane": mesh}
+    return {"plane": _quad(material, tiles * CORNERS, uv=tiles * CORNERS)}

@@ -10,7 +10,7 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.errors import PipelineError
-from pipeline.readers.descriptions.scene_file import SceneFile, searching
+from pipeline.readers.descriptions.scene_file import SceneFile
 from pipeline.references.simulators.untraceable import needs_evaluated_mode
 from pipeline.rendering.camera import seen_from
 from pipeline.runtime import exr_threads
@@ -46,12 +46,7 @@ def _instantiate(path: Path, parameters: Mapping[str, Any], height: int) -> Any:
             properties["max_depth"] = depth
         node.props = properties
         file.nodes[index] = node
-
-    try:
-        with searching(file.search_paths), exr_threads():
-            return file.instantiate()
-    except RuntimeError as error:
-        raise PipelineError(f"{path}: Mitsuba cannot load it: {file.cause_of(error)}") from None
+    return file.instantiate()
 
 
 def load_problem(path: Path) -> str | None:

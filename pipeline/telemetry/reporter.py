@@ -45,8 +45,8 @@ class _Interval(NamedTuple):
 class Reporter:
     """Collects losses and timings, and reports once an interval.
 
-    Make one when warm-up is over: whatever compiles from then on counts as a recompile. `validate_later`, if given,
-    stands for `validate`, and returns a function that does its work when the interval is shown.
+    Make one when warm-up is over: whatever compiles from then on counts as a recompile. `validate_later` is called as
+    an interval ends. It returns a function for the SMAPE at that step, which is called when the interval is shown.
     """
 
     def __init__(
@@ -55,15 +55,13 @@ class Reporter:
         kernels: KernelMonitor,
         board: Board,
         show: Callable[[int, str], None],
-        validate: Callable[[], float],
-        validate_later: Callable[[], Callable[[], float]] | None = None,
+        validate_later: Callable[[], Callable[[], float]],
     ) -> None:
         self.engine = engine
         self.kernels = kernels
         self.board = board
         self.show = show
-        self.validate = validate
-        self.validate_later = validate_later or self._validate_now
+        self.validate_later = validate_later
         self.unpublished: list[_Interval] = []
         self.next_publishing = 0.0  # by time.perf_counter
         self.smape = math.inf  # on the validation samples, at the last report
@@ -76,10 +74,6 @@ class Reporter:
         self.loss: float | None = None
         kernels.drain()
         self.clock = Clock(engine.weights.device.type)
-
-    def _validate_now(self) -> Callable[[], float]:
-        smape = self.validate()
-        return lambda: smape
 
     def add(self, losses: Tensor) -> None:
         """Keep a span's losses, [steps], without waiting for the device."""

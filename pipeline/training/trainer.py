@@ -171,7 +171,7 @@ class Trainer:
 
             show = stack.enter_context(console.progress(config.steps, self.state.step))
             started = time.perf_counter()
-            reporter = Reporter(engine, kernels, board, show, self.validation, self.validation.later)
+            reporter = Reporter(engine, kernels, board, show, self.validation.later)
 
             def save() -> None:
                 self.telemetry |= reporter.summary() | {

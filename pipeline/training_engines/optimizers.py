@@ -23,7 +23,7 @@ from torch import Tensor
 
 from pipeline.config import OptimizerConfig
 from pipeline.errors import PipelineError
-from pipeline.frameworks.pytorch import Shapes, flattened, layer_shapes, matrices
+from pipeline.frameworks.pytorch import Shapes, flattened, matrices
 
 EPSILON = 1e-10  # It is added to Adam's denominator.
 RIDGE = 1e-6  # In a refresh, it keeps the directions that no gradient has reached where they are.
@@ -44,7 +44,7 @@ class _Sides(NamedTuple):
 
 def basis_shapes(shapes: Shapes) -> list[tuple[int, int]]:
     """Return the shapes of SOAP's square matrices: for each layer, one for its rows and then one for its columns."""
-    return [(side, side) for shape in layer_shapes(shapes) for side in shape]
+    return [(side, side) for shape in shapes for side in shape]
 
 
 def _by_layer(squares: Sequence[Tensor]) -> list[_Sides]:
@@ -122,8 +122,8 @@ def refresh_basis(shapes: Shapes, moments: Moments) -> None:
 
     # The mean rotates as a gradient does. The variance does so by the squares of the rotations' elements, as the
     # variance of a sum of independent terms would.
-    means = matrices(moments["mean"], layer_shapes(shapes))
-    variances = matrices(moments["variance"], layer_shapes(shapes))
+    means = matrices(moments["mean"], shapes)
+    variances = matrices(moments["variance"], shapes)
     for mean, variance, rotation in zip(means, variances, _by_layer(rotations), strict=True):
         mean.copy_(rotation.left.T @ mean @ rotation.right)
         variance.copy_(rotation.left.square().T @ variance @ rotation.right.square())

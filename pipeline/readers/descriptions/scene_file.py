@@ -15,6 +15,7 @@ from pipeline.files import require_file
 from pipeline.readers.descriptions import dictionary, legacy
 from pipeline.readers.descriptions.xml_tree import encoding_error, materials_alone, readable_copy
 from pipeline.readers.measured.foreign import refuse_foreign_format
+from pipeline.runtime import exr_threads
 
 MAX_BYTES = 2**26  # with all that the file includes
 MAX_DEPTH = 64
@@ -137,7 +138,11 @@ class SceneFile:
         """Make the file's objects, one after another. Beside Python plugins, parallel loading has failed at random."""
         config = mi.parser.ParserConfig(mi.variant())
         config.parallel = False
-        return mi.parser.instantiate(config, self.state)
+        try:
+            with searching(self.search_paths), exr_threads():
+                return mi.parser.instantiate(config, self.state)
+        except RuntimeError as error:
+            raise PipelineError(f"{self.path}: Mitsuba cannot load it: {self.cause_of(error)}") from None
 
     def cause_of(self, error: Exception) -> str:
         """Return Mitsuba's message, with the user's files in place of their upgraded copies."""
