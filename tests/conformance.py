@@ -7,7 +7,7 @@ from pipeline import config
 from pipeline.frameworks.pytorch import NeuralBSDF, flattened, matrices
 from pipeline.model.encoding import Encoding
 from pipeline.model.features import FEATURES
-from pipeline.model.layout import Layout, RowKind, row_length
+from pipeline.model.layout import Layout, RowKind
 from pipeline.training_engines.base import State
 from pipeline.training_engines.eager import EagerEngine
 from pipeline.training_engines.optimizers import basis_shapes
@@ -45,7 +45,7 @@ def setup(inputs=5, output="exp", steps=4, device="cpu", dtype=torch.float32, **
     generator = torch.Generator().manual_seed(2)
     with torch.no_grad():
         net.weights += 0.02 * torch.randn(net.weights.shape, generator=generator)  # biases too
-    batches = torch.zeros(steps, made.batch_size, row_length(inputs))
+    batches = torch.zeros(steps, made.batch_size, Layout(inputs).length)
     batches[..., :inputs] = 2 * torch.rand(steps, made.batch_size, inputs, generator=generator) - 1
     batches[..., inputs : inputs + 3] = 3 * torch.rand(steps, made.batch_size, 3, generator=generator) ** 4
     batches[..., inputs + 3] = torch.rand(steps, made.batch_size, generator=generator)

@@ -33,7 +33,7 @@ def test_the_weights_add_up_to_the_networks_albedo_at_each_level(kind):
     latents = model.encoding.latents
     fitted_lobes = functions.fit_environment_lobes(model)
     numbers, where, _ = KINDS[kind]
-    points = [(latents.code_of("gold") if "member" in where else numbers, where)]
+    points = [(latents.parameters()[0].value_of("gold") if "member" in where else numbers, where)]
     if latents.texture:
         points = [([0.3, 0.6, level], {"uv": [0.3, 0.6], "level": level}) for level in (0.0, 1.5, 4.0)]
 

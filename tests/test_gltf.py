@@ -208,7 +208,7 @@ def test_what_is_left_out_is_named(caplog):
 def test_the_digest_covers_the_images_and_the_grid_follows_the_transform():
     path = write({"pbrMetallicRoughness": {"baseColorTexture": MOVED_MAP}})
     before = load_material(path)
-    grid = Textures(before.surface).grid(is_native=True, resolution=None)
+    grid = Textures(before.surface).grid(resolution=None)
     assert (grid.width, grid.height, grid.wrap) == (8, 6, "repeat")
     assert grid.texels_per_area == pytest.approx(8 * 6 * 2 * 3)
     write_image("a map.png", channels=4, seed=1)

@@ -437,7 +437,7 @@ def test_a_zip_is_its_materialx_file_and_the_digest_covers_the_images():
     assert at_uv(zipped.surface.bsdf, *queries) == pytest.approx(at_uv(plain.surface.bsdf, *queries))
 
     textures = Textures(plain.surface)
-    grid = textures.grid(is_native=True, resolution=None)
+    grid = textures.grid(resolution=None)
     assert (grid.width, grid.height, grid.wrap, textures.normal) == (8, 6, "repeat", "map")
     assert grid.to_uv == pytest.approx((2, 0, 0, 0, 1, 0))
 
@@ -462,7 +462,7 @@ def test_between_its_texels_a_fits_normal_is_the_materials_own():
     normal = node("normalmap", "vector3", in_=image("textures/bumps.png", "vector3"))
     material = load_material(write("a.mtlx", open_pbr(geometry_normal=normal)))
     textures = Textures(material.surface)
-    latents = bake(material, textures.grid(is_native=True, resolution=None), channels=8)
+    latents = bake(material, textures.grid(resolution=None), channels=8)
     uv = front_queries(256)[2]
     truth = on_host(lambda uv: textures.normals(material.surface.at(uv.x, uv.y))[0], uv)
 
@@ -476,7 +476,7 @@ def test_between_its_texels_a_fits_normal_is_the_materials_own():
 
 def test_a_procedural_pattern_gets_a_resolution_with_a_word(caplog):
     material = load_material(write("a.mtlx", diffuse(node("checkerboard", "color3"))))
-    grid = Textures(material.surface).grid(is_native=True, resolution=None)
+    grid = Textures(material.surface).grid(resolution=None)
     assert (grid.width, grid.height, grid.wrap) == (512, 512, "repeat")
     assert "texture.resolution" in caplog.text
 

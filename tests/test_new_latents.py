@@ -134,7 +134,7 @@ def test_each_kind_names_a_point_for_the_plugin():
         "roughness": 0.3,
         "base_color": {"type": "rgb", "value": COLOUR},
     }
-    assert collection.settings_at(collection.code_of("gold")) == {"member": "gold"}
+    assert collection.settings_at(collection.parameters()[0].value_of("gold")) == {"member": "gold"}
     assert texture.settings_at(np.zeros(3)) == UNIFORM.settings_at(np.zeros(0)) == {}
 
 

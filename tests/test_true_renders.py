@@ -153,12 +153,12 @@ def test_the_wrap_mode_is_found_however_little_shows_it(wrap):
         diffuse(bitmap(corner_decal, wrap_mode=wrap)),
     )
     for material in materials:
-        assert Textures(load_material(material).surface).grid(True, None).wrap == wrap
+        assert Textures(load_material(material).surface).grid(None).wrap == wrap
 
 
 def test_the_finest_texture_keeps_its_texels_up_to_the_limit():
     def grid(material):
-        return Textures(load_material(material).surface).grid(True, None)
+        return Textures(load_material(material).surface).grid(None)
 
     def with_detail(repeats):
         detail = bitmap(np.random.default_rng(0).random((64, 64)), to_uv=mi.ScalarTransform3f().scale(repeats))
@@ -212,7 +212,7 @@ def test_a_python_pattern_says_that_its_resolution_is_a_guess(caplog):
     striped = load_material(python_bsdf(lambda si, wo: wo.z * (0.2 + 0.1 * dr.sin(200 * dr.two_pi * si.uv.x))))
     with caplog.at_level("WARNING"), pytest.MonkeyPatch.context() as patch:
         patch.setattr("pipeline.telemetry.console.ROOT.propagate", True)
-        Textures(striped.surface).grid(False, None)
+        Textures(striped.surface).grid(None)
     assert "texture.resolution" in caplog.text
 
 

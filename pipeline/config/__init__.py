@@ -15,8 +15,6 @@ from pipeline.config.composition import (
 from pipeline.config.layers import OPTIMIZER_OF_RECIPES, Settings, compose, defaults, settings_from
 from pipeline.config.limits import (
     CHOICES,
-    MAX_ACTIVATIONS,
-    MAX_LAUNCH_SAMPLES,
     RANGES,
     has_own_loss,
     own_parts,
@@ -29,8 +27,6 @@ from pipeline.config.schema import (
     GoalConfig,
     ModelConfig,
     OptimizerConfig,
-    SamplingConfig,
-    StopConfig,
     TextureConfig,
     TrainConfig,
     flatten,

@@ -68,7 +68,7 @@ class TextureDomain(Domain):
     @cached_property
     def _new_grid(self) -> Grid:
         surface = self.material.surface
-        return Textures(surface).grid(surface.reference.is_native, self.settings.resolution, self.settings.uv_size)
+        return Textures(surface).grid(self.settings.resolution, self.settings.uv_size)
 
     @property
     def grid(self) -> Grid:

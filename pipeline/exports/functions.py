@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from pipeline.model.environment import EnvironmentLobe, EnvironmentLobes
 from pipeline.model.latent_texture import LatentTexture
 from pipeline.model.latents import Fetch, clamp
 from pipeline.model.model_file import Model
-from pipeline.model.ops import Array
+from pipeline.model.ops import Array, Vector
 from pipeline.model.parameters import Parameter, Role
 from pipeline.model.scatterer import Scatterer
 
@@ -117,9 +117,7 @@ def _terms_of(parameter: Parameter, argument: Argument) -> list[Array]:
     return Term("row", (index,), table).channels(parameter.length)
 
 
-def _sample_results(
-    wo: Sequence[Array], weight: Sequence[Array], pdf: Array, eta: Array, is_delta: Array
-) -> list[Array]:
+def _sample_results(wo: Vector, weight: Vector, pdf: Array, eta: Array, is_delta: Array) -> list[Array]:
     """Lay a sample's fields out in the order of SAMPLE."""
     return [*wo, *weight, pdf, eta, is_delta]
 
@@ -149,14 +147,14 @@ class Recorder:
         sampler = texture_reading("filtered", self.texture) if has_samplers else None
         self.latents = latents.seen(SYMBOLIC, point, WI.terms(), fetch, sampler)
 
-    def _scatterer(self, wanted: Collection[str] | None = None, is_radiance: bool = True) -> Scatterer:
-        return Scatterer(self.model, SYMBOLIC, symbolic.run, WI.terms(), self.latents, wanted, is_radiance)
+    def _scatterer(self, is_radiance: bool = True) -> Scatterer:
+        return Scatterer(self.model, SYMBOLIC, symbolic.run, WI.terms(), self.latents, is_radiance=is_radiance)
 
     def _function(self, name: str, arguments: Sequence[Argument], results: Sequence[Array]) -> Function:
         return Function(name, (*arguments, *self.point), list(map(lift, results)))
 
-    def _value(self, wo: Sequence[Array], is_radiance: bool = True) -> list[Array]:
-        inputs, scale = self._scatterer(is_radiance=is_radiance).arguments(wo)
+    def _value(self, wo: Vector, is_radiance: bool = True) -> list[Array]:
+        inputs, scale = self._scatterer(is_radiance).arguments(wo)
         outputs = symbolic.run(self.model.graph, self.model.flat_weights(), inputs)
         value = self.model.encoding.decode(SYMBOLIC, outputs, scale)
         return [SYMBOLIC.select(scale > 0, channel, 0.0) for channel in value]
@@ -168,15 +166,15 @@ class Recorder:
     def pdf(self) -> Function:
         return self._function("pdf", (WI, WO), [self._scatterer().pdf(WO.terms())])
 
-    def sample(self, wanted: Collection[str] | None = None, calls_eval: bool = True) -> Function:
+    def sample(self, calls_eval: bool = True) -> Function:
         """With `calls_eval`, the value at wo is a call of the exported `eval`, so the network is printed only once."""
 
-        def called(wo: Sequence[Array]) -> list[Array]:
+        def called(wo: Vector) -> list[Array]:
             return Term("value", tuple(map(lift, wo))).channels(3)
 
-        return self._sample("sample", self._scatterer(wanted), called if calls_eval else self._value)
+        return self._sample("sample", self._scatterer(), called if calls_eval else self._value)
 
-    def _sample(self, name: str, scatterer: Scatterer, value_at: Callable[[Sequence[Array]], list[Array]]) -> Function:
+    def _sample(self, name: str, scatterer: Scatterer, value_at: Callable[[Vector], list[Array]]) -> Function:
         select = SYMBOLIC.select
         (choice,) = CHOICE.terms()
         drawn = scatterer.sample(choice, SQUARE.terms())
@@ -211,7 +209,7 @@ class Recorder:
 
     def environment(self, is_radiance: bool = True) -> Function:
         """No language has an empty array, so a black material gets one lobe with no weight."""
-        scatterer = self._scatterer(is_radiance=is_radiance)
+        scatterer = self._scatterer(is_radiance)
         lobes = self._environment_lobes.at(scatterer) or [EnvironmentLobe((0.0, 0.0, 1.0), [0.0] * 3, 1.0)]
         return self._function(
             ENVIRONMENT, (WI,), [x for lobe in lobes for x in (*lobe.wo, *lobe.weight, lobe.roughness)]

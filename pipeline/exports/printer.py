@@ -3,7 +3,7 @@
 import io
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import ClassVar
 
 from PIL import Image
@@ -218,11 +218,8 @@ class Printer(ABC):
         struct = self.prepared_struct(len(parts.prepare.results))
         return [struct, self.function(parts.prepare), *map(self.function, parts.functions)]
 
-    def source(self, functions: Sequence[Function] = ()) -> str:
-        """Return the whole file. If `functions` are given, it has only those."""
-        if functions:
-            bodies = list(map(self.function, functions))
-        else:
-            parts = split(self.offered(), fixed=(WI, *self.recorder.point))
-            bodies = [*self.prepared_functions(parts), *self.unprepared_functions()]
+    def source(self) -> str:
+        """Return the whole file."""
+        parts = split(self.offered(), fixed=(WI, *self.recorder.point))
+        bodies = [*self.prepared_functions(parts), *self.unprepared_functions()]
         return "\n\n".join([self.header(), "\n".join(self.preamble()), *bodies, *self.epilogue()]) + "\n"

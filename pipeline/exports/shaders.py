@@ -25,6 +25,7 @@ class Glsl(Printer):
     """GLSL. The other two languages differ from it only in spelling."""
 
     suffix = "glsl"
+    directives: tuple[str, ...] = ("precision highp float;",)
     types: ClassVar[dict[int, str]] = {INDEX: "int", 1: "float", 2: "vec2", 3: "vec3", 4: "vec4"}
     product = "mat4({matrix}) * {x}"
     look_up = "textureLod({texture}, {st}, {level})"
@@ -48,9 +49,6 @@ class Glsl(Printer):
         """Return the lines that return a struct of this type, given the text of each field."""
         return [f"return {kind}({', '.join(fields.values())});"]
 
-    def sample_of(self, fields: dict[str, str]) -> list[str]:
-        return self.struct_of(self.sample_type, fields)
-
     def declaration(self, kind: str, lengths: dict[str, int]) -> str:
         """Return the declaration of a struct, given the length of each field."""
         fields = " ".join(f"{self.types[length]} {field};" for field, length in lengths.items())
@@ -68,10 +66,7 @@ class Glsl(Printer):
         ]
 
     def preamble(self) -> list[str]:
-        return ["precision highp float;", *self.struct()]
-
-    def struct(self) -> list[str]:
-        return [self.declaration(self.sample_type, SAMPLE)]
+        return [*self.directives, self.declaration(self.sample_type, SAMPLE)]
 
     def prepared_struct(self, length: int) -> str:
         return self.declaration(self.prepared_type, {f"v{index}": 4 for index in range(length // 4)})
@@ -229,7 +224,8 @@ class Glsl(Printer):
             return [head, *lines, *self._environment_of(results)]
         if len(results) in self.types:
             return [head, *lines, f"return {self.vector(results)};"]
-        return [head, *lines, *self.sample_of({field: self.vector(x) for field, x in self.fields(results).items()})]
+        fields = {field: self.vector(x) for field, x in self.fields(results).items()}
+        return [head, *lines, *self.struct_of(self.sample_type, fields)]
 
     def unprepared_functions(self) -> list[str]:
         """Each only calls its prepared form. A shader compiler inlines every call, and drops what is not used."""
@@ -263,6 +259,7 @@ class Glsl(Printer):
 
 class Hlsl(Glsl):
     suffix = "hlsl"
+    directives = ()
     types: ClassVar[dict[int, str]] = {INDEX: "int", 1: "float", 2: "float2", 3: "float3", 4: "float4"}
     product = "mul({x}, float4x4({matrix}))"
     look_up = "{texture}.SampleLevel(filtering, {st}, {level})"
@@ -276,12 +273,10 @@ class Hlsl(Glsl):
     def table(self, name: str, rows: list[str]) -> str:
         return f"const float4 {name}[{len(rows)}] = {{{', '.join(rows)}}};"
 
-    def preamble(self) -> list[str]:
-        return self.struct()
-
 
 class Wgsl(Glsl):
     suffix = "wgsl"
+    directives = ()
     types: ClassVar[dict[int, str]] = {INDEX: "i32", 1: "f32", 2: "vec2f", 3: "vec3f", 4: "vec4f"}
     product = "mat4x4f({matrix}) * {x}"
     look_up = "textureSampleLevel({texture}, filtering, {st}, {level})"
@@ -304,9 +299,6 @@ class Wgsl(Glsl):
 
     def table(self, name: str, rows: list[str]) -> str:
         return f"var {name} = array<vec4f, {len(rows)}>({', '.join(rows)});"
-
-    def preamble(self) -> list[str]:
-        return self.struct()
 
     def declaration(self, kind: str, lengths: dict[str, int]) -> str:
         fields = ", ".join(f"{field}: {self.types[length]}" for field, length in lengths.items())

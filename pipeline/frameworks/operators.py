@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pipeline.frameworks.wires import Wires
+from pipeline.frameworks.wires import Operand, Wires
 from pipeline.model.fields import LARGEST
 
 # These only move numbers around, so they run on the wires' names as they are.
@@ -22,15 +22,15 @@ SHAPED_LIKE = {"empty_like", "full_like", "ones_like", "zeros_like", "new_empty"
 SERIES_LIMIT = 5e-3  # here two terms of a series are as exact as float32's own 1 + x
 
 
-def _larger(a: Wires, b: Any) -> Wires:
+def _larger(a: Wires, b: Operand) -> Wires:
     return (a - b).apply("if_positive", a, b)
 
 
-def _smaller(a: Wires, b: Any) -> Wires:
+def _smaller(a: Wires, b: Operand) -> Wires:
     return (a - b).apply("if_positive", b, a)
 
 
-def _clamp(x: Wires, min: Any = None, max: Any = None) -> Wires:
+def _clamp(x: Wires, min: Operand | None = None, max: Operand | None = None) -> Wires:
     x = x if min is None else _larger(x, min)
     return x if max is None else _smaller(x, max)
 
@@ -96,13 +96,17 @@ def _variance(
     return total / (x.ids.numel() / total.ids.numel() - (1 if correction is None else correction))
 
 
-def _normalised(x: Wires, mean: Any, variance: Any, gain: Any, bias: Any, epsilon: float) -> list[Wires]:
+def _normalised(
+    x: Wires, mean: Operand, variance: Operand, gain: Operand | None, bias: Operand | None, epsilon: float
+) -> list[Wires]:
     y = (x - mean) / (x.builder.lift(variance) + epsilon).apply("sqrt")
     y = y if gain is None else y * gain
     return [y if bias is None else y + bias]
 
 
-def _layer_norm(x: Wires, shape: Sequence[int], gain: Any, bias: Any, epsilon: float) -> list[Wires]:
+def _layer_norm(
+    x: Wires, shape: Sequence[int], gain: Operand | None, bias: Operand | None, epsilon: float
+) -> list[Wires]:
     dims = range(-len(shape), 0)
     return _normalised(x, x.mean(dims, True), _variance(x, dims, 0, True), gain, bias, epsilon)
 
@@ -162,7 +166,7 @@ def _unary(op: str) -> Callable[[Wires], Wires]:
 
 
 # The first operand of each is wires. A comparison gives 1 or 0.
-ARITHMETIC: dict[str, Callable[..., Any]] = {
+ARITHMETIC: dict[str, Callable[..., Wires | list[Wires]]] = {
     **{op: _unary(op) for op in ("relu", "erf", "sqrt", "log", "exp", "sin", "cos", "tanh", "floor", "abs")},
     "add": lambda a, b, alpha=1: a + (b if alpha == 1 else b * alpha),
     "sub": lambda a, b, alpha=1: a - (b if alpha == 1 else b * alpha),

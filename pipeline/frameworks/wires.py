@@ -72,7 +72,7 @@ class Wires:
     def like(self, ids: Tensor) -> "Wires":
         return Wires(self.builder, ids)
 
-    def apply(self, op: str, *others: Any) -> "Wires":
+    def apply(self, op: str, *others: "Operand") -> "Wires":
         """An elementwise operation, with PyTorch's broadcasting."""
         operands = [self.builder.lift(x).ids for x in (self, *others)]
         shape = torch.broadcast_shapes(*(ids.shape for ids in operands))
@@ -97,20 +97,23 @@ class Wires:
             torch.stack([self.builder.add("linear", [self.builder.value(row)], layer) for row in self.ids])
         )
 
-    def __add__(self, other: Any) -> "Wires":
+    def __add__(self, other: "Operand") -> "Wires":
         return self.apply("add", other)
 
-    def __sub__(self, other: Any) -> "Wires":
+    def __sub__(self, other: "Operand") -> "Wires":
         return self.apply("sub", other)
 
-    def __mul__(self, other: Any) -> "Wires":
+    def __mul__(self, other: "Operand") -> "Wires":
         return self.apply("mul", other)
 
-    def __truediv__(self, other: Any) -> "Wires":
+    def __truediv__(self, other: "Operand") -> "Wires":
         return self.apply("div", other)
 
-    def __rsub__(self, other: Any) -> "Wires":
+    def __rsub__(self, other: "Operand") -> "Wires":
         return self.builder.lift(other) - self
 
-    def __rtruediv__(self, other: Any) -> "Wires":
+    def __rtruediv__(self, other: "Operand") -> "Wires":
         return self.builder.lift(other) / self
+
+
+Operand = Wires | Tensor | float  # A tensor is a constant.

@@ -39,7 +39,7 @@ def _lobe(kind: str, weight: Vector, wi: Vector, local: Geometry, frame: Shading
     ops = local.ops
     g = frame.enter(local)
     if kind == "mirror":
-        wo = (-g.wi[0], -g.wi[1], g.wi[2])
+        wo: Vector = (-g.wi[0], -g.wi[1], g.wi[2])
         is_valid = g.wi[2] > 0
         eta = 1.0
     else:

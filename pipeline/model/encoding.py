@@ -76,9 +76,6 @@ class Encoding:
     y_against_v: bool = False  # it was fitted in the image frame of `axes.py`, which Mitsuba's plugins must follow
     gamut: Gamut = SRGB  # the colour space of the network's outputs
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "latents", self.latents or UNIFORM)  # None means the same
-
     @property
     def is_isotropic(self) -> bool:
         """Whether no input is tied to the tangent axes."""

@@ -34,11 +34,6 @@ class Codes(Latents):
     def at(self, ops: Ops, point: Sequence[Array], fetch: Fetch) -> list[Array]:
         return list(point)
 
-    def code_of(self, member: str | Mapping[str, float]) -> np.ndarray:
-        """Return the code of one member, or of a blend `{name: weight}`."""
-        (code,) = self.parameters()
-        return code.value_of(member)
-
     def with_member(self, name: str, code: np.ndarray) -> "Codes":
         members = self._members() | {name: code}
         return Codes(tuple(members), np.array(list(members.values())))

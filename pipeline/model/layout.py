@@ -1,7 +1,9 @@
 """The named columns of a row. A batch has one row for each sample."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+
+from pipeline.model.ops import Array, Vector
 
 CHANNELS = 3
 
@@ -56,12 +58,17 @@ class Layout:
         used = self.point.stop if self.has_directions else self.kind + 1
         return used + -used % 4
 
-    def row(self, features: Any, value: Any, scale: Any, kind: Any, wi: Any, wo: Any, point: Any = ()) -> list[Any]:
+    def row(
+        self,
+        features: Sequence[Array],
+        value: Vector,
+        scale: Array,
+        kind: Array,
+        wi: Vector,
+        wo: Vector,
+        point: Sequence[Array] = (),
+    ) -> list[Array]:
         columns = [*features, *value, scale, kind]
         if self.has_directions:
             columns += [*wi, *wo, *point]
         return columns + [0.0] * (self.length - len(columns))
-
-
-def row_length(inputs: int) -> int:
-    return Layout(inputs).length

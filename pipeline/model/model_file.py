@@ -169,11 +169,11 @@ def _parse_material(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
-def parse_encoding(entry: dict[str, Any], tensors: Mapping[str, np.ndarray] | None = None) -> Encoding:
+def parse_encoding(entry: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> Encoding:
     latents: Latents = UNIFORM
     if "latents" in entry:
         parse = KINDS_OF_LATENTS[entry["latents"]["kind"]]
-        latents = parse(entry["latents"], tensors or {})
+        latents = parse(entry["latents"], tensors)
     horizon = fields.number("horizon", entry.get("horizon", 0), 0, 1)
     features = fields.texts("features", entry["features"])
     gamut = parse_gamut(entry["gamut"]) if "gamut" in entry else SRGB

@@ -1,30 +1,37 @@
 """The few functions that features, graphs and lobes are written against, so that each is written once."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-Array = Any  # one float for each sample
-Vector = Any  # three Arrays: x, y and z
+Array = Any  # one float or one truth for each sample. A plain number stands for the same in all
 Function = Callable[..., Array]
+Unary = Callable[[Array], Array]
+
+
+class Vector(Protocol):
+    """Three Arrays, such as x, y and z: in a list, along an array's first axis, or as a vector of Mitsuba's."""
+
+    def __getitem__(self, axis: Any, /) -> Array: ...
+    def __iter__(self) -> Iterator[Array]: ...
 
 
 class Ops(NamedTuple):
     """What arrays lack as operators."""
 
-    select: Function
-    relu: Function
-    erf: Function
-    sqrt: Function
-    log: Function
-    exp: Function
-    sin: Function
-    cos: Function
-    tanh: Function
-    floor: Function
-    minimum: Function  # of an array and a plain number
+    select: Callable[[Array, Array, Array], Array]  # of a mask, what it gives where that is true, and where it is not
+    relu: Unary
+    erf: Unary
+    sqrt: Unary
+    log: Unary
+    exp: Unary
+    sin: Unary
+    cos: Unary
+    tanh: Unary
+    floor: Unary
+    minimum: Callable[[Array, float], Array]
 
     @classmethod
     def of(cls, library: Any, **spelt_otherwise: Function) -> "Ops":

@@ -1,6 +1,6 @@
 """The functions that cpp/model.h asks of a model, recorded from the scatterer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from pipeline.exports.functions import CHOICE, SQUARE, WI, WO, Argument, Function, texture_reading
 from pipeline.exports.preparing import Split, split
@@ -16,7 +16,7 @@ IS_RADIANCE = Argument("is_radiance", 1)
 TANGENT_LENGTH = 4  # as in cpp/model.h
 
 
-def _function(name: str, arguments: tuple[Argument, ...], results: Sequence[Array]) -> Function:
+def _function(name: str, arguments: tuple[Argument, ...], results: Iterable[Array]) -> Function:
     return Function(name, arguments, list(map(lift, results)))
 
 

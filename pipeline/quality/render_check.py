@@ -18,7 +18,7 @@ from pipeline import spherical
 from pipeline.frameworks import arrays
 from pipeline.frameworks.host import on_host
 from pipeline.model.model_file import Model
-from pipeline.model.ops import NUMPY
+from pipeline.model.ops import NUMPY, Vector
 from pipeline.model.scatterer import Scatterer
 from pipeline.references.surface import Surface
 
@@ -65,7 +65,7 @@ def source_energy(surface: Surface, rays: Rays) -> np.ndarray:
 def _scatter_block(model: Model, wi: np.ndarray, numbers: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return each ray's wo, weight and latents."""
 
-    def columns(vector: list[np.ndarray]) -> np.ndarray:
+    def columns(vector: Vector) -> np.ndarray:
         return np.stack(np.broadcast_arrays(wi[:, 0], *vector)[1:], axis=1)
 
     latents = arrays.latents_at(model.encoding.latents, points, wi)

@@ -12,7 +12,7 @@ from pipeline.frameworks.host import on_host
 from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.lobe_fitting.delta_probe import LANES, measure
 from pipeline.model.model_file import Model
-from pipeline.model.ops import NUMPY
+from pipeline.model.ops import NUMPY, Vector
 from pipeline.model.scatterer import Scatterer
 from pipeline.quality.pair import Pair
 from pipeline.sampling import held_out
@@ -104,7 +104,7 @@ def _smooth_part(pair: Pair, views: np.ndarray, count: int, seed: int) -> Scatte
 def _model_deltas(model: Model, point: np.ndarray | None, wi: np.ndarray) -> list[Scattered]:
     """Return one sample for each of the model's delta lobes. The reference has no part in them."""
 
-    def as_samples(vector: list) -> np.ndarray:
+    def as_samples(vector: Vector) -> np.ndarray:
         return np.stack([np.broadcast_to(component, len(wi)) for component in vector], axis=1)[:, None]
 
     latents = arrays.latents_at(model.encoding.latents, np.tile([] if point is None else point, (len(wi), 1)), wi)

@@ -7,7 +7,7 @@ import logging
 import mitsuba as mi
 
 from pipeline.errors import PipelineError
-from pipeline.readers.descriptions.digest import digest_of_file
+from pipeline.ownership import digest_of
 from pipeline.readers.descriptions.scene_file import SceneFile, parameter_text
 from pipeline.readers.formats import FileRequest
 from pipeline.references.geometry.patch import Patch
@@ -53,7 +53,7 @@ def _digest(file: SceneFile, request: FileRequest) -> str:
             path = file.find_file(str(name), file.path)
             paths += [path, *other_files(properties.plugin_name(), path)]
     parameters = sorted((str(name), parameter_text(value)) for name, value in request.parameters.items())
-    return hashlib.sha256(json.dumps([list(map(digest_of_file, paths)), parameters]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([list(map(digest_of, paths)), parameters]).encode()).hexdigest()
 
 
 def read(request: FileRequest) -> Patch:

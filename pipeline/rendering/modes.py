@@ -61,7 +61,7 @@ class TracedMode:
     def shareable(self, model: Model) -> Model:
         """Return the model with its lobes' numbers in memory. As literals, they would set its code apart."""
 
-        def opaque(numbers: tuple[float, ...]) -> Vector:
+        def opaque(numbers: tuple[float, ...]) -> Array:
             return tuple(dr.opaque(mi.Float, x) for x in numbers)
 
         assert model.mixture

@@ -25,10 +25,8 @@ def csv_bytes(rows: list[Row], keys: list[str]) -> bytes:
     return _as_csv([["run", *keys, *METRICS, "status"], *lines])
 
 
-def groups_csv(groups: list[Group], keys: Sequence[str] | None = None) -> bytes:
-    """A line for each group. `keys` are the settings to list, by default those that tell the groups apart."""
-    if keys is None:
-        keys = list(groups[0].settings) if groups else []
+def groups_csv(groups: list[Group], keys: Sequence[str]) -> bytes:
+    """A line for each group, with these of its settings."""
     headings = [*keys, "runs"]
     for name in METRICS:
         headings += [name, f"{name}_std"]

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from pipeline.errors import PipelineError
-from pipeline.files import safe_name, write_atomically, writing
+from pipeline.files import safe_name, write_atomically
 from pipeline.references.gltf.accessors import DRACO
 from pipeline.references.gltf.asset import (
     IMAGE_EXTENSIONS,
@@ -207,6 +207,4 @@ def write_gltf_scene(asset_path: Path, scene_file: Path) -> None:
 
     ElementTree.indent(scene.root, "    ")
     for name, content in (scene.files | {scene_file.name: _signed(ElementTree.tostring(scene.root, "utf-8"))}).items():
-        with writing(folder / name):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name, content)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pipeline import ownership
 from pipeline.readers.descriptions.dictionary import BSDF_PLUGINS, ships_with_mitsuba
 from pipeline.references.plugins import other_files
 
@@ -27,16 +28,11 @@ def _of_plugin(plugin: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps([sorted(by_key), in_order]).encode()).hexdigest()
 
 
-def digest_of_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _of_entry(key: str, value: object) -> object:
     if isinstance(value, Mapping):
         return _of_plugin(value)
     if key == "filename":
-        return digest_of_file(Path(str(value)))
+        return ownership.digest_of(Path(str(value)))
     return value
 
 

@@ -101,7 +101,7 @@ def _as_dictionary(texels: Mapping[str, Texels], constants: Mapping[str, Any]) -
 
 
 def read_maps(
-    shelf: ImageFolder,
+    folder: ImageFolder,
     name: str | None,
     overrides: Mapping[str, Any],
     constants: Mapping[str, Any] | None = None,
@@ -113,7 +113,6 @@ def read_maps(
     `principled`. Each takes the place of that key's map, and none of them enters the digest. `with_heights`
     adds the entry `heights`, [rows, columns], which is not for Mitsuba.
     """
-    folder = shelf
     constants = constants or {}
     if not with_heights:
         if overrides.get("height") not in (None, "none", False):

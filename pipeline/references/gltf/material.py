@@ -10,7 +10,7 @@ from pipeline.references.gltf.parameters import Parameters, TexturedValue
 from pipeline.references.lobes import lobe
 from pipeline.references.lobes.image import load_together
 from pipeline.references.lobes.lobe import MaterialLobe, scaled
-from pipeline.references.lobes.microfacets import Microfacets, OfCosine, cosine_outside, frame_about
+from pipeline.references.lobes.microfacets import Microfacets, OfCosine, frame_about, from_either_side
 from pipeline.references.lobes.plugin import LobeMaterial, ShadingPoint
 
 COAT_IOR = 1.5
@@ -111,14 +111,7 @@ class GltfMaterial(LobeMaterial):
         si = hit.si
         colour_0 = dr.minimum(fresnel.head_on(self.given.ior) * self.given.specular_colour.colour(si), 1)
         from_outside = self._reflectance(si, colour_0, self.given.specular.number(si))
-        if not self.refracts:
-            return from_outside
-
-        def from_either_side(cosine: "mi.Float") -> "mi.Color3f":
-            outside = cosine_outside(cosine, mi.Float(self.given.ior), hit.wi.z < 0)
-            return dr.select(outside > 0, from_outside(outside), 1)
-
-        return from_either_side
+        return from_either_side(from_outside, mi.Float(self.given.ior), hit.wi) if self.refracts else from_outside
 
     def _base(self, hit: ShadingPoint, facets: Microfacets) -> list[MaterialLobe]:
         """Return a mix of a metal and a dielectric. What the dielectric does not reflect is diffused or transmitted."""

@@ -23,9 +23,15 @@ def frame_about(normal: "mi.Vector3f", tangent: "mi.Vector3f") -> "mi.Frame3f":
     return mi.Frame3f(tangent, dr.cross(normal, tangent), normal)
 
 
-def cosine_outside(cosine: "mi.Float", ior: "mi.Float", is_inside: "mi.Bool") -> "mi.Float":
-    """Return the cosine that a ray has outside a solid, by Snell's law. It is 0 if the ray cannot leave."""
-    return dr.select(is_inside, dr.safe_sqrt(1 - (1 - cosine * cosine) * ior * ior), cosine)
+def from_either_side(fresnel: OfCosine, ior: "mi.Float", wi: "mi.Vector3f") -> OfCosine:
+    """Return a solid's reflectance. A ray meets the same one on its way out as it would on its way in."""
+
+    def reflectance(cosine: "mi.Float") -> "mi.Color3f":
+        # Snell's law gives the ray's cosine outside, which is 0 if it cannot leave.
+        outside = dr.select(wi.z < 0, dr.safe_sqrt(1 - (1 - cosine * cosine) * ior * ior), cosine)
+        return dr.select(outside > 0, fresnel(outside), 1)
+
+    return reflectance
 
 
 def _mirrored(direction: "mi.Vector3f") -> "mi.Vector3f":

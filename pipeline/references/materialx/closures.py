@@ -9,7 +9,7 @@ import mitsuba as mi
 
 from pipeline.errors import PipelineError
 from pipeline.references.lobes.lobe import MaterialLobe, scaled
-from pipeline.references.lobes.microfacets import Masking, Microfacets, OfCosine, cosine_outside
+from pipeline.references.lobes.microfacets import Masking, Microfacets, OfCosine, from_either_side
 from pipeline.references.lobes.plugin import ShadingPoint
 
 MAX_PARTS = 64
@@ -91,16 +91,6 @@ def summed(first: Mapping[Part, "mi.Color3f"], second: Mapping[Part, "mi.Color3f
     return {**first, **{part: first[part] + weight if part in first else weight for part, weight in second.items()}}
 
 
-def _from_either_side(fresnel: OfCosine, ior: "mi.Float", hit: ShadingPoint) -> OfCosine:
-    """Return a solid's reflectance. A ray meets the same one on its way out as it would on its way in."""
-
-    def reflectance(cosine: "mi.Float") -> "mi.Color3f":
-        outside = cosine_outside(cosine, ior, hit.wi.z < 0)
-        return dr.select(outside > 0, fresnel(outside), 1)
-
-    return reflectance
-
-
 def layer(top: Closure, base: Closure, hit: ShadingPoint) -> Closure:
     """Put one BSDF over another, which gets the light that the top leaves.
 
@@ -118,7 +108,7 @@ def layer(top: Closure, base: Closure, hit: ShadingPoint) -> Closure:
 
     # From inside the solid, the top can reflect everything.
     ior = unpaired[0].ior
-    reflected_inside = _from_either_side(fresnel, ior, hit)(unpaired[0].facets.cos_i)
+    reflected_inside = from_either_side(fresnel, ior, hit.wi)(unpaired[0].facets.cos_i)
     throughput = dr.select(hit.wi.z < 0, 1 - reflected_inside, top.throughput)
 
     weights: dict[Part, mi.Color3f] = {dataclasses.replace(part, solid_ior=ior): covers[part] for part in covers}
@@ -136,7 +126,7 @@ def _reflection_lobes(part: Reflection, hit: ShadingPoint, refracts: bool) -> li
 
     # MaterialX's GLSL never looks from inside a solid. There, this is Mitsuba's rough dielectric.
     is_inside = hit.wi.z < 0
-    either_side = _from_either_side(part.fresnel, part.solid_ior, hit)
+    either_side = from_either_side(part.fresnel, part.solid_ior, hit.wi)
 
     def fresnel(cosine: "mi.Float") -> "mi.Color3f":
         reflectance = either_side(cosine)
@@ -156,7 +146,7 @@ def _transmission_lobes(part: Transmission, hit: ShadingPoint, refracts: bool) -
     facets = part.facets
     if not refracts:
         return facets.thin_transmission(lambda cosine: 1 - part.fresnel(cosine), facets.separable_masking)
-    fresnel = _from_either_side(part.fresnel, part.ior, hit)
+    fresnel = from_either_side(part.fresnel, part.ior, hit.wi)
     eta = dr.select(hit.wi.z < 0, dr.rcp(part.ior), part.ior)
     return facets.refraction(lambda cosine: 1 - fresnel(cosine), facets.separable_masking, eta, hit.is_radiance)
 

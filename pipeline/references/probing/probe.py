@@ -60,10 +60,6 @@ class _Pairs(NamedTuple):
         wo = np.where(follows[:, None], sampled, spherical.uniform_sphere(rng, PAIRS))
         return cls(wi, wo, follows, weight, is_delta, eta)
 
-    def delta_fraction(self, among: np.ndarray) -> float:
-        """Return the fraction of the energy that goes into delta lobes, for the wi that a mask selects."""
-        return float(self.weight[among & self.is_delta].sum() / max(self.weight[among].sum(), 1e-30))
-
 
 def _noise(surface: Surface, pairs: _Pairs) -> float:
     """Return the SMAPE between two estimates for the same directions, where the material is lit."""
@@ -125,6 +121,17 @@ def _symmetries(facts: Facts, tests: Mapping[str, Callable[[], bool]]) -> dict[s
     return {key: tests[key]() if getattr(facts, key) is None else getattr(facts, key) for key in SYMMETRIES}
 
 
+def _delta_shares(samples: _Pairs | SampleProbe, support: Support) -> dict[str, Any]:
+    """Return the traits that say how much of the samples' energy goes into delta lobes."""
+
+    def fraction(among: np.ndarray) -> float:
+        return float(samples.weight[among & samples.is_delta].sum() / max(samples.weight[among].sum(), 1e-30))
+
+    is_front = samples.wi[:, 2] > 0
+    on_smooth_side = np.where(is_front, support.front, support.back)
+    return {"delta_share": fraction(on_smooth_side), "delta_by_face": (fraction(is_front), fraction(~is_front))}
+
+
 def _measure_traits(surface: Surface, pairs: _Pairs, rng: np.random.Generator, name: str, may_be_black: bool) -> Traits:
     wi = pairs.wi
     wo = pairs.wo
@@ -156,14 +163,7 @@ def _measure_traits(surface: Surface, pairs: _Pairs, rng: np.random.Generator, n
     unknown_count = (~is_known & ~pairs.follows).sum()
     unknown_fraction = float(unknown_count / max(((is_lit | ~is_known) & ~pairs.follows).sum(), 1))
 
-    is_front = wi[:, 2] > 0
-    return Traits(
-        support=support,
-        **_symmetries(facts, tests),
-        delta_share=pairs.delta_fraction(np.where(is_front, support.front, support.back)),
-        unknown_share=unknown_fraction,
-        delta_by_face=(pairs.delta_fraction(is_front), pairs.delta_fraction(~is_front)),
-    )
+    return Traits(support, **_symmetries(facts, tests), **_delta_shares(pairs, support), unknown_share=unknown_fraction)
 
 
 def _measure_noisy_traits(surface: Surface, name: str, may_be_black: bool) -> Traits:
@@ -188,14 +188,7 @@ def _measure_noisy_traits(surface: Surface, name: str, may_be_black: bool) -> Tr
         "same_both_sides": lambda: has_mirror(_to_other_side(surface)),
         "reciprocal": lambda: samples.is_unchanged_by(lambda wi, wo: (wo, wi), factor),
     }
-    is_front = samples.wi[:, 2] > 0
-    return Traits(
-        support=support,
-        **_symmetries(facts, tests),
-        delta_share=samples.delta_fraction(np.where(is_front, support.front, support.back)),
-        unknown_share=0.0,
-        delta_by_face=(samples.delta_fraction(is_front), samples.delta_fraction(~is_front)),
-    )
+    return Traits(support, **_symmetries(facts, tests), **_delta_shares(samples, support))
 
 
 def _colours(surface: Surface, pairs: _Pairs) -> np.ndarray:

@@ -56,10 +56,6 @@ class SampleProbe:
         """Whether each sample [N] carries light of the smooth part."""
         return self.weight.any(axis=1) & ~self.is_delta
 
-    def delta_fraction(self, among: np.ndarray) -> float:
-        """Return the fraction of the energy that goes into delta lobes, for the wi that a mask selects."""
-        return float(self.weight[among & self.is_delta].sum() / max(self.weight[among].sum(), 1e-30))
-
     def _guessed_eta(self) -> np.ndarray:
         """Return the index of refraction [N] by which each sample has bent, where that can be told, and else NaN."""
         sin2_i = (self.wi[:, :2] ** 2).sum(axis=1)

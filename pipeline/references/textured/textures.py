@@ -243,12 +243,12 @@ class Textures:
         )
         return resolution
 
-    def grid(self, is_native: bool, resolution: int | None, uv_size: float | None = None) -> Grid:
+    def grid(self, resolution: int | None, uv_size: float | None = None) -> Grid:
         """Return the latent texture's grid. It covers one tile if the textures share one, and otherwise uv's square."""
         for texture in self.textures:
             require_size(*(texture.size or (1, 1)), "A texture")
         resolution = resolution or self.surface.reference.facts.resolution or self._pattern_resolution()
-        grid = Tiling(self, is_native).grid(resolution)
+        grid = Tiling(self).grid(resolution)
         require_size(grid.width, grid.height, "The latent texture")
         return dataclasses.replace(grid, uv_size=self._uv_size(uv_size))
 

@@ -52,9 +52,9 @@ def _wrapped(points: np.ndarray, wrap: str) -> np.ndarray:
 class Tiling:
     """Finds the smallest piece of uv from which a wrap mode gives the whole material."""
 
-    def __init__(self, textures: "Textures", is_native: bool) -> None:
+    def __init__(self, textures: "Textures") -> None:
         self.textures = textures
-        self.is_native = is_native
+        self.is_native = textures.surface.reference.is_native
         self.rng = np.random.default_rng(0)
         self.telling_uv = textures.telling_points(TELLING_TEXELS)
 
