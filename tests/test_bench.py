@@ -131,7 +131,7 @@ def write_constant_nbrdf(path, brdf):
 
 
 def test_the_race_is_to_an_error_that_the_published_fit_meets(variant):
-    worst_published_error = 0.02715  # of the eight materials in docs/quality.md: chm_mint, by `measures.log_error`
+    worst_published_error = 0.02715  # of the eight materials in docs/results.md: chm_mint, by `measures.log_error`
     assert worst_published_error <= commands.GOAL
 
     # A fit that is 10% too bright is off by under a tenth of the BRDF, since the cosine and log1p only shrink that.

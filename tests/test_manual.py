@@ -45,12 +45,26 @@ def dotted_keys(settings, prefix=""):
             yield prefix + name
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_every_link_and_anchor_resolves(page):
     for file, anchor in links_of(page):
         assert file.exists()
         if anchor:
             assert anchor in anchors_of(file), f"{file.name} has no heading for #{anchor}"
+
+
+def test_every_page_that_the_source_names_exists():
+    """Messages and comments name a page, and perhaps a heading, as in "(docs/materials.md, Tables)"."""
+    patterns = ("*.py", "*.txt", "pipeline/**/*.py", "tests/*.py", "conf/**/*.yaml", "notebooks/*.ipynb", "scripts/*")
+    files = [file for pattern in patterns for file in ROOT.glob(pattern) if file.is_file()]
+    mention = re.compile(r"(docs/[\w-]+\.md)(?:#([\w-]+)|, ([A-Z][\w ]*)\))?")
+    mentions = [(file, *found) for file in files for found in mention.findall(file.read_text("utf-8"))]
+    assert len(mentions) > 10
+
+    for file, page, anchor, heading in mentions:
+        assert (ROOT / page).exists(), f"{file.name} names {page}"
+        if anchor := anchor or heading.lower().replace(" ", "-"):
+            assert anchor in anchors_of(ROOT / page), f"{file.name} names {page}#{anchor}"
 
 
 def test_the_readme_leads_to_every_page():

@@ -159,7 +159,7 @@ def test_a_mistake_is_named(make, settings, message):
 @pytest.mark.slow
 def test_the_manuals_two_simulators_agree():
     """Both follow light through the same dust: one asks for a given wo, and the other lets it go where it will."""
-    page = (ROOT / "docs/simulators.md").read_text("utf-8")
+    page = (ROOT / "docs/simulations.md").read_text("utf-8")
     script = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     assert script.count("steps=4000") == 2
     names = {"__name__": "__main__"}

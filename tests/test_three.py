@@ -110,7 +110,7 @@ def keeping_energy(inner):
 
 
 def test_the_manuals_example_matches_mitsuba(site):
-    (example,) = re.findall(r"```html\n(.*?)```", (ROOT / "docs/three.md").read_text("utf-8"), re.DOTALL)
+    (example,) = re.findall(r"```html\n(.*?)```", (ROOT / "docs/export.md").read_text("utf-8"), re.DOTALL)
     (site.folder / "index.html").write_text(example)
     export(RunFolder.finished(stored("2-textured")), "three", site.folder)
     with watched_page(site.page.context.browser, viewport={"width": 2 * SIZE, "height": 2 * SIZE}) as page:

@@ -36,7 +36,7 @@ from pipeline.telemetry import console
 log = logging.getLogger(__name__)
 
 # The race's log error when no published fit is given. NBRDF's published fits of the eight materials in
-# docs/quality.md all meet it. A goal that they missed would have the loop with their recipe lose by giving up.
+# docs/results.md all meet it. A goal that they missed would have the loop with their recipe lose by giving up.
 GOAL = 0.028
 PATIENCE = 600  # The seconds that the hand-written loop gets. It should be enough even on a slow machine.
 CALLS = 10**6  # The calls over which one evaluation of a BSDF is timed.

@@ -48,7 +48,7 @@ class Proposal(NamedTuple):
 class Reference:
     """The material that a network is fitted to. Subclass it to fit a simulator of your own.
 
-    A subclass defines `estimate` or `scatter`, and needs nothing else. docs/simulators.md has an example of each.
+    A subclass defines `estimate` or `scatter`, and needs nothing else. docs/simulations.md has an example of each.
 
         class Grey(pipeline.Reference):
             def estimate(self, si, wo, sampler):

@@ -67,7 +67,7 @@ def plugin_class(variant: str) -> type:
     flags = mi.BSDFFlags
 
     class Layered(mi.BSDF):  # Each variant has its own mi.BSDF.
-        """A coat over a slab over a base (`layered`). docs/layered.md is its manual.
+        """A coat over a slab over a base (`layered`). docs/simulations.md is its manual.
 
         coat (BSDF): Any that transmits, usually `dielectric` or `roughdielectric`.
         optical_depth (number, colour or texture; default 0): The slab's extinction times its thickness.

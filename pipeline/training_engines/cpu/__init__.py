@@ -4,7 +4,7 @@ A small network spends most of an eager step in PyTorch's overhead. So this pack
 network's own shape, in LLVM's intermediate representation (IR), and compiles it. We call that program the kernel.
 Except for engine.py, the Python here runs once, before training, and never sees a sample.
 
-Read the files in this order. docs/engines.md explains tiles, shards and SOAP.
+Read the files in this order. docs/performance.md explains tiles, shards and SOAP.
 
 | file            | job                                                    | its plain PyTorch twin   |
 |-----------------|--------------------------------------------------------|--------------------------|
