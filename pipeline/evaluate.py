@@ -20,7 +20,7 @@ def main(config: EvaluateConfig) -> None:
     folder = RunFolder.finished(config.run)
 
     # These are imported late, so that --help and a wrong path do not wait for PyTorch.
-    from pipeline.quality.evaluation import evaluate_run
+    from pipeline.finished_runs.evaluation import evaluate_run
     from pipeline.training.resources import thread_limit
 
     material = material_setting(config.material) if config.material else None

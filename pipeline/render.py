@@ -27,6 +27,7 @@ class RenderConfig:
 def main(config: RenderConfig) -> None:
     if bool(config.run) == bool(config.scene):
         raise PipelineError("Name what to render, with either run=DIR or scene=FILE.")
+    from pipeline.finished_runs.rendering import render_run
     from pipeline.quality import renders
     from pipeline.training.resources import thread_limit
 
@@ -37,7 +38,7 @@ def main(config: RenderConfig) -> None:
             renders.render_scene(absolute(config.scene), config.parameters, job)
         else:
             material = config.material and material_setting(config.material)
-            renders.render_run(RunFolder.finished(config.run), job, material)
+            render_run(RunFolder.finished(config.run), job, material)
 
 
 if __name__ == "__main__":

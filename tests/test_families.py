@@ -12,8 +12,8 @@ from helpers import events, interaction, interrupted, random_pairs, same_weights
 from texture_sets import bitmap
 
 import pipeline
+from pipeline.finished_runs.evaluation import evaluate_run
 from pipeline.materials.single import load_material
-from pipeline.quality.evaluation import evaluate_run
 from pipeline.rendering.preview import preview_scene
 from pipeline.run_folder import RunFolder
 

@@ -9,9 +9,10 @@ from helpers import preset, same_weights
 
 import pipeline
 from pipeline import config
+from pipeline.config import defaults
+from pipeline.kinds.choice import kind_of
 from pipeline.runtime import using_variant
 from pipeline.sampling.inputs import choose_encoding
-from pipeline.sampling.sources import source_for, source_of
 from pipeline.sampling.stream import Stream
 from pipeline.training.trainer import Trainer
 from pipeline.training_engines.choice import choose_engine
@@ -52,7 +53,7 @@ def test_compiled_conforms(case):
 
 def test_unsynchronised_batches_equal_synchronised_ones():
     material = preset("gold")
-    stream = Stream(source_for(material, None), choose_encoding(material.traits), 2**16, 4, seed=0)
+    stream = Stream(kind_of(material, defaults()).dataset, choose_encoding(material.traits), 2**16, 4, seed=0)
     ballast = torch.rand(4096, 4096, device="cuda")
 
     def sums(wait):
@@ -116,7 +117,7 @@ def test_a_run_repeats_bit_for_bit():
 
 def test_memory_is_flat():
     settings = config.compose({"experiment": "slice", "steps": 10**6, "sampling.steps_per_launch": 100})
-    trainer = Trainer(settings, source_of(preset("diffuse"), settings))
+    trainer = Trainer(kind_of(preset("diffuse"), settings))
     engine, used = trainer.warm_up(), []
     for index in range(600):
         engine.advance(trainer.stream.hand_off(trainer.stream.launch(index)))

@@ -5,11 +5,14 @@ import re
 import time
 
 import pytest
+from helpers import preset
 
 import pipeline
 from pipeline.config import flatten, settings_from
 from pipeline.errors import Diverged
-from pipeline.quality.hints import hint
+from pipeline.kinds.texture import TextureKind
+from pipeline.kinds.uniform import UniformKind
+from pipeline.quality.metrics import Metrics
 from pipeline.telemetry import console
 
 
@@ -17,8 +20,9 @@ def hint_for(recipe, settings):
     recipes = [recipe] if recipe else []
     asked = settings_from(settings)
     config = asked.over(asked.recipe(recipes))
-    metrics = {"left_out": 0.0} | ({"levels": {}} if recipe == "texture" else {})
-    return config, hint(config, metrics, recipes)
+    kind = (TextureKind if recipe == "texture" else UniformKind)(preset("diffuse"), config)
+    kind.recipes = lambda device: recipes
+    return config, kind.hint(Metrics())
 
 
 @pytest.mark.parametrize("recipe", [None, "texture", "family", "collection", "measured", "cuda"])

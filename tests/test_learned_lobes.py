@@ -11,13 +11,11 @@ from stored_models import stored
 import pipeline
 from pipeline.config import compose
 from pipeline.frameworks.pytorch import NeuralBSDF
+from pipeline.kinds.choice import kind_of
 from pipeline.materials.single import load_material
 from pipeline.model.lobes import KNOTS, Lobe, Mixture
 from pipeline.model.model_file import read_model
-from pipeline.quality.assessment import assess
-from pipeline.quality.hints import hint
 from pipeline.quality.pair import Pair
-from pipeline.quality.verdict import shortcomings
 
 HAIR = {"type": "hair"}
 
@@ -54,8 +52,8 @@ def test_a_fit_whose_sampling_misses_its_lobe_is_poor(fitted):
 
     cosine = Mixture((Lobe("cosine", False, weights=(1.0,) * 2 * KNOTS),), model.mixture.albedo)
     material = load_material({"type": "roughconductor", "material": "Au", "distribution": "ggx", "alpha": 0.1})
-    metrics = assess(Pair(material, NeuralBSDF(model.replace(mixture=cosine)))).metrics
-    assert metrics.verdict == "poor"
-    (clause,) = shortcomings(metrics)
+    assessment = kind_of(material, compose({})).assess(Pair(material, NeuralBSDF(model.replace(mixture=cosine))))
+    assert assessment.metrics.verdict == "poor"
+    (clause,) = assessment.shortcomings
     assert "times the material's noise" in clause
-    assert "more samples" in hint(compose({}), metrics)
+    assert "more samples" in assessment.hint

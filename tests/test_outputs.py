@@ -18,8 +18,9 @@ from pipeline.config import settings_from
 from pipeline.exports.writing import export
 from pipeline.model.model_file import read_model
 from pipeline.ownership import Outputs
+from pipeline.quality.assessment import Assessment
 from pipeline.quality.metrics import Metrics
-from pipeline.quality.verdict import verdict_record
+from pipeline.quality.verdict import ONLY_INSIDE
 from pipeline.run_folder import RunFolder
 from pipeline.scenes.conversion import Choices, convert_scene
 
@@ -133,9 +134,10 @@ def test_the_verdict_travels_in_the_model_file(poor_run, capsys):
 @pytest.mark.parametrize("holds_outside", [True, False])
 def test_so_does_the_unit_square_also_through_further_training(poor_run, capsys, holds_outside):
     model = read_model(poor_run.model_path)
-    record = verdict_record(
-        Metrics(psnr=60.0, verdict="good" if holds_outside else "poor", holds_outside=holds_outside)
-    )
+    record = Assessment(
+        Metrics(psnr=60.0, verdict="good" if holds_outside else "poor", holds_outside=holds_outside),
+        shortcomings=[] if holds_outside else [ONLY_INSIDE],
+    ).record()
     model.replace(material=model.material | record).save("a.safetensors")
     capsys.readouterr()
     net = pipeline.load("a.safetensors")

@@ -8,13 +8,14 @@ from helpers import events, in_full, preset
 from PIL import Image
 
 import pipeline
+from pipeline.config import defaults
 from pipeline.frameworks.pytorch import NeuralBSDF
+from pipeline.kinds.choice import kind_of
 from pipeline.materials.single import load_material
 from pipeline.model.encoding import Encoding, Support
 from pipeline.quality import images
 from pipeline.quality import plots as figures
 from pipeline.quality.albedo import directional_albedo
-from pipeline.quality.assessment import assess
 from pipeline.quality.pair import Pair
 
 
@@ -26,8 +27,12 @@ def lambertian(albedo, support=None):
     return net
 
 
+def assess(pair):
+    return kind_of(pair.material, defaults()).assess(pair)
+
+
 def test_figures_of_a_fit_that_is_known_to_be_a_fifth_too_bright():
-    figures = assess(Pair(load_material({"type": "diffuse", "reflectance": 1}), lambertian(1.2))).figures
+    figures = assess(Pair(load_material({"type": "diffuse", "reflectance": 1}), lambertian(1.2))).metrics.as_dict()
     assert figures["smape_cosine"] == pytest.approx(0.4 / 2.2, rel=0.01)
     assert figures["smape_own"] == pytest.approx(0.4 / 2.2, rel=0.01)
     cosines = np.sqrt(np.linspace(0, 1, 1000))
@@ -40,7 +45,7 @@ def test_figures_of_a_fit_that_is_known_to_be_a_fifth_too_bright():
 
 
 def test_an_exact_fit_has_no_error():
-    figures = assess(Pair(load_material({"type": "diffuse", "reflectance": 0.5}), lambertian(0.5))).figures
+    figures = assess(Pair(load_material({"type": "diffuse", "reflectance": 0.5}), lambertian(0.5))).metrics.as_dict()
     assert max(figures["smape"], figures["albedo_error_worst"], figures["energy_gain"]) < 1e-5
     assert figures["psnr"] > 100
 
@@ -88,7 +93,9 @@ MIRROR, GREY = {"type": "conductor"}, {"type": "diffuse", "reflectance": 0.5}
     ids=["half a mirror", "half a hole", "a mirror on the back"],
 )
 def test_energy_that_is_left_out_counts(material, lost, capsys):
-    figures = assess(Pair(load_material(material), lambertian(0.5, Support(True, material["type"] == "mask")))).figures
+    figures = assess(
+        Pair(load_material(material), lambertian(0.5, Support(True, material["type"] == "mask")))
+    ).metrics.as_dict()
     assert figures["albedo_error_worst"] == pytest.approx(lost, abs=0.01)
     assert figures["left_out"] == pytest.approx(lost, abs=0.03)
     assert figures["verdict"] == "poor"
@@ -104,7 +111,7 @@ def test_smooth_plastic_keeps_its_highlight_and_train_and_evaluate_agree(fitted)
 
 def test_the_sphere_shows_the_reference_the_fit_and_their_difference():
     pair = Pair(load_material({"type": "diffuse", "reflectance": [0.5, 0.25, 0.25]}), lambertian(0.25))
-    sphere = assess(pair).sphere
+    sphere = assess(pair).preview
     png = images.labelled_row(images.comparison(sphere.reference, sphere.fit))
     pixels = np.asarray(Image.open(io.BytesIO(png)))[images.LABEL_HEIGHT :] / 255
     reference, fit, error = np.split(pixels, 3, axis=1)
@@ -118,7 +125,7 @@ def test_the_sphere_shows_the_reference_the_fit_and_their_difference():
 def test_the_plots_draw_the_reference_and_the_fit(monkeypatch):
     monkeypatch.setattr(figures, "to_png", lambda figure: figure)
     pair = Pair(load_material(GREY), lambertian(0.25))
-    for axes in figures.lobe_slices(pair).axes:
+    for axes in figures.lobe_slices(pair, pair.views(), (0, 30, 60, 80)).axes:
         (angles, reference), (_, fit) = (line.get_data() for line in axes.lines[:2])
         np.testing.assert_allclose(reference, 0.5 / np.pi * np.cos(np.radians(angles)), atol=1e-4)
         np.testing.assert_allclose(fit, reference / 2, rtol=1e-3)

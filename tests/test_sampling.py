@@ -5,11 +5,12 @@ import pytest
 import torch
 from helpers import PRESETS, preset, python_bsdf
 
+from pipeline.config import compose, defaults
+from pipeline.kinds.choice import kind_of
 from pipeline.materials.single import load_material
 from pipeline.model.encoding import SLICE
 from pipeline.sampling import handoff
 from pipeline.sampling.inputs import choose_encoding
-from pipeline.sampling.sources import source_for
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry.kernels import KernelMonitor
 from pipeline.training.resources import kernel_history
@@ -18,7 +19,9 @@ DEVICES = [pytest.param("cpu"), pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def stream_of(material, batch_size=256, steps_per_launch=4, seed=0):
-    return Stream(source_for(material, None), choose_encoding(material.traits), batch_size, steps_per_launch, seed)
+    return Stream(
+        kind_of(material, defaults()).dataset, choose_encoding(material.traits), batch_size, steps_per_launch, seed
+    )
 
 
 def chunk(stream, index):
@@ -50,7 +53,13 @@ def test_columns_land_in_their_places(count):
 @pytest.mark.parametrize("batch_size", [1, 3, 9])
 @pytest.mark.parametrize("steps_per_launch", [1, 3])
 def test_slice_rows_hold_direction_target_and_scale(batch_size, steps_per_launch):
-    stream = Stream(source_for(preset("diffuse"), SLICE), SLICE, batch_size, steps_per_launch, seed=0)
+    stream = Stream(
+        kind_of(preset("diffuse"), compose({"experiment": "slice"})).dataset,
+        SLICE,
+        batch_size,
+        steps_per_launch,
+        seed=0,
+    )
     rows = torch.cat([chunk(stream, index) for index in range(8)]).flatten(0, 1)
     assert rows[:, :3].norm(dim=1).numpy() == pytest.approx(1, abs=1e-5)
     expected = rows[:, 2:3].clamp(min=0) * torch.tensor([0.2, 0.25, 0.7]) / np.pi

@@ -20,7 +20,8 @@ from helpers import PRESETS, preset
 from pipeline.readers.descriptions import dictionary
 from pipeline.sampling.inputs import choose_encoding
 from pipeline.references.surface import Surface
-from pipeline.sampling.sources import source_for
+from pipeline.kinds.choice import kind_of
+from pipeline.config import defaults
 from pipeline.sampling.stream import Stream
 from pipeline.training.resources import kernel_history
 
@@ -33,7 +34,7 @@ for name in ("diffuse", "gold", "brushed", "principled", "glass"):
     probed = preset(name)
     mi.set_variant("cuda_ad_rgb")
     material = dataclasses.replace(probed, surface=Surface(dictionary.instantiate(probed.source)))
-    stream = Stream(source_for(material, None), choose_encoding(material.traits), 1024, 8, seed=0)
+    stream = Stream(kind_of(material, defaults()).dataset, choose_encoding(material.traits), 1024, 8, seed=0)
     stream.launch(0)
     before = counts()
     for chunk in range(3):
@@ -68,7 +69,7 @@ from pipeline.training_engines import base, choice
 from pipeline.training_engines.eager import EagerEngine
 from pipeline.materials import single
 from pipeline.sampling import handoff
-from pipeline.sampling.sources import source_of
+from pipeline.kinds.choice import kind_of
 from pipeline.sampling.stream import Stream
 from pipeline.training.learning import learner_for
 from pipeline.training.resources import kernel_history
@@ -83,18 +84,18 @@ for name in NAMES:
     make, settings = MATERIALS[name]
     mi.set_variant("llvm_ad_rgb")
     probed = single.load_material(make())
-    source = source_of(probed, config.compose(settings))
-    made = Request(config.settings_from(settings)).resolve(source, "cuda_ad_rgb")
-    encoding = source.encoding_for(made.model)
-    learner = learner_for(made, source.domain, encoding.latents, None, None) if name == "learned" else None
+    dataset = kind_of(probed, config.compose(settings)).dataset
+    made = Request(config.settings_from(settings)).resolve(probed, "cuda_ad_rgb")
+    encoding = dataset.encoding_for(made.model)
+    learner = learner_for(made, dataset.domain, encoding.latents, None, None) if name == "learned" else None
     net = NeuralBSDF.untrained(encoding, made.model.width, made.model.depth, 0, made.model.activation)
     state = base.State.start(net, made)
     why_slow = base.why_not_fused(state, made) or choice.triton_problem(made)
 
     mi.set_variant("cuda_ad_rgb")
     surface = probed.surface.replace(reference=single._open(make()).reference)
-    source = source_of(dataclasses.replace(probed, surface=surface), made).for_encoding(encoding)
-    stream = Stream(source, encoding, 1024, 8, seed=0)
+    dataset = kind_of(dataclasses.replace(probed, surface=surface), made, encoding.latents).dataset
+    stream = Stream(dataset, encoding, 1024, 8, seed=0)
     stream.keeps_drawn = bool(learner)
     stream.launch(0)
     before = waits()

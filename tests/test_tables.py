@@ -6,12 +6,13 @@ from helpers import preset
 
 import pipeline
 from pipeline import spherical
+from pipeline.config import defaults
 from pipeline.frameworks.host import on_host
 from pipeline.frameworks.pytorch import NeuralBSDF
+from pipeline.kinds.choice import kind_of
 from pipeline.materials.single import load_material
 from pipeline.quality.validation import Validation
 from pipeline.readers.measured.table import read_table
-from pipeline.sampling.sources import source_for
 
 HEADER = "wi_x,wi_y,wi_z,wo_x,wo_y,wo_z,value_r,value_g,value_b"
 
@@ -53,15 +54,15 @@ def test_held_out_rows_are_never_trained_on():
 def test_validation_and_the_test_share_no_row(count):
     wi, wo, _ = samples_of_gold(count)
     np.savez("rows.npz", wi=wi, wo=wo, value=np.arange(1, count + 1))  # each row's value is its number
-    source = source_for(load_material("rows.npz"), None)
-    net = NeuralBSDF.untrained(source.encoding(), width=4, depth=1, seed=0)
-    validated = set(Validation(source, net, None).expected[0])
-    tested = set(source.held_out(count, seed=2).value[:, 0])
+    dataset = kind_of(load_material("rows.npz"), defaults()).dataset
+    net = NeuralBSDF.untrained(dataset.encoding(), width=4, depth=1, seed=0)
+    validated = set(Validation(dataset, net, None).expected[0])
+    tested = set(dataset.held_out(count, seed=2).value[:, 0])
     assert validated and tested and not validated & tested
 
     # A stored checkpoint resumes to the same bits only on these rows, in this order.
     trained = np.random.default_rng(0).permutation(count)[count // 10 :] + 1
-    np.testing.assert_array_equal(source.trained_on.value[:, 0], trained)
+    np.testing.assert_array_equal(dataset.trained_on.value[:, 0], trained)
     assert not tested & set(trained)
 
 

@@ -12,10 +12,11 @@ from tensorboard.plugins.custom_scalar import layout_pb2
 
 import pipeline
 from pipeline import spherical
+from pipeline.config import defaults
 from pipeline.frameworks.pytorch import NeuralBSDF
+from pipeline.kinds.choice import kind_of
 from pipeline.model.model_file import read_model
 from pipeline.quality.validation import Validation
-from pipeline.sampling.sources import source_for
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry.clock import PHASES, Clock
 from pipeline.telemetry.reporter import Reporter
@@ -131,8 +132,8 @@ def test_a_terminal_gets_a_progress_bar():
 def test_validation_that_is_put_off_scores_the_weights_of_its_own_step(fitted, settings):
     run = fitted("gold", **settings)
     net = NeuralBSDF(read_model(run.model_path))
-    source = source_for(preset("gold"), net.encoding)
-    validation = Validation(source, net, 500)
+    dataset = kind_of(preset("gold"), defaults()).dataset
+    validation = Validation(dataset, net, 500)
     rows = validation.rows
     fit = net(torch.tensor(rows.wi), torch.tensor(rows.wo)).detach().numpy()
 

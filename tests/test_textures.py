@@ -11,17 +11,17 @@ from safetensors import safe_open
 from texture_sets import QUICK, bitmap, noise, write_set
 
 import pipeline
-from pipeline.config import TextureConfig
-from pipeline.domains.table import LearningPlan
+from pipeline.config import TextureConfig, defaults
+from pipeline.domains.learned import LearningPlan
 from pipeline.domains.texture import TextureDomain
 from pipeline.frameworks.host import new_sampler, on_host
 from pipeline.frameworks.traced_latents import latents_at, upload
+from pipeline.kinds.choice import kind_of
 from pipeline.materials.single import load_material
 from pipeline.quality.renders import compare_halves
 from pipeline.references.surface import Surface
 from pipeline.rendering.preview import plane_scene
 from pipeline.rendering.scenes import render
-from pipeline.sampling.all_directions import AllDirections
 
 pytestmark = pytest.mark.slow
 
@@ -43,7 +43,7 @@ def test_a_set_fits_at_every_level_in_one_stable_kernel(patch):
 
 def test_a_coarse_target_is_the_mean_of_the_bsdf_over_its_texels():
     material = load_material({"type": "roughconductor", "alpha": bitmap(noise(8, 16, 1, 0.1, 0.6))})
-    rows = AllDirections(material, TextureDomain(material, TextureConfig())).held_out(64, seed=0, level=2)
+    rows = kind_of(material, defaults()).dataset.held_out(64, seed=0, level=2)
     shifts = np.stack(np.meshgrid(*[np.arange(4) - 1.5] * 2), axis=-1).reshape(-1, 2) / (16, 8)
     mean = np.mean([at_uv(material.surface.bsdf, rows.wi, rows.wo, rows.point[:, :2] + x) for x in shifts], axis=0)
     np.testing.assert_allclose(rows.value, mean, rtol=1e-3, atol=1e-6)
@@ -90,8 +90,8 @@ def test_level_0_is_learned_only_if_it_cannot_hold_the_maps(channels, first):
     maps = {"diffuse_reflectance": bitmap(noise(8, 8, 3)), "specular_reflectance": bitmap(noise(8, 8, 3, seed=1))}
     domain = TextureDomain(load_material({"type": "plastic"} | maps), TextureConfig(channels=channels))
     latents = domain.make_latents()
-    assert domain.table(latents, LearningPlan(samples=10**9)).first == first
-    assert domain.table(latents, LearningPlan()).first == 0
+    assert domain.learned_part(latents, LearningPlan(samples=10**9)).first == first
+    assert domain.learned_part(latents, LearningPlan()).first == 0
 
 
 @pytest.mark.parametrize("level", [0, 1.4, 3, 9])

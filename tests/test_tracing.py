@@ -90,7 +90,7 @@ class ComesToMixSamples(nn.Linear):
 
 
 def test_a_network_that_is_lost_in_training_is_reported(capsys, monkeypatch):
-    monkeypatch.setattr("pipeline.quality.evaluation.write_evaluation", lambda *arguments: None)  # it is slow
+    monkeypatch.setattr("pipeline.finished_runs.evaluation.write_evaluation", lambda *arguments: None)  # it is slow
     run = pipeline.fit("diffuse", network=ComesToMixSamples, **QUICK)
     assert "The trained network cannot be rendered" in capsys.readouterr().err
     assert "rest of its batch" in run.summary["uncaptured"]

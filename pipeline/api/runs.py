@@ -11,10 +11,13 @@ import torch
 from pipeline.api.settings import interpret
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike, absolute
+from pipeline.finished_runs.evaluation import evaluate_run
+from pipeline.finished_runs.rendering import render_run
 from pipeline.frameworks.own_network import MakeNetwork, OwnBSDF
 from pipeline.frameworks.trainable_latents import TrainableLatents
 from pipeline.materials.single import load_material
 from pipeline.model.model_file import Model, Uncaptured, read_model
+from pipeline.quality.renders import RenderJob
 from pipeline.rendering.plugin import save_with_new_lobes
 from pipeline.run_folder import RunFolder, new_output_folder
 from pipeline.runtime import choose_variant, using_variant
@@ -113,7 +116,6 @@ class Run:
 
     def evaluate(self) -> dict[str, Any]:
         """What `python -m pipeline.evaluate` does, also for a material that is a Python object."""
-        from pipeline.quality.evaluation import evaluate_run  # Matplotlib is slow to import
 
         return evaluate_run(RunFolder(self.directory), self.summary["variant"], self.material)
 
@@ -126,7 +128,6 @@ class Run:
 
     def render(self, height: int = 256, spp: int = 128) -> dict[str, Any]:
         """What `python -m pipeline.render` does: write render.png into the run's folder, and return its metrics."""
-        from pipeline.quality.renders import RenderJob, render_run
 
         return render_run(
             RunFolder(self.directory), RenderJob(height, spp, self.summary["variant"], None), self.material

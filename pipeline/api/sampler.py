@@ -8,10 +8,10 @@ from torch import Tensor
 
 from pipeline.api.settings import interpret
 from pipeline.config import thread_count, validate
+from pipeline.kinds.choice import kind_of
 from pipeline.materials.loading import material_for
 from pipeline.model.layout import Layout
 from pipeline.runtime import available_cores, choose_variant, drjit_threads, using_variant
-from pipeline.sampling.sources import source_of
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry import console
 from pipeline.training.settings import Request
@@ -62,13 +62,13 @@ def batches(material: Any, **settings: Any) -> Iterator[Batch]:
     variant = choose_variant(config.variant, torch.cuda.is_available())
     threads = thread_count(config.threads) or auto_threads(config, available_cores())
     with using_variant(variant), drjit_threads(threads), console.phase("preparing the material"):
-        source = source_of(material_for(config, material), config)
-        config = Request(asked).resolve(source, variant)
-        source = source_of(source.material, config)
-        source.require_suitable(config)
+        material = material_for(config, material)
+        config = Request(asked).resolve(material, variant)
+        dataset = kind_of(material, config).dataset
+        dataset.require_suitable(config)
         per_launch = int(config.sampling.steps_per_launch)
-        encoding = source.encoding_for(config.model)
-        stream = Stream(source, encoding, config.batch_size, per_launch, config.seed, with_directions=True)
+        encoding = dataset.encoding_for(config.model)
+        stream = Stream(dataset, encoding, config.batch_size, per_launch, config.seed, with_directions=True)
 
     def each() -> Iterator[Batch]:  # apart, so that a mistake is raised by the call and not by the first `next`
         served = per_launch * config.sampling.reuse

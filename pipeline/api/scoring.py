@@ -11,8 +11,8 @@ from pipeline.api.settings import interpret
 from pipeline.config import validate
 from pipeline.errors import PipelineError
 from pipeline.frameworks.own_network import evaluating
+from pipeline.kinds.choice import kind_of
 from pipeline.materials.loading import material_for
-from pipeline.quality.assessment import assess
 from pipeline.quality.pair import Fit, Pair
 from pipeline.runtime import choose_variant, using_variant
 from pipeline.telemetry import console
@@ -58,5 +58,5 @@ def score(function: Callable[..., Any], material: Any, **settings: Any) -> dict[
         if isinstance(function, torch.nn.Module):
             stack.enter_context(evaluating(function))
             device = next((parameter.device for parameter in function.parameters()), device)
-        pair = Pair(material_for(config, material), _checked(function, device), config)
-        return assess(pair).metrics.as_dict()
+        kind = kind_of(material_for(config, material), config)
+        return kind.assess(Pair(kind.material, _checked(function, device))).metrics.as_dict()

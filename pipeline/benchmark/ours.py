@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pipeline.benchmark.case import Case, Method
 from pipeline.config import Settings
+from pipeline.kinds.choice import kind_of
 from pipeline.materials.single import load_material
-from pipeline.sampling.sources import source_of
 from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
 from pipeline.telemetry.kernels import KernelMonitor
@@ -24,8 +24,9 @@ def make_trainer(case: Case) -> Trainer:
     config = case.config()
     config.engine = engine
     config.compile_mode = compile_mode or "default"
-    source = source_of(load_material(config.bsdf), config)
-    return Trainer(Request(Settings(config), is_resolved=True).resolve(source, case.variant), source)
+    material = load_material(config.bsdf)
+    config = Request(Settings(config), is_resolved=True).resolve(material, case.variant)
+    return Trainer(kind_of(material, config))
 
 
 class Ours(Method):

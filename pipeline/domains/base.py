@@ -2,17 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
 import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.domains.table import LatentTable, LearningPlan
+from pipeline.domains.learned import LearnedLatents, LearningPlan
 from pipeline.frameworks.host import new_sampler, tile
-from pipeline.model.latent_texture import Grid
 from pipeline.model.latents import Latents
+from pipeline.references.rows import Rows
+from pipeline.references.simulators.converged import mean_of_estimates
 from pipeline.references.surface import Surface, Target
 
 RUN_LENGTH = 32  # So many samples in a row share a random choice, so that whole SIMD packets take one branch.
@@ -24,9 +24,9 @@ class Points(NamedTuple):
 
     coordinates: list["mi.Float"]  # the model's arguments, in the order of `Latents.parameters`
     surface: Surface  # whose expected value is the material there
-    site: Sequence["mi.Float"] = ()  # what `LatentTable.taps` needs, if that is not the place of the look-up
+    site: Sequence["mi.Float"] = ()  # what `LearnedLatents.taps` needs, if that is not the place of the look-up
 
-    def tiled(self, copies: int) -> "Points":
+    def repeated(self, copies: int) -> "Points":
         """Return the same points repeated so many times."""
         return Points([tile(number, copies) for number in self.coordinates], self.surface.tiled(copies))
 
@@ -45,37 +45,13 @@ def run_choice(sampler: "mi.Sampler", seed: "mi.UInt32") -> "mi.Float":
 
 
 class Domain(ABC):
-    """What a material varies over. It draws points to train on, makes the latents, and lists points to test at.
-
-    Attributes:
-        recipe: The file in conf/recipe/ with its own defaults, if it has one.
-        steps_per_launch: How many steps one launch should serve on a CPU. Tracing a long kernel takes time.
-        plot: The name of the plot that `evaluate` draws over it: see `quality/evaluation.py`.
-    """
-
-    recipe: ClassVar[str | None] = None
-    steps_per_launch: ClassVar[int] = 250
-    plot: ClassVar[str]
-
-    @property
-    def is_one_point(self) -> bool:
-        """Whether the material is the same all over it."""
-        return False
-
-    @property
-    def grid(self) -> Grid | None:
-        """Its texels and their MIP levels, if it lies over uv."""
-        return None
+    """What a material varies over. It draws points to train on, makes the latents, and lists points to test at."""
 
     @abstractmethod
     def make_latents(self) -> Latents:
         """Return the latents of a new model. This may take some seconds."""
 
-    def more_recipes(self) -> list[str]:
-        """Return the files in conf/recipe/ that go on top of its `recipe`, for this material."""
-        return []
-
-    def table(self, latents: Latents, plan: LearningPlan) -> LatentTable | None:
+    def learned_part(self, latents: Latents, plan: LearningPlan) -> LearnedLatents | None:
         """Return the part of these latents to learn, or None if there is nothing that it would pay to."""
         return None
 
@@ -106,7 +82,7 @@ class Domain(ABC):
     def held_out(self, rng: np.random.Generator, count: int, level: int = 0, reach: float = 0.0) -> Points:
         """Draw points that training has not seen.
 
-        Where there is a `grid`, they lie on this MIP level, and up to `reach` tiles beyond its square.
+        Over uv, they lie on this MIP level, and up to `reach` tiles beyond its square.
         """
         seed = int(rng.integers(2**31))
         points = self.draw(new_sampler(seed, count), dr.opaque(mi.UInt32, seed))
@@ -117,17 +93,13 @@ class Domain(ABC):
         """Return what to score against at these points. It may cost far more than `target`."""
         return self.target(points, wi, wo, sampler)
 
-    def averaged_maps(self, level: int) -> AbstractContextManager[None]:
-        """Inside the block, the material's textures are those of ordinary MIP mapping. It needs a `grid`."""
-        raise NotImplementedError
+    def mean_rows(self, points: Points, wi: np.ndarray, wo: np.ndarray, estimates: int) -> tuple[Rows, np.ndarray]:
+        """Return rows with the mean of up to so many estimates of `true_value`, and whether each [N] is known."""
 
-    def flat_maps(self) -> "Domain | None":
-        """If the material has real depth, return the domain of the best that flat maps can do for it."""
-        return None
+        def estimator(copies: int, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Target:
+            return self.true_value(points.repeated(copies), wi, wo, sampler)
 
-    def geometry(self, tiles: int) -> dict[str, Any]:
-        """Return a scene's entries for so many tiles a side of the real geometry, if it has `flat_maps`."""
-        raise NotImplementedError
+        return mean_of_estimates(estimator, wi, wo, estimates)
 
     @abstractmethod
     def surface_at(self, point: np.ndarray) -> Surface:

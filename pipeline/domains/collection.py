@@ -10,7 +10,7 @@ import numpy as np
 from pipeline import spherical
 from pipeline.baking.projection import Projection
 from pipeline.domains.base import Points
-from pipeline.domains.table import LatentTable, LearningPlan, Tap
+from pipeline.domains.learned import LearnedLatents, LearningPlan, Tap
 from pipeline.domains.variety import Random, Variety
 from pipeline.frameworks.host import on_host, uploaded
 from pipeline.lobe_fitting.delta_probe import measure
@@ -59,8 +59,8 @@ def _descriptors(members: list[Probed]) -> np.ndarray:
     return np.where(values < 0, 2 * np.log(PROBE_FLOOR) - logarithms, logarithms)
 
 
-class CodeTable(LatentTable):
-    """The members' codes, as a table that training may change."""
+class LearnedCodes(LearnedLatents):
+    """The members' codes, which training may change."""
 
     latents: Codes
 
@@ -88,8 +88,6 @@ class CodeTable(LatentTable):
 class CollectionDomain(Variety):
     """Its points are the members' codes, and a few blends between two of them."""
 
-    recipe = "collection"
-    plot = "members"
     latents: Codes
 
     def __init__(self, members: Mapping[str, Probed], code_length: int) -> None:
@@ -105,10 +103,10 @@ class CollectionDomain(Variety):
         count = len(self.surfaces)
         self.latents = Codes(latents.names[:count], latents.codes[:count])
 
-    def table(self, latents: Latents, plan: LearningPlan) -> LatentTable | None:
+    def learned_part(self, latents: Latents, plan: LearningPlan) -> LearnedLatents | None:
         """A few codes are easy for the network to tell apart as they are, so `auto` leaves them."""
         assert isinstance(latents, Codes)
-        return CodeTable(latents, self.descriptors) if plan.samples is None else None
+        return LearnedCodes(latents, self.descriptors) if plan.samples is None else None
 
     def with_latents(self, latents: Latents) -> "CollectionDomain":
         assert isinstance(latents, Codes)

@@ -81,8 +81,6 @@ class FamilyDomain(Variety):
         like: The material's reference. The members are taken to be as native and as noisy as that is.
     """
 
-    recipe = "family"
-    plot = "ranges"
     latents: Family
 
     def __init__(

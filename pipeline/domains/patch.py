@@ -2,7 +2,6 @@
 
 import copy
 from functools import cached_property
-from typing import Any
 
 import drjit as dr
 import mitsuba as mi
@@ -10,8 +9,8 @@ import numpy as np
 
 from pipeline.baking.relief import bake_relief, describe_relief
 from pipeline.domains.base import Points, run_choice
-from pipeline.domains.table import LatentTable, LearningPlan
-from pipeline.domains.texel_table import Rates
+from pipeline.domains.learned import LearnedLatents, LearningPlan
+from pipeline.domains.learned_texels import Rates
 from pipeline.domains.texture import TextureDomain
 from pipeline.model.latent_texture import Grid, LatentTexture
 from pipeline.model.latents import Latents
@@ -25,7 +24,6 @@ BETWEEN_FRACTION = 0.3  # of the coarse samples lie between two levels
 class PatchDomain(TextureDomain):
     """Its points are (u, v, level), where the view's ray crosses z = 0."""
 
-    steps_per_launch = 50  # The latents learn once in each launch, which must also trace every shape anew.
     finest_fraction = 0.3
     rates = Rates(of_normals=0.012, of_others=0.025)
 
@@ -41,18 +39,15 @@ class PatchDomain(TextureDomain):
         require_size(side, side, "The latent texture")
         return Grid(side, side)
 
-    def more_recipes(self) -> list[str]:
-        return ["patch"]
-
     def _bake(self) -> LatentTexture:
         return bake_relief(self.patch, self.grid, self.settings.channels)
 
     def _describe_texels(self, texture: LatentTexture) -> np.ndarray:
         return describe_relief(self.patch, texture.grid)
 
-    def table(self, latents: Latents, plan: LearningPlan) -> LatentTable | None:
+    def learned_part(self, latents: Latents, plan: LearningPlan) -> LearnedLatents | None:
         """Baking knows nothing of light that bounces, so all levels are learned, however few samples they get."""
-        return super().table(latents, plan._replace(samples=None))
+        return super().learned_part(latents, plan._replace(samples=None))
 
     def _uv_within(self, point: "mi.Vector3f", place: "mi.Point2f") -> tuple["mi.Float", "mi.Float"]:
         block = dr.minimum(dr.exp2(point.z) / self.grid.width, 1)
@@ -67,13 +62,11 @@ class PatchDomain(TextureDomain):
         return Points(list(point), self.within(point, sampler.next_2d()))
 
     def flat_maps(self) -> "PatchDomain":
+        """Return the domain of the best that flat maps can do for the patch."""
         flat = copy.copy(self)
         material = self.material
         flat.material = Probed(material.name, material.surface.replace(reference=FlatMaps(self.patch)), material.traits)
         return flat
-
-    def geometry(self, tiles: int) -> dict[str, Any]:
-        return self.patch.tile.repeated(range(tiles), range(tiles))
 
     def describe(self) -> str:
         return f"a patch of geometry, {self.patch.geometry.top - self.patch.geometry.bottom:.3g} of its width deep"

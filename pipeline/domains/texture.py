@@ -7,19 +7,17 @@ import copy
 import itertools
 import logging
 import time
-from contextlib import AbstractContextManager
 from functools import cached_property
 
 import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.baking.normals import normal_count
 from pipeline.baking.texels import bake, describe, holds_textures
 from pipeline.config import TextureConfig
 from pipeline.domains.base import Domain, Points, TestPoint, run_choice
-from pipeline.domains.table import LatentTable, LearningPlan
-from pipeline.domains.texel_table import Rates, TexelTable
+from pipeline.domains.learned import LearnedLatents, LearningPlan
+from pipeline.domains.learned_texels import LearnedTexels, Rates
 from pipeline.errors import PipelineError
 from pipeline.frameworks.host import columns_to_device, to_device
 from pipeline.frameworks.traced import DRJIT
@@ -54,9 +52,6 @@ GLINT_STEP = (0.8192, 0.6710, 0.5497)  # of the same in the cube
 class TextureDomain(Domain):
     """Its points are (u, v, level)."""
 
-    recipe = "texture"
-    steps_per_launch = 100
-    plot = "levels"
     finest_fraction = FINEST_FRACTION
     rates = Rates(of_normals=0.003, of_others=0.02)
 
@@ -72,6 +67,7 @@ class TextureDomain(Domain):
 
     @property
     def grid(self) -> Grid:
+        """Its texels and their MIP levels."""
         return self.stored_grid or self._new_grid
 
     @property
@@ -82,9 +78,6 @@ class TextureDomain(Domain):
     @property
     def _probed(self) -> Probed:
         return Probed(self.material.name, self.surface, self.material.traits)
-
-    def more_recipes(self) -> list[str]:
-        return ["normals"] if normal_count(Textures(self.material.surface)) > 1 else []
 
     def _bake(self) -> LatentTexture:
         return bake(self._probed, self.grid, self.settings.channels)
@@ -125,14 +118,14 @@ class TextureDomain(Domain):
                 log.warning(f"The level of {width} × {height} texels is too large to learn, and stays as it is baked.")
         return total
 
-    def table(self, latents: Latents, plan: LearningPlan) -> LatentTable | None:
+    def learned_part(self, latents: Latents, plan: LearningPlan) -> LearnedLatents | None:
         assert isinstance(latents, LatentTexture)
         first = self._first_learned_texel(plan)
         columns = range(latents.normal_channels if plan.is_encoded else 0, len(latents.scale) - latents.fixed_channels)
         if not (0 <= first < len(latents.texels) and columns):
             return None
         rates = self.rates._replace(of_normals=POLISHED_NORMAL_RATE) if self.is_polished else self.rates
-        return TexelTable(latents, first, columns, rates, lambda: self._describe_texels(latents))
+        return LearnedTexels(latents, first, columns, rates, lambda: self._describe_texels(latents))
 
     def with_latents(self, latents: Latents) -> "TextureDomain":
         assert isinstance(latents, LatentTexture)
@@ -277,9 +270,6 @@ class TextureDomain(Domain):
         if self.surface.is_noisy:  # It is called many times over, each time for another texel of the block.
             return self.within(point, sampler.next_2d()).using(sampler).target(wi, wo)
         return self.block_mean(wi, wo, point, sampler, SCORING_TAPS)
-
-    def averaged_maps(self, level: int) -> AbstractContextManager[None]:
-        return Textures(self.surface).averaged(level)
 
     def surface_at(self, point: np.ndarray) -> Surface:
         """Return the material at level 0. For points [3, N], each lane has its own."""

@@ -5,20 +5,16 @@ import numpy as np
 
 from pipeline.domains.base import Domain, Points, TestPoint
 from pipeline.model.latents import UNIFORM, Latents
+from pipeline.references.rows import Rows
+from pipeline.references.simulators.converged import true_rows
 from pipeline.references.surface import Surface
 
 
 class UniformDomain(Domain):
     """A material that is the same everywhere. Its one point has no coordinates."""
 
-    plot = "lobes"
-
     def __init__(self, surface: Surface) -> None:
         self.surface = surface
-
-    @property
-    def is_one_point(self) -> bool:
-        return True
 
     def make_latents(self) -> Latents:
         return UNIFORM
@@ -28,6 +24,10 @@ class UniformDomain(Domain):
 
     def held_out(self, rng: np.random.Generator, count: int, level: int = 0, reach: float = 0.0) -> Points:
         return Points([], self.surface)
+
+    def mean_rows(self, points: Points, wi: np.ndarray, wo: np.ndarray, estimates: int) -> tuple[Rows, np.ndarray]:
+        """At one point, even a reference that only scatters rays has values."""
+        return true_rows(self.surface, wi, wo, estimates)
 
     def surface_at(self, point: np.ndarray) -> Surface:
         return self.surface

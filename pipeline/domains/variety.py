@@ -15,7 +15,6 @@ Random = Callable[[], "mi.Float"]  # Each call gives a new uniform number for ea
 class Variety(Domain):
     """A domain whose latents follow from its settings, and whose lanes each see one of a `Bank` of references."""
 
-    steps_per_launch = 500
     latents: Latents
     is_native: bool  # See `Reference`.
 

@@ -4,11 +4,12 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+import mitsuba as mi
+
 from pipeline.domains.variety import Variety
 from pipeline.materials.fingerprint import Fingerprint, are_same
 from pipeline.readers.descriptions import dictionary
 from pipeline.references.probing.traits import Probed
-from pipeline.references.rows import Rows
 from pipeline.references.surface import Surface
 
 # This stands in a run's config for a material that only existed in the user's Python process.
@@ -38,9 +39,9 @@ class Material(Probed):
         return self.variety.is_native if self.variety else self.surface.reference.is_native
 
     @property
-    def table(self) -> Rows | None:
-        """Its measurements, if those are all that is known of it."""
-        return self.surface.reference.measurements()
+    def is_glossy(self) -> bool:
+        """Whether its flags name a glossy lobe."""
+        return bool(self.surface.reference.lobe_flags() & +mi.BSDFFlags.Glossy)
 
     @property
     def record(self) -> dict[str, Any]:

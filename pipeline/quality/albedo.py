@@ -1,12 +1,13 @@
 """Directional albedo: the fraction of the light that a surface scatters, by the angle from which it arrives."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from pipeline import spherical
 from pipeline.quality.pair import Pair
-from pipeline.quality.scattering import scatter
+from pipeline.quality.scattering import Scattered, scatter
 
 DEGREES = np.array([0, 10, 20, 30, 40, 50, 60, 65, 70, 75, 80, 85])
 # Of a noisy reference.
@@ -44,8 +45,8 @@ def energy_gain(albedo: np.ndarray) -> float:
     return max(float(albedo.max()) - 1, 0.0)
 
 
-def directional_albedo(pair: Pair, samples: int) -> Albedo:
-    """Return the albedo at each of DEGREES, from so many samples each."""
+def directional_albedo(pair: Pair, samples: int, scatter: Callable[..., Scattered] = scatter) -> Albedo:
+    """Return the albedo at each of DEGREES, from so many samples each, which `scatter` draws."""
     views = pair.views(pair.material.traits.faces())
     cosines = np.cos(np.radians(DEGREES))
     wi = np.concatenate([spherical.from_angles(view.side * cosines, np.radians(view.azimuth)) for view in views])

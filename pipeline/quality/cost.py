@@ -11,11 +11,11 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
+from pipeline.domains.base import Domain
 from pipeline.frameworks import traced, traced_latents
 from pipeline.frameworks.host import to_device
 from pipeline.materials.material import Material
 from pipeline.model.model_file import DenseLayer, Model
-from pipeline.quality.pair import Pair
 from pipeline.readers.descriptions import dictionary
 from pipeline.references.plugins import bytes_in_file
 from pipeline.rendering.network import TracedNetwork
@@ -63,8 +63,6 @@ def _bytes_of_parameter(value: object) -> int:
 
 def source_bytes(material: Material) -> int | None:
     """Count a material's parameters, decoded textures and meshes, and its files of measurements."""
-    if material.variety:  # It stands for many materials.
-        return None
     total = sum(map(_bytes_of_parameter, _values_of(material.surface.reference.held_parameters())))
     plugins = dictionary.plugins(material.description or {})
     readers = {plugin.get("filename"): plugin for plugin in plugins if plugin.get("type") != "bitmap"}
@@ -103,8 +101,8 @@ def _nanoseconds(evaluate: Callable[[], "mi.Color3f"], lanes: int) -> float:
     return 1e6 * min(milliseconds) / lanes
 
 
-def _times(pair: Pair, model: Model) -> tuple[float, float | None]:
-    """Time the model and its source at the same random points and directions."""
+def evaluation_times(model: Model, domain: Domain) -> tuple[float, float | None]:
+    """Return the nanoseconds that the model and its source take, at the same random points and directions."""
     lanes = LANES[device_of(mi.variant())]
     rng = np.random.default_rng(7)
     support = model.encoding.support
@@ -113,7 +111,7 @@ def _times(pair: Pair, model: Model) -> tuple[float, float | None]:
     if not (support.reflects and support.transmits):
         wo[:, 2] = np.copysign(wo[:, 2], wi[:, 2] if support.reflects else -wi[:, 2])
     wi, wo = to_device(wi), to_device(wo)
-    points = pair.source.domain.held_out(rng, lanes)
+    points = domain.held_out(rng, lanes)
     dr.eval(points.coordinates, points.surface.uv)
 
     model = _stand_in(model)
@@ -128,13 +126,3 @@ def _times(pair: Pair, model: Model) -> tuple[float, float | None]:
     if not points.surface.reference.can_estimate:  # Such is a table, or a simulator that only scatters.
         return model_ns, None
     return model_ns, _nanoseconds(lambda: points.surface.raw(wi, wo), lanes)
-
-
-def cost_of(pair: Pair, model_file: Path) -> Cost:
-    """Measure a fit that can be rendered, given its file."""
-    assert pair.model
-    cost = Cost(model_file.stat().st_size, source_bytes(pair.material))
-    if not pair.material.traits.is_smooth:  # Its network is never run.
-        return cost
-    model_ns, source_ns = _times(pair, pair.model)
-    return cost._replace(model_ns=model_ns, source_ns=source_ns)

@@ -1,19 +1,17 @@
 """Plots of a fit over its domain: a texture's uv and levels, a family's ranges, and a collection's members."""
 
 import math
-from typing import cast
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from pipeline.domains.family import FamilyDomain
+from pipeline.domains.texture import TextureDomain
 from pipeline.quality.at_points import value_metrics
 from pipeline.quality.images import to_png
 from pipeline.quality.metrics import Metrics
 from pipeline.quality.pair import Pair
-from pipeline.quality.plots import Plot
+from pipeline.quality.plots import Plot, new_figure
 from pipeline.quality.swatch import error_map
-from pipeline.quality.ticks import plain_log_ticks
 
 STEPS_OF_A_RANGE = 16  # Few of them are among a bank's own values.
 DIRECTIONS_AT_A_STEP = 4096
@@ -22,10 +20,9 @@ ERROR_MAP_SIDE = 256
 NOISY_ERROR_MAP_SIDE = 96
 
 
-def plot_levels(pair: Pair, metrics: Metrics) -> Plot:
+def plot_levels(pair: Pair, domain: TextureDomain, metrics: Metrics) -> Plot:
     """Plot the PSNR of each MIP level, and where in uv the error of level 0 lies."""
-    figure = Figure(figsize=(11, 4.6), layout="constrained")
-    figure.suptitle(pair.material.name, parse_math=False)
+    figure = new_figure(11, 4.6, pair.material.name)
     by_level, by_uv = figure.subplots(1, 2)
 
     levels = {int(level): of_level for level, of_level in (metrics.levels or {}).items()}
@@ -37,20 +34,20 @@ def plot_levels(pair: Pair, metrics: Metrics) -> Plot:
     by_level.legend(frameon=False)
     by_level.grid(alpha=0.2)
 
-    error = 100 * error_map(pair, NOISY_ERROR_MAP_SIDE if pair.material.traits.is_noisy else ERROR_MAP_SIDE)
+    error = 100 * error_map(pair, domain, NOISY_ERROR_MAP_SIDE if pair.material.traits.is_noisy else ERROR_MAP_SIDE)
     picture = by_uv.imshow(error, "magma", extent=(0, 1, 1, 0), vmin=0, vmax=max(float(np.quantile(error, 0.995)), 0.1))
     by_uv.set(xlabel="u", ylabel="v", title="error at level 0")
     figure.colorbar(picture, label="RMS error (% of display white)")
     return Plot(to_png(figure))
 
 
-def plot_ranges(pair: Pair, metrics: Metrics) -> Plot:
+def plot_ranges(pair: Pair, family: FamilyDomain) -> Plot:
     """Plot the error over each parameter's range, with the other parameters in the middle of theirs."""
-    family = cast(FamilyDomain, pair.source.domain)
+    from pipeline.quality.ticks import plain_log_ticks  # It imports Matplotlib.
+
     columns = min(len(family.parameters), MAX_COLUMNS)
     rows = math.ceil(len(family.parameters) / columns)
-    figure = Figure(figsize=(max(3.6 * columns, 6), 3.4 * rows), layout="constrained")
-    figure.suptitle(f"{pair.material.name}: held-out error over each range", parse_math=False)
+    figure = new_figure(max(3.6 * columns, 6), 3.4 * rows, f"{pair.material.name}: held-out error over each range")
 
     curves = {}
     for index, parameter in enumerate(family.parameters):
@@ -81,8 +78,7 @@ def plot_ranges(pair: Pair, metrics: Metrics) -> Plot:
 def plot_members(name: str, metrics: Metrics) -> Plot:
     """Plot the SMAPE and the PSNR of each test point, as bars."""
     each = metrics.each or {}
-    figure = Figure(figsize=(10, 1.4 + 0.22 * len(each)), layout="constrained")
-    figure.suptitle(f"{name}: held-out error of each member", parse_math=False)
+    figure = new_figure(10, 1.4 + 0.22 * len(each), f"{name}: held-out error of each member")
     panels = figure.subplots(1, 2, sharey=True)
     bars = {
         "SMAPE (%)": [100 * (member.smape or 0) for member in each.values()],

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,12 +24,11 @@ class Preview:
     reference: np.ndarray  # [size, size, 3], linear
     fit: np.ndarray  # [size, size, 3], linear
     name: str = "sphere"  # of the shape
-    flat_maps: np.ndarray | None = None  # the same picture with no depth, if the material has any
+    rivals: Mapping[str, np.ndarray] = field(default_factory=dict)  # the same picture by simpler methods, by name
 
     def panels(self) -> dict[str, np.ndarray]:
         """Return what to show, by its labels."""
-        of_maps = {} if self.flat_maps is None else {"flat maps": display(self.flat_maps)}
-        return comparison(self.reference, self.fit) | of_maps
+        return comparison(self.reference, self.fit) | {name: display(image) for name, image in self.rivals.items()}
 
 
 def display(linear: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pipeline import spherical
+from pipeline.quality import images
 from pipeline.references.rows import Rows
 
 CONVERGED_NOISE = 0.015  # Rows with a SMAPE of noise under this are compared as they are.
@@ -120,3 +121,13 @@ def errors_on(rows: Rows, fit: np.ndarray) -> Metrics:
 def _without(total: float | None, noise: float | None) -> float:
     """Return the part of an error that is not noise. The two are independent, so their squares add up."""
     return float(np.sqrt(max((total or 0) ** 2 - (noise or 0) ** 2, 0)))
+
+
+def psnr_on(rows: Rows, values: np.ndarray) -> float:
+    """Return the PSNR of f·cos, scaled so that a white surface under a lamp overhead is 1. Noise is taken out."""
+    if rows.noise is None:
+        return images.psnr(np.pi * rows.value, np.pi * values)
+    # The two halves of the rows' mean differ from the values by the true error, and by noise of their own.
+    halves = (rows.value + rows.noise, rows.value - rows.noise)
+    first, second = (images.display(np.pi * values) - images.display(np.pi * half) for half in halves)
+    return images.decibels(max(np.mean(first * second), np.std(first * second) / np.sqrt(len(first))))

@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from pipeline.config import TrainConfig
 from pipeline.frameworks.own_network import evaluating
 from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.materials.material import Material
@@ -17,8 +15,6 @@ from pipeline.model.model_file import Model
 from pipeline.references.rows import Rows
 from pipeline.references.simulators.converged import ESTIMATES, true_rows
 from pipeline.references.surface import Surface
-from pipeline.sampling.source import Source
-from pipeline.sampling.sources import source_for, source_of
 
 # It takes wi and wo [N, 3], and `point=` [N, P] if the material varies, and returns f·cos [N, 3].
 Fit = Callable[..., torch.Tensor]
@@ -55,25 +51,16 @@ class Pair:
 
     Attributes:
         net: The fit: a model, or any function of the user's.
-        config: The settings of its run, if they are known.
         point: If `material` is one point of a material that varies, that point's coordinates.
     """
 
     material: Material
     net: Fit
-    config: TrainConfig | None = None
     point: np.ndarray | None = None
-
-    @cached_property
-    def source(self) -> Source:
-        """The source that the fit was trained on."""
-        encoding = getattr(self.net, "encoding", None)
-        source = source_of(self.material, self.config) if self.config else source_for(self.material, encoding)
-        return source.for_encoding(encoding) if encoding and encoding.latents else source
 
     def at(self, point: np.ndarray, surface: Surface) -> "Pair":
         """Return the pair at one point of the material's domain, where it is uniform."""
-        return Pair(self.material.at(surface), self.net, self.config, point)
+        return Pair(self.material.at(surface), self.net, point)
 
     @property
     def model(self) -> Model | None:

@@ -1,16 +1,18 @@
 """Plots of a uniform fit against its reference."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from pipeline import spherical
 from pipeline.quality.albedo import DEGREES, Albedo
 from pipeline.quality.images import to_png
 from pipeline.quality.pair import Pair, View
+from pipeline.references.rows import Rows
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 CHANNEL_COLOURS = ("#d1342f", "#23924a", "#2563c9")
 REFERENCE_STYLE: dict[str, Any] = {"linewidth": 4.0, "alpha": 0.3}
@@ -26,23 +28,33 @@ class Plot(NamedTuple):
     data: dict[str, Any] | None = None  # what it shows, if evaluation.json should hold that too
 
 
-def _grid(rows: int, columns: int, title: str) -> tuple[Figure, np.ndarray]:
-    """Return a figure with a legend for `_compare`, and its axes [rows, columns]."""
-    figure = Figure(figsize=(max(3.3 * columns, 6), 2.7 * rows + 0.7), layout="constrained")
+def new_figure(width: float, height: float, title: str) -> "Figure":
+    """Return an empty figure of so many inches."""
+    from matplotlib.figure import Figure  # It is slow to import, and training draws no plot.
+
+    figure = Figure(figsize=(width, height), layout="constrained")
     figure.suptitle(title, parse_math=False)
+    return figure
+
+
+def _grid(rows: int, columns: int, title: str) -> tuple["Figure", np.ndarray]:
+    """Return a figure with a legend for `_compare`, and its axes [rows, columns]."""
+    from matplotlib.lines import Line2D
+
+    figure = new_figure(max(3.3 * columns, 6), 2.7 * rows + 0.7, title)
     handles = [Line2D([], [], color="black", **style) for style in (REFERENCE_STYLE, FIT_STYLE)]
     figure.legend(handles, ["reference", "fit"], loc="outside lower center", ncols=2, frameon=False)
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
-def _compare(axes: Axes, x: np.ndarray, reference: np.ndarray, fit: np.ndarray) -> None:
+def _compare(axes: "Axes", x: np.ndarray, reference: np.ndarray, fit: np.ndarray) -> None:
     for channel, colour in enumerate(CHANNEL_COLOURS):
         axes.plot(x, reference[:, channel], color=colour, **REFERENCE_STYLE)
         axes.plot(x, fit[:, channel], color=colour, **FIT_STYLE)
     axes.grid(alpha=0.2)
 
 
-def _plot_lobe(axes: Axes, pair: Pair, view: View, incident_degrees: int) -> None:
+def _plot_lobe(axes: "Axes", pair: Pair, view: View, incident_degrees: int) -> None:
     # Positive angles lean away from wi, so the mirror direction is at θi.
     reach = 179.9 if pair.material.traits.support.transmits else 89.9
     degrees = np.linspace(-reach, reach, LOBE_POINTS)
@@ -62,10 +74,8 @@ def _plot_lobe(axes: Axes, pair: Pair, view: View, incident_degrees: int) -> Non
     axes.set_xticks(np.linspace(-round(reach), round(reach), 5))
 
 
-def lobe_slices(pair: Pair) -> bytes:
-    """Plot f·cos in the plane of incidence, for a few angles of wi."""
-    views = pair.views() if pair.source.covers_all_directions else [View(1.0, 0, "front")]
-    angles = pair.source.incident_degrees
+def lobe_slices(pair: Pair, views: list[View], angles: tuple[int, ...]) -> bytes:
+    """Plot f·cos in these planes of incidence, for these angles of wi in degrees."""
     figure, grid = _grid(len(views), len(angles), f"{pair.material.name}: lobes in the plane of incidence")
     for row, view in zip(grid, views, strict=True):
         row[0].set_ylabel(f"f·cos ({view.label})")
@@ -86,18 +96,17 @@ def albedo_curves(albedo: Albedo, name: str) -> bytes:
     return to_png(figure)
 
 
-def held_out_rows(pair: Pair) -> bytes:
+def held_out_rows(pair: Pair, rows: Rows) -> bytes:
     """Plot the fit against a table's values. A perfect fit lies on the diagonal."""
-    rows = pair.source.held_out(MAX_DOTS, seed=2)
+    rows = rows.first(MAX_DOTS)
     reference = np.maximum(rows.value, 1e-5)
     fit = np.maximum(pair.fit(rows.wi, rows.wo), 1e-5)
 
-    figure = Figure(figsize=(5.5, 5.5), layout="constrained")
+    figure = new_figure(5.5, 5.5, f"{pair.material.name}: rows that were held out")
     axes = figure.subplots()
     for channel, colour in enumerate(CHANNEL_COLOURS):
         axes.loglog(reference[:, channel], fit[:, channel], ".", color=colour, markersize=3, alpha=0.4)
     axes.axline((1, 1), (10, 10), color="black", linewidth=0.6)
     axes.set(xlabel="measured f·cos", ylabel="fitted f·cos")
-    axes.set_title(f"{pair.material.name}: rows that were held out", parse_math=False)
     axes.grid(alpha=0.2)
     return to_png(figure)

@@ -1,16 +1,13 @@
 """Telling the user how good a fit is: on the console, in TensorBoard and as a picture."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from pipeline.config import TrainConfig
 from pipeline.ownership import Outputs
 from pipeline.quality import images
 from pipeline.quality.assessment import Assessment
-from pipeline.quality.hints import hint
 from pipeline.quality.metrics import CONVERGED_NOISE, Metrics
-from pipeline.quality.verdict import shortcomings
 from pipeline.rendering.energy import warn_of_gain
 from pipeline.telemetry.board import Board
 from pipeline.telemetry.console import markdown_table
@@ -78,16 +75,14 @@ def publish_picture(png: bytes, name: str, outputs: Outputs, board: Board, step:
     board.image(step, name, png)
 
 
-def publish(
-    assessment: Assessment, config: TrainConfig, outputs: Outputs, board: Board, group: str, recipes: Sequence[str] = ()
-) -> None:
-    """Show an assessment. `group` starts the names of its scalars and its picture, and `recipes` are for `hint`."""
+def publish(assessment: Assessment, outputs: Outputs, board: Board, group: str, step: int) -> None:
+    """Show an assessment. `group` starts the names of its scalars and its picture."""
     metrics = assessment.metrics
     stored = metrics.as_dict()
-    board.scalars(config.steps, {f"{group}/{name}": stored[name] for name in HEADLINE if name in stored})
+    board.scalars(step, {f"{group}/{name}": stored[name] for name in HEADLINE if name in stored})
     if preview := assessment.preview:
         picture = images.labelled_row(preview.panels())
-        publish_picture(picture, f"{group}_{preview.name}", outputs, board, config.steps)
+        publish_picture(picture, f"{group}_{preview.name}", outputs, board, step)
 
     if metrics.levels:
         log.info(_table("level", metrics.levels))
@@ -96,6 +91,6 @@ def publish(
     log.info(_summary(metrics))
 
     if metrics.verdict == "poor":
-        log.warning(f"This fit is poor: {', and '.join(shortcomings(metrics))}. {hint(config, metrics, recipes)}")
+        log.warning(f"This fit is poor: {', and '.join(assessment.shortcomings)}. {assessment.hint}")
     if metrics.energy_gain:
         warn_of_gain(1 + metrics.energy_gain)

@@ -144,8 +144,3 @@ def check_render(model: Model, surface: Surface, rays: Rays, points: np.ndarray)
     fit, latents = fit_energy(model, surface, rays, points)
     noise = _mean_square(fit) / _mean_square(source)
     return RenderCheck(worst_error(source, fit, rays, latents), noise, _albedo_error(source, fit))
-
-
-def render_error(model: Model, surface: Surface, rays: Rays, points: np.ndarray) -> float | None:
-    """Return how far the fit renders from `surface`, as `check_render` finds it."""
-    return check_render(model, surface, rays, points).error

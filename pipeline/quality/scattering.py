@@ -51,7 +51,7 @@ def _by_view(
     return Scattered(*(column.reshape(views, len(wi) // views, -1) for column in (wo, reference, fit, eta**2)))
 
 
-def _fit_alone(pair: Pair, views: np.ndarray, count: int, seed: int) -> Scattered:
+def fit_alone(pair: Pair, views: np.ndarray, count: int, seed: int) -> Scattered:
     """Return samples that ask the reference for no value, and so hold none of its light."""
     surface = pair.material.surface
     numbers = _lattice(len(views), count, seed)
@@ -78,7 +78,7 @@ def _noisy_smooth_part(pair: Pair, views: np.ndarray, count: int, seed: int) -> 
 
     wo, weight = on_host(draw, wi, _lattice(len(views), count, seed))
     of_reference = _by_view(pair, len(views), wi, wo, weight, 0 * weight)
-    return Scattered.joined([of_reference, _fit_alone(pair, views, count, seed)]).scaled(2)
+    return Scattered.joined([of_reference, fit_alone(pair, views, count, seed)]).scaled(2)
 
 
 def _smooth_part(pair: Pair, views: np.ndarray, count: int, seed: int) -> Scattered:
@@ -131,8 +131,6 @@ def _delta_part(pair: Pair, wi: np.ndarray, seed: int) -> Scattered:
 def scatter(pair: Pair, wi: np.ndarray, count: int, seed: int = 1) -> Scattered:
     """Return `count` samples for each of the directions wi [N, 3], and one more for each delta lobe."""
     traits = pair.material.traits
-    if pair.material.surface.reference.measurements():  # Nothing is known between a table's rows.
-        return _fit_alone(pair, wi, count, seed)
     smooth = (_noisy_smooth_part if traits.is_noisy else _smooth_part)(pair, wi, count, seed)
     if not traits.has_delta:
         return smooth

@@ -12,7 +12,7 @@ from pipeline.frameworks.pytorch import Network, NeuralBSDF
 from pipeline.model.graph import ELEMENTWISE, Stage
 from pipeline.model.ops import NUMPY
 from pipeline.quality.metrics import errors_on
-from pipeline.sampling.source import Source
+from pipeline.sampling.dataset import Dataset
 
 SAMPLES_PER_STEP = 4  # of the interval, so that validation costs a fixed fraction of training
 MIN_SAMPLES = 256
@@ -68,13 +68,13 @@ def _on_arrays(net: Network, inputs: torch.Tensor) -> _MlpOnArrays | None:
 class Validation:
     """Call it for the SMAPE of a network that is being trained."""
 
-    def __init__(self, source: Source, net: Network, log_interval: int | None, latents_change: bool = False) -> None:
+    def __init__(self, dataset: Dataset, net: Network, log_interval: int | None, latents_change: bool = False) -> None:
         """Without an interval to keep cheap, it takes the most samples."""
         count = min(max(SAMPLES_PER_STEP * (log_interval or MAX_SAMPLES), MIN_SAMPLES), MAX_SAMPLES)
-        self.rows = source.validation_rows(count, SEED)
+        self.rows = dataset.validation_rows(count, SEED)
         self.net = net
         self.expected = self.rows.value.T.copy()  # [3, N]
-        self.lowest_value = source.material.traits.lowest_value
+        self.lowest_value = dataset.material.traits.lowest_value
         self.latents_change = latents_change
         self.inputs = self._encoded()
         self.leaves = net.leaves()

@@ -19,7 +19,7 @@ from pipeline.model.latents import WithShadows
 from pipeline.model.layout import Layout, RowKind
 from pipeline.runtime import drjit_threads
 from pipeline.sampling import handoff
-from pipeline.sampling.source import Samples, Source
+from pipeline.sampling.dataset import Dataset, Samples
 
 # Divisors of the default log_interval, so that every interval has the same number of launches.
 ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
@@ -29,10 +29,8 @@ UNMARKED_STEPS = 400
 DRJIT_BLOCK = 2**14  # samples that Dr.Jit gives one thread at a time
 
 
-def auto_steps_per_launch(batch_size: int, device: str, source: Source) -> int:
+def auto_steps_per_launch(batch_size: int, device: str, most_steps: int) -> int:
     """Return enough steps that tracing the kernel, which Python repeats for each launch, takes little of the time."""
-    # A texture's latents learn once in each launch, so it keeps its own number on a GPU too.
-    most_steps = 500 if device == "cuda" and not source.domain.grid else source.steps_per_launch
     most_samples = 2**23 if device == "cuda" else 2**19
     limit = max(min(most_steps, most_samples // batch_size), 1)
     return next(count for count in ROUND_COUNTS if count <= limit)
@@ -49,7 +47,7 @@ class ChunkQueries(NamedTuple):
 
 
 class Stream:
-    """Turns a source's samples into rows of network inputs and targets, in memory that PyTorch can view.
+    """Turns a dataset's samples into rows of network inputs and targets, in memory that PyTorch can view.
 
     Args:
         with_directions: Whether a row also holds wi, wo and the point, which a user's own loop may want.
@@ -58,7 +56,7 @@ class Stream:
 
     def __init__(
         self,
-        source: Source,
+        dataset: Dataset,
         encoding: Encoding,
         batch_size: int,
         steps_per_launch: int,
@@ -66,7 +64,7 @@ class Stream:
         with_directions: bool = False,
         exposure: float = 1.0,
     ) -> None:
-        self.source = source
+        self.dataset = dataset
         self.encoding = encoding
         self.exposure = exposure
         self.texels = upload(encoding.latents)
@@ -97,11 +95,11 @@ class Stream:
     def start(self, chunk: int) -> "mi.Float":
         """Do what `launch` does, on whatever threads Dr.Jit has, and without waiting for the result."""
         seed = (self.first_seed + chunk) % 2**32
-        lanes = math.ceil(self.samples_per_launch / self.source.rows_per_lane)
+        lanes = math.ceil(self.samples_per_launch / self.dataset.rows_per_lane)
         # Reseeding in place keeps the seed in memory. A literal would be compiled into the kernel.
         self.sampler.seed(seed, lanes)
-        rows = self.source.draw_rows(self.sampler, dr.opaque(mi.UInt32, seed))
-        if self.source.marks_coarse_rows:
+        rows = self.dataset.draw_rows(self.sampler, dr.opaque(mi.UInt32, seed))
+        if self.dataset.marks_coarse_rows:
             has_begun = dr.opaque(mi.UInt32, chunk * self.steps_per_launch) >= UNMARKED_STEPS
             rows = [samples._replace(kind=dr.select(has_begun, samples.kind, RowKind.USUAL)) for samples in rows]
         buffer = handoff.pack_rows([column for samples in rows for column in self._columns(samples)], lanes)
@@ -113,7 +111,7 @@ class Stream:
         if self.layout.has_directions:
             return value
         target = mi.Color3f(*self.encoding.gamut.from_srgb(value))
-        return target if self.source.keeps_negatives else dr.maximum(target, 0)
+        return target if self.dataset.keeps_negatives else dr.maximum(target, 0)
 
     def _columns(self, samples: Samples) -> list["mi.Float"]:
         fetch = fetching(self.encoding.latents, self.texels)

@@ -6,23 +6,21 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-import mitsuba as mi
 import torch
-from threadpoolctl import threadpool_limits
 
 from pipeline.config import Settings, TrainConfig, validate
 from pipeline.errors import Diverged, Interrupted, PipelineError
 from pipeline.files import PathLike, write_atomically
+from pipeline.kinds.base import Kind
+from pipeline.kinds.choice import kind_of
 from pipeline.materials.fingerprint import was_misread
 from pipeline.materials.loading import material_for
 from pipeline.materials.material import Material
-from pipeline.model.latents import Latents
 from pipeline.ownership import set_aside
 from pipeline.references.textured import roughness
 from pipeline.run_folder import RunFolder, remove_lock
 from pipeline.runtime import available_cores, choose_variant, device_of, llvm_problem, optix_problem
-from pipeline.sampling.source import Source
-from pipeline.sampling.sources import source_of
+from pipeline.sampling.dataset import Dataset
 from pipeline.system import as_typed
 from pipeline.telemetry import console
 from pipeline.training.checkpoint import Checkpoint
@@ -31,7 +29,7 @@ from pipeline.training.own_parts import own_parts_of
 from pipeline.training.resources import resources, using_threads
 from pipeline.training.resuming import resumed
 from pipeline.training.settings import Request
-from pipeline.training.sizing import require_sizable, sized_trainer
+from pipeline.training.sizing import sized_trainer
 from pipeline.training.supply import spare_threads
 from pipeline.training.trainer import Trainer
 from pipeline.training_engines.choice import MAX_AUTO_THREADS, auto_threads, prefers_cpu
@@ -42,18 +40,18 @@ log = logging.getLogger(__name__)
 Summary = dict[str, Any]  # what summary.json holds
 
 
-def _announce(source: Source) -> None:
+def _announce(dataset: Dataset) -> None:
     """Tell the user what the probe has found."""
-    material = source.material
-    sentences = [f"Material {material.name}: {source.describe()}."]
-    if caveat := source.caveat():
+    material = dataset.material
+    sentences = [f"Material {material.name}: {dataset.describe()}."]
+    if caveat := dataset.caveat():
         sentences.append(caveat)
     if material.traits.has_delta and material.traits.is_smooth:
         fraction = max(material.traits.delta_by_face)
         sentences.append(f"Up to {fraction:.0%} of its energy is in delta lobes, which stay beside the network.")
     log.info(" ".join(sentences))
 
-    if material.surface.roughness_floor or source.domain.raises_roughness():
+    if material.surface.roughness_floor or dataset.domain.raises_roughness():
         log.warning(roughness.raised_note(material.name))
     elif roughness.RoughnessFloor(material.surface.reference.scene_parameters()).raised:
         log.warning(roughness.too_smooth_note(material.name))
@@ -78,11 +76,11 @@ def training_variant(config: TrainConfig, given: object = None) -> str:
     return variant
 
 
-def _threads(config: TrainConfig, source: Source, cores: int) -> tuple[int, int]:
+def _threads(config: TrainConfig, kind: Kind, cores: int) -> tuple[int, int]:
     """Return the number of threads to train with, and the number that draw the next chunk meanwhile."""
     if config.threads != "auto":
         return int(config.threads), 0
-    if source.is_slow_to_sample:  # Sampling can use any number of threads, so all cores take turns at both.
+    if kind.is_slow_to_sample:  # Sampling can use any number of threads, so all cores take turns at both.
         return min(cores, MAX_AUTO_THREADS), 0
     threads = auto_threads(config, cores)
     return threads, spare_threads(threads, cores)
@@ -100,18 +98,6 @@ def _summary_if_complete(folder: RunFolder, checkpoint: Checkpoint, material: Ma
         folder.write_config(dataclasses.replace(checkpoint.config, bsdf=material.source))  # The file may have moved.
         log.info(f"{folder.path} is already complete.")
     return summary
-
-
-def _search(config: TrainConfig, source: Source, request: Request, folder: RunFolder, own: Own, spare: int) -> Trainer:
-    """Return the trainer of the size that `size=auto` chooses."""
-
-    def make_trainer(config: TrainConfig, source: Source, latents: Latents) -> Trainer:
-        return Trainer(config, source, None, own, spare, latents)
-
-    require_sizable(config, source)
-    recipes = source.recipes(device_of(mi.variant()))
-    with threadpool_limits(1, "blas"):  # as `Trainer.run` does for scoring
-        return sized_trainer(config, source, recipes, request, folder, make_trainer)
 
 
 def _train(
@@ -134,18 +120,17 @@ def _train(
         if checkpoint and (summary := _summary_if_complete(folder, checkpoint, material)):
             return summary
 
-        source = source_of(material, asked)
-        _announce(source)
-        config = request.resolve(source, variant)
-        source = source_of(material, config)
-        source.require_suitable(config)
-        threads, spare = _threads(config, source, cores)
+        config = request.resolve(material, variant)
+        kind = kind_of(material, config)
+        _announce(kind.dataset)
+        kind.dataset.require_suitable(config)
+        threads, spare = _threads(config, kind, cores)
         with using_threads(threads):
             own = own_parts_of(config, request.own)
             if config.size == "auto":
-                trainer = _search(config, source, request, folder, own, spare)
+                trainer = sized_trainer(kind, request, folder, own, spare)
             else:
-                trainer = Trainer(config, source, checkpoint, own, spare)
+                trainer = Trainer(kind, checkpoint, own, spare)
                 folder.write_config(config)
             folder.error.unlink(missing_ok=True)
             trainer.warnings = warnings

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pipeline.config import TrainConfig
 from pipeline.domains.base import Domain
-from pipeline.domains.table import LatentTable, LearningPlan
+from pipeline.domains.learned import LearnedLatents, LearningPlan
 from pipeline.errors import PipelineError
 from pipeline.frameworks.own_network import MakeNetwork
 from pipeline.frameworks.traced import DRJIT
@@ -40,10 +40,10 @@ PACKET = 4  # columns that are added at once
 
 
 class LatentLearner:
-    """Changes `table.latents` in place, so a stream and a network that were given those always read the newest."""
+    """Changes `learned.latents` in place, so a stream and a network that were given those always read the newest."""
 
-    def __init__(self, table: LatentTable, optimizer: TableOptimizer, entries: int) -> None:
-        self.table = table
+    def __init__(self, learned: LearnedLatents, optimizer: TableOptimizer, entries: int) -> None:
+        self.learned = learned
         self.optimizer = optimizer
         self.entries = entries
 
@@ -65,8 +65,8 @@ class LatentLearner:
         encoding: Encoding = stream.encoding
         differentiable = dr.diff_array_t(mi.Float)
         latents = [differentiable(latent) for latent in drawn.latents]
-        learned = [latents[column] for column in self.table.columns]
-        dr.enable_grad(learned)
+        changing = [latents[column] for column in self.learned.columns]
+        dr.enable_grad(changing)
         wi, wo = ([differentiable(component) for component in w] for w in (drawn.wi, drawn.wo))
         if drawn.shadows:
             latents = WithShadows(latents, lambda _: Shadows(*map(differentiable, drawn.shadows)))
@@ -75,7 +75,7 @@ class LatentLearner:
         flat = differentiable(by_inputs.flatten())
         first = dr.arange(dr.uint32_array_t(differentiable), len(by_inputs)) * by_inputs.shape[1]
         dr.backward(sum(x * dr.gather(differentiable, flat, first + index) for index, x in enumerate(inputs)))
-        gradients = (mi.Float(dr.grad(latent)) for latent in learned)
+        gradients = (mi.Float(dr.grad(latent)) for latent in changing)
         return [dr.select(dr.isfinite(x), dr.clip(x, -LARGEST_GRADIENT, LARGEST_GRADIENT), 0) for x in gradients]
 
     def _gradient(self, stream: Stream, engine: Engine, chunk: Tensor) -> Tensor:
@@ -88,7 +88,7 @@ class LatentLearner:
         # Each thread adds to a copy of its own, so their number must be set before the sums are traced.
         with drjit_threads(stream.threads):
             sums = dr.zeros(mi.Int64, self.entries * len(by_latents))
-            for entry, weight in self.table.taps(stream.drawn.site):
+            for entry, weight in self.learned.taps(stream.drawn.site):
                 terms = [mi.Int64(mi.Int32(dr.round(x * (weight * FIXED_POINT)))) for x in by_latents]
                 dr.scatter_add(sums, mi.ArrayXi64(*terms), entry, weight > 0, mode=dr.ReduceMode.Expand)
             dr.eval(sums)
@@ -98,7 +98,7 @@ class LatentLearner:
     def warm_up(self, stream: Stream, engine: Engine, chunk: Tensor) -> None:
         """Compile its kernels, and change nothing."""
         self._gradient(stream, engine, chunk)
-        self.table.write(self.table.values(), stream.texels)
+        self.learned.write(self.learned.values(), stream.texels)
 
     def update(self, stream: Stream, engine: Engine, chunk: Tensor) -> None:
         """Take one step on the stream's newest chunk, unless the run is near its end."""
@@ -114,7 +114,7 @@ class LatentLearner:
         torch.set_num_threads(1)  # An encoder's sums would depend on their number.
         try:
             self.optimizer.step(gradient, min(updates / WARM_UP_UPDATES, 1) * (left - LAST_FRACTION))
-            self.optimizer.limit_to(self.table.write(self.optimizer.values(), stream.texels))
+            self.optimizer.limit_to(self.learned.write(self.optimizer.values(), stream.texels))
         finally:
             torch.set_num_threads(threads)
 
@@ -140,28 +140,28 @@ def learner_for(
 ) -> LatentLearner | None:
     """Return what learns a run's latents, if anything does. `stored` has a checkpoint's tensors of it, if any."""
     plan = _plan(config, bool(encoder), stored)
-    table = domain.table(latents, plan) if plan else None
-    if table is None:
+    learned = domain.learned_part(latents, plan) if plan else None
+    if learned is None:
         if plan and plan.samples is None:
             asked = "an encoder" if encoder else "texture.latents=learned"
             raise PipelineError(f"Only a texture or a collection has latents to learn. Leave out {asked}.")
         return None
 
-    baked = table.values()
+    baked = learned.values()
     optimizer: TableOptimizer
     if encoder:
-        optimizer = encoded = EncodedEntries(encoder, table.descriptors(), len(table.columns), config.seed)
+        optimizer = encoded = EncodedEntries(encoder, learned.descriptors(), len(learned.columns), config.seed)
         if not stored:
             encoded.imitate(baked)
     else:
-        optimizer = FreeEntries(baked, table.rates)
+        optimizer = FreeEntries(baked, learned.rates)
 
-    learner = LatentLearner(table, optimizer, len(baked))
+    learner = LatentLearner(learned, optimizer, len(baked))
     if stored:
         learner.restore(stored)
     else:
         first_values = optimizer.values()
-        table.make_room_for(first_values)
-        table.write(first_values, memory=None)
+        learned.make_room_for(first_values)
+        learned.write(first_values, memory=None)
     log.info(f"Learning the latents of {len(baked):,} entries{', through your encoder' if encoder else ''}.")
     return learner

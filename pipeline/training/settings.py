@@ -16,9 +16,10 @@ from dataclasses import dataclass
 from pipeline.config import Settings, TrainConfig, flatten, validate
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
+from pipeline.kinds.choice import kind_of
+from pipeline.materials.material import Material
 from pipeline.model.model_file import read_model
 from pipeline.runtime import device_of
-from pipeline.sampling.source import Source
 from pipeline.sampling.stream import auto_steps_per_launch
 from pipeline.training.own_parts import layer_of_own_network, with_shared_keys
 from pipeline.training_engines.state import Own
@@ -54,18 +55,19 @@ class Request:
             raise PipelineError("goal is what size=auto aims for. Add size=auto, or leave out goal.")
         return config
 
-    def resolve(self, source: Source, variant: str) -> TrainConfig:
+    def resolve(self, material: Material, variant: str) -> TrainConfig:
         """Return the config that repeats this run from any folder, on any device."""
         device = device_of(variant)
-        config = self.config if self.is_resolved else self._layered(source.recipes(device))
-        if config.size == "auto" and not source.material.traits.is_smooth:  # Its network is never run.
+        kind = kind_of(material, self.config)
+        config = self.config if self.is_resolved else self._layered(kind.recipes(device))
+        if config.size == "auto" and not material.traits.is_smooth:  # Its network is never run.
             config = dataclasses.replace(config, size="fixed")
 
         sampling = config.sampling
         if sampling.steps_per_launch == "auto":
-            count = min(auto_steps_per_launch(config.batch_size, device, source), config.steps)
+            count = min(auto_steps_per_launch(config.batch_size, device, kind.steps_per_launch[device]), config.steps)
             sampling = dataclasses.replace(sampling, steps_per_launch=count)
-        return dataclasses.replace(config, bsdf=source.material.source, sampling=sampling, resume=None)
+        return dataclasses.replace(config, bsdf=material.source, sampling=sampling, resume=None)
 
 
 def _layer_of_init(settings: Settings) -> dict[str, object]:

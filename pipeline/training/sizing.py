@@ -5,30 +5,35 @@ own folder, so nothing is trained twice, and the result resumes as any other run
 """
 
 import dataclasses
+import functools
 import json
 import logging
 import operator
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.config import GoalConfig, TrainConfig, defaults, flatten
+import mitsuba as mi
+from threadpoolctl import threadpool_limits
+
+from pipeline.config import OPTIMIZER_OF_RECIPES, GoalConfig, TrainConfig, defaults, flatten, replaced
 from pipeline.errors import Diverged, Interrupted, PipelineError
 from pipeline.files import write_atomically, write_json
+from pipeline.kinds.base import Kind
+from pipeline.kinds.choice import kind_of
+from pipeline.materials.material import Material
 from pipeline.model.latents import Latents
-from pipeline.quality.assessment import screen
 from pipeline.quality.metrics import Metrics
-from pipeline.quality.verdict import shortcomings
+from pipeline.quality.pair import Pair
 from pipeline.run_folder import RunFolder
-from pipeline.sampling.source import Source
-from pipeline.sampling.sources import source_of
+from pipeline.runtime import device_of
 from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
 from pipeline.training.settings import Request
-from pipeline.training.size_ladder import smaller_configs
 from pipeline.training.trainer import Trainer
+from pipeline.training_engines.state import Own
 
 log = logging.getLogger(__name__)
 
@@ -36,20 +41,18 @@ log = logging.getLogger(__name__)
 FAR_SHORT_PSNR = 6.0
 FAR_SHORT_ALBEDO = 4.0
 
-MakeTrainer = Callable[[TrainConfig, Source, Latents], Trainer]
 
-
-def require_sizable(config: TrainConfig, source: Source) -> None:
+def _require_sizable(kind: Kind) -> None:
     """Refuse `size=auto` where there is no size to choose, or no way to tell a good one."""
-    if config.model._target_ or config.init:
+    if kind.config.model._target_ or kind.config.init:
         raise PipelineError("size=auto chooses the network, so it cannot take one of your own, or init. Leave one out.")
-    if not source.covers_all_directions:
+    if not kind.rungs():
         raise PipelineError(
             "size=auto compares pictures, and a table or experiment=slice gives none. Set model.width and model.depth."
         )
 
 
-def _pinned_keys(config: TrainConfig, request: Request, recipes: list[str], folder: RunFolder) -> Collection[str]:
+def _pinned_keys(kind: Kind, request: Request, folder: RunFolder) -> Collection[str]:
     """Return the keys that the user has set. A search notes them in its folder, in case it has to start again."""
     if not request.is_resolved:
         write_json(folder.search, sorted(request.settings.chosen))
@@ -58,14 +61,34 @@ def _pinned_keys(config: TrainConfig, request: Request, recipes: list[str], fold
         return set(json.loads(folder.search.read_bytes()))
 
     # An earlier release left no such note. Of its search, the values are all that is known.
-    default = flatten(dataclasses.asdict(defaults(recipes)))
-    stored = flatten(dataclasses.asdict(dataclasses.replace(config, bsdf={})))
+    default = flatten(dataclasses.asdict(defaults(kind.recipes(device_of(mi.variant())))))
+    stored = flatten(dataclasses.asdict(dataclasses.replace(kind.config, bsdf={})))
     return {key for key, value in stored.items() if value != default.get(key)}
+
+
+def _smaller_configs(full: TrainConfig, kind: Kind, pinned: Collection[str]) -> list[TrainConfig]:
+    """Return the settings to try before `full`, cheapest first. The `pinned` keys stay as they are in it."""
+    if full.optimizer.name != OPTIMIZER_OF_RECIPES or full.optimizer._target_:
+        pinned = {*pinned, "optimizer.lr"}
+
+    configs = {}  # by their shapes, since pinned keys may make two rungs the same
+    for rung in kind.rungs():
+        settings = kind.small_settings(1 if "steps" in pinned else rung.effort) | {
+            "model.inputs": rung.inputs if full.model.inputs == "features" else full.model.inputs,  # A recipe's stay.
+            "model.width": rung.width,
+            "model.depth": rung.depth,
+            "model.activation": "smelu",
+            "steps": max(round(rung.effort * full.steps), 1),
+        }
+        config = replaced(full, {key: value for key, value in settings.items() if key not in pinned})
+        configs[config.model.inputs, config.model.width, config.model.depth] = config
+    configs.pop((full.model.inputs, full.model.width, full.model.depth), None)
+    return list(configs.values())
 
 
 @dataclass
 class _Trial:
-    """A size that has been trained. Its metrics are those of `screen`."""
+    """A size that has been trained. Its metrics are those of `Kind.screen`."""
 
     trainer: Trainer
     folder: RunFolder
@@ -88,7 +111,7 @@ class _Trial:
     def shortcoming_count(self) -> int:
         """Finish its model and score it in full, which takes longer than `screen`."""
         with console.quietly():
-            return len(shortcomings(self.trainer.score(self.folder.model).metrics))
+            return len(self.trainer.score(self.folder.model).shortcomings)
 
     def record(self) -> dict[str, object]:
         """Return its line in the run's summary."""
@@ -102,25 +125,27 @@ class _Trial:
 
 
 class _Search:
-    def __init__(self, source: Source, make_trainer: MakeTrainer, scratch: Path) -> None:
-        self.material = source.material
-        self.make_trainer = make_trainer
+    def __init__(self, material: Material, own: Own, spare_threads: int, scratch: Path) -> None:
+        self.material = material
+        self.own = own
+        self.spare_threads = spare_threads
         self.scratch = scratch
         self.latents: dict[int, Latents] = {}  # by `texture.channels`, so that each is baked once
         self.trials: list[_Trial] = []
 
     def _train(self, config: TrainConfig) -> _Trial:
-        source = source_of(self.material, config)
+        kind = kind_of(self.material, config)
         if config.texture.channels not in self.latents:
             with console.phase("baking the latents"):
-                self.latents[config.texture.channels] = source.domain.make_latents()
+                self.latents[config.texture.channels] = kind.domain.make_latents()
 
         folder = RunFolder(tempfile.mkdtemp(dir=self.scratch))
         with console.quietly(), closing(Board(folder.path)) as board:
-            trainer = self.make_trainer(config, source, self.latents[config.texture.channels])
+            trainer = Trainer(kind, None, self.own, self.spare_threads, self.latents[config.texture.channels])
             board.begin(1)
             trainer.train(folder, board)
-            trial = _Trial(trainer, folder, screen(self.material, trainer.state.net, config))
+            fit = functools.partial(trainer.state.net)  # As a plain function, it is given the delta lobes.
+            trial = _Trial(trainer, folder, trainer.kind.screen(Pair(self.material, fit)))
         line = "Tried {network}, with {parameters:,} weights: {psnr:.1f} dB, albedo within {albedo_error_worst:.2%}."
         log.info(line.format(**trial.record()))
         self.trials.append(trial)
@@ -170,25 +195,21 @@ def _adopt(trial: _Trial, folder: RunFolder) -> None:
 
 
 @console.phase("searching for the size")
-def sized_trainer(
-    config: TrainConfig,
-    source: Source,
-    recipes: list[str],
-    request: Request,
-    folder: RunFolder,
-    make_trainer: MakeTrainer,
-) -> Trainer:
+def sized_trainer(kind: Kind, request: Request, folder: RunFolder, own: Own, spare_threads: int) -> Trainer:
     """Return the trainer of the cheapest size that meets the goal, after its last step. Its files are in `folder`.
 
-    `config` is the full size, with the material's `recipes` applied. What the `request` sets stays as it is.
+    The kind's config is the full size. What the `request` sets stays as it is.
     """
-    pinned = _pinned_keys(config, request, recipes, folder)
+    _require_sizable(kind)
+    config = kind.config
+    pinned = _pinned_keys(kind, request, folder)
     folder.write_config(config)  # If the search is cut short, `resume` starts it again from these.
     full = dataclasses.replace(config, size="fixed", lobes=config.lobes if "lobes" in pinned else "few")
-    with tempfile.TemporaryDirectory(prefix="sizes-") as scratch:
-        search = _Search(source, make_trainer, Path(scratch))
+    # NumPy gets one thread, as it does in `Trainer.run`.
+    with tempfile.TemporaryDirectory(prefix="sizes-") as scratch, threadpool_limits(1, "blas"):
+        search = _Search(kind.material, own, spare_threads, Path(scratch))
         try:
-            chosen = search.choose(full, smaller_configs(full, source, pinned))
+            chosen = search.choose(full, _smaller_configs(full, kind, pinned))
         except Interrupted as stop:
             raise Interrupted("Stopped in the search for a size, which will start again.", stop.signal_number) from None
         chosen.trainer.telemetry["sizes_tried"] = [trial.record() for trial in search.trials]

@@ -17,25 +17,26 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import pipeline
-from pipeline.config import TrainConfig, flatten
+from pipeline.config import flatten
 from pipeline.errors import Uncapturable
 from pipeline.files import write_json
+from pipeline.finished_runs.evaluation import write_evaluation
 from pipeline.frameworks.own_network import OwnBSDF
 from pipeline.frameworks.pytorch import NeuralBSDF
+from pipeline.kinds.base import Kind
+from pipeline.kinds.choice import kind_of
 from pipeline.model.latents import Latents
 from pipeline.model.model_file import Model, read_model, save_uncaptured
 from pipeline.ownership import Outputs
-from pipeline.quality.assessment import Assessment, assess
-from pipeline.quality.cost import cost_of
+from pipeline.quality.assessment import Assessment
+from pipeline.quality.cost import Cost, evaluation_times
 from pipeline.quality.hints import size_hint
 from pipeline.quality.metrics import Metrics
 from pipeline.quality.pair import Pair, on_arrays
 from pipeline.quality.publish import publish
 from pipeline.quality.validation import Validation
-from pipeline.quality.verdict import verdict_record
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import device_of
-from pipeline.sampling.source import Source
 from pipeline.sampling.stream import Stream
 from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
@@ -66,7 +67,7 @@ def versions() -> dict[str, str]:
 class Trainer:
     """Takes a run through its stages: `train`, `save_model`, `assess`, and the summary. `run` calls them all.
 
-    It lives inside `resources`, and takes a config that `Request.resolve` has given.
+    It lives inside `resources`, and takes a kind whose config `Request.resolve` has given.
 
     Args:
         spare_threads: How many threads may draw the next chunk while the engine trains.
@@ -81,14 +82,14 @@ class Trainer:
 
     def __init__(
         self,
-        config: TrainConfig,
-        source: Source,
+        kind: Kind,
         checkpoint: Checkpoint | None = None,
         own: Own | None = None,
         spare_threads: int = 0,
         latents: Latents | None = None,
     ) -> None:
-        self.config = config
+        self.config = config = kind.config
+        self.material = kind.material
         self.spare_threads = spare_threads
         self.started = datetime.now(UTC).isoformat()
         self.telemetry: dict[str, Any] = checkpoint.telemetry if checkpoint else {}
@@ -100,17 +101,16 @@ class Trainer:
             if checkpoint:
                 encoding = checkpoint.encoding
             else:
-                encoding = source.encoding_for(config.model, latents or initial_latents(config, source.material))
+                encoding = kind.dataset.encoding_for(config.model, latents or initial_latents(config, self.material))
         own = own or Own()
         with console.phase("preparing to learn the latents"):
-            domain = source.for_encoding(encoding).domain
+            domain = kind_of(self.material, config, encoding.latents).domain
             stored = checkpoint.of_learner if checkpoint else None
             self.learner = learner_for(config, domain, encoding.latents, own.encoder, stored)
         if self.learner:
-            encoding = dataclasses.replace(encoding, latents=self.learner.table.latents)
+            encoding = dataclasses.replace(encoding, latents=self.learner.learned.latents)
             self.spare_threads = 0  # The next chunk cannot be drawn until the latents have taken their step.
-        self.source = source.for_encoding(encoding)
-        self.material = source.material
+        self.kind = kind_of(self.material, config, encoding.latents) if encoding.latents else kind
 
         net = starting_network(config, encoding, own, checkpoint, device_of(mi.variant()))
         self.state = State.start(net, config, own)
@@ -120,7 +120,7 @@ class Trainer:
 
         steps_per_launch = int(config.sampling.steps_per_launch)
         self.stream = Stream(
-            self.source,
+            self.kind.dataset,
             net.encoding,
             config.batch_size,
             steps_per_launch,
@@ -129,7 +129,7 @@ class Trainer:
         )
         self.stream.keeps_drawn = bool(self.learner)
         interval = None if config.stop.smape else config.log_interval
-        self.validation = Validation(self.source, net, interval, latents_change=bool(self.learner))
+        self.validation = Validation(self.kind.dataset, net, interval, latents_change=bool(self.learner))
 
     @console.phase("compiling")
     def warm_up(self) -> Engine:
@@ -210,46 +210,49 @@ class Trainer:
         self.telemetry.pop("uncaptured", None)
 
         started = time.perf_counter()
-        lobes = self.source.fit_lobes(net.encoding, functools.partial(on_arrays, net), self.config.lobes == "few")
+        lobes = self.kind.fit_lobes(net.encoding, functools.partial(on_arrays, net))
         if lobes.mixture:
             self.telemetry["lobe_fit_s"] = time.perf_counter() - started
         model.replace(material=record, mixture=lobes.mixture, delta=lobes.delta).save(path)
+
+    def _as_scored(self, model: Model) -> Kind:
+        """Return the kind with the model's own latents, and with the number of steps that were taken."""
+        return kind_of(self.material, dataclasses.replace(self.config, steps=self.state.step), model.encoding.latents)
 
     def score(self, path: Path) -> Assessment:
         """Write the model file and score it, once, without showing the result."""
         if self.assessment is None:
             self.save_model(path)
-            self.assessment = assess(Pair(self.material, NeuralBSDF(read_model(path)), self.config))
+            model = read_model(path)
+            self.assessment = self._as_scored(model).assess(Pair(self.material, NeuralBSDF(model)))
         return self.assessment
 
-    def _store_verdict(self, model: Model, metrics: Metrics, path: Path) -> None:
+    def _store_verdict(self, model: Model, assessment: Assessment, path: Path) -> None:
         """Write the model file again with its verdict, which must not be lost when the file leaves its run."""
-        model = model.replace(material=model.material | verdict_record(metrics))
+        model = model.replace(material=model.material | assessment.record())
         if model.layers:
             model.save(path)
         else:
             save_uncaptured(path, model, str(self.uncaptured))
 
     @console.phase("scoring")
-    def assess(self, folder: RunFolder, board: Board, config: TrainConfig, keeps_model: bool) -> dict[str, Any]:
+    def assess(self, folder: RunFolder, board: Board, keeps_model: bool) -> Metrics:
         """Score what the model file holds, show the result, and return its metrics."""
         model = read_model(folder.model, may_be_uncaptured=True)
-        pair = Pair(self.material, NeuralBSDF(model) if model.layers else self.state.net, config)
+        kind = self._as_scored(model)
+        pair = Pair(self.material, NeuralBSDF(model) if model.layers else self.state.net)
         if not model.layers:  # Nothing can run it later, so its evaluation cannot wait.
-            from pipeline.quality.evaluation import write_evaluation  # Matplotlib is slow to import.
-
             with console.quietly():
-                write_evaluation(pair, config, folder.path, board)
+                write_evaluation(kind, pair, folder.path, board)
 
-        assessment = self.assessment or assess(pair)
+        assessment = self.assessment or kind.assess(pair)
         if not keeps_model:
-            self._store_verdict(model, assessment.metrics, folder.model)
-        recipes = self.source.recipes(device_of(mi.variant()))
-        outputs = Outputs(folder.path, "train")
-        publish(assessment, config, outputs, board, "final", recipes)  # HParams shows the tags that sort first.
-        if config.stop.smape and (assessment.metrics.smape or 0) > config.stop.smape:
-            log.warning(f"The run did not reach stop.smape={config.stop.smape:g}.")
-        return assessment.metrics.as_dict()
+            self._store_verdict(model, assessment, folder.model)
+        # HParams shows the tags that sort first, and so those of "final".
+        publish(assessment, Outputs(folder.path, "train"), board, "final", self.state.step)
+        if (goal := self.config.stop.smape) and (assessment.metrics.smape or 0) > goal:
+            log.warning(f"The run did not reach stop.smape={goal:g}.")
+        return assessment.metrics
 
     @console.phase("timing the model")
     def report_cost(self, folder: RunFolder, metrics: Metrics) -> dict[str, float]:
@@ -257,9 +260,11 @@ class Trainer:
         model = read_model(folder.model, may_be_uncaptured=True)
         if not (model.layers and model.mixture):
             return {}
-        cost = cost_of(Pair(self.material, NeuralBSDF(model), self.config), folder.model)
+        # The network of a material with no smooth part is never run.
+        times = evaluation_times(model, self.kind.domain) if self.material.traits.is_smooth else (None, None)
+        cost = Cost(folder.model.stat().st_size, self.kind.source_bytes(), *times)
         log.info(cost.describe())
-        if hint := size_hint(self.config, metrics, model.graph.size):
+        if hint := size_hint(self.config, metrics, model.graph.size, self.kind.spare_psnr):
             log.info(hint)
         return cost.as_dict()
 
@@ -270,7 +275,7 @@ class Trainer:
             log.info(f"stop.{self.state.ending.reason} ended the run at step {config.steps} of {self.config.steps}.")
         if not (keeps_model or self.assessment):
             self.save_model(folder.model)
-        quality = self.assess(folder, board, config, keeps_model)
+        metrics = self.assess(folder, board, keeps_model)
 
         summary = {
             "material": self.material.name,
@@ -279,8 +284,8 @@ class Trainer:
             "batch_size": config.batch_size,
             "steps_per_launch": self.stream.steps_per_launch,
             "parameters": self.state.net.weights.numel(),
-            "quality": quality,
-            "cost": self.report_cost(folder, Metrics.of(quality)),
+            "quality": metrics.as_dict(),
+            "cost": self.report_cost(folder, metrics),
             "warnings": list(self.warnings),
             "traits": dataclasses.asdict(self.material.traits),
             "started": self.started,

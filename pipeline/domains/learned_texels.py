@@ -1,4 +1,4 @@
-"""The texels of a latent texture, as a table that training may change."""
+"""The texels of a latent texture, which training may change."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.domains.table import LatentTable, Tap
+from pipeline.domains.learned import LearnedLatents, Tap
 from pipeline.frameworks.traced import DRJIT
 from pipeline.frameworks.traced_latents import rewrite, texel_index
 from pipeline.model.latent_texture import Grid, LatentTexture
@@ -34,7 +34,7 @@ def _slowing(grid: Grid, first: int) -> np.ndarray:
     return np.repeat(SLOWING**levels, texel_counts)
 
 
-class TexelTable(LatentTable):
+class LearnedTexels(LearnedLatents):
     """It holds the levels from the one that starts at the texel `first`. The network always reads them as bytes."""
 
     latents: LatentTexture

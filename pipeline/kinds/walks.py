@@ -1,29 +1,30 @@
-"""Samples of a reference that only scatters rays, and has no value to train on.
+"""A reference that only scatters rays, and has no value to train on.
 
 Its rays are samples of f·cos, so the network can learn that density by noise-contrastive estimation (Gutmann and
 Hyvärinen 2010): it learns to tell the rays from decoys, which are directions drawn from a known density q. The best
 guess that a direction is a ray is p / (p + q), where p is f·cos. `training_engines/losses.py` has that loss.
 """
 
+from functools import cached_property
+
 import drjit as dr
 import mitsuba as mi
 
 from pipeline.config import TrainConfig
 from pipeline.errors import PipelineError
+from pipeline.kinds.uniform import UniformKind
+from pipeline.materials.material import Material
 from pipeline.model.layout import RowKind
 from pipeline.references.probing import peak
 from pipeline.sampling.all_directions import AllDirections
+from pipeline.sampling.dataset import Samples
 from pipeline.sampling.directions import incident_direction
-from pipeline.sampling.source import Samples
 
 
 class Walks(AllDirections):
     """Each lane gives two rows for one wi: where the ray went, and a decoy. The network's output is divided by q."""
 
     rows_per_lane = 2
-
-    def recipes_of_loss(self) -> list[str]:
-        return ["noisy", "walks"]
 
     def require_suitable(self, config: TrainConfig) -> None:
         if config.loss != "contrastive" and self.material.traits.is_smooth:
@@ -46,3 +47,16 @@ class Walks(AllDirections):
             return Samples(wi, wo, dr.select(counts, target, 0), counts, factor=1 / q, kind=kind)
 
         return [row(wo, ray.weight, counts, RowKind.USUAL), row(decoy.wo, mi.Color3f(0), mi.Bool(True), RowKind.DECOY)]
+
+
+class WalksKind(UniformKind):
+    @staticmethod
+    def takes(material: Material, config: TrainConfig) -> bool:
+        return not material.surface.reference.can_estimate
+
+    @cached_property
+    def dataset(self) -> Walks:
+        return Walks(self.material, self.domain, self.config)
+
+    def noise_recipes(self) -> list[str]:
+        return ["noisy", "walks"]

@@ -11,6 +11,8 @@ import torch
 from pipeline.config import TrainConfig, compose
 from pipeline.errors import PipelineError
 from pipeline.frameworks.pytorch import Network, NeuralBSDF
+from pipeline.kinds.base import Kind
+from pipeline.kinds.choice import kind_of
 from pipeline.materials.file_setting import FILE_TYPES
 from pipeline.materials.fingerprint import was_misread
 from pipeline.materials.loading import material_for
@@ -19,7 +21,6 @@ from pipeline.model.parameters import Role
 from pipeline.quality.pair import Pair
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import choose_variant, using_variant
-from pipeline.sampling.sources import workload_of
 from pipeline.system import as_typed
 
 log = logging.getLogger(__name__)
@@ -27,9 +28,8 @@ log = logging.getLogger(__name__)
 
 def _config_in(model: Model) -> TrainConfig:
     """Return the settings as far as a model file tells them. Its `bsdf` is empty if it does not hold its material."""
-    config = dataclasses.replace(
-        compose({}), bsdf=model.material.get("source", {}), workload=workload_of(model.encoding)
-    )
+    workload = "slice" if model.encoding.output == "linear" else "full"
+    config = dataclasses.replace(compose({}), bsdf=model.material.get("source", {}), workload=workload)
     for parameter in model.encoding.latents.parameters():
         if parameter.range:
             config.vary[parameter.name] = [parameter.range.low, parameter.range.high]
@@ -64,8 +64,10 @@ def _require_material(folder: RunFolder, config: TrainConfig, model: Model) -> N
 
 
 @contextmanager
-def reopened(folder: RunFolder, variant: str, given: object = None, net: Network | None = None) -> Iterator[Pair]:
-    """Yield a fit beside its material, with the variant set.
+def reopened(
+    folder: RunFolder, variant: str, given: object = None, net: Network | None = None
+) -> Iterator[tuple[Kind, Pair]]:
+    """Yield the material's kind, and the fit beside that material, with the variant set.
 
     Args:
         given: A material to use in place of the one that the run names.
@@ -86,4 +88,4 @@ def reopened(folder: RunFolder, variant: str, given: object = None, net: Network
                 f"{material.name} has changed since {folder.model} was trained, or is not its material. "
                 "Restore it, name the right one with material=, or retrain."
             )
-        yield Pair(material, net or NeuralBSDF(model), config)
+        yield kind_of(material, config, model.encoding.latents), Pair(material, net or NeuralBSDF(model))

@@ -1,4 +1,4 @@
-"""The part of a model's latents that training may change: a table with an entry for each texel, or for each member."""
+"""The part of a model's latents that training may change. It has an entry for each texel, or for each member."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -25,11 +25,11 @@ class LearningPlan(NamedTuple):
     is_encoded: bool = False  # A user's encoder gives the entries, and so has no say in the shading normals.
 
 
-class LatentTable(ABC):
+class LearnedLatents(ABC):
     """Its values are the latents as the network reads them.
 
     Attributes:
-        latents: The table's own copy of them, which `write` changes in place.
+        latents: Its own copy of them, which `write` changes in place.
         columns: Which of a sample's latents it holds.
         rates: How far a value may move in one update, at first, as [columns] or [entries, columns].
     """

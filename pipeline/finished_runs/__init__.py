@@ -1,0 +1,1 @@
+"""Opening a finished run again, to evaluate it or to render it."""

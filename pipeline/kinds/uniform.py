@@ -1,0 +1,69 @@
+"""A material that is the same everywhere. Its fit is scored at many directions, and shown on a sphere."""
+
+from pipeline.config import TrainConfig
+from pipeline.kinds.base import Kind, Rung
+from pipeline.lobe_fitting.delta_probe import fit_delta
+from pipeline.lobe_fitting.lobe_fit import Values, fit_lobes
+from pipeline.materials.material import Material
+from pipeline.model.delta import Delta
+from pipeline.model.encoding import Encoding
+from pipeline.model.lobes import Mixture
+from pipeline.quality import at_points, plots
+from pipeline.quality.albedo import directional_albedo
+from pipeline.quality.assessment import SHORT, Assessment, Effort
+from pipeline.quality.metrics import Metrics
+from pipeline.quality.pair import Pair
+from pipeline.quality.sphere import shade_sphere, sphere_metrics
+
+LAMBERTIAN = Rung("none", 1, 1, effort=0.05)
+RUNGS = (
+    Rung("few", 4, 2, effort=0.375),
+    Rung("few", 6, 2, effort=0.375),
+    Rung("few", 8, 2, effort=0.5),
+    Rung("features", 8, 2, effort=0.5),
+    Rung("features", 12, 2, effort=0.75),
+    Rung("features", 14, 3, effort=1.25),
+    Rung("features", 20, 3, effort=1.25),
+)
+INCIDENT_DEGREES = (0, 30, 60, 80)  # of the lobes that are plotted
+
+
+class UniformKind(Kind):
+    plot_name = "lobes"
+
+    @staticmethod
+    def takes(material: Material, config: TrainConfig) -> bool:
+        return True
+
+    def smooth_recipes(self, device: str) -> list[str]:
+        material = self.material
+        recipes = []
+        if material.uses_plugin("measured"):
+            recipes += ["measured", "saturated"] if material.traits.gamut.is_wide else ["measured"]
+        recipes += self.noise_recipes()
+        if material.description and material.description.get("type") == "hair":
+            recipes.append("fibre")
+        return [*recipes, "cuda"] if device == "cuda" else recipes
+
+    def rungs(self) -> tuple[Rung, ...]:
+        return RUNGS if self.material.is_glossy else (LAMBERTIAN, *RUNGS)
+
+    def analytic_lobes(self, encoding: Encoding, fit: Values) -> Mixture:
+        traits = self.material.traits
+        # The fit is a quieter witness than a noisy reference that has no sampling of its own.
+        values = fit if traits.is_sparse else None
+        return fit_lobes(self.material.surface, traits.support, traits.isotropic, values, self.config.lobes == "few")
+
+    def delta_lobes(self, encoding: Encoding) -> Delta | None:
+        return fit_delta(self.material)
+
+    def assess(self, pair: Pair, effort: Effort = SHORT) -> Assessment:
+        metrics, albedo = at_points.score_point(pair)
+        return self.judged(metrics, albedo, shade_sphere(pair, *effort))
+
+    def screen(self, pair: Pair) -> Metrics:
+        albedo = directional_albedo(pair, at_points.ALBEDO_SAMPLES)
+        return at_points.with_albedo(sphere_metrics(pair), albedo)
+
+    def plot(self, pair: Pair, metrics: Metrics) -> plots.Plot:
+        return plots.Plot(plots.lobe_slices(pair, pair.views(), INCIDENT_DEGREES))
