@@ -76,7 +76,7 @@ class TexelProbe:
             t = (dr.floor(t * grid.height) + 0.5) / grid.height
             return at(surface.at(*grid.from_square(s, t)))
 
-        if self.surface.reference.is_native:
+        if self.surface.reference.is_builtin:
             sums = self.surface.total(tap, results, side * side, dr.width(index))
         else:  # Each tap is a launch. With all the probes in it, an unrolled kernel would compile for minutes.
             sums = [mi.Float(0)] * results

@@ -92,7 +92,7 @@ class _Baker(TexelProbe):
         All levels are asked, since a speck that a study of level 0 misses shows in the coarser ones.
         """
         has_all_normals = self.textures.has_one_normal or self.normal_count == len(self.textures.normals(self.surface))
-        if not (self.surface.reference.is_native and self.textures.count and has_all_normals):
+        if not (self.surface.reference.is_builtin and self.textures.count and has_all_normals):
             return None
         return Projection.lossless(np.vstack(studied)[:, self._probed_numbers :], count)
 

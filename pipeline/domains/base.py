@@ -9,7 +9,7 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.domains.learned import LearnedLatents, LearningPlan
-from pipeline.frameworks.host import new_sampler, tile
+from pipeline.frameworks.host import new_sampler, replicated
 from pipeline.model.latents import Latents
 from pipeline.references.rows import Rows
 from pipeline.references.simulators.converged import mean_of_estimates
@@ -28,7 +28,7 @@ class Points(NamedTuple):
 
     def repeated(self, copies: int) -> "Points":
         """Return the same points repeated so many times."""
-        return Points([tile(number, copies) for number in self.coordinates], self.surface.tiled(copies))
+        return Points([replicated(number, copies) for number in self.coordinates], self.surface.replicated(copies))
 
 
 class TestPoint(NamedTuple):

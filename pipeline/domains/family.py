@@ -78,7 +78,7 @@ class FamilyDomain(Variety):
         description: The material's dictionary.
         vary: The setting of that name.
         uv: The setting `sampling.uv`.
-        like: The material's reference. The members are taken to be as native and as noisy as that is.
+        like: The material's reference. The members are taken to be as built in and as noisy as that is.
     """
 
     latents: Family
@@ -92,7 +92,7 @@ class FamilyDomain(Variety):
     ) -> None:
         self.description = description
         self.uv = uv
-        self.is_native = like.is_native if like else True
+        self.is_builtin = like.is_builtin if like else True
         self.is_noisy = like.facts.is_noisy if like else False
         self.parameters = varied_parameters(description, vary)
         self.latents = Family(tuple(parameter.range for parameter in self.parameters))
@@ -134,7 +134,7 @@ class FamilyDomain(Variety):
     def _instance(self, point: Sequence[float], textures: Mapping[KeyPath, "mi.Texture"]) -> Surface:
         values = {parameter.path: as_property(np.array(point[parameter.place])) for parameter in self.parameters}
         bsdf = dictionary.instantiate(with_values(self.description, values | dict(textures)))
-        return Surface(MitsubaBsdf(bsdf, self.is_native, self.is_noisy), self.uv)
+        return Surface(MitsubaBsdf(bsdf, self.is_builtin, self.is_noisy), self.uv)
 
     def _floored(self, point: Any, maximum: Callable[[Array, float], Array]) -> list[Array]:
         """Return the point's numbers, with any roughness raised to its floor."""

@@ -16,7 +16,7 @@ class Variety(Domain):
     """A domain whose latents follow from its settings, and whose lanes each see one of a `Bank` of references."""
 
     latents: Latents
-    is_native: bool  # See `Reference`.
+    is_builtin: bool  # See `Reference`.
 
     def make_latents(self) -> Latents:
         return self.latents

@@ -57,7 +57,7 @@ def on_host(function: Callable[..., Any], *arrays: np.ndarray, lanes: int | None
     return tuple(to_host(result, count) for result in results)
 
 
-def tile(value: Any, copies: int) -> Any:
+def replicated(value: Any, copies: int) -> Any:
     """Return a Dr.Jit array repeated so many times. A number, or an array of one lane, stays as it is."""
     return dr.tile(value, copies) if dr.is_array_v(value) and dr.width(value) > 1 else value
 

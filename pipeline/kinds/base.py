@@ -110,7 +110,7 @@ class Kind(ABC):
         traits = self.material.traits
         if not traits.is_noisy:
             return []
-        return ["noisy", "sparse"] if traits.is_sparse and not self.material.is_native else ["noisy"]
+        return ["noisy", "sparse"] if traits.is_sparse and not self.material.is_builtin else ["noisy"]
 
     def rungs(self) -> tuple[Rung, ...]:
         """Return the sizes that `size=auto` tries before the full one, cheapest first. With none, it is refused."""

@@ -47,7 +47,7 @@ class MipmappedKind(Kind):
         """Return how many bytes of a texel hold the material's normal and all its other textures."""
         most = self.config.texture.channels
         textures = Textures(self.material.surface)
-        if not (self.material.is_native and textures.count):  # Nothing is known of what varies.
+        if not (self.material.is_builtin and textures.count):  # Nothing is known of what varies.
             return most
         needed = textures.count + (2 if textures.normal else 0)
         return min(needed + -needed % CHANNEL_STEP, most)

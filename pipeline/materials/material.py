@@ -34,9 +34,9 @@ class Material(Probed):
     description: dict[str, Any] | None = None
 
     @property
-    def is_native(self) -> bool:
+    def is_builtin(self) -> bool:
         """Whether none of the user's Python code runs when it is evaluated."""
-        return self.variety.is_native if self.variety else self.surface.reference.is_native
+        return self.variety.is_builtin if self.variety else self.surface.reference.is_builtin
 
     @property
     def is_glossy(self) -> bool:
@@ -48,7 +48,7 @@ class Material(Probed):
         """What a model file says of it. Paths mean nothing on another machine, so a source with any is left out."""
         record: dict[str, Any] = {"name": self.name, "fingerprint": self.fingerprint}
         names_files = any({"filename", "path"} & plugin.keys() for plugin in dictionary.plugins(self.source))
-        if self.is_native and isinstance(self.fingerprint, str) and not names_files:
+        if self.is_builtin and isinstance(self.fingerprint, str) and not names_files:
             record["source"] = self.source
         return record
 

@@ -35,12 +35,12 @@ class _Opened:
     description: dict[str, Any] | None = None
 
 
-def _adapted(bsdf: "mi.BSDF", is_native: bool) -> MitsubaBsdf:
+def _adapted(bsdf: "mi.BSDF", is_builtin: bool) -> MitsubaBsdf:
     """Only the user's code must be probed for noise. Mitsuba's plugins have none, and ours say if they do."""
-    if not is_native:
-        return MitsubaBsdf(bsdf, is_native, is_noisy=None)
+    if not is_builtin:
+        return MitsubaBsdf(bsdf, is_builtin, is_noisy=None)
     parts = (bsdf, *mi.traverse(bsdf).hierarchy)
-    return MitsubaBsdf(bsdf, is_native, is_noisy=any(getattr(part, "is_noisy", False) for part in parts))
+    return MitsubaBsdf(bsdf, is_builtin, is_noisy=any(getattr(part, "is_noisy", False) for part in parts))
 
 
 def _open_description(description: dict[str, Any], name: str, label: str | None, source: dict[str, Any]) -> _Opened:
@@ -53,9 +53,9 @@ def _open_description(description: dict[str, Any], name: str, label: str | None,
 
     bsdf = dictionary.instantiate(description, label or "bsdf")
     kinds = {plugin["type"] for plugin in dictionary.plugins(description)}
-    is_native = all(map(dictionary.ships_with_mitsuba, kinds - set(OUR_PLUGINS))) and not runs_python(bsdf)
+    is_builtin = all(map(dictionary.ships_with_mitsuba, kinds - set(OUR_PLUGINS))) and not runs_python(bsdf)
     digest = with_corrections(digest_of(description), bsdf)
-    return _Opened(name, label or name, _adapted(bsdf, is_native), digest, source, description)
+    return _Opened(name, label or name, _adapted(bsdf, is_builtin), digest, source, description)
 
 
 def _open_file(request: FileRequest) -> _Opened:
@@ -77,7 +77,7 @@ def _open(given: object) -> _Opened:
         return _Opened(name, name, given, given.fingerprint(), source=None)
     if isinstance(given, mi.BSDF):
         name = type(given).__name__ if is_python(given) else given.class_name()
-        return _Opened(name, name, _adapted(given, is_native=not runs_python(given)), digest=None, source=None)
+        return _Opened(name, name, _adapted(given, is_builtin=not runs_python(given)), digest=None, source=None)
     if isinstance(given, str | os.PathLike):
         given = {"type": "file", "path": given}
 

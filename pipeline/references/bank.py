@@ -8,7 +8,7 @@ from typing import Any
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.frameworks.host import tile
+from pipeline.frameworks.host import replicated
 from pipeline.references.base import Facts, Proposal, Reference
 from pipeline.references.simulators.lane_sampler import LaneSampler
 
@@ -35,7 +35,7 @@ class Bank(Reference):
         self.point = point
         self.during = during
         self.active = mi.Bool(active)
-        self.is_native = all(member.is_native for member in members)
+        self.is_builtin = all(member.is_builtin for member in members)
         self.y_against_v = any(member.y_against_v for member in members)
         self.reverses_back = any(member.reverses_back for member in members)
         self.facts = Facts(is_noisy=any(member.facts.is_noisy is not False for member in members))
@@ -76,9 +76,9 @@ class Bank(Reference):
     def proposal_pdf(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f") -> "mi.Float":
         return self.switch(lambda member, si, wo: member.proposal_pdf(si, wo), si, wo)
 
-    def tiled(self, copies: int) -> "Bank":
-        point = [tile(number, copies) for number in self.point]
-        return Bank(self.members, tile(self.index, copies), point, self.during, tile(self.active, copies))
+    def replicated(self, copies: int) -> "Bank":
+        point = [replicated(number, copies) for number in self.point]
+        return Bank(self.members, replicated(self.index, copies), point, self.during, replicated(self.active, copies))
 
 
 class Blend(Reference):
@@ -91,7 +91,7 @@ class Blend(Reference):
         self.fraction = fraction
         self.first = Bank(members, first)
         self.second = Bank(members, second, active=fraction > 0)
-        self.is_native = self.first.is_native
+        self.is_builtin = self.first.is_builtin
         self.y_against_v = self.first.y_against_v
         self.reverses_back = self.first.reverses_back
         self.facts = self.first.facts
@@ -114,5 +114,7 @@ class Blend(Reference):
     def proposal_pdf(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f") -> "mi.Float":
         return dr.lerp(self.first.proposal_pdf(si, wo), self.second.proposal_pdf(si, wo), self.fraction)
 
-    def tiled(self, copies: int) -> "Blend":
-        return Blend(self.members, *(tile(x, copies) for x in (self.first.index, self.second.index, self.fraction)))
+    def replicated(self, copies: int) -> "Blend":
+        return Blend(
+            self.members, *(replicated(x, copies) for x in (self.first.index, self.second.index, self.fraction))
+        )

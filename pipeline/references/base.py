@@ -61,14 +61,14 @@ class Reference:
 
     Attributes:
         facts: What is known beforehand, and so need not be probed.
-        is_native: It runs none of the user's code. So it may be called inside Dr.Jit's symbolic loops, and all its
+        is_builtin: It runs none of the user's code. So it may be called inside Dr.Jit's symbolic loops, and all its
             textures are among its `scene_parameters`.
         y_against_v: Its y points to an image's top on any surface, as `model/axes.py` explains.
         reverses_back: It is a sheet with shading normals, which are reversed from behind, and not mirrored.
     """
 
     facts = Facts()
-    is_native = False
+    is_builtin = False
     y_against_v = False
     reverses_back = False
 
@@ -153,7 +153,7 @@ class Reference:
         """
         return None
 
-    def native_bsdf(self) -> "mi.BSDF | None":
+    def mitsuba_bsdf(self) -> "mi.BSDF | None":
         """Return the Mitsuba BSDF that it stands for, if there is one that a scene can use as it is."""
         return None
 
@@ -161,6 +161,6 @@ class Reference:
         """Return the reference to use once the probe has found whether it is noisy."""
         return self
 
-    def tiled(self, copies: int) -> "Reference":
+    def replicated(self, copies: int) -> "Reference":
         """Return it with its lanes repeated so many times, if it differs from lane to lane."""
         return self

@@ -21,7 +21,7 @@ class MitsubaBsdf(Reference):
     Args:
         bsdf: Any BSDF. One that is written in Python needs only `eval`, and may mark its gaps with a method
             `is_measured(wi, wo)`.
-        is_native: See `Reference`.
+        is_builtin: See `Reference`.
         is_noisy: Whether its `eval` is a Monte Carlo estimate, or None if the probe is to find that out.
         digest: Its fingerprint, if its reader has worked one out.
         is_set_of_maps: It is made of Mitsuba's own plugins, but its normal map is meant in the image frame.
@@ -30,13 +30,13 @@ class MitsubaBsdf(Reference):
     def __init__(
         self,
         bsdf: "mi.BSDF",
-        is_native: bool = True,
+        is_builtin: bool = True,
         is_noisy: bool | None = False,
         digest: str | None = None,
         is_set_of_maps: bool = False,
     ) -> None:
         self.bsdf = bsdf
-        self.is_native = is_native
+        self.is_builtin = is_builtin
         self.facts = Facts(is_noisy=is_noisy)
         self.digest = digest
         self.has_only_eval = eval_only.lacks_sampling(bsdf)
@@ -52,7 +52,7 @@ class MitsubaBsdf(Reference):
         self.reverses_back = reverses_back and "TwoSidedBRDF" not in classes
 
     def estimate(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> "mi.Color3f":
-        if self.facts.is_noisy and self.is_native:
+        if self.facts.is_noisy and self.is_builtin:
             with handing_over(sampler.next_1d()):
                 return self._eval(si, wo)
         if self.facts.is_noisy is not False:
@@ -99,9 +99,9 @@ class MitsubaBsdf(Reference):
     def fingerprint(self) -> str | None:
         return self.digest
 
-    def native_bsdf(self) -> "mi.BSDF":
+    def mitsuba_bsdf(self) -> "mi.BSDF":
         has_normal_map = any(part.class_name() == "NormalMap" for part in self.scene_parameters().hierarchy)
         return following_uv(self.bsdf) if self.is_set_of_maps and has_normal_map else self.bsdf
 
     def after_probe(self, is_noisy: bool) -> Reference:
-        return MitsubaBsdf(self.bsdf, self.is_native, is_noisy, self.digest, self.is_set_of_maps)
+        return MitsubaBsdf(self.bsdf, self.is_builtin, is_noisy, self.digest, self.is_set_of_maps)

@@ -8,7 +8,7 @@ from typing import Any
 import mitsuba as mi
 
 # For each `type`, "module:function". The function takes a variant's name, and returns a subclass of `mi.BSDF`.
-# Such a class is native, in the sense of `Reference`, and says by `is_noisy` whether its `eval` is a random estimate.
+# Such a class is built in, in the sense of `Reference`, and says by `is_noisy` whether its `eval` is a random estimate.
 OUR_PLUGINS: dict[str, str] = {
     "layered": "pipeline.references.layered.plugin:plugin_class",
     "materialx": "pipeline.references.materialx.plugin:plugin_class",

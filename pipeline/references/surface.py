@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.frameworks.host import new_sampler, tile
+from pipeline.frameworks.host import new_sampler, replicated
 from pipeline.references.base import Proposal, Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
 from pipeline.references.probing import peak
@@ -84,9 +84,9 @@ class Surface:
         """Return the same surface, with its noise drawn from this sampler. An exact one draws nothing."""
         return self.replace(sampler=sampler) if self._draws_numbers else self
 
-    def tiled(self, copies: int) -> "Surface":
+    def replicated(self, copies: int) -> "Surface":
         """Return the same surface with its lanes repeated so many times."""
-        return self.replace(reference=self.reference.tiled(copies), uv=[tile(x, copies) for x in self.uv])
+        return self.replace(reference=self.reference.replicated(copies), uv=[replicated(x, copies) for x in self.uv])
 
     def with_roughness_floor(self, least_alpha: float = MIN_ALPHA) -> "Surface":
         """Raise any roughness that is too low to fit. This changes the BSDF, so it must be one that we loaded."""
@@ -105,7 +105,7 @@ class Surface:
     @property
     def bsdf(self) -> "mi.BSDF":
         """The reference as a BSDF for a scene."""
-        return self.reference.native_bsdf() or self.as_bsdf()
+        return self.reference.mitsuba_bsdf() or self.as_bsdf()
 
     def as_bsdf(self) -> "mi.BSDF":
         """Return what the network is fitted to, as a BSDF for a scene."""
@@ -201,18 +201,18 @@ class Surface:
 
     def most_terms(self, wanted: int) -> int:
         """Return how many terms `total` can add up, if this many are wanted."""
-        return wanted if self.reference.is_native else min(wanted, taps.UNROLLED)
+        return wanted if self.reference.is_builtin else min(wanted, taps.UNROLLED)
 
     def total(
         self, term: Callable[["Surface", "mi.UInt32"], list["mi.Float"]], results: int, count: "mi.UInt32", lanes: int
     ) -> list["mi.Float"]:
         """Add up `term(surface, 0)` to `term(surface, count - 1)`, each a list of `results` numbers, in one kernel."""
         surface = self._with_sampler(lanes)
-        is_native = self.reference.is_native
-        return taps.total(lambda number: term(surface, number), results, count, lanes, is_native, surface.sampler)
+        is_builtin = self.reference.is_builtin
+        return taps.total(lambda number: term(surface, number), results, count, lanes, is_builtin, surface.sampler)
 
     def where(self, condition: "mi.Bool", costly: Callable[[], T], otherwise: T) -> T:
         """Return `costly()` where the condition holds. If it can, it skips that call for lanes where it does not."""
-        if self.reference.is_native and not self._draws_numbers:
+        if self.reference.is_builtin and not self._draws_numbers:
             return dr.if_stmt((otherwise,), condition, lambda _: costly(), lambda unchanged: unchanged)
         return dr.select(condition, costly(), otherwise)

@@ -22,7 +22,7 @@ class Measurements(Reference):
     """A material that is known only at its rows. It has no `estimate`, and proposes directions around any peak."""
 
     facts = Facts(is_noisy=False, is_textured=False)
-    is_native = True
+    is_builtin = True
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows

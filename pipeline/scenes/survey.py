@@ -50,7 +50,7 @@ class IdenticalMaterials:
     fingerprint: str
     is_textured: bool
     is_smooth: bool
-    is_native: bool
+    is_builtin: bool
     members: list[int] = field(default_factory=list)  # their nodes in the scene
 
 
@@ -137,7 +137,7 @@ class Survey:
             fingerprint=key,
             is_textured=traits.textured,
             is_smooth=traits.is_smooth,
-            is_native=material.is_native,
+            is_builtin=material.is_builtin,
         )
         self.groups.setdefault(key, group).members.append(index)
         return ""

@@ -98,7 +98,7 @@ def side_by_side(
 ) -> Generator[tuple[IdenticalMaterials, Fitted], None, None]:
     """Do every job, and yield each group with its result as it ends."""
     # Workers get the unfinished fits, if those repay starting them. A user's plugin exists only in this process.
-    for_workers = [job for job in jobs if job.group.is_native and not RunFolder(job.folder).summary.exists()]
+    for_workers = [job for job in jobs if job.group.is_builtin and not RunFolder(job.folder).summary.exists()]
     total_cost = sum(cost(job.group) for job in for_workers)
     workers = min(workers, MAX_WORKERS, len(for_workers), total_cost // WORKER_COST)
     if workers <= 1:

@@ -64,7 +64,7 @@ class Merl(Reference):
     """The nearest cell of a table [θh, θd, φd, 4]."""
 
     facts = Facts(is_noisy=False, is_textured=False, support=Support())
-    is_native = True
+    is_builtin = True
 
     def __init__(self, table: np.ndarray) -> None:
         self.table = mi.Float(table.ravel())

@@ -55,7 +55,7 @@ class Nbrdf(Reference):
     """An MLP from Rusinkiewicz's half and difference vectors to ln(1 + f)."""
 
     facts = Facts(is_noisy=False, is_textured=False, support=Support())
-    is_native = True
+    is_builtin = True
 
     def __init__(self, graph: Graph, weights: np.ndarray) -> None:
         self.graph = graph

@@ -53,7 +53,7 @@ class _Path:
 class Patch(Reference):
     """The light of a tile that repeats without end."""
 
-    is_native = True
+    is_builtin = True
 
     def __init__(self, tile: Tile, name: str, digest: str | None) -> None:
         self.tile = tile
@@ -173,7 +173,7 @@ class Patch(Reference):
 class FlatMaps(Reference):
     """The best that maps can do for a patch: its surface as seen from straight above, with no shadow or bounce."""
 
-    is_native = True
+    is_builtin = True
 
     def __init__(self, patch: Patch) -> None:
         self.patch = patch

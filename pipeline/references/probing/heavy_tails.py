@@ -21,12 +21,12 @@ HEAVY_ABOVE = 0.05  # the fraction of the light that is in outliers
 def has_heavy_tail(surface: Surface, wi: np.ndarray, wo: np.ndarray) -> bool:
     """Tell whether the user's own `estimate` has such outliers, at these pairs of directions [N, 3]."""
     reference = surface.reference
-    if reference.is_native or reference.facts.is_noisy is False or not reference.can_estimate:
+    if reference.is_builtin or reference.facts.is_noisy is False or not reference.can_estimate:
         return False
     lanes = ESTIMATES * len(wi)
 
     def estimate(wi: "mi.Vector3f", wo: "mi.Vector3f") -> Target:
-        repeated = surface.tiled(ESTIMATES).using(new_sampler(0, lanes))
+        repeated = surface.replicated(ESTIMATES).using(new_sampler(0, lanes))
         return repeated.target(dr.tile(wi, ESTIMATES), dr.tile(wo, ESTIMATES))
 
     value, _ = on_host(estimate, wi, wo, lanes=lanes)

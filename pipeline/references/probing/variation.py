@@ -176,13 +176,13 @@ def variations(surface: Surface, wi: np.ndarray, wo: np.ndarray) -> list[str]:
         if _are_close(before, after):
             return False
         # With the same random numbers, only an effect can differ. But a BSDF makes its own, maybe from this very field.
-        takes_our_numbers = not surface.is_noisy or surface.reference.native_bsdf() is None
+        takes_our_numbers = not surface.is_noisy or surface.reference.mitsuba_bsdf() is None
         is_exact = takes_our_numbers and _are_close(before, values(_nothing))
         return is_exact or _differs_under_noise([before, values(_nothing, 1)], [after, values(change, 1)])
 
     parameters = surface.reference.scene_parameters()
     found = set(_in_parameters(parameters))
-    if not surface.reference.is_native and _reads_mesh_attribute(surface):
+    if not surface.reference.is_builtin and _reads_mesh_attribute(surface):
         found.add(MESH_ATTRIBUTE)
 
     # Mitsuba's bump map mixes world and local axes in its tangent, which is no property of the material.

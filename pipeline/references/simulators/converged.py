@@ -102,6 +102,6 @@ def true_rows(surface: Surface, wi: np.ndarray, wo: np.ndarray, estimates: int =
         return Rows(wi, wo, value), is_known
 
     def estimator(copies: int, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Target:
-        return surface.tiled(copies).using(sampler).target(wi, wo)
+        return surface.replicated(copies).using(sampler).target(wi, wo)
 
     return mean_of_estimates(estimator, wi, wo, estimates)

@@ -11,7 +11,7 @@ UNROLLED = 16  # The most terms for a user's own code, whose loop is written out
 
 
 def total(
-    term: Term, results: int, count: "mi.UInt32", lanes: int, is_native: bool, sampler: "mi.Sampler | None" = None
+    term: Term, results: int, count: "mi.UInt32", lanes: int, is_builtin: bool, sampler: "mi.Sampler | None" = None
 ) -> list["mi.Float"]:
     """Return term(0) + ... + term(count - 1), for each of its results. Lanes may differ in `count`.
 
@@ -23,7 +23,7 @@ def total(
         return number + 1, added, sampler
 
     state = (dr.zeros(mi.UInt32, lanes), [dr.zeros(mi.Float, lanes) for _ in range(results)], sampler)
-    if is_native:
+    if is_builtin:
         state = dr.while_loop(state, lambda number, *_: number < count, add)
     else:
         for _ in range(UNROLLED):

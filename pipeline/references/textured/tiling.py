@@ -54,7 +54,7 @@ class Tiling:
 
     def __init__(self, textures: "Textures") -> None:
         self.textures = textures
-        self.is_native = textures.surface.reference.is_native
+        self.is_builtin = textures.surface.reference.is_builtin
         self.rng = np.random.default_rng(0)
         self.telling_uv = textures.telling_points(TELLING_TEXELS)
 
@@ -69,7 +69,7 @@ class Tiling:
             found = [0 * uv.x, *self.textures.values(surface)]
             for normal in self.textures.normals(surface):
                 found += [normal.x, normal.y]
-            if not self.is_native:  # the user's code may vary in ways that no texture shows
+            if not self.is_builtin:  # the user's code may vary in ways that no texture shows
                 drawn = surface.drawn(wi, numbers.z, mi.Point2f(numbers.xy))
                 found += list(dr.select(drawn.is_valid, drawn.weight, 0))
             return tuple(found)
@@ -128,7 +128,7 @@ class Tiling:
         A bump's slope jumps at the centres of its texels, so each of those gets `of_bumps` a side.
         """
         textures = self.textures.textures
-        size = np.full(2, 1.0 if self.is_native and textures else UNKNOWN_SIDE)
+        size = np.full(2, 1.0 if self.is_builtin and textures else UNKNOWN_SIDE)
         for texture in textures:
             tiles = np.abs(_linear_part(texture.to_uv) @ np.linalg.inv(_linear_part(to_uv)))
             texels = np.array(texture.size or (UNKNOWN_SIDE // 8,) * 2)
@@ -151,7 +151,7 @@ class Tiling:
                 "limit is 8,192². Give them one tiling, or set texture.resolution=4096 to blur the finest.",
                 "needs too many texels",
             )
-        if not self.is_native:
+        if not self.is_builtin:
             log.warning(
                 f"The material's Python code does not say how fine its pattern is, so {width} × {height} texels is a "
                 "guess. Finer detail is lost: set texture.resolution to the pattern's own."
