@@ -68,6 +68,9 @@ class Table(Dataset):
     def validation_rows(self, count: int, seed: int) -> Rows:
         return self.validated_on.first(count)
 
+    def known_rows(self, count: int) -> Rows:
+        return self.rows
+
     def describe(self) -> str:
         return describe_table(self.rows, self.material.traits)
 

@@ -1,7 +1,5 @@
 """How a stored run knows its material again."""
 
-from dataclasses import dataclass
-
 import mitsuba as mi
 import numpy as np
 
@@ -27,25 +25,18 @@ def _values(surface: Surface, wi: np.ndarray, wo: np.ndarray) -> np.ndarray:
     return weight[:, None] * (scattered + wi) ** 2
 
 
-@dataclass(frozen=True)
-class Averages:
-    """The fingerprint of a material that has no digest."""
+def averages_of(material: Probed) -> tuple[Fingerprint, float]:
+    """Return the fingerprint of a material that has no digest, and its standard deviation."""
+    wi, wo = spherical.uniform_pairs(np.random.default_rng(0), PAIRS)
+    surface = material.surface.replace(repeats=1)
+    if material.traits.textured:
+        surface = surface.at(*columns_to_device(np.random.default_rng(1).random((2, PAIRS)).T))
 
-    values: list[float]
-    noise: float  # their standard deviation
-
-    @classmethod
-    def of(cls, material: Probed) -> "Averages":
-        wi, wo = spherical.uniform_pairs(np.random.default_rng(0), PAIRS)
-        surface = material.surface.replace(repeats=1)
-        if material.traits.textured:
-            surface = surface.at(*columns_to_device(np.random.default_rng(1).random((2, PAIRS)).T))
-
-        draws = []
-        for seed in range(NOISY_DRAWS if material.traits.noise > 1e-4 else 1):
-            value = np.maximum(_values(surface.replace(seed=seed), wi, wo), 0)
-            draws.append(np.log1p(value).reshape(GROUPS, -1, 3).mean(axis=1).ravel())
-        return cls(np.mean(draws, axis=0).tolist(), float(np.std(draws, axis=0).max()))
+    draws = []
+    for seed in range(NOISY_DRAWS if material.traits.noise > 1e-4 else 1):
+        value = np.maximum(_values(surface.replace(seed=seed), wi, wo), 0)
+        draws.append(np.log1p(value).reshape(GROUPS, -1, 3).mean(axis=1).ravel())
+    return np.mean(draws, axis=0).tolist(), float(np.std(draws, axis=0).max())
 
 
 def with_corrections(digest: str | None, bsdf: "mi.BSDF") -> str | None:

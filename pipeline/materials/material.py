@@ -22,21 +22,18 @@ class Material(Probed):
 
     Attributes:
         source: The `bsdf` setting that loads it again, from any folder.
+        is_builtin: None of the user's Python code runs when it is evaluated.
         fingerprint_noise: The standard deviation of a fingerprint that is made of a noisy material's values.
         variety: The family or collection that it stands for. Its `surface` is then one of those.
         description: Its Mitsuba dictionary, if it has one.
     """
 
     source: dict[str, Any]
+    is_builtin: bool
     fingerprint: Fingerprint
     fingerprint_noise: float = 0.0
     variety: Variety | None = None
     description: dict[str, Any] | None = None
-
-    @property
-    def is_builtin(self) -> bool:
-        """Whether none of the user's Python code runs when it is evaluated."""
-        return self.variety.is_builtin if self.variety else self.surface.reference.is_builtin
 
     @property
     def is_glossy(self) -> bool:

@@ -10,7 +10,7 @@ import mitsuba as mi
 
 from pipeline.errors import PipelineError
 from pipeline.materials import file_setting
-from pipeline.materials.fingerprint import Averages, with_corrections
+from pipeline.materials.fingerprint import averages_of, with_corrections
 from pipeline.materials.material import PYTHON_OBJECT, Material
 from pipeline.readers.descriptions import dictionary
 from pipeline.readers.descriptions.digest import digest_of
@@ -113,17 +113,8 @@ def load_material(given: object, uv: Sequence[float] | None = None, may_be_black
 
     # A config can name the material only if it holds no Python object.
     source = opened.source if opened.source and opened.digest else {"type": PYTHON_OBJECT}
-    if opened.digest:
-        return Material(
-            opened.name, probed.surface, probed.traits, source, opened.digest, description=opened.description
-        )
-    averages = Averages.of(probed)
+    fingerprint, noise = (opened.digest, 0.0) if opened.digest else averages_of(probed)
+    is_builtin = probed.surface.reference.is_builtin
     return Material(
-        opened.name,
-        probed.surface,
-        probed.traits,
-        source,
-        averages.values,
-        fingerprint_noise=averages.noise,
-        description=opened.description,
+        opened.name, probed.surface, probed.traits, source, is_builtin, fingerprint, noise, None, opened.description
     )

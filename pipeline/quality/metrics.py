@@ -79,10 +79,8 @@ class Metrics:
         return entries
 
     @classmethod
-    def of(cls, entries: "Metrics | Mapping[str, Any]") -> "Metrics":
+    def of(cls, entries: Mapping[str, Any]) -> "Metrics":
         """Return the metrics that `as_dict` gave. Other keys are ignored."""
-        if isinstance(entries, Metrics):
-            return entries
         known: dict[str, Any] = {}
         for field in dataclasses.fields(cls):
             value = entries.get(field.name)

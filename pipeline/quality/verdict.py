@@ -27,9 +27,8 @@ def _is_poor_level(level: Metrics) -> bool:
     return is_under(level.psnr, min((level.psnr_of_averaged_maps or 0) - 1, POOR_PSNR))
 
 
-def shortcomings(figures: Metrics | Mapping[str, Any]) -> list[str]:
+def shortcomings(metrics: Metrics) -> list[str]:
     """Return a clause for each way in which a fit with these metrics is poor."""
-    metrics = Metrics.of(figures)
     clauses = []
     if is_under(metrics.psnr_worst or metrics.psnr, POOR_PSNR) and not metrics.psnr_is_hidden_by_noise:
         clauses.append(f"PSNR is under {POOR_PSNR:g} dB")
@@ -55,7 +54,7 @@ def ignores_negatives(traits: Mapping[str, Any]) -> bool:
     return bool(traits.get("negative_share")) and "gamut" not in traits
 
 
-def is_current(figures: Metrics | Mapping[str, Any], is_renderable: bool = True) -> bool:
+def is_current(figures: Mapping[str, Any], is_renderable: bool = True) -> bool:
     """Tell whether a stored verdict rests on today's checks. Older ones saw neither delta lobes nor a render."""
     metrics = Metrics.of(figures)
     if metrics.verdict is None:  # The slice has none.

@@ -92,6 +92,10 @@ class Dataset(ABC):
         """Return about `count` samples to watch during training. They are never those of the final metrics."""
         return self.held_out(count, seed)
 
+    def known_rows(self, count: int) -> Rows:
+        """Return `count` samples to fit anything else to, or all that there are if no more can be drawn."""
+        return self.held_out(count, seed=1)
+
     def describe(self) -> str:
         """Return what the material is like, in words."""
         return "; ".join(filter(None, [self.domain.describe(), self.material.traits.describe()]))

@@ -13,6 +13,7 @@ import torch
 
 from pipeline.config import Settings, validate
 from pipeline.errors import PipelineError
+from pipeline.quality.metrics import Metrics
 from pipeline.quality.verdict import ONLY_INSIDE, shortcomings
 from pipeline.readers.descriptions.scene_file import SceneFile
 from pipeline.readers.formats import GLTF
@@ -50,7 +51,7 @@ def _why_not_used(survey: Survey, group: IdenticalMaterials, fitted: Fitted, rej
     quality = fitted.summary.get("quality")
     if not quality:
         return None
-    complaints = shortcomings(quality)
+    complaints = shortcomings(Metrics.of(quality))
     if ONLY_INSIDE in complaints:
         if not all(stays_in_unit_square(survey.scene, index) for index in group.members):
             return "kept: its fit holds only for uv from 0 to 1, and a mesh goes beyond"

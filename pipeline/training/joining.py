@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from pipeline import spherical
+from pipeline.config import defaults
 from pipeline.errors import PipelineError
 from pipeline.frameworks.pytorch import NeuralBSDF
+from pipeline.kinds.choice import kind_of
 from pipeline.materials.material import Material
 from pipeline.model.latent_codes import Codes
 from pipeline.model.model_file import Model
 from pipeline.quality.verdict import POOR_SMAPE
 from pipeline.references.rows import Rows
-from pipeline.sampling.all_directions import AllDirections
 from pipeline.training.joining_limits import QUADRANTS, mismatches, ties_sides
 from pipeline.training_engines.losses import mean_loss
 
@@ -30,16 +31,14 @@ PRIOR = 0.05  # draws a code towards the members' own, as strongly as so many ro
 
 def _rows_to_compare(model: Model, material: Material) -> Rows:
     """Samples wherever the material or the collection is lit, since a black side must stay black too."""
-    rows = material.table
-    if rows is None:
-        traits = material.traits
-        added = {name: getattr(model.encoding.support, name) or getattr(traits.support, name) for name in QUADRANTS}
-        either = dataclasses.replace(
-            traits,
-            support=dataclasses.replace(traits.support, **added),
-            same_both_sides=traits.same_both_sides and ties_sides(model.encoding),
-        )
-        rows = AllDirections(dataclasses.replace(material, traits=either)).held_out(ROWS, seed=1)
+    traits = material.traits
+    added = {name: getattr(model.encoding.support, name) or getattr(traits.support, name) for name in QUADRANTS}
+    either = dataclasses.replace(
+        traits,
+        support=dataclasses.replace(traits.support, **added),
+        same_both_sides=traits.same_both_sides and ties_sides(model.encoding),
+    )
+    rows = kind_of(dataclasses.replace(material, traits=either), defaults()).dataset.known_rows(ROWS)
     return rows.at(np.random.default_rng(0).permutation(len(rows.wi))[:ROWS])
 
 

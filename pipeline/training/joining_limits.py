@@ -86,7 +86,7 @@ def mismatches(model: Model, material: Material, rows: Rows, code: np.ndarray) -
     ]
 
     # A table's traits describe its layout, and not its material. There, only the SMAPE can tell.
-    if material.table is None:
+    if material.surface.reference.measurements() is None:
         problems += _broken_symmetries(model.encoding, material)
         if own.transmits and shared.transmits and abs(own.eta / shared.eta - 1) > ETA_TOLERANCE:
             problems.append(f"its index of refraction is {own.eta:.4g}, and the collection's is {shared.eta:.4g}")
