@@ -10,6 +10,7 @@ import pipeline
 from pipeline import spherical
 from pipeline.exports import environment_fit, functions
 from pipeline.frameworks import arrays
+from pipeline.frameworks.pytorch import TORCH
 from pipeline.model.model_file import read_model
 from pipeline.model.ops import NUMPY
 from pipeline.model.scatterer import SMOOTH, Scatterer
@@ -50,12 +51,16 @@ def test_the_weights_add_up_to_the_networks_albedo_at_each_level(kind):
             )
 
 
-def test_the_gradient_is_that_of_the_loss_with_an_engines_lobes():
-    """The lobe here is GGX's own formula, normalized by numerical integration."""
+@pytest.mark.parametrize("logit", [-2.0, 0.5, 3.5, 5.9])
+def test_the_loss_is_the_divergence_of_an_engines_lobes(logit):
+    """The lobe here is GGX's own formula, normalized by numerical integration, and in double precision."""
     rng = np.random.default_rng(0)
-    anchors, shifts, wo = (spherical.from_angles(rng.uniform(0.6, 1, n), rng.uniform(0, 6, n)) for n in (2, 3, 5))
-    energy = rng.random((5, 3))
-    outputs = torch.tensor(rng.normal(0, 0.7, (2, 7)), requires_grad=True)
+    counts = (2, 3, environment_fit.DIRECTIONS)
+    anchors, shifts, wo = (spherical.from_angles(rng.uniform(0.6, 1, n), rng.uniform(0, 6, n)) for n in counts)
+    energy = rng.random(wo.shape)
+    start = rng.normal(0, 0.7, (2, 7))
+    start[0, 3] = logit
+    outputs = torch.tensor(start, requires_grad=True)
     alpha = outputs[:, 3, None].sigmoid()
     axes = torch.nn.functional.normalize(
         torch.tensor(anchors) + alpha * (outputs[:, 4:] @ torch.tensor(shifts).double())
@@ -70,6 +75,7 @@ def test_the_gradient_is_that_of_the_loss_with_an_engines_lobes():
     weights = outputs[:, :3].square()
     (weights.sum() - (torch.tensor(energy) * (density.T @ weights).log()).sum()).backward()
 
-    rows = environment_fit._Rows(None, *(array[..., None] for array in (anchors, shifts, wo, energy)))
-    found = environment_fit._loss_gradient(outputs.detach().numpy()[..., None], rows)
-    np.testing.assert_allclose(found[..., 0], outputs.grad, rtol=1e-3, atol=1e-4)
+    single = torch.tensor(start, dtype=torch.float32, requires_grad=True)
+    targets = torch.tensor(np.concatenate([anchors, shifts, wo, energy]), dtype=torch.float32)
+    environment_fit.divergence(2, TORCH, single.flatten().unbind(), targets.flatten().unbind()).backward()
+    np.testing.assert_allclose(single.grad, outputs.grad, rtol=1e-3, atol=1e-4)

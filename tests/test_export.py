@@ -181,12 +181,16 @@ def test_a_sheet_with_reversed_normals_is_lit_from_behind_as_from_the_opposite_d
     np.testing.assert_allclose(RUNNERS[target](model, path, rows)[:, :3], expected, rtol=1e-2, atol=1e-6)
 
 
-def test_the_command_needs_neither_mitsuba_nor_pytorch(python, command, fitted):
+def test_the_command_needs_no_mitsuba_and_pytorch_only_for_a_shaders_environment(python, command, fitted):
     script = (
-        f"import sys; sys.argv += ['run={stored('2-delta')}', 'to=glsl', 'out=o', 'name=paint']\n"
-        "from pipeline.export import main; main(); print({'torch', 'mitsuba', 'drjit'} & set(sys.modules))"
+        "import sys; from pipeline.export import main\n"
+        "for target in ('c', 'glsl'):\n"
+        f"    sys.argv[1:] = ['run={stored('2-delta')}', 'to=' + target, 'out=o', 'name=paint']\n"
+        "    main(); print(target, 'has', {'torch', 'mitsuba', 'drjit'} & set(sys.modules))"
     )
-    assert python("-c", script).endswith("set()\n")
+    printed = python("-c", script)
+    assert "c has set()\n" in printed
+    assert "glsl has {'torch'}\n" in printed
     assert "paint_eval(" in Path("o/paint.glsl").read_text()
     for wrong, words in (("to=metal", "Use one of"), ("name=../x", "Use letters")):
         assert words in command("export", f"run={stored('2-delta')}", "to=c", wrong, status=1)

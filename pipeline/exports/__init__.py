@@ -1,1 +1,1 @@
-"""A model in another language. This package needs neither Mitsuba nor PyTorch."""
+"""A model in another language. It needs no Mitsuba, and PyTorch only to fit a shader's environment lobes."""

@@ -5,22 +5,26 @@ minimum the weights add up to the network's albedo, and the lobes lie where the 
 """
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline import spherical
-from pipeline.exports.head_training import train_head
 from pipeline.frameworks import arrays
 from pipeline.model import environment
-from pipeline.model.environment import ALPHA_LOGIT, LOGIT_RANGE, SHIFTS, WEIGHT_ROOTS, Anchor, EnvironmentLobes
-from pipeline.model.latents import Latents
+from pipeline.model.environment import ALPHA_LOGIT, SHIFTS, WEIGHT_ROOTS, Anchor, EnvironmentLobes
+from pipeline.model.features import dot
+from pipeline.model.head import HeadTask
+from pipeline.model.latents import Latents, clamp
 from pipeline.model.model_file import Model
-from pipeline.model.ops import NUMPY, Array, Vector
+from pipeline.model.ops import NUMPY, Array, Ops, Vector
 from pipeline.model.parameters import Parameter, Role
 from pipeline.model.scatterer import SMOOTH, Scatterer
 
 DIRECTIONS = 8  # of wo, for each row: a point and a wi
+BATCH = 512
 BAND = 2048  # rows that are evaluated at once
 MAX_SAMPLE_WEIGHT = 1e3  # over the mean. It removes fireflies
 MAX_HEAD_WIDTH = 32
@@ -35,10 +39,10 @@ class _Effort(NamedTuple):
     least_widths: tuple[int, ...]  # of the head's hidden layers. A large network gets a larger head
 
 
-ISOTROPIC = _Effort(rows=2**13, steps=300, least_widths=(8, 8))
-ANISOTROPIC = _Effort(rows=2**15, steps=800, least_widths=(12, 12))
-VARYING = _Effort(rows=2**16, steps=1200, least_widths=(20,))  # two narrow layers would lose a texture's hues
-IRREGULAR = _Effort(rows=2**16, steps=1200, least_widths=(32, 32))  # for a material that needed learned sampling lobes
+ISOTROPIC = _Effort(rows=2**13, steps=600, least_widths=(8, 8))
+ANISOTROPIC = _Effort(rows=2**15, steps=1200, least_widths=(12, 12))
+VARYING = _Effort(rows=2**16, steps=1500, least_widths=(20,))  # two narrow layers would lose a texture's hues
+IRREGULAR = _Effort(rows=2**16, steps=1500, least_widths=(32, 32))  # for a material that needed learned sampling lobes
 
 # Where the glossy lobes of one side start, by their count.
 GLOSSY_ALPHAS = {0: (), 2: (0.04, 0.2), 3: (0.02, 0.08, 0.25), 5: (0.02, 0.08, 0.1, 0.2, 0.25)}
@@ -105,53 +109,50 @@ def _draw_band(model: Model, anchors: list[Anchor], rng: np.random.Generator) ->
     )
 
 
-def _normalization(alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the integral of `c / (a + b c)²` over the hemisphere, and its logarithm's derivative by log alpha.
+def _normalization(ops: Ops, alpha2: Array) -> Array:
+    """Return the integral of `c / (1 - c + alpha² (1 + c))²` over the hemisphere.
 
-    With `a = 1 + alpha²` and `b = alpha² - 1`, that is the shape by which engines prefilter: GGX as seen along its
-    normal, times the cosine c to the axis (Karis 2013). At alpha = 1 it is the cosine lobe.
+    That is the shape by which engines prefilter: GGX as seen along its normal, times the cosine c to the axis (Karis
+    2013). At alpha = 1 it is the cosine lobe.
     """
-    alpha2 = np.square(alpha.astype(np.float64))
-    b = alpha2 - 1
-    integral = np.log(2 * alpha2 / (1 + alpha2)) - b / (2 * alpha2)
-    slope = (2 / (1 + alpha2) - 1 / alpha2) / integral - 4 * alpha2 / b
-    return (2 * math.pi * integral / (b * b)).astype(np.float32), slope.astype(np.float32)
+    s = (1 - alpha2) / (2 * alpha2)
+    exact = (s - ops.log(1 + s)) / (s * s)
+    series = 1 / 2 - s * (1 / 3 - s * (1 / 4 - s * (1 / 5 - s / 6)))  # For a small s, that difference loses its digits.
+    return ops.select(s < 0.1, series, exact) * (math.pi / 2) / (alpha2 * alpha2)
 
 
-def _loss_gradient(outputs: np.ndarray, rows: _Rows) -> np.ndarray:
-    """Return the gradient by outputs [lobes, channels, N]. In the sums, k is a lobe, d a direction and n a row."""
-    # Make the lobes, as environment.py does.
-    roots = outputs[:, WEIGHT_ROOTS]
-    logit = outputs[:, ALPHA_LOGIT]
-    alpha = 1 / (1 + np.exp(-logit.clip(-LOGIT_RANGE, LOGIT_RANGE)))
-    shift = alpha[:, None] * np.einsum("ksn,sxn->kxn", outputs[:, SHIFTS], rows.shift_directions)
-    length = np.linalg.norm(rows.anchors + shift, axis=1, keepdims=True) + 1e-9
-    axis = (rows.anchors + shift) / length
+def _in_groups(numbers: Sequence[Array], length: int) -> list[Sequence[Array]]:
+    return [numbers[first : first + length] for first in range(0, len(numbers), length)]
 
-    # Evaluate them at the samples.
-    alpha2 = np.square(alpha)[:, None]
-    normalization, normalization_slope = _normalization(alpha)
-    cosine = np.einsum("kxn,dxn->kdn", axis, rows.wo).clip(0, 1)
-    spread = 1 - cosine + alpha2 * (1 + cosine)
-    density_over_cosine = 1 / (spread * spread * normalization[:, None])
-    density = cosine * density_over_cosine
-    value = np.einsum("kcn,kdn->dcn", roots * roots, density + MIN_DENSITY) + 1e-7
 
-    # The loss is the sum of the weights, less the sum of energy × log(value). Go back through the steps above.
-    by_value = -rows.energy / value
-    by_density = np.einsum("dcn,kcn->kdn", by_value, roots * roots)
-    by_cosine = by_density * (density_over_cosine * (cosine > 0) + 2 * density * (1 - alpha2) / spread)
-    by_axis = np.einsum("kdn,dxn->kxn", by_cosine, rows.wo)
-    by_shift = (by_axis - axis * (by_axis * axis).sum(axis=1, keepdims=True)) / length
-    by_log_alpha = (by_density * density * (-4 * alpha2 * (1 + cosine) / spread - normalization_slope[:, None])).sum(1)
-    by_logit = (by_log_alpha + (by_shift * shift).sum(axis=1)) * (1 - alpha)
+def divergence(lobe_count: int, ops: Ops, outputs: Sequence[Array], targets: Sequence[Array]) -> Array:
+    """Return a row's error: the sum of the lobes' weights, less that of energy × log(value) over its directions.
 
-    gradient = np.empty_like(outputs)
-    gradient[:, WEIGHT_ROOTS] = 2 * roots * (1 + np.einsum("dcn,kdn->kcn", by_value, density + MIN_DENSITY))
-    is_pushed_past_its_range = (np.abs(logit) > LOGIT_RANGE) & (by_logit * logit < 0)
-    gradient[:, ALPHA_LOGIT] = by_logit * ~is_pushed_past_its_range
-    gradient[:, SHIFTS] = alpha[:, None] * np.einsum("kxn,sxn->ksn", by_shift, rows.shift_directions)
-    return gradient
+    The targets are vectors: each lobe's anchor, the directions of the shifts, each wo, and the energy of each.
+    """
+    vectors = _in_groups(targets, 3)
+    anchors = vectors[:lobe_count]
+    shift_directions = vectors[lobe_count : -2 * DIRECTIONS]
+    directions = vectors[-2 * DIRECTIONS : -DIRECTIONS]
+    energies = vectors[-DIRECTIONS:]
+
+    error: Array = 0
+    values: list[Vector] = [[1e-7] * 3 for _ in directions]
+    for anchor, of_lobe in zip(anchors, _in_groups(outputs, len(outputs) // lobe_count), strict=True):
+        alpha, axis = environment.alpha_and_axis(ops, anchor, shift_directions, of_lobe)
+        alpha2 = alpha * alpha
+        scale = 1 / _normalization(ops, alpha2)
+        weight = [root * root for root in of_lobe[WEIGHT_ROOTS]]
+        error = error + sum(weight)
+        for index, wo in enumerate(directions):
+            cosine = clamp(ops, dot(axis, wo), 0.0, 1.0)
+            spread = 1 - cosine + alpha2 * (1 + cosine)
+            density = scale * cosine / (spread * spread) + MIN_DENSITY
+            values[index] = [so_far + channel * density for so_far, channel in zip(values[index], weight, strict=True)]
+
+    for energy, value in zip(energies, values, strict=True):
+        error = error - dot(energy, [ops.log(channel) for channel in value])
+    return error
 
 
 def _effort_for(model: Model) -> _Effort:
@@ -206,9 +207,17 @@ def fit_environment_lobes(model: Model) -> EnvironmentLobes:
     is_constant = np.zeros(start.shape, bool)
     is_constant[:, ALPHA_LOGIT] = [not (anchor.is_glossy and model.encoding.latents) for anchor in anchors]
 
-    def loss(outputs: np.ndarray, batch: slice) -> np.ndarray:
-        of_the_batch = _Rows(*(array[..., batch] for array in rows))
-        return _loss_gradient(outputs.reshape(*start.shape, -1), of_the_batch).reshape(outputs.shape)
+    from pipeline.training_engines.head_training import train_head  # No other part of an export needs PyTorch.
 
-    head = train_head(rows.inputs, _head_widths(model, effort), start.ravel(), is_constant.ravel(), effort.steps, loss)
-    return EnvironmentLobes(tuple(anchors), head)
+    vectors = np.concatenate([rows.anchors, rows.shift_directions, rows.wo, rows.energy])
+    task = HeadTask(
+        inputs=list(rows.inputs),
+        targets=list(vectors.reshape(-1, effort.rows)),
+        error=partial(divergence, len(anchors)),
+        widths=_head_widths(model, effort),
+        start=start.ravel().tolist(),
+        steps=effort.steps,
+        batch_size=BATCH,
+        constant=tuple(np.flatnonzero(is_constant).tolist()),
+    )
+    return EnvironmentLobes(tuple(anchors), train_head(task))

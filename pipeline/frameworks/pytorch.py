@@ -25,6 +25,10 @@ def matrices(flat: Tensor, shapes: Shapes) -> list[Tensor]:
     return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
 
+def _views(flat: Tensor, shapes: Shapes) -> list[Tensor]:
+    return [view for layer in matrices(flat, shapes) for view in (layer[:-1], layer[-1, :, None])]
+
+
 def flattened(pieces: Sequence[Tensor]) -> Tensor:
     return torch.cat([piece.reshape(-1) for piece in pieces])
 
@@ -53,6 +57,12 @@ class _Backend:
 
     def map(self, function: Callable[..., Tensor], values: Sequence[Tensor]) -> Tensor:
         return function(*values)
+
+
+def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Evaluate a graph with fixed weights on inputs [N]."""
+    views = _views(torch.from_numpy(weights), [block.shape for block in graph.blocks])
+    return list(graph.evaluate(_Backend(views), torch.stack(list(inputs))))
 
 
 class Network(nn.Module):
@@ -135,7 +145,7 @@ class NeuralBSDF(Network):
 
     def views(self, flat: Tensor) -> list[Tensor]:
         """Return each layer's weight [inputs, outputs] and bias [outputs, 1] in turn, as views of `flat`."""
-        return [view for layer in matrices(flat, self.shapes) for view in (layer[:-1], layer[-1, :, None])]
+        return _views(flat, self.shapes)
 
     def leaves(self) -> list[Tensor]:
         # Autograd would otherwise undo the slicing on every step.

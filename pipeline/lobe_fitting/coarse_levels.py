@@ -16,20 +16,21 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from pipeline import spherical
 from pipeline.frameworks import arrays
-from pipeline.frameworks.pytorch import TORCH, NeuralBSDF
-from pipeline.lobe_fitting import heads
+from pipeline.frameworks.pytorch import TORCH, NeuralBSDF, run
 from pipeline.lobe_fitting.own_samples import own_samples, random_views
 from pipeline.model.features import Geometry
-from pipeline.model.graph import Graph
+from pipeline.model.head import HeadTask
 from pipeline.model.latent_texture import LatentTexture
 from pipeline.model.model_file import Model
-from pipeline.model.ops import NUMPY, Array
+from pipeline.model.ops import NUMPY, Array, Ops
+from pipeline.training_engines.head_training import on_one_thread, train_head
 from pipeline.training_engines.losses import mean_loss
 
 SAMPLES = 2**16
 TAPS = 8  # in the mean over a block
 WIDTHS = (32, 32)
 STEPS = 300
+BATCH = 2048
 CORRECTION = 0.1  # of a channel's range, for each unit of the head's output
 DELTA_WEIGHT = 20.0  # of the delta lobes' squared error, against the smooth part's loss
 TEXELS_AT_A_TIME = 2**16
@@ -146,11 +147,6 @@ class _Rebuilder:
         delta = self.model.delta
         if not delta:
             return torch.zeros_like(wi)
-
-        def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Array]) -> list[Array]:
-            shapes = [block.shape for block in graph.blocks]
-            return list(heads.head_outputs(torch.from_numpy(weights), shapes, torch.stack(list(inputs))))
-
         view = self.model.encoding.support.turned(TORCH, wi, wi)
         flat = Geometry(TORCH, view, view, delta.eta, latents)
         return torch.stack(delta.flat_weights(flat.tilted if self.texture.tilts else flat, latents, run))
@@ -193,14 +189,18 @@ class _Rebuilder:
         to_latents = torch.eye(len(stacked))[:, self.columns] * stacked.new_tensor(self.texture.scale[self.columns])
         to_inputs = torch.tensor([[float(x == name) for name in names] for x in self.model.encoding.features])
 
-        def loss(outputs: Tensor, rows: slice) -> Tensor:
-            corrected = (start[:, rows] + CORRECTION * outputs).clamp(0, 1)
+        def error(ops: Ops, outputs: Sequence[Array], targets: Sequence[Array]) -> Array:
+            rows = targets[0].long()
+            corrected = (start[:, rows] + CORRECTION * torch.stack(list(outputs))).clamp(0, 1)
             change = to_latents @ (HIGHEST_BYTE * (corrected - start[:, rows])) * self.levels.is_stale[texels[rows]]
             value = self.net.predict(inputs[:, rows] + to_inputs @ change, scale[rows])
             of_deltas = self._delta_weights(wi[rows].T, list(stacked[:, rows] + change)) - mean_weights[:, rows]
             return mean_loss("unbiased", value, mean_value[:, rows]) + DELTA_WEIGHT * of_deltas.square().mean()
 
-        head = heads.fit_head(self._head_inputs(texels), (*WIDTHS, len(start)), STEPS, loss)
+        # This error runs the whole network, which is too much to record. A row's one target is its number.
+        of_texels = list(self._head_inputs(texels).numpy())
+        task = HeadTask(of_texels, [np.arange(SAMPLES)], error, WIDTHS, [0.0] * len(start), STEPS, BATCH)
+        head = train_head(task, engine="eager")
         stale = self.levels.is_stale.nonzero()[:, 0]
         outputs = [head(arrays.run, list(self._head_inputs(x).numpy())) for x in stale.split(TEXELS_AT_A_TIME)]
         corrected = self.levels.start[:, stale]
@@ -213,7 +213,7 @@ class _Rebuilder:
         return torch.stack(inputs), scale
 
 
-@heads.on_one_thread()
+@on_one_thread()
 def with_rebuilt_levels(model: Model, old: LatentTexture, has_new_weights: bool) -> Model:
     """Return the model with no stale texels. `old` is its texture as it was before the user trained it."""
     texture = model.encoding.latents.texture

@@ -5,6 +5,7 @@ likeliest, and GGX lobes are added to it for as long as each one helps.
 """
 
 import dataclasses
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,10 +14,11 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline import spherical
+from pipeline.cache import cached, code_digest
 from pipeline.frameworks.host import on_host
 from pipeline.model.encoding import Support
 from pipeline.model.features import Geometry
-from pipeline.model.lobes import Lobe, Mixture, knot_weights
+from pipeline.model.lobes import Lobe, Mixture, knot_weights, parse_mixture
 from pipeline.model.ops import NUMPY
 from pipeline.references.surface import Surface
 
@@ -29,6 +31,7 @@ STARTING_ALPHAS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 STARTING_WEIGHT = np.float32(0.2)  # of a lobe that is added
 ALPHA_RANGE = (1e-4, 3.0)
 MIN_WEIGHT = 2e-4  # It keeps the density positive wherever the network is.
+CODE = ("lobe_fitting/lobe_fit.py", "model/*.py")  # what the lobes depend on, beside their samples
 
 Values = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from wi and wo [N, 3] to f·cos [N, 3]
 
@@ -150,11 +153,9 @@ def _draw(surface: Surface, support: Support, values: Values | None) -> tuple[np
     return wi, wo, value * (is_valid / np.where(is_valid, pdf, 1))[:, None]
 
 
-def fit_lobes(
-    surface: Surface, support: Support, isotropic: bool, values: Values | None = None, are_few: bool = False
+def _likeliest_mixture(
+    wi: np.ndarray, wo: np.ndarray, weight: np.ndarray, support: Support, isotropic: bool, are_few: bool
 ) -> Mixture:
-    """Return the lobes to sample the surface with. If it has no values of its own, `values(wi, wo)` gives them."""
-    wi, wo, weight = _draw(surface, support, values)
     g = Geometry(NUMPY, np.ascontiguousarray(wi.T), np.ascontiguousarray(wo.T), support.eta)
     red, green, blue = np.average(weight * ~g.is_transmitted[:, None], axis=0, weights=g.wi[2]).tolist()
 
@@ -182,3 +183,19 @@ def fit_lobes(
     weighted = zip(fit.lobes, fit.weights.tolist(), strict=True)
     lobes = tuple(dataclasses.replace(lobe, weights=tuple(weights)) for lobe, weights in weighted)
     return Mixture(lobes, (red, green, blue))
+
+
+def fit_lobes(
+    surface: Surface, support: Support, isotropic: bool, values: Values | None = None, are_few: bool = False
+) -> Mixture:
+    """Return the lobes to sample the surface with. If it has no values of its own, `values(wi, wo)` gives them.
+
+    All runs of one material draw the same samples, so only the first fits them. The others find the lobes in the cache.
+    """
+    wi, wo, weight = _draw(surface, support, values)
+
+    def fit() -> bytes:
+        return json.dumps(_likeliest_mixture(wi, wo, weight, support, isotropic, are_few).stored()).encode()
+
+    samples = (array.tobytes() for array in (wi, wo, weight))
+    return parse_mixture(json.loads(cached(fit, code_digest(*CODE), f"{support} {isotropic} {are_few}", *samples)))

@@ -12,7 +12,7 @@ from pipeline.model.encoding import Encoding
 from pipeline.model.features import Geometry
 from pipeline.model.head import Head
 from pipeline.model.latents import clamp
-from pipeline.model.ops import Array, Vector
+from pipeline.model.ops import Array, Ops, Vector
 from pipeline.model.optics import ShadingFrame, normalized, refract
 from pipeline.model.scatterer import Scatterer
 
@@ -76,18 +76,26 @@ def shift_directions(view: Geometry, encoding: Encoding) -> list[Vector]:
     return directions
 
 
+def alpha_and_axis(
+    ops: Ops, anchor: Vector, directions: Sequence[Vector], outputs: Sequence[Array]
+) -> tuple[Array, Vector]:
+    """Return the shape of a lobe, given its anchor's direction, the `shift_directions` and its outputs of the head."""
+    alpha = 1 / (1 + ops.exp(-clamp(ops, outputs[ALPHA_LOGIT], -LOGIT_RANGE, LOGIT_RANGE)))
+
+    # A shift counts in widths of the lobe, so that a sharp reflection stays where it belongs.
+    axis = anchor
+    for shift, along in zip(outputs[SHIFTS], directions, strict=True):
+        distance = alpha * shift
+        axis = [x + distance * step for x, step in zip(axis, along, strict=True)]
+    return alpha, normalized(ops, axis)
+
+
 def _lobe_from_head(scatterer: Scatterer, anchor: Anchor, outputs: Sequence[Array]) -> EnvironmentLobe:
     ops = scatterer.ops
     view = scatterer.view
     support = scatterer.support
-    alpha = 1 / (1 + ops.exp(-clamp(ops, outputs[ALPHA_LOGIT], -LOGIT_RANGE, LOGIT_RANGE)))
-
-    # A shift counts in widths of the lobe, so that a sharp reflection stays where it belongs.
-    axis = anchor.direction(view, scatterer.frame)
-    for shift, along in zip(outputs[SHIFTS], shift_directions(view, scatterer.model.encoding), strict=True):
-        distance = alpha * shift
-        axis = [x + distance * step for x, step in zip(axis, along, strict=True)]
-    x, y, z = normalized(ops, axis)
+    directions = shift_directions(view, scatterer.model.encoding)
+    alpha, (x, y, z) = alpha_and_axis(ops, anchor.direction(view, scatterer.frame), directions, outputs)
 
     if anchor.transmits:
         is_present = ops.select(view.is_front, float(support.transmits_front), float(support.transmits_back))

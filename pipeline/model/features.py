@@ -140,9 +140,7 @@ class Geometry:
         eta = self.eta
         cos2_t = 1 - (1 - cos_i * cos_i) / (eta * eta)
         cos_t = self.ops.sqrt(select(cos2_t > 1e-12, cos2_t, 1e-12))
-        s = (cos_i - eta * cos_t) / (cos_i + eta * cos_t)
-        p = (eta * cos_i - cos_t) / (eta * cos_i + cos_t)
-        reflected = (s * s + p * p) / 2
+        reflected = dielectric_reflectance(cos_i, cos_t, eta)
         return select(self.is_transmitted, abs(1 - reflected), reflected)
 
     @cached_property
@@ -168,6 +166,14 @@ class Geometry:
 
 def dot(a: Vector, b: Vector) -> Array:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+def dielectric_reflectance(cos_i: Array, cos_t: Array, eta: Array) -> Array:
+    """Return Fresnel's reflectance, given the cosines on both sides. `cos_t` must be positive, however small."""
+    # These are the amplitudes of the two polarisations.
+    s = (cos_i - eta * cos_t) / (cos_i + eta * cos_t)
+    p = (eta * cos_i - cos_t) / (eta * cos_i + cos_t)
+    return (s * s + p * p) / 2
 
 
 def _facing(g: Geometry) -> Array:

@@ -9,10 +9,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from pipeline.model import fields
 from pipeline.model.ops import Array, Vector
 
 MAX_MARGIN = 32.0
+
+
+def decode_srgb(values: np.ndarray) -> np.ndarray:
+    """Return the linear values that these stand for, in an image or a colour that is stored with sRGB's curve."""
+    return np.where(values <= 0.04045, values / 12.92, ((np.maximum(values, 0) + 0.055) / 1.055) ** 2.4)
 
 
 @dataclass(frozen=True)

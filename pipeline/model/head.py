@@ -8,9 +8,10 @@ import numpy as np
 
 from pipeline.model import fields
 from pipeline.model.graph import Graph
-from pipeline.model.ops import Array
+from pipeline.model.ops import Array, Ops
 
 Run = Callable[[Graph, np.ndarray, Sequence[Array]], list[Array]]  # a backend's: a graph, its weights, its inputs
+RowError = Callable[[Ops, Sequence[Array], Sequence[Array]], Array]
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,27 @@ class Head:
 
     def __call__(self, run: Run, inputs: Sequence[Array]) -> list[Array]:
         return run(Graph.mlp(self.sizes), np.array(self.weights, np.float32), inputs)
+
+
+@dataclass(frozen=True)
+class HeadTask:
+    """What a new head is to learn. Each input and each target is an array [N], and N is a whole number of batches.
+
+    Attributes:
+        error: `error(ops, outputs, targets)` gives a row's part of the loss.
+        widths: Those of the hidden layers, which are all the same.
+        start: The outputs before training, for all inputs.
+        constant: The outputs that must stay the same for all inputs.
+    """
+
+    inputs: Sequence[Array]
+    targets: Sequence[Array]
+    error: RowError
+    widths: tuple[int, ...]
+    start: Sequence[float]
+    steps: int
+    batch_size: int = 1024
+    constant: tuple[int, ...] = ()
 
 
 def parse_head(entry: Mapping[str, Any] | None, inputs: int, outputs: int) -> Head | None:

@@ -23,6 +23,7 @@ class Layout:
     inputs: int
     has_directions: bool = False
     point_length: int = 0
+    targets: int = CHANNELS  # A head's rows have as many as its loss needs.
 
     @property
     def features(self) -> slice:
@@ -34,7 +35,7 @@ class Layout:
 
     @property
     def scale(self) -> int:
-        return self.inputs + CHANNELS
+        return self.inputs + self.targets
 
     @property
     def kind(self) -> int:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from pipeline.model.features import Geometry, dot
+from pipeline.model.features import Geometry, dielectric_reflectance, dot
 from pipeline.model.ops import Array, Ops, Vector
 
 Record = TypeVar("Record", bound=tuple)
@@ -43,11 +43,7 @@ def refract(ops: Ops, wi: Vector, normal: Vector, eta: Array) -> Refraction:
     cos_i = dot(wi, normal)
     cos_t = ops.sqrt(ops.relu(1 - (1 - cos_i * cos_i) / (eta * eta)))
     wo = [n * (cos_i / eta - cos_t) - x / eta for x, n in zip(wi, normal, strict=True)]
-
-    # Fresnel's equations give the amplitudes of the two polarisations.
-    s = (cos_i - eta * cos_t) / (cos_i + eta * cos_t + 1e-20)
-    p = (eta * cos_i - cos_t) / (eta * cos_i + cos_t + 1e-20)
-    return Refraction(wo, ops.select(cos_t > 0, (s * s + p * p) / 2, 1.0))
+    return Refraction(wo, ops.select(cos_t > 0, dielectric_reflectance(cos_i, cos_t + 1e-20, eta), 1.0))
 
 
 def sample_visible_normal(ops: Ops, wi: Vector, alpha: Sequence[Array], square: Sequence[Array]) -> Vector:

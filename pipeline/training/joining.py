@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pipeline import spherical
-from pipeline.config import defaults
+from pipeline.config import compose, defaults
 from pipeline.errors import PipelineError
 from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.kinds.choice import kind_of
@@ -18,14 +18,16 @@ from pipeline.model.model_file import Model
 from pipeline.quality.verdict import POOR_SMAPE
 from pipeline.references.rows import Rows
 from pipeline.training.joining_limits import QUADRANTS, mismatches, ties_sides
+from pipeline.training_engines import optimizers
 from pipeline.training_engines.losses import mean_loss
+from pipeline.training_engines.schedule import step_sizes
 
 log = logging.getLogger(__name__)
 
 ROWS = 4096
 STARTS = 3  # the descent starts from the codes of so many of the nearest members
 STEPS = 200
-LEARNING_RATE = 0.05
+ADAM = {"name": "adam", "lr": 0.05, "beta1": 0.9, "beta2": 0.999, "schedule": "linear", "warmup_steps": 0}
 PRIOR = 0.05  # draws a code towards the members' own, as strongly as so many rows of unit error
 
 
@@ -60,14 +62,14 @@ def _fit_code(net: NeuralBSDF, members: Codes, rows: Rows) -> Tensor:
         prediction = torch.stack(gamut.from_srgb(net(wi, wo, code=code).T), dim=1)
         return mean_loss("log_l1", prediction, target) + PRIOR / len(wi) * code.square().sum()
 
+    adam = compose({"optimizer": ADAM}).optimizer
+
     def descend(start: Tensor) -> Tensor:
         code = start.clone().requires_grad_()
-        adam = torch.optim.Adam([code])
-        for step in range(STEPS):
-            adam.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / STEPS)
-            adam.zero_grad()
-            loss(code).backward()
-            adam.step()
+        moments = optimizers.initial_moments(adam, start, shapes=())
+        for rate in step_sizes(adam, STEPS, 0, STEPS).tolist():
+            (gradient,) = torch.autograd.grad(loss(code), code)
+            code.detach().sub_(rate * optimizers.direction(adam, (), moments, gradient))
         return code.detach()
 
     with torch.enable_grad():

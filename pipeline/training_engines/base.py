@@ -12,6 +12,7 @@ from pipeline.frameworks.own_network import evaluating
 from pipeline.model.graph import Graph, Stage
 from pipeline.model.layout import CHANNELS, Layout
 from pipeline.training_engines import optimizers
+from pipeline.training_engines.formula import Formula
 from pipeline.training_engines.schedule import step_sizes
 from pipeline.training_engines.state import State
 
@@ -51,7 +52,8 @@ class Engine(ABC):
         self.state = state
         self.config = config
         self.weights = state.net.weights.detach()
-        self.layout = Layout(len(state.net.encoding.features))
+        targets = state.loss.targets if isinstance(state.loss, Formula) else CHANNELS
+        self.layout = Layout(len(state.net.encoding.features), targets=targets)
         self.output = state.net.encoding.output
 
     @property

@@ -6,7 +6,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+import numpy as np
+
 from pipeline.errors import PipelineError
+from pipeline.model.gamut import decode_srgb
 
 MATERIAL_TAGS = ("bsdf", "texture", "spectrum")
 DIRECTIVES = ("default", "path", "include")
@@ -60,7 +63,7 @@ def _upgrade_colour(element: Element) -> None:
         else:
             values = [float(word) for word in text.replace(",", " ").split()]
         if element.tag == "srgb":
-            values = [x / 12.92 if x <= 0.04045 else ((x + 0.055) / 1.055) ** 2.4 for x in values]
+            values = decode_srgb(np.array(values)).tolist()
         element.tag = "rgb"
         element.set("value", ", ".join(map(str, values)))
 

@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image
 
+from pipeline.model.gamut import decode_srgb
 from pipeline.readers.pbr_maps.images import MapImage
-from pipeline.readers.pbr_maps.texels import decode_srgb
 
 DIELECTRIC_REFLECTANCE = 0.04  # of `principled` at normal incidence, with its default `specular` of 0.5
 MAX_DIELECTRIC_REFLECTANCE = 0.05

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.errors import PipelineError
+from pipeline.model.gamut import decode_srgb
 from pipeline.readers.pbr_maps.images import TOLERANCE, MapImage, as_fractions, is_close
 from pipeline.readers.pbr_maps.kinds import ALPHA, BLUE, COLOR_ROLES, GREEN, RED
 from pipeline.readers.pbr_maps.roles import Map
@@ -31,10 +32,6 @@ class Texels:
     values: np.ndarray  # float32 [height, width, 1 or 3], linear, from 0 to 1
     steps: list[str]  # what was done to the pixels; these words are part of the material's fingerprint
     remark: str = ""  # for the log alone
-
-
-def decode_srgb(values: np.ndarray) -> np.ndarray:
-    return np.where(values <= 0.04045, values / 12.92, ((values + 0.055) / 1.055) ** 2.4)
 
 
 def _to_linear(values: np.ndarray, color_space: str) -> None:

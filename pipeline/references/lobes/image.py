@@ -8,6 +8,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline.model.gamut import decode_srgb
 from pipeline.references.textured.image_files import as_fractions, decode
 
 BORDER = "border"  # a wrap mode beside Mitsuba's repeat, mirror and clamp: the image ends at its edge
@@ -28,7 +29,7 @@ def read_rgba(content: bytes, where: str) -> list[np.ndarray]:
 def as_linear(texels: np.ndarray, is_srgb: bool) -> np.ndarray:
     """Return stored texels as linear floats."""
     values = as_fractions(texels)
-    return np.where(values <= 0.04045, values / 12.92, ((values + 0.055) / 1.055) ** 2.4) if is_srgb else values
+    return decode_srgb(values) if is_srgb else values
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline.model.gamut import decode_srgb
+
 SRGB_BYTES = np.arange(256, dtype=np.float32) / 255
-LINEAR_OF_SRGB = np.where(SRGB_BYTES <= 0.04045, SRGB_BYTES / 12.92, ((SRGB_BYTES + 0.055) / 1.055) ** 2.4)
+LINEAR_OF_SRGB = decode_srgb(SRGB_BYTES)
 
 
 def _values_of_bytes(parameters: "mi.SceneParameters", key: str) -> np.ndarray:

@@ -14,6 +14,7 @@ Read the files in this order. docs/performance.md explains tiles, shards and SOA
 | activations.py  | ReLU, SmeLU and their derivatives                      | model/graph.py           |
 | layers.py       | the forward and the backward pass of a tile            | model/graph.py, autograd |
 | output_layer.py | the same for the last layer, which has three outputs   | model/graph.py, autograd |
+| formula_layer.py| the same for a head's last layer, with its own loss    | training_engines/formula.py       |
 | losses.py       | the output activation, the losses, their derivatives   | training_engines/losses.py        |
 | optimizers.py   | Adam and SOAP                                          | training_engines/optimizers.py    |
 | steps.py        | a run of steps, divided among threads                  | training_engines/eager.py         |

@@ -21,6 +21,7 @@ from pipeline.training_engines.cpu.host import NativeLibrary
 from pipeline.training_engines.cpu.input_gradient import GradientArguments, gradient_kernel_for, gradient_pitch
 from pipeline.training_engines.cpu.plan import TILE, KernelPlan, aligned_zeros, count_shards
 from pipeline.training_engines.cpu.steps import COUNTERS_LENGTH, StepArguments, StepConstants, kernel_for
+from pipeline.training_engines.formula import Formula
 from pipeline.training_engines.losses import loss_name
 
 _LINUX_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
@@ -62,7 +63,7 @@ class FusedCpuEngine(Engine):
         plan = KernelPlan(
             stages=fused_stages(state),
             row_length=self.layout.length,
-            loss=loss_name(config, self.output),
+            loss=state.loss if isinstance(state.loss, Formula) else loss_name(config, self.output),
             exp_output=self.output == "exp",
             is_soap=config.optimizer.name == "soap",
         )

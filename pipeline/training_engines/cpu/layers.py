@@ -13,6 +13,7 @@ The backward pass needs a layer's inputs for the last time just as it finds thei
 from functools import partial
 
 from pipeline.training_engines.cpu.activations import activate, backpropagate
+from pipeline.training_engines.cpu.formula_layer import FormulaLayer
 from pipeline.training_engines.cpu.ir import Code, Matrix, Value
 from pipeline.training_engines.cpu.matmul import Cell, ProductShape, product
 from pipeline.training_engines.cpu.output_layer import OutputLayer
@@ -70,7 +71,8 @@ def forward_tile(
         code.call(name, partial(_forward, layer), activations[i], layer.state(shared), activations[i + 1])
 
     labels = samples.at(column=plan.layers[0].stage.block.inputs)
-    output_layer = OutputLayer(plan, activations[-1], shared, shard, scratch)
+    last_layer = OutputLayer if isinstance(plan.loss, str) else FormulaLayer
+    output_layer = last_layer(plan, activations[-1], shared, shard, scratch)
     output_layer.forward_and_backward(labels, error_weight)
     return activations
 

@@ -61,6 +61,7 @@ class OutputLayer:
         self.plan = plan
         self.code = inputs.code
         self.width = layer.stage.block.inputs
+        self.channels = layer.stage.block.outputs
         self.inputs = inputs
         self.weights = layer.layout.weights.within(layer.state(shared))
         self.delta = layer.outputs.within(scratch)
@@ -81,7 +82,7 @@ class OutputLayer:
             updated_bias_gradients = []
             for channel in range(CHANNELS):
                 y = self._outputs(group_inputs, channel)
-                error, slope = compare(self.plan.loss, self.plan.exp_output, y, targets[channel], scale, kind)
+                error, slope = compare(str(self.plan.loss), self.plan.exp_output, y, targets[channel], scale, kind)
                 delta = slope * error_weight
                 self.delta.at(channel, first_sample).store(delta)
                 errors = errors + error
@@ -134,4 +135,4 @@ class OutputLayer:
         def store_delta(cell: Cell, by_input: Value) -> None:
             cell(self.inputs).store(backpropagate(activation, cell(self.inputs).vector(), by_input))
 
-        product(self.delta.T, self.weights, ProductShape(TILE, CHANNELS, self.width), store_delta)
+        product(self.delta.T, self.weights, ProductShape(TILE, self.channels, self.width), store_delta)

@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from pipeline.model.graph import Stage
 from pipeline.training_engines.cpu.host import LANES
 from pipeline.training_engines.cpu.ir import DOUBLE, FLOAT, Matrix, Value
+from pipeline.training_engines.formula import Formula
 
 TILE = 64  # samples
 CACHE_LINE = 16  # floats
@@ -146,14 +147,14 @@ class KernelPlan:
     Attributes:
         stages: The layers of the MLP.
         row_length: The floats in a sample's row, whose columns model/layout.py names.
-        loss: A key of `engines.losses.ERRORS`.
+        loss: A key of `training_engines.losses.ERRORS`, or a head's formula.
         exp_output: Whether the output activation is the exponential one, and not the linear one.
         is_soap: Whether the optimizer is SOAP, and not Adam.
     """
 
     stages: Sequence[Stage]
     row_length: int
-    loss: str
+    loss: str | Formula
     exp_output: bool
     is_soap: bool
 
@@ -179,6 +180,10 @@ class KernelPlan:
         side = max(max(stage.block.shape) for stage in self.stages)
         self.temporaries = [scratch.take(side, side) for _ in range(4 if self.is_soap else 1)]
         self.double_temporaries = [scratch.take(side, side, DOUBLE) for _ in range(3 if self.is_soap else 0)]
+
+        # A formula's layer reads a tile's last activations, and then its rows, with a sample in each lane.
+        longest_row = max(side, self.row_length) if isinstance(self.loss, Formula) else 0
+        self.transposed_tile = scratch.take(longest_row, TILE)
 
         self.shard_size = shard.size
         self.scratch_size = scratch.size

@@ -12,11 +12,10 @@ The threads share two counters: of the tickets drawn, and of the tasks finished.
 all tasks of earlier phases have finished. No task's result depends on which thread runs it.
 """
 
-import hashlib
 from functools import partial
-from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
+from pipeline.cache import code_digest
 from pipeline.training_engines.cpu import exchange
 from pipeline.training_engines.cpu.exchange import StateAddresses
 from pipeline.training_engines.cpu.host import NativeLibrary
@@ -35,8 +34,11 @@ SPINS_BEFORE_YIELD = 5_000
 # The files, in `pipeline/`, that hold all the code and constants which go into a kernel.
 SOURCE_PATTERNS = (
     "training_engines/cpu/**/*.py",
+    "training_engines/formula.py",
     "training_engines/losses.py",
     "training_engines/optimizers.py",
+    "frameworks/symbolic.py",
+    "frameworks/derivatives.py",
     "model/*.py",
 )
 
@@ -220,9 +222,7 @@ def source(plan: KernelPlan) -> str:
 
 def source_digest() -> str:
     """Return text that changes with the code that writes a kernel."""
-    package = Path(__file__).parents[2]
-    files = sorted(path for pattern in SOURCE_PATTERNS for path in package.glob(pattern))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+    return code_digest(*SOURCE_PATTERNS)
 
 
 def kernel_for(plan: KernelPlan) -> NativeLibrary:

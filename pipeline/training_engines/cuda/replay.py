@@ -5,6 +5,7 @@ records those launches once, and then repeats them all with a single call.
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch import Tensor
 from pipeline.config import RANGES, TrainConfig
 from pipeline.errors import PipelineError, cause_of
 from pipeline.training_engines.base import Engine, State
+from pipeline.training_engines.eager import EagerEngine
 
 MAX_STEPS = RANGES["sampling.steps_per_launch"][1]  # in one call of `run`
 
@@ -92,3 +94,31 @@ class ReplayedEngine(Engine):
         if self.graph:
             torch.cuda.synchronize()
             self.graph = None
+
+
+class ReplayedEagerEngine(ReplayedEngine, EagerEngine):
+    """Replays the eager engine's step. Nothing is compiled, which suits a head's few hundred steps.
+
+    Attributes:
+        staged: [steps_per_launch, batch_size, row]. A CUDA graph reads fixed addresses, and each chunk of samples
+            arrives at a new one. So each is copied here, once.
+    """
+
+    def __init__(self, state: State, config: TrainConfig) -> None:
+        super().__init__(state, config)
+        steps_per_launch = int(config.sampling.steps_per_launch)
+        self.staged = self.weights.new_zeros(steps_per_launch, config.batch_size, self.layout.length)
+
+    def point_at(self, batches: Tensor) -> None:
+        self.staged[: len(batches)].copy_(batches)
+
+    def step_at_cursor(self) -> None:
+        self.take_at_cursor(self.step)
+
+    def take_at_cursor(self, step: Callable[[Tensor, Tensor], Tensor]) -> None:
+        """Give `step` the batch and the rate that are due, and keep the loss that it returns."""
+        # Plain indexing would read the cursor on the host, which waits for the device.
+        batch = self.staged.index_select(0, self.cursor)[0]
+        rate = self.rates.index_select(0, self.cursor)
+        self.losses.index_copy_(0, self.cursor, step(batch, rate)[None])
+        self.cursor.add_(1)
