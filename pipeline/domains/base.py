@@ -26,7 +26,7 @@ class Points(NamedTuple):
     surface: Surface  # whose expected value is the material there
     site: Sequence["mi.Float"] = ()  # what `LearnedLatents.taps` needs, if that is not the place of the look-up
 
-    def repeated(self, copies: int) -> "Points":
+    def replicated(self, copies: int) -> "Points":
         """Return the same points repeated so many times."""
         return Points([replicated(number, copies) for number in self.coordinates], self.surface.replicated(copies))
 
@@ -97,7 +97,7 @@ class Domain(ABC):
         """Return rows with the mean of up to so many estimates of `true_value`, and whether each [N] is known."""
 
         def estimator(copies: int, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Target:
-            return self.true_value(points.repeated(copies), wi, wo, sampler)
+            return self.true_value(points.replicated(copies), wi, wo, sampler)
 
         return mean_of_estimates(estimator, wi, wo, estimates)
 
