@@ -13,14 +13,14 @@ import numpy as np
 
 from pipeline import spherical
 from pipeline.frameworks import arrays
+from pipeline.lobe_fitting.own_samples import random_points
 from pipeline.model import environment
 from pipeline.model.environment import ALPHA_LOGIT, SHIFTS, WEIGHT_ROOTS, Anchor, EnvironmentLobes
 from pipeline.model.features import dot
 from pipeline.model.head import HeadTask
-from pipeline.model.latents import Latents, clamp
+from pipeline.model.latents import clamp
 from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY, Array, Ops, Vector
-from pipeline.model.parameters import Parameter, Role
 from pipeline.model.scatterer import SMOOTH, Scatterer
 
 DIRECTIONS = 8  # of wo, for each row: a point and a wi
@@ -59,31 +59,14 @@ class _Rows(NamedTuple):
     energy: np.ndarray  # [DIRECTIONS, RGB, N], which sums over the directions to an estimate of the albedo
 
 
-def _random_values(parameter: Parameter, latents: Latents, count: int, rng: np.random.Generator) -> list[Array]:
-    """Return each number of a parameter, as an array [count]."""
-    fractions = rng.random((parameter.length, count))
-    if parameter.role is Role.CODE:
-        return list(rng.choice(np.array(list(parameter.named_values.values())), count).T)
-    if parameter.range:
-        return [parameter.range.value_at(fraction, channel) for channel, fraction in enumerate(fractions)]
-    if not latents.texture:
-        return list(fractions)
-    grid = latents.texture.grid
-    if parameter.role is Role.UV:
-        return list(grid.from_square(*fractions))
-    # Fine levels have the most detail to learn. The levels below 0, a quarter of these, are clamped to it.
-    return [fractions[0] ** 1.5 * len(grid.sizes) * 8 / 7 - len(grid.sizes) / 7]
-
-
 def _random_scatterer(model: Model, count: int, rng: np.random.Generator) -> Scatterer:
     latents = model.encoding.latents
     support = model.encoding.support
-    point = [x.astype(np.float32) for each in latents.parameters() for x in _random_values(each, latents, count, rng)]
+    points = random_points(latents, rng, count)
     sides = rng.choice([side for side, is_lit in ((1, support.front), (-1, support.back)) if is_lit], count)
     cosines = rng.uniform(1e-3, 1, count) ** (2 / 3)  # between an even spread and that of a sphere's pixels
     wi = spherical.from_angles(sides * cosines, rng.uniform(0, 2 * np.pi, count)).astype(np.float32)
-    at_the_points = latents.seen(NUMPY, point, list(wi.T), arrays.fetching(latents))
-    return Scatterer(model, NUMPY, arrays.run, list(wi.T), at_the_points, SMOOTH)
+    return Scatterer(model, NUMPY, arrays.run, list(wi.T), arrays.latents_at(latents, points, wi), SMOOTH)
 
 
 def _draw_band(model: Model, anchors: list[Anchor], rng: np.random.Generator) -> _Rows:
@@ -181,15 +164,13 @@ def _glossy_count(model: Model) -> int:
 
 def fit_environment_lobes(model: Model) -> EnvironmentLobes:
     """Return the lobes of a model's smooth part: on each side that it scatters to, a diffuse one and some glossy."""
-    support = model.encoding.support
     effort = _effort_for(model)
     glossy_alphas = GLOSSY_ALPHAS[_glossy_count(model)]
     anchors = []
     alphas = []
-    for transmits, is_present in ((False, support.reflects), (True, support.transmits)):
-        if is_present:
-            anchors += [Anchor(False, transmits), *[Anchor(True, transmits)] * len(glossy_alphas)]
-            alphas += [DIFFUSE_ALPHA, *glossy_alphas]
+    for transmits in model.encoding.support.crossings:
+        anchors += [Anchor(False, transmits), *[Anchor(True, transmits)] * len(glossy_alphas)]
+        alphas += [DIFFUSE_ALPHA, *glossy_alphas]
     if not anchors:
         return EnvironmentLobes()
 

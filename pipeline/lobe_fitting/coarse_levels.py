@@ -133,13 +133,19 @@ class _Rebuilder:
         return np.column_stack([*self.grid.from_square(*square.T), level]).astype(np.float32)
 
     def _tap(self, corner: np.ndarray, level: np.ndarray) -> np.ndarray:
-        """Return a random point of each block: on level 0, unless the user has trained a level in between there."""
-        size = np.array(self.grid.sizes[0]) / np.array(self.grid.sizes)[level]
-        finest_texel = np.floor((corner + self.rng.random(corner.shape)) * size)
-        point = self._point(finest_texel + 0.5, 0 * level)
+        """Return a random texel's centre in each block: on level 0, or on a level in between that the user trained."""
+        sizes = np.array(self.grid.sizes)
+        in_square = (corner + self.rng.random(corner.shape)) / sizes[level]
+
+        def centre_at(finer: int) -> np.ndarray:
+            return self._point(np.floor(in_square * sizes[finer]) + 0.5, np.full_like(level, finer))
+
+        point = centre_at(0)
         for between in range(1, level.max()):
-            texel = self._texel_at(point[:, 0], point[:, 1], 0 * level + between)
-            point[self.levels.is_trained.numpy()[texel] & (between < level), 2] = between
+            centre = centre_at(between)
+            texel = self._texel_at(centre[:, 0], centre[:, 1], np.full_like(level, between))
+            is_trained = self.levels.is_trained.numpy()[texel] & (between < level)
+            point[is_trained] = centre[is_trained]
         return point
 
     def _delta_weights(self, wi: Tensor, latents: Sequence[Tensor]) -> Tensor:

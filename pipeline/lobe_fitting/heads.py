@@ -14,7 +14,6 @@ import numpy as np
 from pipeline.frameworks import arrays
 from pipeline.frameworks.host import drawn_on_host
 from pipeline.lobe_fitting import delta_probe
-from pipeline.lobe_fitting.lobe_fit import crossings
 from pipeline.lobe_fitting.own_samples import own_samples, random_points, random_views
 from pipeline.model import delta, learned_lobes
 from pipeline.model.encoding import Encoding
@@ -115,7 +114,7 @@ def _fit_mixture(
 
 def fit_sampling_head(domain: "Domain", encoding: Encoding, is_glossy: bool, are_few: bool = False) -> Mixture:
     """Return the sampling lobes. The head gives their weights and roughnesses, and the albedo."""
-    sides = crossings(encoding.support)
+    sides = encoding.support.crossings
     starts = [Lobe("cosine", transmits) for transmits in sides]
     if is_glossy:
         # Where there are several normals, each has one lobe.
@@ -134,7 +133,7 @@ def fit_sampling_head(domain: "Domain", encoding: Encoding, is_glossy: bool, are
 def fit_learned_lobes(domain: "Domain", encoding: Encoding) -> Mixture:
     """Return sampling lobes whose directions the head gives too."""
     learned = [Lobe("learned", False, (STARTING_WIDTH, STARTING_WIDTH))] * len(learned_lobes.STARTS)
-    cosines = [Lobe("cosine", transmits) for transmits in crossings(encoding.support)]
+    cosines = [Lobe("cosine", transmits) for transmits in encoding.support.crossings]
     return _fit_mixture(_scattered_in(domain, encoding), encoding, learned + cosines, LEARNED_WIDTHS, LEARNED_STEPS)
 
 

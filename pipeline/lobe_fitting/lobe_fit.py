@@ -53,11 +53,6 @@ class _Fit:
     likelihood: float
 
 
-def crossings(support: Support) -> list[bool]:
-    """Return False if the material reflects, and then True if it transmits: the `transmits` that its lobes need."""
-    return [transmits for transmits, is_present in ((False, support.reflects), (True, support.transmits)) if is_present]
-
-
 def _with_better_alpha(lobe: Lobe, samples: _Samples, energy: np.ndarray) -> Lobe:
     """Take a step towards the roughness at which the lobe's part of the samples, `energy` [N], is likeliest.
 
@@ -167,10 +162,10 @@ def _likeliest_mixture(
     samples = _Samples(g, energy / energy.sum(), np.stack(knot_weights(g)), isotropic, support.facets_only)
 
     # Start with cosine lobes alone.
-    cosines = [Lobe("cosine", transmits) for transmits in crossings(support)]
+    cosines = [Lobe("cosine", transmits) for transmits in support.crossings]
     fit = _maximise(cosines, np.ones((len(cosines), len(samples.knots)), np.float32) / len(cosines), samples)
 
-    glossy = [Lobe("ggx", transmits, (alpha, alpha)) for transmits in crossings(support) for alpha in STARTING_ALPHAS]
+    glossy = [Lobe("ggx", transmits, (alpha, alpha)) for transmits in support.crossings for alpha in STARTING_ALPHAS]
     candidates = {lobe: lobe.density(g) for lobe in glossy}
     for _ in range(MAX_GGX_LOBES):
         larger = _with_one_more(fit, candidates, samples)

@@ -6,7 +6,6 @@ import numpy as np
 
 from pipeline import spherical
 from pipeline.frameworks import arrays
-from pipeline.lobe_fitting.lobe_fit import crossings
 from pipeline.model.latents import Latents
 from pipeline.model.lobes import KNOTS, Lobe, Mixture
 from pipeline.model.model_file import Model
@@ -42,7 +41,7 @@ def random_points(latents: Latents, rng: np.random.Generator, count: int) -> np.
             columns.extend(parameter.range.value_at(rng.random(count), channel) for channel in range(parameter.length))
         else:
             columns.extend(rng.choice(np.array(list(parameter.named_values.values())), count).T)
-    return np.column_stack(columns).astype(np.float32)
+    return np.array(columns, np.float32).reshape(-1, count).T
 
 
 def random_views(model: Model, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -56,7 +55,7 @@ def random_views(model: Model, rng: np.random.Generator, count: int) -> np.ndarr
 def _lobes_of_all_widths(model: Model) -> Mixture:
     normals = range(max(model.encoding.latents.normal_count, 1))
     lobes = []
-    for transmits in crossings(model.encoding.support):
+    for transmits in model.encoding.support.crossings:
         # The cosine lobe gets as many samples as the others together.
         lobes.append(Lobe("cosine", transmits, weights=(1.0,) * 2 * KNOTS))
         weights = (1 / (len(ALPHAS) * len(normals)),) * 2 * KNOTS

@@ -38,6 +38,11 @@ class Support:
     def transmits(self) -> bool:
         return self.transmits_front or self.transmits_back
 
+    @property
+    def crossings(self) -> list[bool]:
+        """False if the material reflects, and then True if it transmits: the `transmits` that its lobes need."""
+        return [False] * self.reflects + [True] * self.transmits
+
     def turned(self, ops: Ops, wi: Vector, w: Vector) -> Vector:
         """Return a direction w as the network sees it, whose back is the mirror image of its front. This undoes itself.
 

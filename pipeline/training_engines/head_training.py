@@ -25,7 +25,7 @@ from pipeline.training_engines.eager import EagerEngine
 from pipeline.training_engines.formula import Formula
 
 WARMUP_STEPS = 20
-CODE = ("training_engines/**/*.py", "frameworks/*.py")  # what a trained head depends on, beside its task
+CODE = ("training_engines/**/*.py", "frameworks/*.py", "model/*.py")  # what a head depends on, beside its task
 
 
 class _HeadNetwork(NeuralBSDF):
@@ -93,10 +93,10 @@ def train_head(task: HeadTask, device: str = "cpu", engine: str = "auto") -> Hea
     """
     formula = Formula(task.error, len(task.start), len(task.targets), task.constant)
     rows = _batches(task)
+    settings = {"optimizer.warmup_steps": WARMUP_STEPS, "sampling.steps_per_launch": len(rows)}
+    config = compose(settings | {"steps": task.steps, "batch_size": task.batch_size})
 
     def train() -> bytes:
-        settings = {"optimizer.warmup_steps": WARMUP_STEPS, "sampling.steps_per_launch": len(rows)}
-        config = compose(settings | {"steps": task.steps, "batch_size": task.batch_size})
         net = _HeadNetwork(task, device)
         state = dataclasses.replace(State.start(net, config), loss=formula)
         batches = torch.from_numpy(rows).to(device)
@@ -109,7 +109,7 @@ def train_head(task: HeadTask, device: str = "cpu", engine: str = "auto") -> Hea
         with on_one_thread():
             weights = train()
     else:
-        plan = f"{formula} {task.widths} {list(task.start)} {task.steps} {rows.shape} {device}"
+        plan = f"{formula} {task.widths} {list(task.start)} {task.steps} {config.optimizer} {rows.shape} {device}"
         weights = cached(train, code_digest(*CODE), plan, rows.tobytes())
     sizes = (len(task.inputs), *task.widths, len(task.start))
     return Head(sizes, tuple(np.frombuffer(weights, np.float32).tolist()))
