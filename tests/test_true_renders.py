@@ -70,6 +70,7 @@ def test_polished_and_frosted_squares_both_keep_their_energy():
     source, fit = mi.load_dict(material), neural(run.model_path, level=0)
     for uv in (0.25, 0.25), (0.75, 0.25):
         assert albedo(fit, uv=uv) == pytest.approx(albedo(source, uv=uv), rel=0.03)
+    assert all(level["albedo_error"] < 0.03 for level in run.summary["quality"]["levels"].values())
     assert "smoother than alpha" in (run.directory / "train.log").read_text("utf-8")
     assert run.summary["quality"]["smape"] > 0.2  # It is scored against the perfect polish, which it does not have.
 

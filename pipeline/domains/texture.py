@@ -245,8 +245,9 @@ class TextureDomain(Domain):
 
     @cached_property
     def is_polished(self) -> bool:
-        """Whether some of it has a lobe that is narrower than one step of an 8-bit normal map."""
-        return not self.surface.is_noisy and has_polished_areas(self.surface, self.grid)
+        """Whether it has normals, and a lobe narrower than one step of an 8-bit normal map. Only then does it glint."""
+        has_normals = bool(Textures(self.surface).normal)
+        return has_normals and not self.surface.is_noisy and has_polished_areas(self.surface, self.grid)
 
     def least_jitter(self, points: Points) -> "mi.Float":
         """A map has few distinct normals, so in polished areas even a `guide` from elsewhere aims at the glints."""

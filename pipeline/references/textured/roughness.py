@@ -18,7 +18,7 @@ from pipeline.references.lobes.plugin import NARROWEST_FITTED, materials_among
 from pipeline.references.textured.bitmaps import linear_texels, stored_like
 
 MIN_ALPHA = 0.001
-MIN_VARIED_ALPHA = 0.003  # in a family, whose network must cover all wider lobes too
+MIN_VARIED_ALPHA = 0.003  # in a family or a texture of alpha, whose network must cover all wider lobes too
 ALPHAS = ("alpha", "alpha_u", "alpha_v")
 
 _KEY = re.compile(rf"(?:.*\.)?(?:{'|'.join(ALPHAS)})(?:\.color[01])*(\.value|\.data)?")
@@ -51,9 +51,11 @@ class RoughnessFloor:
             if is_bitmap and len(value.shape) != 3:  # a volume, which the probe refuses
                 continue
             numbers = linear_texels(self.parameters, key) if is_bitmap else np.array(value)
-            if not is_too_smooth(float(numbers.min()), floor):
+            is_texture = is_bitmap or ".color" in key
+            least = max(floor, MIN_VARIED_ALPHA) if is_texture else floor
+            if not is_too_smooth(float(numbers.min()), least):
                 continue
-            numbers = np.maximum(numbers, floor)
+            numbers = np.maximum(numbers, least)
             self.original[key] = type(value)(value)
             self.raised[key] = stored_like(self.parameters, key, numbers) if is_bitmap else type(value)(numbers)
 
@@ -74,7 +76,7 @@ class RoughnessFloor:
 def raised_note(name: str) -> str:
     """Return the warning for a material whose roughness has been raised."""
     return (
-        f"Where {name} is smoother than alpha={MIN_ALPHA} ({MIN_VARIED_ALPHA} if alpha is varied), it is fitted with "
+        f"Where {name} is smoother than alpha={MIN_ALPHA} ({MIN_VARIED_ALPHA} if alpha varies), it is fitted with "
         "that roughness, which blurs a reflection slightly. For a perfect mirror or glass, use conductor or "
         "dielectric."
     )
