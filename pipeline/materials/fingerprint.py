@@ -60,4 +60,10 @@ def are_same(ours: Fingerprint, stored: Fingerprint | None, noise: float) -> boo
     """Tell whether two fingerprints are of one material. Averages may differ by noise, and by a device's rounding."""
     if not (isinstance(ours, list) and isinstance(stored, list)):
         return ours == stored
-    return len(ours) == len(stored) and bool(np.allclose(stored, ours, rtol=1e-3, atol=1e-7 + 5 * noise))
+    if len(ours) != len(stored):
+        return False
+
+    # The mean of all groups has less noise than each, so it shows a smaller change of brightness.
+    each_agrees = np.allclose(stored, ours, rtol=1e-3, atol=1e-7 + 5 * noise)
+    mean_agrees = np.isclose(np.mean(stored), np.mean(ours), rtol=1e-3, atol=1e-7 + 5 * noise / np.sqrt(GROUPS))
+    return bool(each_agrees and mean_agrees)
