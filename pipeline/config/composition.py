@@ -1,6 +1,8 @@
 """Turns presets, dictionaries and what Hydra has composed into a typed config."""
 
+import copy
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,9 +27,15 @@ OPEN_GROUPS = {
 }
 
 
+@functools.cache
+def _defaults_of(schema: type) -> DictConfig:
+    """Return a schema as a config, which must not be changed. Copying it is much quicker than making it again."""
+    return OmegaConf.structured(schema)
+
+
 def _setting_error(error: OmegaConfBaseException) -> PipelineError:
     key = str(error.full_key or "")
-    known = flatten(cast(dict[str, Any], OmegaConf.to_container(OmegaConf.structured(TrainConfig))))
+    known = flatten(cast(dict[str, Any], OmegaConf.to_container(_defaults_of(TrainConfig))))
     hint = "" if key in known else did_you_mean(key, known)
     return PipelineError(f"{key}: {str(error).splitlines()[0].rstrip('.')}.{hint}")
 
@@ -65,7 +73,7 @@ def to_dataclass(composed: DictConfig) -> Any:
     """Turn Hydra's result into its schema's dataclass. Keys added with `+` that the schema lacks are an error."""
     try:
         _gather_arguments(composed)
-        OmegaConf.merge(OmegaConf.structured(OmegaConf.get_type(composed)), OmegaConf.to_container(composed))
+        OmegaConf.merge(_defaults_of(OmegaConf.get_type(composed)), OmegaConf.to_container(composed))
         return OmegaConf.to_object(composed)
     except OmegaConfBaseException as error:
         raise _setting_error(error) from None
@@ -106,7 +114,7 @@ def _plain(value: Any) -> Any:
 
 def with_settings(*layers: Mapping[str, Any]) -> TrainConfig:
     """Build a config from layers of nested or dotted settings. Later layers win."""
-    merged = OmegaConf.structured(TrainConfig)
+    merged = copy.deepcopy(_defaults_of(TrainConfig))
     paths: dict[str, str] = {}
     try:
         for layer in layers:
