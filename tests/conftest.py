@@ -17,10 +17,12 @@ from helpers import ROOT, in_full
 
 import pipeline
 from pipeline.exports import functions
+from pipeline.quality import cost
 from pipeline.runtime import choose_variant, cuda_problem
 
 
 def pytest_configure():
+    os.environ.update(cores.NO_SPINNING)  # for xdist's workers, which start after this
     cores.keep_to_this_workers()
 
 
@@ -76,6 +78,14 @@ def environment_lobes_fitted_once():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def costs_timed_with_shared_weights():
+    """Every fit ends by timing its network. Compiling the weights in would cost LLVM seconds for each new shape."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cost, "MAX_COMPILED_WEIGHTS", 0)
+        yield
+
+
 @pytest.fixture(scope="session")
 def fitted(tmp_path_factory):
     """`fitted("gold")`: a run of 4,000 steps, trained once for all tests and all xdist workers.
@@ -112,13 +122,10 @@ def fitted(tmp_path_factory):
     return run_of
 
 
-@pytest.fixture(params=["shared", in_full("compiled-in")])
+@pytest.fixture(params=["compiled-in", in_full("shared")])
 def weights_form(request):
-    """Where the plugin keeps its weights. Compiled in, they cost LLVM a second for each call in each kernel.
-
-    Shared weights are the quicker for a few thousand queries, and the slower for a render.
-    """
-    return {"shared": request.param == "shared"}
+    """The properties that say where the plugin keeps its weights. With none, it compiles them in."""
+    return {"shared": True} if request.param == "shared" else {}
 
 
 @pytest.fixture

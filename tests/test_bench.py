@@ -130,14 +130,21 @@ def write_constant_nbrdf(path, brdf):
             layer["bias"] = bias
 
 
-def test_the_race_is_to_an_error_that_the_published_fit_meets(variant):
-    worst_published_error = 0.02715  # of the eight materials in docs/results.md: chm_mint, by `measures.log_error`
-    assert worst_published_error <= commands.GOAL
+def test_the_race_is_to_the_error_of_the_published_fit(variant):
+    # NBRDF's loss is a mean over Rusinkiewicz's angles, of the pairs that lie above the surface.
+    theta_h, theta_d, phi_d = np.meshgrid(*((np.arange(60) + 0.5) / 60 * end for end in (np.pi / 2, np.pi / 2, np.pi)))
+    along = np.cos(theta_h) * np.cos(theta_d)
+    across = np.sin(theta_h) * np.sin(theta_d) * np.cos(phi_d)
+    values = ALBEDO / np.pi * (along + across)[along > np.abs(across)][:, None]
+    expected = np.mean(np.log1p(1.1 * values) - np.log1p(values))
 
-    # A fit that is 10% too bright is off by under a tenth of the BRDF, since the cosine and log1p only shrink that.
     write_constant_nbrdf("bright.h5", 1.1 * ALBEDO / np.pi)
-    tenth = 0.1 * ALBEDO.mean() / np.pi
-    assert 0.3 * tenth < commands.race_goal(variant, "diffuse", "bright.h5") < tenth
+    assert commands.race_goal(variant, "diffuse", "bright.h5") == pytest.approx(expected, rel=0.01)
+
+
+def test_without_that_fit_the_goal_is_just_met_by_the_worst_published_one(variant):
+    worst_published_error = 0.02715  # of the eight materials in the manual: chm_mint, by `measures.log_error`
+    assert worst_published_error <= commands.race_goal(variant, "diffuse", None) < 1.05 * worst_published_error
 
 
 @pytest.mark.full
@@ -147,9 +154,14 @@ def test_whole_commands_and_the_c_header_are_timed(monkeypatch, tmp_path, varian
     monkeypatch.setattr(commands, "PATIENCE", 0)
     monkeypatch.setattr(commands, "CALLS", 1000)
     timer = commands._Commands(str(tmp_path), variant)
-    ours, with_nbrdf_recipe = timer.to_quality("gold", goal=0.5)
-    assert float(ours["note"].split()[-1]) <= 0.5
-    assert float(with_nbrdf_recipe["note"].split()[-1]) < 2
+    ours, with_nbrdf_recipe = timer.to_quality("gold", goal=commands.GOAL)
+    assert "reached" in ours["note"]
+    assert float(ours["note"].split()[-1]) <= commands.GOAL
+
+    # With no patience it takes one epoch, which must remove most of a black fit's error.
+    black = commands._log_error_on("gold", lambda wi, wo: 0 * wi)
+    assert "gave up" in with_nbrdf_recipe["note"]
+    assert commands.GOAL < float(with_nbrdf_recipe["note"].split()[-1]) < 0.5 * black
     assert timer.c_header()[0]["value"] > 0
 
 

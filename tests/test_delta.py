@@ -9,7 +9,7 @@ from texture_sets import QUICK, bitmap, noise
 import pipeline
 from pipeline import spherical
 from pipeline.frameworks.host import on_host
-from pipeline.quality.renders import compare_halves
+from pipeline.quality.render_metrics import RenderMetrics
 from pipeline.references.surface import Surface
 from pipeline.rendering.colour import lifted
 from pipeline.rendering.energy import _lattice
@@ -92,7 +92,9 @@ def test_a_furnace_and_a_render_match(name, fit):
     np.testing.assert_allclose(furnace(load_neural(fit(name))), furnace(MATERIALS[name]), rtol=0.01)
     scenes = [mi.load_dict(preview_scene([bsdf], 16)) for bsdf in (MATERIALS[name], load_neural(fit(name)))]
     assert (
-        compare_halves(*(np.stack([render(x, 2048, seed) for seed in (0, 1)]) for x in scenes))["psnr_of_fit_at_least"]
+        RenderMetrics.between(
+            *(np.stack([render(x, 2048, seed) for seed in (0, 1)]) for x in scenes)
+        ).psnr_of_fit_at_least
         > 45
     )
 

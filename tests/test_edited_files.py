@@ -15,7 +15,7 @@ import pipeline
 from pipeline import PipelineError
 from pipeline.exports.writing import export
 from pipeline.model import tensor_file
-from pipeline.model.latents import Codes
+from pipeline.model.latent_codes import Codes
 from pipeline.model.model_file import read_model
 from pipeline.references.textured.tiling import MAX_TEXELS
 from pipeline.run_folder import RunFolder

@@ -149,8 +149,15 @@ def test_it_runs_in_a_scalar_variant():
     rng = np.random.default_rng(0)
     weights = [bsdf.sample(mi.BSDFContext(), si, rng.random(), rng.random(2).tolist())[1][0] for _ in range(40)]
     assert np.mean(weights) == pytest.approx(1, abs=0.01)
-    values = [bsdf.eval(mi.BSDFContext(), si, mi.Vector3f(*w))[0] for w in np.abs(spherical.uniform_sphere(rng, 40))]
-    assert 0.3 < 2 * np.pi * np.mean(values) < 2
+    wo = np.abs(spherical.uniform_sphere(rng, 40))
+    values = [bsdf.eval(mi.BSDFContext(), si, mi.Vector3f(*w))[0] for w in wo]
+
+    # A walk is seeded by its directions, so the vectorised variant takes the very same ones.
+    mi.set_variant("llvm_ad_rgb")
+    bsdf = load(layered(SMOOTH, WHITE, optical_depth=0.5, albedo=1.0))
+    expected = values_of(bsdf, np.tile(np.float32([0.6, 0, 0.8]), (len(wo), 1)), wo)[:, 0]
+    assert expected.mean() > 0.05
+    np.testing.assert_allclose(values, expected, rtol=1e-3, atol=1e-6)
 
 
 def test_a_textured_slab_is_the_uniform_one_at_each_point():

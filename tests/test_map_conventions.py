@@ -12,7 +12,8 @@ import tifffile
 from PIL import Image
 
 from pipeline import PipelineError
-from pipeline.readers.pbr_maps.material import Shelf, read_maps
+from pipeline.readers.pbr_maps.image_folder import ImageFolder
+from pipeline.readers.pbr_maps.material import read_maps
 
 # Stored values, as (left, right).
 COLOR = ((0.8, 0.6, 0.2), (0.6, 0.2, 0.2))
@@ -58,7 +59,7 @@ def write(files):
 
 def read(name=None, path="set", **overrides):
     """The texels of each bitmap, by its key."""
-    material = read_maps(Shelf(Path(path)), name, overrides)[0]
+    material = read_maps(ImageFolder(Path(path)), name, overrides)[0]
     texels = {}
     while material:
         bitmaps = {key: value for key, value in material.items() if isinstance(value, dict) and "data" in value}

@@ -10,7 +10,8 @@ from test_textures import write_set
 
 from pipeline import PipelineError
 from pipeline.materials.single import load_material
-from pipeline.readers.pbr_maps.material import Shelf, read_maps
+from pipeline.readers.pbr_maps.image_folder import ImageFolder
+from pipeline.readers.pbr_maps.material import read_maps
 from pipeline.readers.pbr_maps.names import place_all
 
 SETS = {
@@ -46,7 +47,7 @@ def test_names_give_roles_and_one_set(maker):
 
 
 def texels(path, name=None, **overrides):
-    material = read_maps(Shelf(Path(path)), name, overrides)[0]
+    material = read_maps(ImageFolder(Path(path)), name, overrides)[0]
     maps = material.get("bsdf", material) | {"normal": material.get("normalmap")}
     return {role: np.array(entry["data"]) for role, entry in maps.items() if isinstance(entry, dict)}
 

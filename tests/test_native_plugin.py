@@ -184,17 +184,19 @@ def rendered_by_the_command(scene, *options):
     return np.array(mi.Bitmap("image.pfm"))
 
 
-def test_the_mitsuba_command_renders_a_scene_that_has_moved(built):
-    moved = shutil.copytree(built.out, "moved")
-    found = rendered_by_the_command(Path(moved) / "scene.xml")
-
-    # The same random numbers take the same paths, so the two pictures have the same noise.
+def assert_python_renders_the_same(source, found):
+    """The same random numbers take the same paths, so the two pictures have the same noise."""
     mi.set_variant("scalar_rgb")
     pipeline.register()
-    scene = mi.load_file(str(built.source))
+    scene = mi.load_file(str(source))
     expected = np.array(scene.integrator().render(scene, scene.sensors()[0]))
     assert expected.min() < 0.9
     np.testing.assert_allclose(found.mean(axis=(0, 1)), expected.mean(axis=(0, 1)), rtol=0.01)
+
+
+def test_the_mitsuba_command_renders_a_scene_that_has_moved(built):
+    moved = shutil.copytree(built.out, "moved")
+    assert_python_renders_the_same(built.source, rendered_by_the_command(Path(moved) / "scene.xml"))
 
 
 @pytest.mark.parametrize("builder", [in_full("export"), in_full("cmake")])
@@ -208,7 +210,11 @@ def test_one_run_needs_no_filename(command, builder):
         subprocess.run(["cmake", "-S", "out", "-B", "build", f"-DPython_EXECUTABLE={sys.executable}"], check=True)
         subprocess.run(["cmake", "--build", "build"], check=True)
     Path("scene.xml").write_text(scene_text(['<bsdf type="neural"/>']))
-    assert 0 < rendered_by_the_command("scene.xml", "-a", "out").mean() < 0.99
+    found = rendered_by_the_command("scene.xml", "-a", "out")
+
+    named = f'<bsdf type="neural"><string name="filename" value="{stored("2-textured")}"/></bsdf>'
+    Path("named.xml").write_text(scene_text([named]))
+    assert_python_renders_the_same("named.xml", found)
 
 
 @pytest.fixture

@@ -165,7 +165,8 @@ def test_a_native_scene_loads_without_python_where_a_gltf_material_was_kept(comm
     mitsuba = Path(mi.__file__).with_name("mitsuba")
     scene = Path("native/scene.xml")
     scene.write_text(scene.read_text().replace('"sample_count" value="64"', '"sample_count" value="1"'))
-    subprocess.run([mitsuba, "-m", "scalar_rgb", "-o", "image.exr", scene], check=True, capture_output=True)
+    threads = ("-t", "4")  # Mitsuba hangs on an EXR when it has few, and a worker may have only one core.
+    subprocess.run([mitsuba, "-m", "scalar_rgb", *threads, "-o", "image.exr", scene], check=True, timeout=60)
     assert 0 < np.array(mi.Bitmap("image.exr"), float).std() < 10
 
 

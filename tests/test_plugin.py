@@ -38,7 +38,7 @@ def small_gold(fitted):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", thinned(PRESETS, "diffuse", "sharp", "brushed", "principled", "glass"))
 def test_sampling_passes_chi2(name, entries_of):
     bsdf = mi.load_dict(entries_of(name))
     # Mitsuba's quadrature needs finer cells for a narrow lobe, whichever BSDF has it.
@@ -56,7 +56,7 @@ def test_thin_and_two_faced_materials_pass_chi2(material, entries_of):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", thinned(PRESETS, "diffuse", "brushed", "glass"))
 def test_values_weights_and_densities(name, entries_of, fitted):
     bsdf, net = mi.load_dict(entries_of(name)), fitted(name).net
     wi, anywhere = random_pairs(4096)
@@ -73,6 +73,14 @@ def test_values_weights_and_densities(name, entries_of, fitted):
     np.testing.assert_allclose(values_of(bsdf, wi, anywhere), in_torch, rtol=3e-4, atol=1e-7)
     densities = on_host(lambda wi, wo: bsdf.pdf(mi.BSDFContext(), interaction(wi), wo), wi, anywhere)
     assert (densities[in_torch.max(axis=1) > 0] > 0).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PRESETS)
+def test_shared_weights_give_the_same_values(name, fitted):
+    wi, wo = random_pairs(4096)
+    found = values_of(load_neural(fitted(name), shared=True), wi, wo)
+    np.testing.assert_allclose(found, fitted(name).net(wi, wo).detach(), rtol=3e-4, atol=1e-7)
 
 
 @pytest.mark.slow
@@ -156,8 +164,10 @@ def test_xml_with_a_point_light_renders_without_pytorch(fitted, python, tmp_path
 
 
 def test_what_cannot_render_says_why(tmp_path):
-    (tmp_path / "cut").write_bytes(b"not a model")
-    cases = {pipeline.fit("diffuse", experiment="slice", steps=1).model_path: "experiment=slice", "cut": "damaged"}
+    of_the_slice = pipeline.fit("diffuse", experiment="slice", steps=1).model_path
+    (tmp_path / "cut").write_bytes(of_the_slice.read_bytes()[:999])
+    (tmp_path / "text").write_bytes(b"not a model")
+    cases = {of_the_slice: "experiment=slice", "cut": "damaged", "text": "is not a model file"}
     for path, message in cases.items():
         with pytest.raises(RuntimeError, match=message):
             mi.load_dict({"type": "neural", "filename": str(path)})

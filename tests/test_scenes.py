@@ -56,9 +56,9 @@ def source(tmp_path):
     return tmp_path / "source/scene.xml"
 
 
-def convert(source, out="out", steps=400):
+def convert(source, out="out", steps=400, **choices):
     settings = config.settings_from({"steps": steps, "model": {"width": 12}})
-    entries = convert_scene(source, Path(out).absolute(), {}, settings, Choices(poor_fits=True))
+    entries = convert_scene(source, Path(out).absolute(), {}, settings, Choices(poor_fits=True, **choices))
     return {entry.name: entry.outcome for entry in entries}
 
 
@@ -118,10 +118,11 @@ def test_the_source_is_never_overwritten(source):
 
 
 def test_an_edited_conversion_is_not_overwritten(source):
-    convert(source, steps=1)
+    keep = ["Glossy", "Print", "Mix", "Metal"]
+    assert convert(source, steps=1, keep=keep)["Paint"] == "fitted"
     Path("out/scene.xml").write_text(Path("out/scene.xml").read_text() + "<!-- mine -->")
     with pytest.raises(pipeline.PipelineError, match="has been edited"):
-        convert(source, steps=1)
+        convert(source, steps=1, keep=keep)
 
 
 def test_what_a_fitted_material_defines_stays_available(fitted):

@@ -14,7 +14,7 @@ import pipeline
 from pipeline import config
 from pipeline.materials.single import load_material
 from pipeline.model.model_file import read_model
-from pipeline.quality.cost import source_bytes
+from pipeline.quality.cost import MAX_COMPILED_WEIGHTS, source_bytes
 from pipeline.quality.hints import size_hint
 from pipeline.quality.metrics import Metrics
 
@@ -86,7 +86,8 @@ def test_a_search_that_makes_no_sense_is_refused(settings, message):
         pipeline.fit("gold", **settings)
 
 
-def test_a_fit_says_what_it_costs_and_hints_at_a_smaller_one(command):
+def test_a_fit_says_what_it_costs_and_hints_at_a_smaller_one(command, monkeypatch):
+    monkeypatch.setattr("pipeline.quality.cost.MAX_COMPILED_WEIGHTS", MAX_COMPILED_WEIGHTS)  # as outside the tests
     output = command("train", "bsdf=gold", "steps=2000", "hydra.run.dir=run")
     cost = json.loads(Path("run/summary.json").read_text())["cost"]
     assert cost["model_bytes"] == Path("run/model.safetensors").stat().st_size

@@ -18,7 +18,7 @@ from pipeline.frameworks.host import new_sampler, on_host
 from pipeline.frameworks.traced_latents import latents_at, upload
 from pipeline.kinds.choice import kind_of
 from pipeline.materials.single import load_material
-from pipeline.quality.renders import compare_halves
+from pipeline.quality.render_metrics import RenderMetrics
 from pipeline.references.surface import Surface
 from pipeline.rendering.preview import plane_scene
 from pipeline.rendering.scenes import render
@@ -119,9 +119,9 @@ def test_sampling_passes_chi2_at_a_texel(uv, level, patch, neural):
 def test_a_plane_renders_like_its_source_and_a_far_one_better(patch):
     source, network = load_material(patch.material).surface.bsdf, load_neural(patch)
     near = [mi.load_dict(plane_scene(bsdf, 32)) for bsdf in (source, network)]
-    figures = compare_halves(*(np.stack([render(scene, 256, seed) for seed in (0, 1)]) for scene in near))
-    assert figures["psnr_of_fit_at_least"] > 38
-    assert figures["noise_ratio"] < 1.5
+    figures = RenderMetrics.between(*(np.stack([render(scene, 256, seed) for seed in (0, 1)]) for scene in near))
+    assert figures.psnr_of_fit_at_least > 38
+    assert figures.noise_ratio < 1.5
     figures = patch.render(height=32, spp=8)
     assert figures["receding_psnr"] > figures["receding_psnr_of_source"] + 1
     assert patch.evaluate()["levels"] == json.loads(json.dumps(patch.summary["quality"]["levels"]))
@@ -135,13 +135,18 @@ def test_prb_reaches_the_latents_and_they_save(patch):
     key = next(key for key in parameters.keys() if key.endswith(".latents"))  # noqa: SIM118
     dr.enable_grad(parameters[key])
     parameters.update()
-    dr.backward(dr.mean(before := mi.render(scene, parameters, spp=64, seed=1), axis=None))
+    dr.backward(dr.mean(mi.render(scene, parameters, spp=64, seed=1), axis=None))
     gradient = dr.grad(parameters[key]).numpy()
     assert gradient[: 8 * 32 * 32].any() and not gradient[8 * 32 * 32 :].any()
     step = 0.02 * np.sign(gradient) * (np.arange(len(gradient)) % 8 >= 2)
-    parameters.update({key: dr.detach(parameters[key]) + mi.Float(step)})
-    rise = np.mean(mi.render(scene, spp=64, seed=1)) - np.mean(dr.detach(before))
-    assert rise == pytest.approx(step @ gradient, rel=0.3)
+    start = parameters[key].numpy().copy()
+
+    def brightness(latents):
+        parameters.update({key: mi.Float(latents)})
+        return np.mean(mi.render(scene, spp=64, seed=1))
+
+    darker, brighter = brightness(start - step), brightness(start + step)
+    assert (brighter - darker) / 2 == pytest.approx(step @ gradient, rel=0.03)
     bsdf.save("changed.safetensors")
     wi, wo, uv = queries()
     saved = pipeline.load("changed.safetensors")(wi, wo, uv=uv).detach().numpy()
