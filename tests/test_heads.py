@@ -49,7 +49,8 @@ def test_it_learns_the_goals_and_a_constant_output_their_mean():
 
 
 def test_the_fused_and_the_replayed_steps_are_those_of_autograd(monkeypatch):
-    task = dataclasses.replace(TASK, steps=15)
+    """These steps end before SOAP first refreshes its bases, which test_engines.py checks."""
+    task = dataclasses.replace(TASK, steps=9)
     expected = train_head(task, engine="eager").weights
     np.testing.assert_allclose(train_head(task).weights, expected, atol=1e-5)
 
@@ -59,7 +60,7 @@ def test_the_fused_and_the_replayed_steps_are_those_of_autograd(monkeypatch):
 
 @pytest.mark.gpu
 def test_a_gpu_takes_the_same_steps():
-    task = dataclasses.replace(TASK, steps=15)
+    task = dataclasses.replace(TASK, steps=9)
     np.testing.assert_allclose(train_head(task, "cuda").weights, train_head(task).weights, atol=1e-3)
 
 
@@ -78,7 +79,7 @@ def test_a_row_without_a_finite_slope_is_left_out():
     task = dataclasses.replace(TASK, targets=[goal, GOALS[1]])
     assert np.abs(train_head(task)(arrays.run, list(X))[0] - GOALS[0]).mean() < 0.02
 
-    task = dataclasses.replace(task, steps=15)
+    task = dataclasses.replace(task, steps=9)
     with torch.no_grad():  # as a user's code may be, when it saves a model
         np.testing.assert_allclose(train_head(task, engine="eager").weights, train_head(task).weights, atol=1e-5)
 

@@ -41,8 +41,8 @@ class _Effort(NamedTuple):
 
 ISOTROPIC = _Effort(rows=2**13, steps=600, least_widths=(8, 8))
 ANISOTROPIC = _Effort(rows=2**15, steps=1200, least_widths=(12, 12))
-VARYING = _Effort(rows=2**16, steps=1500, least_widths=(20,))  # two narrow layers would lose a texture's hues
-IRREGULAR = _Effort(rows=2**16, steps=1500, least_widths=(32, 32))  # for a material that needed learned sampling lobes
+VARYING = _Effort(rows=2**16, steps=2500, least_widths=(20,))  # two narrow layers would lose a texture's hues
+IRREGULAR = _Effort(rows=2**16, steps=2500, least_widths=(32, 32))  # for a material that needed learned sampling lobes
 
 # Where the glossy lobes of one side start, by their count.
 GLOSSY_ALPHAS = {0: (), 2: (0.04, 0.2), 3: (0.02, 0.08, 0.25), 5: (0.02, 0.08, 0.1, 0.2, 0.25)}

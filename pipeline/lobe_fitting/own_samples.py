@@ -15,7 +15,6 @@ from pipeline.model.scatterer import Scatterer
 
 # The model's old lobes may no longer suit it, so directions are drawn from lobes of all these widths.
 ALPHAS = (0.003, 0.015, 0.07, 0.3)
-FINEST_FRACTION = 0.5  # of a texture's points are at level 0
 BLOCK = 2**13  # samples at a time, so that the network's activations stay in cache
 
 
@@ -35,8 +34,9 @@ def random_points(latents: Latents, rng: np.random.Generator, count: int) -> np.
             square = rng.random((2, count))
             columns.extend(texture.grid.from_square(*square) if texture else square)
         elif parameter.role is Role.FOOTPRINT:
-            level = rng.uniform(0, len(texture.grid.sizes) - 1 if texture else 0, count)
-            columns.append(level * (rng.random(count) > FINEST_FRACTION))
+            # Fine levels have the most detail to learn. A quarter of the points are at level 0, and some at the last.
+            levels = len(texture.grid.sizes) if texture else 1
+            columns.append(np.clip((rng.random(count) ** 1.5 * 8 - 1) * levels / 7, 0, levels - 1))
         elif parameter.range:
             columns.extend(parameter.range.value_at(rng.random(count), channel) for channel in range(parameter.length))
         else:

@@ -24,7 +24,8 @@ from pipeline.training_engines.cuda.replay import ReplayedEagerEngine
 from pipeline.training_engines.eager import EagerEngine
 from pipeline.training_engines.formula import Formula
 
-WARMUP_STEPS = 20
+# A head takes few steps, so its averages forget sooner than the network's.
+SOAP = {"lr": 0.03, "beta1": 0.9, "beta2": 0.97, "warmup_steps": 20, "refresh_interval": 10}
 CODE = ("training_engines/**/*.py", "frameworks/*.py", "model/*.py")  # what a head depends on, beside its task
 
 
@@ -93,7 +94,7 @@ def train_head(task: HeadTask, device: str = "cpu", engine: str = "auto") -> Hea
     """
     formula = Formula(task.error, len(task.start), len(task.targets), task.constant)
     rows = _batches(task)
-    settings = {"optimizer.warmup_steps": WARMUP_STEPS, "sampling.steps_per_launch": len(rows)}
+    settings = {"optimizer": SOAP, "sampling.steps_per_launch": len(rows)}
     config = compose(settings | {"steps": task.steps, "batch_size": task.batch_size})
 
     def train() -> bytes:
