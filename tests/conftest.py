@@ -4,6 +4,7 @@ import hashlib
 import os
 import pickle
 import shutil
+import sys
 from pathlib import Path
 
 import cores
@@ -48,6 +49,8 @@ def variant(request):
     """The CPU, but for tests marked `gpu`."""
     # A render compiles every BSDF that is alive, so those of earlier tests must go. What survives is the libraries'
     # million objects, and freezing them spares each later collection a fifth of a second.
+    for name in ("last_exc", "last_value", "last_traceback"):  # pytest keeps a failed test's variables in these
+        vars(sys).pop(name, None)
     gc.collect()
     gc.freeze()
 

@@ -327,7 +327,7 @@ def test_a_colour_from_any_library(make):
 @pytest.mark.slow
 def test_nested_overrides_omegaconf_and_paths_that_look_like_interpolations():
     uniform = {"type": "uniform", "value": 0.2}
-    run = pipeline.fit("gold", steps=1, bsdf={"alpha": uniform})
+    run = pipeline.fit("gold", steps=1, bsdf={"alpha": uniform}, model={"width": 8})
     assert run.material["alpha"] == uniform
     own = OmegaConf.create({"bsdf": run.material, "model": {"width": "${n}"}, "n": 8, "uv": [0.5, 0.5]})
     again = pipeline.fit(own.bsdf, steps=1, model=own.model, sampling={"uv": own.uv}, out="a ${b}")
@@ -344,7 +344,7 @@ def test_a_noisy_bsdf_is_isotropic_fits_its_mean_and_is_scored_and_resumed():
         generator = mi.PCG32(size=dr.width(si.wi, wo), initstate=dr.opaque(mi.UInt64, next(calls)))
         return wo.z * (0.075 + 0.3 * generator.next_float32() ** 3)
 
-    run = pipeline.fit(python_bsdf(noisy), steps=300)
+    run = pipeline.fit(python_bsdf(noisy), steps=300, model={"width": 8, "depth": 1})
     assert run.summary["traits"]["isotropic"]
     wi, wo = map(np.abs, random_pairs())
     assert run.net(wi, wo).mean().item() == pytest.approx(0.15 * wo[:, 2].mean(), rel=0.02)

@@ -207,7 +207,8 @@ def test_convert_upgrades_an_old_scene_and_says_whether_it_loads(command, shape,
     Path("old.xml").write_text(OLD_SCENE.format(shape))
     Path("more/lamp.xml").write_text(OLD_LAMP)
     Path("more/lamp.obj").write_text("v -2 -2 0\nv 2 -2 0\nv 0 2 0\nf 1 2 3\n")
-    output = command("convert", "scene=old.xml", "out=out", "steps=300", "threads=1", "all=true", status=status)
+    small = ("steps=300", "model.width=12", "threads=1")
+    output = command("convert", "scene=old.xml", "out=out", *small, "all=true", status=status)
     assert all(words in output for words in said), output
     assert said[-1] in output.splitlines()[-1]
     assert "black" not in output
