@@ -1,8 +1,10 @@
 """Turn a Mitsuba 3 material into a small neural network, and render with it."""
 
+import contextlib
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from pipeline import stages
 from pipeline.errors import PipelineError
 from pipeline.forking import watch_for_forks
 from pipeline.system import read_paths_as_utf8
@@ -40,4 +42,5 @@ _HOMES |= {"register": "rendering.plugin", "seen_from": "rendering.camera"}
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"pipeline.{_HOMES[name]}"), name)
+    with stages.importing() if name == "fit" else contextlib.nullcontext():
+        return getattr(importlib.import_module(f"pipeline.{_HOMES[name]}"), name)

@@ -6,7 +6,7 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
-from pipeline import launchers
+from pipeline import launchers, stages
 from pipeline.command import command, settings_of, typed_keys
 from pipeline.config import TrainConfig
 from pipeline.reports.names import JobNames, write_names
@@ -48,7 +48,8 @@ def main(config: TrainConfig) -> float:
     cores = available_cores()
     if is_sweep:
         cores = max(cores // launchers.parallel_jobs(hydra.launcher, cores), 1)
-    _, summary = run_job(settings_of(config), directory, cores=cores, in_sweep=is_sweep)
+    with stages.timing(owns_process=True):
+        _, summary = run_job(settings_of(config), directory, cores=cores, in_sweep=is_sweep)
     return summary["quality"]["smape"]
 
 

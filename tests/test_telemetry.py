@@ -18,16 +18,17 @@ from pipeline.kinds.choice import kind_of
 from pipeline.model.model_file import read_model
 from pipeline.quality.validation import Validation
 from pipeline.sampling.stream import Stream
-from pipeline.telemetry.clock import PHASES, Clock
+from pipeline.telemetry.clock import Clock
 from pipeline.telemetry.reporter import Reporter
 from pipeline.training import job
 from pipeline.training.supply import spare_threads
 
 TAGS = (
     "quality/validation_smape",
-    *("loss/train", "time/step_ms", "time/sample_ms", "time/handoff_ms", "time/train_ms"),
+    *("loss/train", "time/step_ms", "time/sample_ms", "time/handoff_ms", "time/train_ms", "time/latents_ms"),
     *("throughput/samples_per_s", "kernels/per_step", "kernels/recompiles", "kernels/torch_recompiles"),
 )
+TIMES = ("step", "sample", "handoff", "train")
 LEAKING_SEED = """
 import itertools, mitsuba as mi, pipeline
 from helpers import python_bsdf
@@ -53,7 +54,8 @@ def test_every_interval_has_every_panel(capsys):
 
     layout = layout_pb2.Layout.FromString(board.Tensors("custom_scalars__config__")[0].tensor_proto.string_val[0])
     patterns = [tag for category in layout.category for chart in category.chart for tag in chart.multiline.tag]
-    assert {tag for pattern in patterns for tag in board.Tags()["scalars"] if re.search(pattern, tag)} == set(TAGS)
+    shown = {tag for pattern in patterns for tag in board.Tags()["scalars"] if re.search(pattern, tag)}
+    assert shown == {*TAGS, *(f"stage/{name}" for name in run.summary["stages"])}
 
 
 @pytest.mark.slow
@@ -74,7 +76,7 @@ def test_sampling_ahead_changes_neither_the_fit_nor_the_counts(monkeypatch, reus
     before, after = (events(run.directory) for run in (plain, ahead))
     for tag in ("kernels/per_step", "kernels/recompiles", "loss/train"):
         assert [point.value for point in after.Scalars(tag)] == [point.value for point in before.Scalars(tag)]
-    for whole, *phases in zip(*(after.Scalars(f"time/{name}_ms") for name in ("step", *PHASES)), strict=True):
+    for whole, *phases in zip(*(after.Scalars(f"time/{name}_ms") for name in TIMES), strict=True):
         assert min(phase.value for phase in phases) > 0
         assert sum(phase.value for phase in phases) <= whole.value
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from pipeline import stages
 from pipeline.api.settings import interpret
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike, absolute
@@ -134,6 +135,7 @@ class Run:
         )
 
 
+@stages.timing()
 def fit(
     material: Any = None,
     *,

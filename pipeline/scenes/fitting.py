@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pipeline import stages
 from pipeline.config import Settings, flatten
 from pipeline.errors import PipelineError
 from pipeline.ownership import set_aside
@@ -71,7 +72,7 @@ def _finish(folder: RunFolder, source: dict[str, Any], settings: Settings, cores
     typed = {*MAY_CHANGE, *IMPORTING_KEYS, *(f"model.{key}" for key in flatten(settings.config.model.arguments))}
     if would_import_a_loss(folder):  # Otherwise the material's recipe may have chosen another loss.
         typed.add("loss")
-    with console.quietly():
+    with console.quietly(), stages.timing():
         _, summary = run_job(dataclasses.replace(settings, typed=frozenset(typed)), folder.path, source, cores)
 
     if damaged or (was_done and not had_model):

@@ -21,6 +21,7 @@ from tensorboard.plugins.custom_scalar import layout_pb2, metadata
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
 from pipeline.files import writing
+from pipeline.stages import STAGES
 
 # The Custom Scalars tab: its sections, their charts, and the tags that each chart draws. A line takes the colour of its
 # run, so phases in one chart could not be told apart, and each has its own.
@@ -30,8 +31,10 @@ LAYOUT: dict[str, dict[str, tuple[str, ...]]] = {
         "Training (ms)": ("time/train_ms",),
         "Sampling (ms)": ("time/sample_ms",),
         "Hand-off (ms)": ("time/handoff_ms",),
+        "Latents (ms)": ("time/latents_ms",),
         "Samples per second": ("throughput/samples_per_s",),
     },
+    "Time of the whole run": {f"{name.capitalize()} (s)": (f"stage/{name}",) for name in STAGES},
     "Kernels and loss": {
         "Dr.Jit kernels per step": ("kernels/per_step",),
         "Recompiles (should be 0)": ("kernels/recompiles", "kernels/torch_recompiles"),
@@ -110,6 +113,10 @@ class Board:
         for entry, value in zip(entries, values.values(), strict=True):
             entry.simple_value = value
         self._write(event)
+
+    def stages(self, step: int, seconds: Mapping[str, float]) -> None:
+        """Log the seconds of the whole run's stages."""
+        self.scalars(step, {f"stage/{name}": spent for name, spent in seconds.items()})
 
     def image(self, step: int, tag: str, png: bytes) -> None:
         """Log a picture, given the content of its PNG file."""

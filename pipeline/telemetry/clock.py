@@ -1,4 +1,4 @@
-"""The training loop's wall time, and how it divides among sampling, the hand-off to PyTorch, and training."""
+"""The training loop's wall time, and how it divides among sampling, the hand-off, training and learning latents."""
 
 import time
 from collections.abc import Iterator
@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 import torch
 
-PHASES = ("sample", "handoff", "train")
+from pipeline import stages
+
+# The phases of a step, and the stage of the whole run that each is part of.
+PHASES = {"sample": "sampling", "handoff": "sampling", "train": "steps", "latents": "latents"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Clock:
 
     Attributes:
         totals: The seconds spent in each phase during the current lap.
+        unbooked: The same for all laps, until `book_stages`.
         latest: The seconds that each phase took when it last ran.
         deferred: The seconds of sampling that the last lap has passed on to this one. See `lap`.
     """
@@ -40,6 +44,7 @@ class Clock:
         self.on_gpu = device == "cuda"
         self.unread: list[_GpuTiming] = []
         self.totals = dict.fromkeys(PHASES, 0.0)
+        self.unbooked = dict.fromkeys(PHASES, 0.0)
         self.latest = dict.fromkeys(PHASES, 0.0)
         self.deferred = 0.0
         self.started = time.perf_counter()
@@ -61,6 +66,7 @@ class Clock:
 
     def _add(self, name: str, seconds: float, continues: bool = False) -> None:
         self.totals[name] += seconds
+        self.unbooked[name] += seconds
         if continues:
             self.latest[name] += seconds
         else:
@@ -73,6 +79,13 @@ class Clock:
             milliseconds = timing.start.elapsed_time(timing.end)
             self._add(timing.phase, milliseconds / 1e3)
         self.unread.clear()
+
+    def book_stages(self) -> None:
+        """Move the phases' time from the stage that the loop runs in to their own stages."""
+        self.settle()
+        for name, seconds in self.unbooked.items():
+            stages.rebook(PHASES[name], seconds)
+        self.unbooked = dict.fromkeys(PHASES, 0.0)
 
     def lap(self, unused_fraction: float = 0.0) -> Lap:
         """Return the time since the last lap, and begin the next.

@@ -171,12 +171,14 @@ class Reporter:
             "kernels/torch_recompiles": counts["torch"],
         }
         self.board.scalars(step, scalars)
+        latents = f", latents {ms['latents']:.3f}" if ms["latents"] else ""
         self.show(
             step,
             f"loss {self.loss:.3e}  SMAPE {self.smape:.2%}  "
             f"{ms['step']:.3f} ms/step (sample {ms['sample']:.3f}, hand-off {ms['handoff']:.3f}, "
-            f"train {ms['train']:.3f})  {samples_per_s / 1e6:.2f}M samples/s  {counts['launches'] / steps:.3g} "
-            f"kernels/step  recompiles {counts['drjit']} Dr.Jit, {counts['torch']} torch",
+            f"train {ms['train']:.3f}{latents})  {samples_per_s / 1e6:.2f}M samples/s  "
+            f"{counts['launches'] / steps:.3g} kernels/step  "
+            f"recompiles {counts['drjit']} Dr.Jit, {counts['torch']} torch",
         )
         for compiler, cause in RECOMPILE_CAUSES.items():
             if counts[compiler] and not self.total[compiler]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from pipeline import stages
 from pipeline.config import Settings, TrainConfig, validate
 from pipeline.errors import Diverged, Interrupted, PipelineError
 from pipeline.files import PathLike, write_atomically
@@ -107,7 +108,7 @@ def _train(
     validate(asked)
     variant = training_variant(asked, request.material)
     loading_threads = auto_threads(asked, cores) if asked.threads == "auto" else int(asked.threads)
-    with resources(variant, loading_threads, asked.precision):
+    with resources(variant, loading_threads, asked.precision), stages.stage("loading"):
         with console.phase("loading and probing the material"):
             material = material_for(asked, request.material)
         if checkpoint and was_misread(material.fingerprint, checkpoint.fingerprint):
@@ -136,6 +137,8 @@ def _train(
             trainer.warnings = warnings
             summary = trainer.run(folder)
     log.info(f"Wrote {folder.model}")
+    if summary["stages"]:
+        log.info(stages.describe(summary["stages"]))
     return summary
 
 

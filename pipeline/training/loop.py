@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pipeline.config import TrainConfig
 from pipeline.runtime import drjit_threads
 from pipeline.sampling.stream import Stream
+from pipeline.stages import stage
 from pipeline.telemetry.reporter import Reporter
 from pipeline.training.learning import LatentLearner
 from pipeline.training.signals import DeferredSignals
@@ -83,7 +84,8 @@ def train(
                 chunk = prefetcher.take(span.chunk, span.in_last_chunk)
             with clock.phase("train"):
                 losses = engine.advance(chunk[span.batches])
-                if learner and span.unused_fraction == 0:
+            if learner and span.unused_fraction == 0:
+                with clock.phase("latents"):
                     learner.update(stream, engine, chunk)
             reporter.add(losses)
 
@@ -91,7 +93,8 @@ def train(
             if span.ends_interval or span.ends_checkpoint or config.stop.seconds:
                 prefetcher.wait()
             if span.ends_interval:
-                reporter.report(span.unused_fraction)
+                with stage("scoring"):
+                    reporter.report(span.unused_fraction)
             if stopper and span.ends_interval:
                 stopper.watch_the_error(reporter.smape, chunk)
             if stopper and config.stop.seconds:
@@ -101,3 +104,4 @@ def train(
                 reporter.check_state()  # a diverged state must not replace a good checkpoint
                 save()
                 signals.deliver(state.step)
+    clock.book_stages()

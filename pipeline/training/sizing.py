@@ -29,6 +29,7 @@ from pipeline.quality.metrics import Metrics
 from pipeline.quality.pair import Pair
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import device_of
+from pipeline.stages import stage
 from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
 from pipeline.training.settings import Request
@@ -136,7 +137,7 @@ class _Search:
     def _train(self, config: TrainConfig) -> _Trial:
         kind = kind_of(self.material, config)
         if config.texture.channels not in self.latents:
-            with console.phase("baking the latents"):
+            with console.phase("baking the latents"), stage("baking"):
                 self.latents[config.texture.channels] = kind.domain.make_latents()
 
         folder = RunFolder(tempfile.mkdtemp(dir=self.scratch))
@@ -145,7 +146,8 @@ class _Search:
             board.begin(1)
             trainer.train(folder, board)
             fit = functools.partial(trainer.state.net)  # As a plain function, it is given the delta lobes.
-            trial = _Trial(trainer, folder, trainer.kind.screen(Pair(self.material, fit)))
+            with stage("scoring"):
+                trial = _Trial(trainer, folder, trainer.kind.screen(Pair(self.material, fit)))
         line = "Tried {network}, with {parameters:,} weights: {psnr:.1f} dB, albedo within {albedo_error_worst:.2%}."
         log.info(line.format(**trial.record()))
         self.trials.append(trial)
@@ -185,6 +187,7 @@ class _Search:
         return largest
 
 
+@stage("saving")
 def _adopt(trial: _Trial, folder: RunFolder) -> None:
     """Make the trial the folder's run. Cut short at any point, this leaves a run that resumes."""
     folder.write_config(trial.trainer.config)

@@ -38,6 +38,7 @@ from pipeline.quality.validation import Validation
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import device_of
 from pipeline.sampling.stream import Stream
+from pipeline.stages import seconds_so_far, stage
 from pipeline.telemetry import console
 from pipeline.telemetry.board import Board
 from pipeline.telemetry.kernels import KernelMonitor
@@ -97,13 +98,13 @@ class Trainer:
         self.assessment: Assessment | None = None
         self.warnings: list[str] = []
 
-        with console.phase("baking the latents"):
+        with console.phase("baking the latents"), stage("baking"):
             if checkpoint:
                 encoding = checkpoint.encoding
             else:
                 encoding = kind.dataset.encoding_for(config.model, latents or initial_latents(config, self.material))
         own = own or Own()
-        with console.phase("preparing to learn the latents"):
+        with console.phase("preparing to learn the latents"), stage("latents"):
             domain = kind_of(self.material, config, encoding.latents).domain
             stored = checkpoint.of_learner if checkpoint else None
             self.learner = learner_for(config, domain, encoding.latents, own.encoder, stored)
@@ -129,9 +130,11 @@ class Trainer:
         )
         self.stream.keeps_drawn = bool(self.learner)
         interval = None if config.stop.smape else config.log_interval
-        self.validation = Validation(self.kind.dataset, net, interval, latents_change=bool(self.learner))
+        with stage("scoring"):
+            self.validation = Validation(self.kind.dataset, net, interval, latents_change=bool(self.learner))
 
     @console.phase("compiling")
+    @stage("compiling")
     def warm_up(self) -> Engine:
         """Compile the sampling kernel and the engine, on steps that are then undone."""
         started = time.perf_counter()
@@ -155,6 +158,7 @@ class Trainer:
             log.warning(f"This network will train and be scored, but cannot be rendered, since {reason}.")
 
     @console.phase("training")
+    @stage("steps")
     def train(self, folder: RunFolder, board: Board) -> None:
         """Take the steps that are left, and leave a checkpoint after the last."""
         config = self.config
@@ -173,6 +177,7 @@ class Trainer:
             started = time.perf_counter()
             reporter = Reporter(engine, kernels, board, show, self.validation.later)
 
+            @stage("saving")
             def save() -> None:
                 self.telemetry |= reporter.summary() | {
                     "train_s": seconds_before + time.perf_counter() - started,
@@ -198,6 +203,7 @@ class Trainer:
         save_uncaptured(path, Model(net.encoding, [], record, own_state=net.own_state()), reason)
 
     @console.phase("fitting the sampling lobes")
+    @stage("saving")
     def save_model(self, path: Path) -> None:
         """Write the model file: the network, and the lobes that a renderer needs beside it."""
         net = self.state.net
@@ -210,7 +216,8 @@ class Trainer:
         self.telemetry.pop("uncaptured", None)
 
         started = time.perf_counter()
-        lobes = self.kind.fit_lobes(net.encoding, functools.partial(on_arrays, net))
+        with stage("lobes"):
+            lobes = self.kind.fit_lobes(net.encoding, functools.partial(on_arrays, net))
         if lobes.mixture:
             self.telemetry["lobe_fit_s"] = time.perf_counter() - started
         model.replace(material=record, mixture=lobes.mixture, delta=lobes.delta).save(path)
@@ -219,6 +226,7 @@ class Trainer:
         """Return the kind with the model's own latents, and with the number of steps that were taken."""
         return kind_of(self.material, dataclasses.replace(self.config, steps=self.state.step), model.encoding.latents)
 
+    @stage("scoring")
     def score(self, path: Path) -> Assessment:
         """Write the model file and score it, once, without showing the result."""
         if self.assessment is None:
@@ -227,6 +235,7 @@ class Trainer:
             self.assessment = self._as_scored(model).assess(Pair(self.material, NeuralBSDF(model)))
         return self.assessment
 
+    @stage("saving")
     def _store_verdict(self, model: Model, assessment: Assessment, path: Path) -> None:
         """Write the model file again with its verdict, which must not be lost when the file leaves its run."""
         model = model.replace(material=model.material | assessment.record())
@@ -268,6 +277,7 @@ class Trainer:
             log.info(hint)
         return cost.as_dict()
 
+    @stage("scoring")
     def finish(self, folder: RunFolder, board: Board, keeps_model: bool = False) -> dict[str, Any]:
         """Do all that follows the last step, and return the summary. A run that is only scored again `keeps_model`."""
         config = dataclasses.replace(self.config, steps=self.state.step)
@@ -295,6 +305,8 @@ class Trainer:
         settings = flatten(dataclasses.asdict(config))
         settings |= {key: summary[key] for key in ("material", "engine", "threads")}
         board.settings(config.steps, {key: value for key, value in settings.items() if value is not None})
+        summary["stages"] = seconds_so_far()
+        board.stages(config.steps, summary["stages"])
         write_json(folder.summary, summary)  # It comes last, since its presence says that the run is complete.
         return summary
 
