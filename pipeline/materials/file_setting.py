@@ -1,4 +1,4 @@
-"""The settings `bsdf=file` and `bsdf=patch`, checked."""
+"""The settings `bsdf=file`, `bsdf=patch` and `bsdf=photos`, checked."""
 
 import os
 from collections.abc import Mapping
@@ -7,12 +7,28 @@ from typing import Any
 
 from pipeline.errors import PipelineError, did_you_mean
 from pipeline.files import absolute, require_file
-from pipeline.readers.formats import MATERIAL_SUFFIXES, MAX_BYTES, PATCH, TEXTURE_SET, FileRequest, Format, format_of
+from pipeline.readers.formats import (
+    ASKED_FOR,
+    MATERIAL_SUFFIXES,
+    MAX_BYTES,
+    TEXTURE_SET,
+    FileRequest,
+    Format,
+    format_asked_for,
+)
 from pipeline.readers.pbr_maps.material import PRINCIPLED_KEYS
 from pipeline.readers.pbr_maps.texture_set import clean_constants
 
 FILE_KEYS = ("type", "path", "id", "parameters", "maps", "height")
-FILE_TYPES = ("file", "patch")
+FILE_TYPES = ("file", *ASKED_FOR)
+# What to say of a path that its `bsdf.type` does not take.
+WRONG_FORMAT = {
+    "file": f"{{path}} is not a known kind of material file. Use one of: {', '.join(MATERIAL_SUFFIXES)}.",
+    "patch": "bsdf=patch takes a Mitsuba scene in .xml, and {path} is not one. To displace a folder of maps, use "
+    "bsdf=file with +bsdf.height=0.05.",
+    "photos": "bsdf=photos takes a folder with an .lp file or a capture.json, or a Mitsuba scene in .xml. {path} is "
+    "neither.",
+}
 MAX_HEIGHT = 1.0
 
 
@@ -28,7 +44,7 @@ def _checked_height(height: object) -> float | None:
 
 
 def parse(setting: Mapping[str, Any]) -> FileRequest:
-    """Return what a dictionary with `type: file` or `type: patch` asks for."""
+    """Return what a dictionary whose `type` is one of FILE_TYPES asks for."""
     known_keys = (*FILE_KEYS, *PRINCIPLED_KEYS)
     if unknown := [key for key in setting if key not in known_keys]:
         raise PipelineError(
@@ -53,16 +69,16 @@ def parse(setting: Mapping[str, Any]) -> FileRequest:
         maps=dict(maps),
         constants=clean_constants({key: value for key, value in setting.items() if key in PRINCIPLED_KEYS}),
         height=_checked_height(setting.get("height")),
-        is_patch=setting.get("type") == "patch",
+        type=setting.get("type", "file"),
     )
 
 
 def as_setting(request: FileRequest) -> dict[str, Any]:
     """Return the dictionary that `parse` turns into this request, from any folder."""
-    if request.is_patch:
+    if request.type == "patch":
         return {"type": "patch", "path": str(request.path), "parameters": dict(request.parameters)}
     setting: dict[str, Any] = {
-        "type": "file",
+        "type": request.type,
         "path": str(request.path),
         "id": request.id,
         "parameters": dict(request.parameters),
@@ -86,17 +102,12 @@ def file_of(given: object) -> Path | None:
 def checked_format(request: FileRequest) -> Format:
     """Return the format of the request's file. Refuse a missing file, and a key that its format would ignore."""
     path = request.path
-    if request.is_patch and path.suffix.lower() not in PATCH.suffixes:
-        raise PipelineError(
-            f"bsdf=patch takes a Mitsuba scene in .xml, and {path} is not one. To displace a folder of maps, use "
-            "bsdf=file with +bsdf.height=0.05."
-        )
-    file_format = PATCH if request.is_patch else format_of(path)
+    file_format = format_asked_for(request)
     is_texture_set = file_format is TEXTURE_SET and path.exists()
-    if not is_texture_set:
+    if not (is_texture_set or path.is_dir()):
         require_file(path, MAX_BYTES)
     if file_format is None:
-        raise PipelineError(f"{path} is not a known kind of material file. Use one of: {', '.join(MATERIAL_SUFFIXES)}.")
+        raise PipelineError(WRONG_FORMAT[request.type].format(path=path))
 
     if request.constants and "constants" not in file_format.keys:
         key = next(iter(request.constants))

@@ -25,7 +25,7 @@ class FileRequest:
     maps: Mapping[str, Any] = field(default_factory=dict)  # for a role, the image of a texture set that has it
     constants: Mapping[str, Any] = field(default_factory=dict)  # values for keys of `principled`, beside a set
     height: float | None = None  # by which a set's height map displaces it, as a fraction of its width
-    is_patch: bool = False  # The file is a scene of geometry, and not of materials.
+    type: str = "file"  # or a key of ASKED_FOR
 
     @property
     def label(self) -> str:
@@ -57,7 +57,7 @@ class Format:
 
 # A folder has this format too.
 TEXTURE_SET = Format((".zip",), "graph_files:read_download", keys=("id", "parameters", "maps", "constants", "height"))
-PATCH = Format((".xml",), "patch_file:read", keys=("parameters",))  # It is read only when it is asked for.
+PATCH = Format((".xml",), "patch_file:read", keys=("parameters",))
 GLTF = Format((".gltf", ".glb"), "graph_files:read_gltf", keys=("id",))
 FORMATS = (
     Format((".xml",), "descriptions.mitsuba_files:read_scene", keys=("id", "parameters")),
@@ -71,6 +71,12 @@ FORMATS = (
     Format((".npz", ".csv"), "measured.table:read", plugin="table", is_table=True),
 )
 
+# For each `bsdf.type` but "file", the formats that it takes. They come before any other with the same suffix.
+ASKED_FOR: dict[str, tuple[Format, ...]] = {
+    "patch": (PATCH,),
+    "photos": (),
+}
+
 MATERIAL_SUFFIXES = tuple(suffix for entry in FORMATS for suffix in entry.suffixes)
 TABLE_SUFFIXES = tuple(suffix for entry in FORMATS if entry.is_table for suffix in entry.suffixes)
 
@@ -80,6 +86,14 @@ def format_of(path: Path) -> Format | None:
     if path.is_dir():
         return TEXTURE_SET
     return next((entry for entry in FORMATS if path.suffix.lower() in entry.suffixes), None)
+
+
+def format_asked_for(request: FileRequest) -> Format | None:
+    """Return the format of a request's file or folder, or None if its `type` takes no such thing."""
+    found = format_of(request.path)
+    if request.type == "file" or found in ASKED_FOR[request.type]:
+        return found
+    return next((entry for entry in ASKED_FOR[request.type] if request.path.suffix.lower() in entry.suffixes), None)
 
 
 def format_of_plugin(name: str) -> Format | None:

@@ -1,0 +1,4 @@
+type: photos
+path: null # a folder of photographs of a flat sample, with an .lp file or a capture.json; or an object's scene in .xml
+id: null # in a scene, the BSDF to recover
+parameters: {} # values for a scene's $names
