@@ -4,7 +4,7 @@
     python make.py train [SETTINGS]     fit a material
     python make.py test [PYTEST ARGS]   run the tests; also test-quick and test-full
     python make.py lint
-    python make.py gpu-check [FOLDER]   test a GPU, and write the results into that folder
+    python make.py gpu-check [FOLDER]   test and time a GPU, and write the results into that folder
     python make.py setup                only install what training needs
 
 The packages go into .venv, or into the folder that the variable VENV names. What pip cannot install is installed by

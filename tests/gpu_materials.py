@@ -1,17 +1,22 @@
 """One material for each kind of reference, loss and latents. Each function writes its files into the current folder.
 
-The stand-in driver traces them all, and the `gpu` tests fit them all. A new kind belongs here.
+The stand-in driver traces them all, and the `gpu` tests fit them all. A new kind belongs here, and in
+TIMED_KINDS, whose commands scripts/gpu-check times.
 """
 
 import json
+import os
 from pathlib import Path
 
 import drjit as dr
 import mitsuba as mi
+import numpy as np
 from materialx_files import image, node, open_pbr, write, write_image
+from texture_sets import write_set
 from tiles import ball_on_a_floor
 
 import pipeline
+from pipeline import spherical
 
 COAT = {"type": "roughdielectric", "distribution": "ggx", "alpha": 0.2}
 GLOSSY = {"type": "roughplastic", "distribution": "ggx", "alpha": 0.25}
@@ -77,3 +82,32 @@ MATERIALS = {
     "patch": (patch, {"texture.resolution": 32}),
 }
 RAY_TRACED = ("patch",)  # The stand-in has no OptiX.
+
+
+def write_table(folder, rows=2**17):
+    """A glossy lobe over a matte base, at random directions."""
+    rng = np.random.default_rng(0)
+    wi, wo = (spherical.from_angles(rng.uniform(0.05, 1, rows), rng.uniform(0, 2 * np.pi, rows)) for _ in range(2))
+    np.savez(folder / "table.npz", wi=wi, wo=wo, brdf=0.1 + 0.5 * spherical.normalized(wi + wo)[:, 2] ** 40)
+    return folder / "table.npz"
+
+
+def write_collection(folder):
+    (folder / "members").mkdir()
+    for alpha in (0.1, 0.2, 0.3, 0.4):
+        (folder / f"members/rough_{alpha}.json").write_text(json.dumps(GLOSSY | {"alpha": alpha}))
+    return folder / "members"
+
+
+# For each, a function that writes its files into a folder, and returns the arguments of its default command.
+TIMED_KINDS = {
+    "uniform": lambda folder: ["bsdf=gold"],
+    "texture": lambda folder: [f"bsdf.path={write_set(folder / 'maps', size=1024)}"],
+    "layered": lambda folder: ["bsdf=car_paint"],
+    "patch": lambda folder: ["bsdf=patch", f"bsdf.path={ball_on_a_floor(folder)['path']}"],
+    "family": lambda folder: ["bsdf=gold", "vary.alpha=[0.05,0.5]"],
+    "collection": lambda folder: [f"bsdf.path={write_collection(folder)}"],
+    "table": lambda folder: [f"bsdf.path={write_table(folder)}"],
+}
+if measured := sorted(Path(os.environ.get("RGL_MATERIALS", os.devnull)).absolute().glob("*_rgb.bsdf")):
+    TIMED_KINDS["measured"] = lambda folder: [f"bsdf.path={measured[0]}"]
