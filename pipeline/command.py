@@ -9,7 +9,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -24,10 +24,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from pipeline.cli import as_meant
 from pipeline.config import CONF_DIR, Settings, TrainConfig, flatten, open_schema, to_dataclass
-from pipeline.config.hydra_files import config_files
+from pipeline.config.hydra_files import config_files, may_have_users_files
 from pipeline.errors import Interrupted, PipelineError
 from pipeline.files import safe_name
-from pipeline.system import room_in
+from pipeline.system import room_in, skip_native_teardown
 from pipeline.telemetry import console
 
 Config = TypeVar("Config")
@@ -90,13 +90,33 @@ def settings_of(config: TrainConfig) -> Settings:
     job = HydraConfig.get()
     search_path = [f"{source.schema}://{source.path}" for source in job.runtime.config_sources]
     overrides = cast(dict[str, list[str]], OmegaConf.to_container(job.overrides))
-    files = config_files(str(job.job.config_name), overrides["task"], search_path)
+    chosen_groups = [str(group) for group, option in job.runtime.choices.items() if option]
+    files = []
+    if may_have_users_files(search_path, chosen_groups):  # Asking Hydra for them takes as long as composing did.
+        files = config_files(str(job.job.config_name), overrides["task"], search_path)
     return Settings.of(config, files, typed_keys())
 
 
-def _skip_last_collection() -> None:
+@contextlib.contextmanager
+def importing_pytorch() -> Iterator[None]:
+    """Keep the garbage collector away from the objects of a long import, which all live as long as the process."""
+    if "torch" in sys.modules:  # The process has other objects by now, and those must stay collectable.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _exit_quickly() -> None:
     if "triton" not in sys.modules:  # it would report what is left as leaks
         gc.freeze()
+    torch = sys.modules.get("torch")
+    if torch and not torch.cuda.is_initialized():  # A GPU's profiler writes its results during the teardown.
+        skip_native_teardown()
 
 
 def _working_directory() -> contextlib.AbstractContextManager[None]:
@@ -123,7 +143,7 @@ def _run_job(name: str, function: Callable[[Config], object], composed: DictConf
 def _run_from_command_line(application: Callable[[], object]) -> object:
     # Searching the libraries' million objects for cycles, on import and at exit, costs most of a second.
     gc.set_threshold(20_000, 50)
-    atexit.register(_skip_last_collection)
+    atexit.register(_exit_quickly)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 # The stages in the order of a run, and what shortens each.
 STAGES = {
-    "start-up": "A sweep (-m), or several calls of pipeline.fit, pays for it once.",
+    "start-up": "It is mostly imports, which one sweep (-m) or one Python program pays for once.",
     "loading": "Smaller files shorten it.",
     "baking": "A lower texture.resolution shortens it.",
     "compiling": "Kernels are cached, so the next run of this material and network spends less on it.",
@@ -23,7 +23,7 @@ STAGES = {
     "steps": "Fewer steps, a smaller model.width or stop.smape shorten it.",
     "latents": "texture.latents=baked leaves it out, for a less exact fit.",
     "lobes": "They are cached for the next run of this material, and lobes=few fits fewer.",
-    "scoring": "A longer log_interval shortens the part of it that is validation.",
+    "scoring": "Only its validation can be shortened, by a longer log_interval.",
     "saving": "A longer checkpoint_interval, or a folder on a faster disk, shortens it.",
 }
 FIRST_STAGE = "start-up"
@@ -124,12 +124,14 @@ def seconds_so_far() -> dict[str, float]:
     return dict(stopwatch.seconds)
 
 
-def describe(seconds: Mapping[str, float]) -> str:
-    """Return two lines: where the time went, and what shortens the largest stage."""
-    total = sum(seconds.values())
-    notable = [f"{name} {spent:.1f}" for name, spent in seconds.items() if spent >= NOTABLE_SHARE * total]
+def name_the_largest(seconds: Mapping[str, float]) -> str:
+    """Return a line with the largest stage, and what shortens it."""
     largest = max(seconds, key=seconds.__getitem__)
-    return (
-        f"Time: {total:.1f} s ({', '.join(notable)}).\n"
-        f"The largest stage is {largest}, with {seconds[largest] / total:.0%}. {STAGES[largest]}"
-    )
+    return f"The largest stage is {largest}, with {seconds[largest] / sum(seconds.values()):.0%}. {STAGES[largest]}"
+
+
+def describe(seconds: Mapping[str, float]) -> str:
+    """Return a run's last two lines: where its time went, and what would shorten it."""
+    total = sum(seconds.values())
+    notable = [f"{name} {spent:.2f}" for name, spent in seconds.items() if spent >= NOTABLE_SHARE * total]
+    return f"Time: {total:.2f} s ({', '.join(notable)}).\n{name_the_largest(seconds)}"

@@ -1,5 +1,6 @@
 """What differs between Linux, Windows and macOS: their shells, their paths, and how things are installed."""
 
+import ctypes
 import locale
 import re
 import shlex
@@ -39,6 +40,18 @@ def read_paths_as_utf8() -> None:
     """
     if is_windows():
         locale.setlocale(locale.LC_CTYPE, ".UTF-8")
+
+
+def skip_native_teardown() -> None:
+    """Let the process end as soon as Python has shut down, with its files closed and its status set.
+
+    PyTorch's C++ libraries would go on to free their tables of operators, for a tenth of a second. Only glibc lets us
+    prevent that: it calls the latest of its exit handlers first, and hands it the status.
+    """
+    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+    if libc and hasattr(libc, "on_exit"):
+        libc.fflush(None)
+        libc.on_exit(libc._exit, None)
 
 
 def how_to_get_llvm() -> str:

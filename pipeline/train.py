@@ -7,7 +7,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
 from pipeline import launchers, stages
-from pipeline.command import command, settings_of, typed_keys
+from pipeline.command import command, importing_pytorch, settings_of, typed_keys
 from pipeline.config import TrainConfig
 from pipeline.reports.names import JobNames, write_names
 from pipeline.run_folder import RunFolder
@@ -42,8 +42,9 @@ def main(config: TrainConfig) -> float:
         _record_names(RunFolder(directory))
 
     # Imported late: a GPU must be claimed first, and --help should not wait for PyTorch.
-    from pipeline.runtime import available_cores
-    from pipeline.training.job import run_job
+    with importing_pytorch():
+        from pipeline.runtime import available_cores
+        from pipeline.training.job import run_job
 
     cores = available_cores()
     if is_sweep:

@@ -21,8 +21,8 @@ class Resolved(BaseException):
 def resolved(monkeypatch):
     """`resolved(function, *arguments)` gives the config with which that call would train."""
 
-    def stop(config, *_):
-        raise Resolved(config)
+    def stop(kind, *_):
+        raise Resolved(kind.config)
 
     def config_of(function, *arguments, **keywords):
         with pytest.raises(Resolved) as stopped:

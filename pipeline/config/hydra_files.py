@@ -28,6 +28,11 @@ class ConfigFile(NamedTuple):
     is_the_users: bool  # So is any experiment, since it is the user who asks for its values.
 
 
+def may_have_users_files(search_path: Sequence[str], groups: Sequence[str]) -> bool:
+    """Tell whether any file can be the user's, in a config that takes an option from each of these groups."""
+    return not set(search_path) <= set(SEARCH_PATH) or any(group.startswith("experiment") for group in groups)
+
+
 def config_files(name: str, overrides: Sequence[str], search_path: Sequence[str] = SEARCH_PATH) -> list[ConfigFile]:
     """Return the files of the config `name` under these overrides, in the order in which Hydra merges them."""
     Plugins.instance()  # This registers the kinds of places that Hydra can search.

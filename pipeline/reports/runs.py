@@ -6,7 +6,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from pipeline.quality.verdict import ignores_negatives
 from pipeline.references.probing.traits import NOTABLE_DELTA_SHARE
 from pipeline.reports.names import read_names
 from pipeline.run_folder import RunFolder
+from pipeline.stages import STAGES
 
 # The keys of a summary that get a column, and their form on the terminal.
 METRICS = {
@@ -43,6 +44,7 @@ class Row:
     status: str = "unfinished"
     settings: dict[str, Any] = field(default_factory=dict)  # its config by dotted keys, and its `choices`
     figures: dict[str, Any] = field(default_factory=dict)  # its METRICS, if it has finished
+    stages: dict[str, float] = field(default_factory=dict)  # their seconds, which older releases did not store
     span: tuple[datetime, datetime] | None = None
     choices: dict[str, str] = field(default_factory=dict)  # the option that it took in each config group
     overridden: list[str] = field(default_factory=list)  # the settings that its sweep's command line gave
@@ -53,7 +55,9 @@ def _add_summary(row: Row, summary: dict[str, Any]) -> None:
     row.figures = {key: float(value) for key, value in (summary | quality).items() if key in METRICS}
     row.figures |= {key: int(row.figures[key]) for key in ("parameters", "recompiles")}
     row.settings |= {key: summary[key] for key in ("variant", "engine", "threads")}
-    row.span = (datetime.fromisoformat(summary["started"]), datetime.fromisoformat(summary["finished"]))
+    row.stages = {name: float(summary["stages"][name]) for name in STAGES if name in summary.get("stages", ())}
+    started, finished = (datetime.fromisoformat(summary[key]) for key in ("started", "finished"))
+    row.span = (finished - timedelta(seconds=sum(row.stages.values())) if row.stages else started, finished)
     row.status = quality.get("verdict", "done")
     if "left_out" not in quality and summary["traits"]["delta_share"] > NOTABLE_DELTA_SHARE:
         row.status = "stale: its figures ignore the delta lobes that it leaves out. resume= scores it again."

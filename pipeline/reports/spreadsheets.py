@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 
 from pipeline.reports.runs import METRICS, Group, Row
+from pipeline.stages import STAGES
 
 
 def _as_text(value: object) -> object:
@@ -21,8 +22,12 @@ def _as_csv(table: Sequence[Sequence[object]]) -> bytes:
 
 
 def csv_bytes(rows: list[Row], keys: list[str]) -> bytes:
-    lines = [[row.name, *map(row.settings.get, keys), *map(row.figures.get, METRICS), row.status] for row in rows]
-    return _as_csv([["run", *keys, *METRICS, "status"], *lines])
+    headings = ["run", *keys, *METRICS, *(f"stage/{name}" for name in STAGES), "status"]
+    lines = []
+    for row in rows:
+        figures = [*map(row.figures.get, METRICS), *map(row.stages.get, STAGES)]
+        lines.append([row.name, *map(row.settings.get, keys), *figures, row.status])
+    return _as_csv([headings, *lines])
 
 
 def groups_csv(groups: list[Group], keys: Sequence[str]) -> bytes:

@@ -10,7 +10,7 @@ from pipeline.reports.latex import latex_table
 from pipeline.reports.plots import quality_against_cost
 from pipeline.reports.runs import Row, differing_settings, grouped, read_runs, telling_settings
 from pipeline.reports.spreadsheets import csv_bytes, groups_csv
-from pipeline.reports.terminal import comparison_table, groups_table, terminal_table, wall_times
+from pipeline.reports.terminal import comparison_table, groups_table, stages_table, terminal_table, wall_times
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ def write_report(root: Path, out: Path) -> None:
         sections.append(groups_table(groups))
     if comparison.is_grid:
         sections.append(comparison_table(comparison))
+    if any(any(row.stages.values()) for row in rows):
+        sections.append(stages_table(rows))
     log.info("\n".join([*sections, *wall_times(rows)]))
 
     files = {

@@ -5,6 +5,7 @@ from collections import defaultdict
 from pipeline.reports.comparison import Comparison
 from pipeline.reports.latex import PAPER_METRICS
 from pipeline.reports.runs import METRICS, Group, Row, short_name, short_value
+from pipeline.stages import STAGES, name_the_largest
 from pipeline.telemetry.console import markdown_table
 
 
@@ -48,6 +49,18 @@ def comparison_table(comparison: Comparison) -> str:
     lines = [[*labels, *map(cell, comparison.groups_of(network))] for network, labels in comparison.networks.items()]
     table = markdown_table([*comparison.network_keys, *comparison.materials.values()], lines)
     return f"SMAPE by {', '.join(comparison.material_keys)}, with the best for each material in bold:\n{table}"
+
+
+def stages_table(rows: list[Row]) -> str:
+    """The seconds of each run's stages, their sums, and what shortens the largest."""
+    totals = {name: sum(row.stages.get(name, 0.0) for row in rows) for name in STAGES}
+
+    def line(label: str, seconds: dict[str, float]) -> list[str]:
+        return [label, *(f"{seconds.get(name, 0.0):.1f}" for name in STAGES), f"{sum(seconds.values()):.1f}"]
+
+    lines = [line(short_name(row), row.stages) for row in rows if row.stages]
+    table = markdown_table(["run", *STAGES, "whole"], [*lines, line("all", totals)])
+    return f"Seconds by stage:\n{table}\n{name_the_largest(totals)}"
 
 
 def wall_times(rows: list[Row]) -> list[str]:

@@ -16,9 +16,9 @@ import google_crc32c
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.compat.proto.types_pb2 import DT_STRING
+from tensorboard.compat.proto.types_pb2 import DT_FLOAT, DT_STRING
 from tensorboard.plugins.custom_scalar import layout_pb2, metadata
-from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from pipeline.files import writing
 from pipeline.stages import STAGES
@@ -46,6 +46,8 @@ LAYOUT: dict[str, dict[str, tuple[str, ...]]] = {
 # These are fixed by TensorBoard's file format.
 CRC_MASK = 0xA282EAD8
 RGB_COLORSPACE = 3
+HPARAMS_PLUGIN = "hparams"
+HPARAMS_TAG = "_hparams_/session_start_info"
 
 
 def _with_checksum(content: bytes) -> bytes:
@@ -72,6 +74,28 @@ def _layout_summary() -> Summary:
     value = Summary.Value(tag=metadata.CONFIG_SUMMARY_TAG, metadata=metadata.create_summary_metadata())
     value.tensor.dtype = DT_STRING
     value.tensor.string_val.append(layout.SerializeToString())
+    return Summary(value=[value])
+
+
+def _hparams_summary(values: Mapping[str, object], trial: str) -> Summary:
+    """Return what TensorBoard's `hparams_pb` does. Importing that would take a thirtieth of a short run."""
+    data = HParamsPluginData()
+    session = data.session_start_info
+    session.group_name = trial
+    session.start_time_secs = time.time()
+    for key, setting in values.items():
+        if isinstance(setting, bool):
+            session.hparams[key].bool_value = setting
+        elif isinstance(setting, int | float):
+            session.hparams[key].number_value = setting
+        else:
+            session.hparams[key].string_value = str(setting)
+
+    value = Summary.Value(tag=HPARAMS_TAG)
+    value.metadata.plugin_data.plugin_name = HPARAMS_PLUGIN
+    value.metadata.plugin_data.content = data.SerializeToString()
+    value.tensor.dtype = DT_FLOAT
+    value.tensor.tensor_shape.dim.add(size=0)
     return Summary(value=[value])
 
 
@@ -126,11 +150,8 @@ class Board:
 
     def settings(self, step: int, values: Mapping[str, object]) -> None:
         """Log the run's row in the HParams tab. TensorBoard fills in that row's metrics from the run's scalars."""
-        numbers_and_text = {
-            key: value if isinstance(value, int | float) else str(value) for key, value in values.items()
-        }
         folder = self.path.parent
-        summary = hparams_pb(numbers_and_text, trial_id=f"{folder.name} in {folder.parent.name}")
+        summary = _hparams_summary(values, trial=f"{folder.name} in {folder.parent.name}")
         self._write(Event(step=step, summary=summary))
 
     def close(self) -> None:

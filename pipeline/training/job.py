@@ -63,6 +63,17 @@ def _is_ray_traced(setting: object) -> bool:
     return isinstance(setting, Mapping) and (setting.get("type") == "patch" or setting.get("height") is not None)
 
 
+def _device_and_reason(variant: str) -> str:
+    if device_of(variant) == "cuda":
+        name = torch.cuda.get_device_name(0)
+        return f"the GPU, {name}, since PyTorch and Dr.Jit can both use it. variant=llvm_ad_rgb takes the CPU."
+    if torch.cuda.is_available():
+        return "the CPU, since Dr.Jit finds no GPU that it can use."
+    if torch.version.cuda is None:
+        return "the CPU, since this build of PyTorch has no CUDA."
+    return "the CPU, since PyTorch finds no GPU."
+
+
 def training_variant(config: TrainConfig, given: object = None) -> str:
     """Return the Mitsuba variant to train in. `given` is a material from Python, in place of `config.bsdf`."""
     variant = choose_variant(config.variant, torch.cuda.is_available())
@@ -74,6 +85,8 @@ def training_variant(config: TrainConfig, given: object = None) -> str:
     if reason and not llvm_problem():
         log.warning(f"Using the CPU, whose fused engine beats eager steps on a GPU: {reason}")
         return choose_variant("llvm_ad_rgb", torch_has_cuda=False)
+    if config.variant == "auto":
+        log.info(f"variant=auto chose {_device_and_reason(variant)}")
     return variant
 
 
