@@ -73,7 +73,8 @@ def to_dataclass(composed: DictConfig) -> Any:
     """Turn Hydra's result into its schema's dataclass. Keys added with `+` that the schema lacks are an error."""
     try:
         _gather_arguments(composed)
-        OmegaConf.merge(_defaults_of(OmegaConf.get_type(composed)), OmegaConf.to_container(composed))
+        schema = cast(type, OmegaConf.get_type(composed))
+        OmegaConf.merge(_defaults_of(schema), OmegaConf.to_container(composed))
         return OmegaConf.to_object(composed)
     except OmegaConfBaseException as error:
         raise _setting_error(error) from None
