@@ -125,9 +125,9 @@ def fitted(tmp_path_factory):
     return run_of
 
 
-@pytest.fixture(params=["compiled-in", in_full("shared")])
+@pytest.fixture(params=["default", in_full("shared")])
 def weights_form(request):
-    """The properties that say where the plugin keeps its weights. With none, it compiles them in."""
+    """The properties that say where the plugin keeps its weights. With none, it chooses by the network's size."""
     return {"shared": True} if request.param == "shared" else {}
 
 

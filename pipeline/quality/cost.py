@@ -114,8 +114,11 @@ def evaluation_times(model: Model, domain: Domain) -> tuple[float, float | None]
     points = domain.held_out(rng, lanes)
     dr.eval(points.coordinates, points.surface.uv)
 
+    is_shared = model.graph.size > MAX_COMPILED_WEIGHTS
+    network = TracedNetwork(model, trainable=False, shared=is_shared)
     model = _stand_in(model)
-    network = TracedNetwork(model, trainable=False, shared=model.graph.size > MAX_COMPILED_WEIGHTS)
+    if not network.packet_mlp:  # That compiles no weights in, and its time depends on them.
+        network = TracedNetwork(model, trainable=False, shared=is_shared)
     texels = traced_latents.upload(model.encoding.latents)
 
     def evaluate_model() -> "mi.Color3f":

@@ -9,6 +9,10 @@ from pipeline.frameworks import arrays, traced
 from pipeline.frameworks.traced_mlp import CompiledMlp
 from pipeline.model.features import depends_on_wo
 from pipeline.model.model_file import Model
+from pipeline.rendering import packet_call
+from pipeline.rendering.packet_mlp import PacketMlp
+
+MAX_UNROLLED_WEIGHTS = 1300  # On a CPU, a larger MLP is quicker as `PacketMlp`'s loops than compiled into the kernel.
 
 
 def is_freezing() -> bool:
@@ -35,18 +39,32 @@ class ScalarNetwork:
 
 
 class TracedNetwork:
-    """The network in Dr.Jit. Its weights are compiled into the kernel, unless they are trainable or shared."""
+    """The network in Dr.Jit, in the quickest of three forms that can serve.
+
+    - On a CPU, an MLP that is large or `shared` runs outside the kernel, as a `PacketMlp`. That gives no gradients.
+    - Otherwise the weights are compiled into the kernel,
+    - or the kernel reads them from memory, if they are trainable or shared, or `dr.freeze` is recording.
+    """
 
     def __init__(self, model: Model, trainable: bool, shared: bool) -> None:
         self.graph = model.graph
         self.encoding = model.encoding
         self.trainable = trainable
+        self.shared = shared
         self.weights = traced.resident(mi.Float(model.flat_weights()))
-        self.constants = None if trainable or shared else model.flat_weights()  # the weights that are compiled in
         self.early_inputs = [index for index, name in enumerate(model.encoding.features) if not depends_on_wo(name)]
+        self._fix(None if trainable else model.flat_weights())
+
+    def _fix(self, constants: np.ndarray | None) -> None:
+        """Take these as the weights from now on. With None, they may change at any time."""
+        self.constants = constants
+        self.packet_mlp = None
+        is_worth_a_call = self.shared or self.graph.size > MAX_UNROLLED_WEIGHTS
+        if constants is not None and self.graph.stages and is_worth_a_call and packet_call.is_available():
+            self.packet_mlp = PacketMlp(self.graph.stages, constants)
 
     def _run(self, inputs: list["mi.Float"], scale: "mi.Float") -> "mi.Color3f":
-        if self.constants is None or is_freezing():  # a replay would keep the constants of its recording
+        if self.constants is None or self.shared or is_freezing():  # a replay would keep its recording's constants
             outputs = traced.run_in_memory(self.graph, self.weights, inputs)
         else:
             outputs = traced.run(self.graph, self.constants, inputs)
@@ -62,7 +80,7 @@ class TracedNetwork:
         def skip(*_: object) -> "mi.Color3f":
             return mi.Color3f(0)
 
-        if self.constants is None or not self.graph.stages:
+        if self.constants is None or self.shared or not self.graph.stages:
             return dr.if_stmt((inputs, scale), active, self._run, skip, mode="symbolic")
         mlp = CompiledMlp(self.graph.stages, self.constants, self.early_inputs)
 
@@ -75,7 +93,10 @@ class TracedNetwork:
         active = (scale > 0) & active
         inputs = [mi.Float(x) for x in inputs]
         if not (self.trainable or is_freezing() or dr.grad_enabled(inputs, scale)):
-            return self._run_in_branch(inputs, scale, active)
+            if not self.packet_mlp:
+                return self._run_in_branch(inputs, scale, active)
+            value = self.encoding.decode(traced.DRJIT, self.packet_mlp(inputs, active), scale)
+            return dr.select(active, mi.Color3f(*value), 0)
         # A NaN in a lane that is not active would still reach the gradients.
         inputs = [dr.select(active, x, 0) for x in inputs]
         return dr.select(active, self._run(inputs, dr.select(active, scale, 0)), 0)
@@ -85,4 +106,4 @@ class TracedNetwork:
             raise PipelineError(f"weights must have {self.graph.size} values, and it has {len(self.weights)}.")
         self.weights[:] = traced.resident(self.weights)
         if self.constants is not None:  # a frozen function's replays change the weights behind Python's back
-            self.constants = None if is_freezing() else np.array(self.weights)
+            self._fix(None if is_freezing() else np.array(self.weights))

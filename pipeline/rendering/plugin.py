@@ -49,7 +49,7 @@ def _plugin_class(variant: str) -> type:
 
         filename (string): a model.safetensors, or the folder of a run.
         trainable (boolean, default false): makes the scene parameter `weights` differentiable, and a textured model's
-            `latents`. Otherwise the weights are compiled into the kernel, which renders several times faster.
+            `latents`. Without it, a render is several times faster.
         shared (boolean, default false): reads the weights from memory, so that models of one shape share their code.
         level (number or "auto", the default), pixel_angle (number): a textured model's MIP level.
         member (string): of a collection; or a blend, as "name: 0.3, other: 0.7".

@@ -135,6 +135,17 @@ class Code:
         loop.end(until=next_index.equals(count), updated=[next_index, *results])
         return list(results)
 
+    def loop_over_bits(
+        self, bits: Value, body: Callable[..., Sequence[Value]], carried: Sequence[Value]
+    ) -> list[Value]:
+        """Write `loop` for the position of each bit that is set in an INT, from the lowest. It must not be zero."""
+        loop = Loop(self, [bits, *carried])
+        left, *variables = loop.variables
+        results = body(left.lowest_bit(), *variables)
+        next_left = left & (left - 1)
+        loop.end(until=next_left.equals(0), updated=[next_left, *results])
+        return list(results)
+
     def sum(self, count: Index, term: Callable[[Index], Value], start: Value) -> Value:
         """Return start + term(0) + ... + term(count - 1), added in that order."""
         (total,) = self.loop(count, lambda index, so_far: [so_far + term(index)], [start])

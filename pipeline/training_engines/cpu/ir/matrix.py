@@ -100,3 +100,11 @@ class Matrix(NamedTuple):
         """Set the counter to `new` if it still holds `expected`, and return whether it did."""
         outcome = self.code.emit("{i64, i1}", 0, f"cmpxchg {self.address()}, {expected}, {new} monotonic monotonic")
         return self.code.emit(BOOL, 0, f"extractvalue {outcome}, 1")
+
+    def try_lock(self) -> Value:
+        """Set the counter to 1, and return whether it was 0. If so, all that came before its `unlock` is visible."""
+        return self.code.emit(INT, 0, f"atomicrmw xchg {self.address()}, i64 1 acquire").equals(0)
+
+    def unlock(self) -> None:
+        """Set the counter to 0."""
+        self.code.write(f"store atomic i64 0, {self.address()} release, align 8")

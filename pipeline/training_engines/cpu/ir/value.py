@@ -120,6 +120,9 @@ class Value:
     def __and__(self, other: Index) -> Value:
         return self._binary(other, of_ints="and")
 
+    def __or__(self, other: Index) -> Value:
+        return self._binary(other, of_ints="or")
+
     def __invert__(self) -> Value:
         return self._binary(-1, of_ints="xor")
 
@@ -143,6 +146,23 @@ class Value:
         if is_integer(self.element):
             return self._cast("sitofp", element)
         return self._cast("fpext" if element == DOUBLE else "fptrunc", element)
+
+    def widened(self) -> Value:
+        """Return an INT32 as an INT."""
+        return self._cast("sext", INT)
+
+    def narrowed(self) -> Value:
+        """Return an INT as an INT32."""
+        return self._cast("trunc", INT32)
+
+    def bits(self) -> Value:
+        """Return a vector of BOOL as one INT, with a bit for each lane."""
+        return self.code.emit(f"i{self.lanes}", 0, f"bitcast {self} to i{self.lanes}")._cast("zext", INT)
+
+    def lowest_bit(self) -> Value:
+        """Return the position of the lowest bit that is set in an INT, which must not be zero."""
+        self.code.declarations.add("declare i64 @llvm.cttz.i64(i64, i1)")
+        return self.code.emit(INT, 0, f"call i64 @llvm.cttz.i64({self}, i1 true)")
 
     # Comparisons. Each gives a BOOL for each lane, which is false if either side is NaN.
 
