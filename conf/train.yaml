@@ -46,6 +46,7 @@ texture: # the latent texture of a textured material
   channels: 8 # bytes a texel: 4, 8, 12 or 16
   latents: auto # baked before training, or learned with the network; auto learns them where that pays
   focus: 0.0 # of the coarse samples go to the finest level that can be learned, which has about 256² texels
+  stratified: false # each launch covers every level evenly, and in order; the recipes switch it on
   resolution: null # texels along its longer side; by default those of the finest texture
   uv_size: null # for a bump map: the length of one unit of uv on your mesh
 vary: {} # a family: +vary.alpha=[0.02,0.6]

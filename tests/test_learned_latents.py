@@ -1,6 +1,8 @@
 """Latents that are learned: with the network, through a user's encoder, or in a user's own loop."""
 
+import functools
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import mitsuba as mi
@@ -17,7 +19,10 @@ import pipeline
 from pipeline import spherical
 from pipeline.errors import PipelineError
 from pipeline.model.model_file import read_model
+from pipeline.training_engines.compiled import CompiledEngine
 from pipeline.training_engines.cpu.engine import FusedCpuEngine
+from pipeline.training_engines.cuda.compiled import GraphEngine
+from pipeline.training_engines.cuda.replay import ReplayedEagerEngine
 from pipeline.training_engines.eager import EagerEngine
 
 SETTINGS = {"batch_size": 512, "sampling.steps_per_launch": 20, "quiet": True, **SMALL}
@@ -41,8 +46,19 @@ def error_of(net, material, **where):
     return spherical.smape(net(wi, wo, uv=uv, **where).detach().numpy(), at_uv(mi.load_dict(material), wi, wo, uv))
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_the_fused_gradient_by_the_inputs_is_autograds(threads):
+ENGINES = {
+    "eager": EagerEngine,
+    "fused": functools.partial(FusedCpuEngine, threads=1),
+    "fused on three threads": functools.partial(FusedCpuEngine, threads=3),
+    "replayed": ReplayedEagerEngine,
+    "compiled": CompiledEngine,
+    "compiled for a GPU": GraphEngine,
+}
+
+
+@pytest.mark.parametrize("name", ENGINES)
+def test_each_step_gives_its_gradient_by_the_inputs(name, graph_compiler):
+    """The batch ends in a short tile, and the rows after it must stay as they are."""
     case = {
         "inputs": 19,
         "batch_size": 150,
@@ -50,17 +66,24 @@ def test_the_fused_gradient_by_the_inputs_is_autograds(threads):
         "model": {"width": 20, "depth": 3, "activation": "smelu"},
     }
     made, exact, batches = setup(dtype=torch.float64, **case)
-    rows = batches.flatten(0, 1)
-    inputs = rows[:, :19].T.clone().requires_grad_()
-    prediction = exact.net.predict(inputs, rows[:, 22])
-    errors = (prediction - rows[:, 19:22].T) ** 2 / ((prediction + 0.003) * (prediction + 0.3)).detach()
-    (expected,) = torch.autograd.grad(errors.sum(), inputs)
+    expected = []
+    for batch in batches[:3]:
+        inputs = batch[:, :19].T.clone().requires_grad_()
+        prediction = exact.net.predict(inputs, batch[:, 22])
+        errors = (prediction - batch[:, 19:22].T) ** 2 / ((prediction + 0.003) * (prediction + 0.3)).detach()
+        expected.append(torch.autograd.grad(errors.mean(), inputs)[0].T)
+        EagerEngine(exact, made).advance(batch[None])
 
     _, state, batches = setup(**case)
-    for engine in (FusedCpuEngine(state, made, threads), EagerEngine(state, made)):
-        found = engine.input_gradient(batches.flatten(0, 1))[:, :19]
-        np.testing.assert_allclose(found, expected.T, rtol=1e-3, atol=1e-4 * float(expected.abs().max()))
-        engine.close()
+    state.learns_inputs = True
+    with closing(ENGINES[name](state, made)) as engine:
+        engine.warm_up(batches)
+        found = torch.full((4, 150, engine.layout.gradient_length), 7.0)
+        engine.advance(batches[:3], found[:3])
+        engine.advance(batches[3:])
+    expected = torch.stack(expected)
+    np.testing.assert_allclose(found[:3, :, :19], expected, rtol=5e-3, atol=1e-4 * float(expected.abs().max()))
+    assert (found[3] == 7).all()
 
 
 @pytest.mark.slow

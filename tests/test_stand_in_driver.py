@@ -66,19 +66,15 @@ from gpu_materials import MATERIALS
 from pipeline import config
 from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.training_engines import base, choice
-from pipeline.training_engines.eager import EagerEngine
 from pipeline.materials import single
-from pipeline.sampling import handoff
 from pipeline.kinds.choice import kind_of
 from pipeline.sampling.stream import Stream
-from pipeline.training.learning import learner_for
 from pipeline.training.resources import kernel_history
 from pipeline.training.settings import Request
 
 dr.set_thread_count(1)
 driver = ctypes.CDLL(os.environ["DRJIT_LIBCUDA_PATH"])
 def waits(): return ctypes.c_int.in_dll(driver, "waits").value
-handoff.to_torch = lambda buffer, shape: torch.zeros(shape)  # This PyTorch has no CUDA.
 
 for name in NAMES:
     make, settings = MATERIALS[name]
@@ -87,7 +83,6 @@ for name in NAMES:
     dataset = kind_of(probed, config.compose(settings)).dataset
     made = Request(config.settings_from(settings)).resolve(probed, "cuda_ad_rgb")
     encoding = dataset.encoding_for(made.model)
-    learner = learner_for(made, dataset.domain, encoding.latents, None, None) if name == "learned" else None
     net = NeuralBSDF.untrained(encoding, made.model.width, made.model.depth, 0, made.model.activation)
     state = base.State.start(net, made)
     why_slow = base.why_not_fused(state, made) or choice.triton_problem(made)
@@ -96,7 +91,6 @@ for name in NAMES:
     surface = probed.surface.replace(reference=single._open(make()).reference)
     dataset = kind_of(dataclasses.replace(probed, surface=surface), made, encoding.latents).dataset
     stream = Stream(dataset, encoding, 1024, 8, seed=0)
-    stream.keeps_drawn = bool(learner)
     stream.launch(0)
     before = waits()
     stream.launch(1)
@@ -105,10 +99,66 @@ for name in NAMES:
         stream.launch(7), stream.launch(8)
         kernels = dr.kernel_history([dr.KernelType.JIT])
         counts = f"{len(kernels)} launches of {len({kernel['hash'] for kernel in kernels})} source"
-        if learner:
-            learner.warm_up(stream, EagerEngine(state, made), torch.zeros(stream.shape))
-            kernels += dr.kernel_history([dr.KernelType.JIT])
     print(f"{name}: {counts}, {has_waited=} float64={has_float64(kernels)} {why_slow=}")
+"""
+
+# This PyTorch may have no CUDA, so its tensors are on `meta`. They have no values, and any look at one is an error.
+LEARNING = """
+import ctypes, os, dataclasses, torch, drjit as dr, mitsuba as mi
+from gpu_materials import maps
+from pipeline import config
+from pipeline.frameworks.pytorch import NeuralBSDF
+from pipeline.kinds.choice import kind_of
+from pipeline.materials import single
+from pipeline.sampling import handoff
+from pipeline.sampling.stream import Stream
+from pipeline.training.learning import learner_for
+from pipeline.training.resources import kernel_history
+from pipeline.training.settings import Request
+from pipeline.training_engines.cuda.replay import ReplayedEagerEngine
+from pipeline.training_engines.state import State
+
+dr.set_thread_count(1)
+driver = ctypes.CDLL(os.environ["DRJIT_LIBCUDA_PATH"])
+def counts(): return [ctypes.c_int.in_dll(driver, name).value for name in ("waits", "downloads")]
+def since(before): return "waits={} downloads={}".format(*(now - then for now, then in zip(counts(), before)))
+
+def on_meta(buffer, shape):
+    buffer.__dlpack__()  # Dr.Jit's half of the hand-off
+    return torch.empty(shape, device="meta", dtype=torch.float32 if dr.is_float_v(buffer) else torch.int32)
+handoff.to_torch = on_meta
+handoff.device = lambda: torch.device("meta")
+
+mi.set_variant("llvm_ad_rgb")
+probed = single.load_material(maps())
+settings = {"texture.latents": "learned", "batch_size": 256, "sampling.steps_per_launch": 2}
+made = Request(config.settings_from(settings)).resolve(probed, "cuda_ad_rgb")
+encoding = kind_of(probed, made).dataset.encoding_for(made.model)
+
+mi.set_variant("cuda_ad_rgb")
+surface = probed.surface.replace(reference=single._open(maps()).reference)
+kind = kind_of(dataclasses.replace(probed, surface=surface), made, encoding.latents)
+learner = learner_for(made, kind.domain, encoding.latents, None, None)
+encoding = dataclasses.replace(encoding, latents=learner.learned.latents)
+stream = Stream(kind.dataset, encoding, made.batch_size, 2, seed=0, learned=learner.learned)
+learner.follow(stream)
+state = State.start(NeuralBSDF.untrained(encoding, 8, 2, 0).to("meta"), made)
+state.learns_inputs = True
+engine = ReplayedEagerEngine(state, made)
+
+def launch(chunk):
+    engine.advance(stream.hand_off(stream.launch(chunk)), learner.room_for(state.step, slice(0, 2)))
+    learner.update(state)
+
+with kernel_history():
+    launch(0)
+    print(f"float64={has_float64(dr.kernel_history([dr.KernelType.JIT]))}")
+before = counts()
+launch(1), launch(2)
+print(f"two launches: {since(before)} updates={learner.optimizer.steps.item():g}")
+before = counts()
+learner.buffer.numpy()
+print(f"a look at the gradient: {since(before)}")
 """
 
 EVERY_MODEL = """
@@ -156,6 +206,14 @@ def on_stand_in(python, tmp_path):
 
 def test_a_chunk_is_one_launch_of_one_source_with_no_wait(on_stand_in):
     assert on_stand_in(SAMPLING).count("launches=3 waits=0 sources=1 uses_optix=False") == 5
+
+
+@pytest.mark.slow
+def test_a_launch_with_learned_latents_copies_nothing_to_the_host(on_stand_in):
+    output = on_stand_in(ASSEMBLING + LEARNING)
+    assert "two launches: waits=0 downloads=0 updates=3" in output
+    assert "a look at the gradient: waits=1 downloads=1" in output  # So the driver would have noticed.
+    assert "float64=False" in output
 
 
 @pytest.mark.full

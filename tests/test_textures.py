@@ -11,7 +11,7 @@ from safetensors import safe_open
 from texture_sets import QUICK, bitmap, noise, write_set
 
 import pipeline
-from pipeline.config import TextureConfig, defaults
+from pipeline.config import TextureConfig, compose, defaults
 from pipeline.domains.learned import LearningPlan
 from pipeline.domains.texture import TextureDomain
 from pipeline.frameworks.host import new_sampler, on_host
@@ -22,6 +22,7 @@ from pipeline.quality.render_metrics import RenderMetrics
 from pipeline.references.surface import Surface
 from pipeline.rendering.preview import plane_scene
 from pipeline.rendering.scenes import render
+from pipeline.sampling.stream import Stream
 
 pytestmark = pytest.mark.slow
 
@@ -83,6 +84,23 @@ def test_the_focus_goes_to_the_finest_level_that_can_be_learned(side, latents, e
     expected = (1 - extra) * fractions(0.0) + 0.5 * extra * (np.arange(11) == 2)
     expected[0] = 0.5
     np.testing.assert_allclose(fractions(0.4), expected, atol=0.01)
+
+
+@pytest.mark.parametrize(("steps", "batch_size"), [(100, 1024), (7, 3001)])
+def test_stratified_points_cover_each_level_evenly_and_every_batch_gets_its_share(steps, batch_size):
+    material = load_material({"type": "diffuse", "reflectance": bitmap(noise(4, 4, 3))})
+    dataset = kind_of(material, compose({"texture": {"resolution": 8, "stratified": True}})).dataset
+    stream = Stream(dataset, dataset.encoding(), batch_size, steps, seed=0, with_directions=True)
+    u, v, level = stream.hand_off(stream.launch(0))[..., stream.layout.point].permute(2, 0, 1).numpy()
+
+    # Half of the points are at level 0, and a third of the others at each of the rest. Chance would be far less even.
+    for whole, fraction in enumerate([1 / 2, 1 / 6, 1 / 6, 1 / 6]):
+        is_there = np.ceil(level) == whole
+        np.testing.assert_allclose(is_there.sum(axis=1), fraction * batch_size, atol=0.3 * batch_size**0.5)
+        side = min(8 >> whole, 4)
+        counts, _, _ = np.histogram2d(u[is_there], v[is_there], side, [(0, 1), (0, 1)])
+        np.testing.assert_allclose(counts, counts.mean(), atol=counts.mean() ** 0.5)
+    assert np.abs(np.where(level == 0, u - 0.5, 0).mean(axis=1)).max() < 0.02
 
 
 @pytest.mark.parametrize(("channels", "first"), [(8, 8 * 8), (4, 0)])

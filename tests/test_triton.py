@@ -47,6 +47,21 @@ def test_random_shapes_losses_and_outputs_conform(interpreted, seeds, blocks):
     assert interpreted(blocks + script).count("fused") == len(seeds)
 
 
+def test_the_gradient_by_the_inputs_comes_from_beside_the_kernels(interpreted):
+    """It is taken after the steps, so the two engines agree only while the weights stay."""
+    script = """
+fused.GRADIENT_ROWS = 64
+found = []
+for make in (FusedCudaEngine, EagerEngine):
+    made, state, batches = setup(steps=3, batch_size=32, model={"width": 8, "depth": 2}, **{"optimizer.lr": 1e-12})
+    state.learns_inputs = True
+    found.append(torch.zeros(3, 32, 16))
+    make(state, made).advance(batches, found[-1])
+print("agree", bool(found[1].any()) and relative_error(*found) < 1e-5)
+"""
+    assert "agree True" in interpreted(LARGE_BLOCKS + script)
+
+
 @pytest.mark.parametrize(
     "blocks",
     [LARGE_BLOCKS + "STEPS, DEPTH = 12, 1", in_full("STEPS, DEPTH = 24, 2")],

@@ -34,13 +34,17 @@ def normal_count(textures: Textures, channels: int = 4 * (MAX_NORMALS + 1)) -> i
 
 
 class ShadingNormals(TexelProbe):
-    """It bakes `count` normals. For each level, `levels` then has [each normal's x and y, texels]."""
+    """It bakes `count` normals."""
 
     def __init__(self, material: Probed, grid: Grid, channels: int) -> None:
         super().__init__(material, grid)
         self.count = normal_count(self.textures, channels)
+
+    @functools.cached_property
+    def levels(self) -> list[np.ndarray]:
+        """For each level, [each normal's x and y, texels]."""
         each = [self._levels_of_normal(which) for which in range(self.count)]
-        self.levels = [np.vstack(of_level) for of_level in zip(*each, strict=True)]
+        return [np.vstack(of_level) for of_level in zip(*each, strict=True)]
 
     def _peak(self, surface: Surface, normal: Values) -> "mi.Float":
         """Return the height of the lobe about a normal."""

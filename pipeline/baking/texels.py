@@ -35,7 +35,6 @@ class _Baker(TexelProbe):
         super().__init__(material, grid)
         self.shading = ShadingNormals(material, grid, channels)
         self.normal_count = self.shading.count
-        self.normals = self.shading.levels
 
     @property
     def _probed_numbers(self) -> int:
@@ -44,8 +43,9 @@ class _Baker(TexelProbe):
 
     def _descriptor(self, level: int, probes: int) -> OfTexels:
         """Return the function that describes a texel: by the logarithms of its probes, and then its textures."""
-        normals = [as_variable(values) for values in self.normals[level]] if self.normals else []
-        needs_spread = bool(normals) and not len(self.wi)
+        needs_spread = bool(self.normal_count) and not len(self.wi)
+        needs_normals = needs_spread or (self.normal_count and probes)
+        normals = [as_variable(values) for values in self.shading.levels[level]] if needs_normals else []
         of_probes = 3 * probes * max(self.normal_count, 1)
         length = of_probes + self.textures.count + needs_spread
 
@@ -69,14 +69,14 @@ class _Baker(TexelProbe):
 
         return describe
 
-    def _study(self) -> list[np.ndarray]:
-        """Return the whole descriptors [texels, numbers] of some random texels of each level."""
+    def _study(self, probes: int) -> list[np.ndarray]:
+        """Return the descriptors [texels, numbers] of some random texels of each level."""
         rng = np.random.default_rng(0)
         studied = []
         for level in range(len(self.grid.sizes)):
             area = len(self.texels_of(level))
             texels = rng.integers(0, area, min(STUDIED_TEXELS, 4 * area))
-            studied.append(evaluated(self._descriptor(level, len(self.wi)), texels).T.astype(float))
+            studied.append(evaluated(self._descriptor(level, probes), texels).T.astype(float))
         return studied
 
     def describe_all(self) -> np.ndarray:
@@ -86,26 +86,27 @@ class _Baker(TexelProbe):
             [evaluated(self._descriptor(level, len(self.wi)), self.texels_of(level)).T for level in levels]
         )
 
-    def _projection_of_textures(self, studied: list[np.ndarray], count: int) -> Projection | None:
+    def _projection_of_textures(self, studied: np.ndarray, count: int) -> Projection | None:
         """Return what puts the textures themselves into `count` channels, if they fit.
 
-        All levels are asked, since a speck that a study of level 0 misses shows in the coarser ones.
+        `studied` has descriptors without probes. They are from all levels, since a speck that a study of level 0 misses
+        shows in the coarser ones.
         """
         has_all_normals = self.textures.has_one_normal or self.normal_count == len(self.textures.normals(self.surface))
         if not (self.surface.reference.is_builtin and self.textures.count and has_all_normals):
             return None
-        return Projection.lossless(np.vstack(studied)[:, self._probed_numbers :], count)
+        return Projection.lossless(studied, count)
 
     def holds_textures(self, count: int) -> bool:
-        return self._projection_of_textures(self._study(), count) is not None
+        return self._projection_of_textures(np.vstack(self._study(probes=0)), count) is not None
 
     def bake_channels(self, count: int) -> list[np.ndarray]:
         """Return the channels [count, texels] of each level."""
         probes = len(self.wi)
         probe_part = np.s_[:, : self._probed_numbers]
         texture_part = np.s_[:, self._probed_numbers :]
-        studied = self._study()
-        of_textures = self._projection_of_textures(studied, count)
+        studied = self._study(probes)
+        of_textures = self._projection_of_textures(np.vstack(studied)[texture_part], count)
 
         # The other levels are described by their probes. No probe shows a delta lobe, so that takes the textures too.
         rows = np.vstack(studied[1:] if of_textures and len(studied) > 1 else studied)
@@ -148,7 +149,7 @@ def bake(material: Probed, grid: Grid, channels: int) -> LatentTexture:
     """Return the material's latent texture, with `channels` bytes for each texel of the grid."""
     baker = _Baker(material, grid, channels)
     normal = baker.textures.normal
-    normals = baker.normals
+    normals = baker.shading.levels
     other_channels = baker.bake_channels(channels - 2 * baker.normal_count)
 
     has_spare_channel = baker.textures.count + 3 <= channels or not other_channels[0][-1].any()

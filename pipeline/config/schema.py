@@ -51,6 +51,7 @@ class TextureConfig:
     uv_size: float | None = None
     latents: str = "auto"  # A run that is resumed learns them only if its checkpoint did.
     focus: float = 0.0
+    stratified: bool = False
 
 
 @dataclass

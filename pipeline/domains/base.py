@@ -47,12 +47,20 @@ def run_choice(sampler: "mi.Sampler", seed: "mi.UInt32") -> "mi.Float":
 class Domain(ABC):
     """What a material varies over. It draws points to train on, makes the latents, and lists points to test at."""
 
+    @property
+    def draws_in_order(self) -> bool:
+        """Whether neighbouring lanes get neighbouring points, so that a range of lanes is no fair sample of it."""
+        return False
+
     @abstractmethod
     def make_latents(self) -> Latents:
         """Return the latents of a new model. This may take some seconds."""
 
     def learned_part(self, latents: Latents, plan: LearningPlan) -> LearnedLatents | None:
-        """Return the part of these latents to learn, or None if there is nothing that it would pay to."""
+        """Return the part of these latents to learn, or None if there is nothing that it would pay to.
+
+        Ask the domain that `with_latents` gave for them, and that the run draws its points from.
+        """
         return None
 
     def with_latents(self, latents: Latents) -> "Domain":

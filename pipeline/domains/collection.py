@@ -64,25 +64,26 @@ class LearnedCodes(LearnedLatents):
 
     latents: Codes
 
-    def __init__(self, codes: Codes, descriptors: np.ndarray) -> None:
-        self.latents = Codes(codes.names, codes.codes.copy())
+    def __init__(self, domain: "CollectionDomain") -> None:
+        self.domain = domain
+        self.latents = codes = domain.latents
         self.columns = range(codes.count)
         self.rates = np.full(codes.count, CODE_RATE)
-        self._descriptors = descriptors
 
-    def values(self) -> np.ndarray:
-        return self.latents.codes.copy()
+    @property
+    def table(self) -> np.ndarray:
+        return self.latents.codes
+
+    @property
+    def memory(self) -> "mi.Float":
+        return self.domain.memory
 
     def taps(self, site: Sequence["mi.Float"]) -> list[Tap]:
         first, second, fraction = site
         return [Tap(mi.UInt32(first), 1 - fraction), Tap(mi.UInt32(second), fraction)]
 
-    def write(self, values: np.ndarray, memory: "mi.UInt32 | None") -> np.ndarray:
-        self.latents.codes[:] = values
-        return values
-
     def descriptors(self) -> np.ndarray:
-        return self._descriptors.astype(np.float32)
+        return self.domain.descriptors.astype(np.float32)
 
 
 class CollectionDomain(Variety):
@@ -102,11 +103,22 @@ class CollectionDomain(Variety):
         """Take these codes. Those of materials that joined the model later are left out."""
         count = len(self.surfaces)
         self.latents = Codes(latents.names[:count], latents.codes[:count])
+        self.uploads: dict[str, mi.Float] = {}  # by variant
+
+    @property
+    def memory(self) -> "mi.Float":
+        """The codes on the device, where training may change them. One more keeps a lone one from being a constant."""
+        if mi.variant() not in self.uploads:
+            self.uploads[mi.variant()] = uploaded(mi.Float, np.append(self.latents.codes, 0).astype(np.float32))
+        return self.uploads[mi.variant()]
 
     def learned_part(self, latents: Latents, plan: LearningPlan) -> LearnedLatents | None:
         """A few codes are easy for the network to tell apart as they are, so `auto` leaves them."""
         assert isinstance(latents, Codes)
-        return LearnedCodes(latents, self.descriptors) if plan.samples is None else None
+        if plan.samples is not None:
+            return None
+        self.use(Codes(latents.names, latents.codes.copy()))
+        return LearnedCodes(self)
 
     def with_latents(self, latents: Latents) -> "CollectionDomain":
         assert isinstance(latents, Codes)
@@ -123,9 +135,8 @@ class CollectionDomain(Variety):
         second = dr.minimum(mi.UInt32(rest * count), count - 1)
         fraction = dr.select(rest < 1, random(), 0)
 
-        # The codes are read anew, since they may be learned. One more entry keeps a lone one from becoming a constant.
         length = self.latents.count
-        codes = uploaded(mi.Float, np.append(self.latents.codes, 0).astype(np.float32))
+        codes = self.memory
         code = [
             dr.lerp(
                 dr.gather(mi.Float, codes, first * length + i),

@@ -2,15 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.domains.learned import LearnedLatents, Tap
+from pipeline.domains.learned import ByteCoding, LearnedLatents, Tap
 from pipeline.frameworks.traced import DRJIT
-from pipeline.frameworks.traced_latents import rewrite, texel_index
+from pipeline.frameworks.traced_latents import texel_index, upload
 from pipeline.model.latent_texture import Grid, LatentTexture
 
 NARROWEST_RANGE = 1.0  # A channel with less than this is all but constant, and gets room to become something.
@@ -50,16 +51,17 @@ class LearnedTexels(LearnedLatents):
         self.describe = describe
 
     @property
-    def _channels(self) -> slice:
-        return slice(self.columns.start, self.columns.stop)
+    def table(self) -> np.ndarray:
+        return self.latents.texels
 
-    def _scale_and_offset(self) -> tuple[np.ndarray, np.ndarray]:
+    @cached_property
+    def memory(self) -> "mi.UInt32":
+        return upload(self.latents)
+
+    @property
+    def coding(self) -> ByteCoding:
         texture = self.latents
-        return np.array(texture.scale[self._channels], np.float32), np.array(texture.offset[self._channels], np.float32)
-
-    def values(self) -> np.ndarray:
-        scale, offset = self._scale_and_offset()
-        return self.latents.texels[self.first :, self._channels] * scale + offset
+        return ByteCoding(*(np.array(numbers, np.float32)[self.columns] for numbers in (texture.scale, texture.offset)))
 
     def taps(self, site: Sequence["mi.Float"]) -> list[Tap]:
         taps = []
@@ -67,14 +69,6 @@ class LearnedTexels(LearnedLatents):
             index = texel_index(self.latents.grid, level, corner.x, corner.y)
             taps.append(Tap(index - self.first, dr.select(index >= self.first, corner.weight, 0)))
         return taps
-
-    def write(self, values: np.ndarray, memory: "mi.UInt32 | None") -> np.ndarray:
-        scale, offset = self._scale_and_offset()
-        values = np.clip(values, offset, offset + 255 * scale)
-        self.latents.texels[self.first :, self._channels] = np.rint((values - offset) / scale)
-        if memory is not None:
-            rewrite(memory, self.latents, self.first)
-        return values
 
     def descriptors(self) -> np.ndarray:
         return self.describe()[self.first :]

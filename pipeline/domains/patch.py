@@ -8,7 +8,7 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.baking.relief import bake_relief, describe_relief
-from pipeline.domains.base import Points, run_choice
+from pipeline.domains.base import Points
 from pipeline.domains.learned import LearnedLatents, LearningPlan
 from pipeline.domains.learned_texels import Rates
 from pipeline.domains.texture import TextureDomain
@@ -55,10 +55,8 @@ class PatchDomain(TextureDomain):
 
     def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Points:
         """Parallax takes a look-up anywhere between the texels, so their centres get no more samples than the rest."""
-        level = self._level_at(run_choice(sampler, seed))
-        between = sampler.next_1d() / BETWEEN_FRACTION
-        level -= dr.select((between < 1) & (level > 0), between, 0)
-        point = mi.Vector3f(*sampler.next_2d(), level)
+        square, level, _ = self._draw_place(sampler, seed, BETWEEN_FRACTION)
+        point = mi.Vector3f(*square, level)
         return Points(list(point), self.within(point, sampler.next_2d()))
 
     def flat_maps(self) -> "PatchDomain":

@@ -18,6 +18,7 @@ from pipeline.config import TextureConfig
 from pipeline.domains.base import Domain, Points, TestPoint, run_choice
 from pipeline.domains.learned import LearnedLatents, LearningPlan
 from pipeline.domains.learned_texels import LearnedTexels, Rates
+from pipeline.domains.strata import swept
 from pipeline.errors import PipelineError
 from pipeline.frameworks.host import columns_to_device, to_device
 from pipeline.frameworks.traced import DRJIT
@@ -215,11 +216,24 @@ class TextureDomain(Domain):
             level += dr.select(choice > threshold, 1.0, 0.0)
         return level
 
+    @property
+    def draws_in_order(self) -> bool:
+        return self.settings.stratified
+
+    def _draw_place(
+        self, sampler: "mi.Sampler", seed: "mi.UInt32", between_fraction: float
+    ) -> tuple["mi.Point2f", "mi.Float", "mi.Bool"]:
+        """Return a place in the square, a level, and whether that is one of the whole levels after the first."""
+        between = sampler.next_1d() / between_fraction
+        if self.draws_in_order:
+            level, square = swept(self._level_fractions(), sampler)
+        else:
+            level, square = self._level_at(run_choice(sampler, seed)), sampler.next_2d()
+        is_between = (between < 1) & (level > 0)
+        return square, level - dr.select(is_between, between, 0), ~is_between & (level > 0)
+
     def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Points:
-        level = self._level_at(run_choice(sampler, seed))
-        between = sampler.next_1d() / BETWEEN_FRACTION
-        level -= dr.select((between < 1) & (level > 0), between, 0)
-        point = self.point(sampler.next_2d(), level, is_centred=(between >= 1) & (level > 0))
+        point = self.point(*self._draw_place(sampler, seed, BETWEEN_FRACTION))
         return Points(list(point), self.within(point, sampler.next_2d()))
 
     def target(self, points: Points, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Target:

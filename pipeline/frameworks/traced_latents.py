@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.frameworks.host import uploaded
 from pipeline.frameworks.traced import DRJIT
 from pipeline.frameworks.traced_filter import TrilinearFilter
-from pipeline.model.latent_texture import Grid, LatentTexture
+from pipeline.model.latent_texture import Grid
 from pipeline.model.latents import Fetch, Latents, WithShadows
 from pipeline.model.ops import Vector
 
@@ -33,14 +33,6 @@ def upload(latents: Latents, as_floats: bool = False) -> "mi.Float | mi.UInt32 |
         return mi.Float(texture.texels.ravel() / np.float32(255))
     words = np.ascontiguousarray(texture.texels).view("<u4").ravel()
     return uploaded(mi.UInt32, np.pad(words, (0, len(words) % 2)))  # A renderer reads them in pairs.
-
-
-def rewrite(memory: "mi.UInt32", texture: LatentTexture, first: int) -> None:
-    """Bring what `upload` gave up to date, from the texel `first` on."""
-    words = texture.texels[first:].view("<u4").ravel()
-    places = dr.arange(mi.UInt32, len(words)) + first * len(texture.scale) // 4
-    dr.scatter(memory, uploaded(mi.UInt32, words), places, mode=dr.ReduceMode.Permute)
-    dr.eval(memory)
 
 
 def fetching(latents: Latents, memory: "mi.Float | mi.UInt32 | None", active: "mi.Bool" = True) -> Fetch:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pipeline.model.ops import Array, Vector
 
 CHANNELS = 3
+WIDEST_VECTOR = 16  # floats, on any processor
 
 
 class RowKind:
@@ -58,6 +59,11 @@ class Layout:
         """Rows are padded with zeros to whole packets of four, which Dr.Jit stores twice as fast."""
         used = self.point.stop if self.has_directions else self.kind + 1
         return used + -used % 4
+
+    @property
+    def gradient_length(self) -> int:
+        """The columns in a row of gradients by the inputs. It is padded, so that whole vectors can be stored in it."""
+        return self.inputs + -self.inputs % WIDEST_VECTOR
 
     def row(
         self,

@@ -5,6 +5,7 @@ and the latents.
 """
 
 import hashlib
+import itertools
 import math
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import drjit as dr
 import mitsuba as mi
 from torch import Tensor
 
+from pipeline.domains.learned import LearnedLatents
 from pipeline.frameworks.traced import DRJIT
 from pipeline.frameworks.traced_latents import fetching, upload
 from pipeline.model.encoding import Encoding
@@ -26,6 +28,7 @@ ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
 # No row is marked as coarse in so many first steps. A squared error at a highlight that the network has not found yet
 # is so large that the optimizer would take a thousand steps to forget it.
 UNMARKED_STEPS = 400
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 DRJIT_BLOCK = 2**14  # samples that Dr.Jit gives one thread at a time
 
 
@@ -52,6 +55,7 @@ class Stream:
     Args:
         with_directions: Whether a row also holds wi, wo and the point, which a user's own loop may want.
         exposure: A factor on each row's target and scale alike. It changes the loss, and not the function to learn.
+        learned: The latents that change during training, if any do. `drawn` then has the newest chunk's queries.
     """
 
     def __init__(
@@ -63,12 +67,13 @@ class Stream:
         seed: int,
         with_directions: bool = False,
         exposure: float = 1.0,
+        learned: LearnedLatents | None = None,
     ) -> None:
         self.dataset = dataset
         self.encoding = encoding
         self.exposure = exposure
-        self.texels = upload(encoding.latents)
-        self.keeps_drawn = False  # It is set if the latents are learned, which takes the newest chunk's `drawn`.
+        self.texels = learned.memory if learned else upload(encoding.latents)
+        self.keeps_drawn = bool(learned)
         self.drawn: ChunkQueries | None = None
         self.layout = Layout(len(encoding.features), with_directions, encoding.latents.point_length)
         self.steps_per_launch = steps_per_launch
@@ -102,9 +107,24 @@ class Stream:
         if self.dataset.marks_coarse_rows:
             has_begun = dr.opaque(mi.UInt32, chunk * self.steps_per_launch) >= UNMARKED_STEPS
             rows = [samples._replace(kind=dr.select(has_begun, samples.kind, RowKind.USUAL)) for samples in rows]
-        buffer = handoff.pack_rows([column for samples in rows for column in self._columns(samples)], lanes)
+        columns = [column for samples in rows for column in self._columns(samples)]
+        buffer = handoff.pack_rows(columns, lanes, self.rows(lanes))
         dr.eval()
         return buffer
+
+    def rows(self, lanes: int) -> "mi.UInt32":
+        """Return where in the chunk each lane's samples go.
+
+        Points that come in order are spread over the chunk, so that every batch, and every part of one, has some from
+        everywhere. From one row to the next, the lane steps on by the golden ratio.
+        """
+        if not self.dataset.domain.draws_in_order:
+            return dr.arange(mi.UInt32, lanes)
+        lanes_per_row = next(n for n in itertools.count(round(lanes / GOLDEN_RATIO)) if math.gcd(n, lanes) == 1)
+        rows_per_lane = pow(lanes_per_row, -1, lanes)
+        # As literals, these would compile a new kernel for each size of chunk.
+        step, count = (dr.opaque(mi.UInt64, number) for number in (rows_per_lane, lanes))
+        return mi.UInt32(dr.arange(mi.UInt64, lanes) * step % count)
 
     def _target(self, value: "mi.Color3f") -> "mi.Color3f":
         """Return what the network should give for an sRGB value. A user's own loop gets the value as it is."""

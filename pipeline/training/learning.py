@@ -1,9 +1,14 @@
 """Learning the latents. The work alternates: the network trains on a chunk, and then the latents take one step on it.
 
+Each training step leaves its gradient by the network's inputs. After the chunk, `latent_gradient.py` carries those on
+to the table of latents, an optimizer of `table_optimizers.py` follows that, and `stored_table.py` rounds the result to
+bytes. All of it happens on the device.
+
 So no engine changes latents, and a chunk is still a pure function: of the seed, its index, and the latents so far.
 """
 
 import logging
+import math
 from collections.abc import Mapping
 
 import drjit as dr
@@ -17,106 +22,129 @@ from pipeline.domains.base import Domain
 from pipeline.domains.learned import LearnedLatents, LearningPlan
 from pipeline.errors import PipelineError
 from pipeline.frameworks.own_network import MakeNetwork
-from pipeline.frameworks.traced import DRJIT
-from pipeline.model.encoding import Encoding
-from pipeline.model.latents import Latents, Shadows, WithShadows
-from pipeline.runtime import drjit_threads
+from pipeline.model.latents import Latents
 from pipeline.sampling import handoff
 from pipeline.sampling.stream import Stream
+from pipeline.training.latent_gradient import table_gradient
+from pipeline.training.stored_table import StoredTable
 from pipeline.training.table_optimizers import EncodedEntries, FreeEntries, TableOptimizer
-from pipeline.training_engines.base import Engine
+from pipeline.training_engines.head_training import on_one_thread
 from pipeline.training_engines.schedule import decay
+from pipeline.training_engines.state import State
 
 log = logging.getLogger(__name__)
 
 FEWEST_UPDATES = 32  # With fewer, `auto` leaves the latents as they were baked.
 WARM_UP_UPDATES = 8  # The first gradients come from a network that knows nothing yet.
 LAST_FRACTION = 0.05  # Of the peak rate. From there on the latents stay, and the network settles on their very bytes.
+PENDING = "pending"  # names the gradients of an unfinished chunk in a checkpoint
 
-# Gradients are added up as integers, whose sum does not depend on the order in which threads get there.
-FIXED_POINT = 2.0**16
-LARGEST_GRADIENT = 16.0  # of one sample
-PACKET = 4  # columns that are added at once
+
+def _optimizer(learned: LearnedLatents, encoder: MakeNetwork | None, seed: int) -> TableOptimizer:
+    if encoder:
+        descriptors = torch.from_numpy(learned.descriptors()).to(handoff.device())
+        return EncodedEntries(encoder, descriptors, len(learned.columns), seed)
+    return FreeEntries(torch.from_numpy(learned.values()).to(handoff.device()), learned.rates)
+
+
+def _restore(tensor: Tensor, stored: np.ndarray | None) -> None:
+    if stored is None or stored.shape != tensor.shape:
+        raise PipelineError("resume: the checkpoint does not fit its encoder or its latents. Restore them.")
+    tensor.copy_(torch.tensor(stored))
 
 
 class LatentLearner:
-    """Changes `learned.latents` in place, so a stream and a network that were given those always read the newest."""
+    """Changes the latents in `learned.memory`, so a stream that was given `learned` always reads the newest.
 
-    def __init__(self, learned: LearnedLatents, optimizer: TableOptimizer, entries: int) -> None:
+    Args:
+        encoder: A user's module that gives the entries. Without one, each entry is learned by itself.
+        stored: What `for_checkpoint` gave, if the run is resumed.
+
+    Attributes:
+        stream: The one that `follow` was given.
+        by_inputs: [steps_per_launch, batch_size, layout.gradient_length], which the engine fills for each chunk. It is
+            a view of `buffer`, where Dr.Jit reads it.
+    """
+
+    stream: Stream
+    buffer: "mi.Float"
+    by_inputs: Tensor
+
+    def __init__(
+        self,
+        config: TrainConfig,
+        learned: LearnedLatents,
+        encoder: MakeNetwork | None = None,
+        stored: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        self.config = config
         self.learned = learned
-        self.optimizer = optimizer
-        self.entries = entries
+        self.steps_per_launch = int(config.sampling.steps_per_launch)
+        self.steps_per_chunk = self.steps_per_launch * config.sampling.reuse
 
-    def tensors(self) -> dict[str, np.ndarray]:
-        """Return what a checkpoint must hold beside the latents."""
-        state = {name: tensor.numpy() for name, tensor in self.optimizer.tensors().items()}
-        return state | {"entries": np.array([self.entries], np.float32)}  # A checkpoint holds only floats.
+        baked = learned.values()
+        self.entries = len(baked)
+        self.optimizer = _optimizer(learned, encoder, config.seed)
+        self.pending = stored.get(PENDING) if stored else None
+        if stored:
+            for name, tensor in self.optimizer.tensors().items():
+                _restore(tensor, stored.get(name))
+            self.table = StoredTable(learned)
+            return
 
-    def restore(self, stored: Mapping[str, np.ndarray]) -> None:
-        for name, tensor in self.optimizer.tensors().items():
-            if name not in stored or stored[name].shape != tensor.shape:
-                raise PipelineError("resume: the checkpoint does not fit its encoder or its latents. Restore them.")
-            tensor.copy_(torch.tensor(stored[name]))
+        if isinstance(self.optimizer, EncodedEntries):
+            baked = self.optimizer.imitate(baked)
+        learned.make_room_for(baked)
+        self.table = StoredTable(learned)
+        self.table.write(self.optimizer.values())
 
-    def _by_latents(self, stream: Stream, by_inputs: Tensor) -> list["mi.Float"]:
-        """Carry each sample's gradient [N, features or more] back through the features, to its latents."""
-        drawn = stream.drawn
-        assert drawn
-        encoding: Encoding = stream.encoding
-        differentiable = dr.diff_array_t(mi.Float)
-        latents = [differentiable(latent) for latent in drawn.latents]
-        changing = [latents[column] for column in self.learned.columns]
-        dr.enable_grad(changing)
-        wi, wo = ([differentiable(component) for component in w] for w in (drawn.wi, drawn.wo))
-        if drawn.shadows:
-            latents = WithShadows(latents, lambda _: Shadows(*map(differentiable, drawn.shadows)))
-        inputs, _ = encoding.encode(DRJIT, wi, wo, latents)
+    def follow(self, stream: Stream) -> None:
+        """Learn from this stream's chunks."""
+        self.stream = stream
+        shape = (*stream.shape[:2], stream.layout.gradient_length)
+        self.buffer = dr.opaque(mi.Float, 0, math.prod(shape))
+        self.by_inputs = handoff.to_torch(self.buffer, shape)
+        if self.pending is not None:
+            _restore(self.by_inputs[: len(np.atleast_1d(self.pending))], self.pending)
 
-        flat = differentiable(by_inputs.flatten())
-        first = dr.arange(dr.uint32_array_t(differentiable), len(by_inputs)) * by_inputs.shape[1]
-        dr.backward(sum(x * dr.gather(differentiable, flat, first + index) for index, x in enumerate(inputs)))
-        gradients = (mi.Float(dr.grad(latent)) for latent in changing)
-        return [dr.select(dr.isfinite(x), dr.clip(x, -LARGEST_GRADIENT, LARGEST_GRADIENT), 0) for x in gradients]
+    def _steps_into_last_pass(self, step: int) -> int:
+        """Return how many of the steps so far belong to the last pass over their chunk. It is negative before that."""
+        return step % self.steps_per_chunk - (self.steps_per_chunk - self.steps_per_launch)
 
-    def _gradient(self, stream: Stream, engine: Engine, chunk: Tensor) -> Tensor:
-        """Return the gradient [entries, columns] of the chunk's loss, summed over its samples."""
-        assert stream.drawn
-        by_latents = self._by_latents(stream, engine.input_gradient(chunk.flatten(0, 1)))
-        columns = len(by_latents)
-        by_latents += [mi.Float(0)] * (-columns % PACKET)
+    def room_for(self, step: int, batches: slice) -> Tensor | None:
+        """Return where the engine should leave its gradient by the inputs of these batches, which follow `step`."""
+        return self.by_inputs[batches] if self._steps_into_last_pass(step) >= 0 else None
 
-        # Each thread adds to a copy of its own, so their number must be set before the sums are traced.
-        with drjit_threads(stream.threads):
-            sums = dr.zeros(mi.Int64, self.entries * len(by_latents))
-            for entry, weight in self.learned.taps(stream.drawn.site):
-                terms = [mi.Int64(mi.Int32(dr.round(x * (weight * FIXED_POINT)))) for x in by_latents]
-                dr.scatter_add(sums, mi.ArrayXi64(*terms), entry, weight > 0, mode=dr.ReduceMode.Expand)
-            dr.eval(sums)
-            total = handoff.to_torch(sums, (self.entries, len(by_latents))).cpu()
-        return total[:, :columns] / FIXED_POINT
-
-    def warm_up(self, stream: Stream, engine: Engine, chunk: Tensor) -> None:
+    def warm_up(self) -> None:
         """Compile its kernels, and change nothing."""
-        self._gradient(stream, engine, chunk)
-        self.learned.write(self.learned.values(), stream.texels)
+        table_gradient(self.stream, self.learned, self.buffer)
 
-    def update(self, stream: Stream, engine: Engine, chunk: Tensor) -> None:
-        """Take one step on the stream's newest chunk, unless the run is near its end."""
-        state = engine.state
-        config = engine.config
-        left = float(decay("linear", config.steps, np.array(float(state.step)), state.ending))
+    def update(self, state: State) -> None:
+        """Take one step on the chunk that the engine has just finished, unless the run is near its end."""
+        left = float(decay("linear", self.config.steps, np.array(float(state.step)), state.ending))
         if left <= LAST_FRACTION:
             return
-        updates = state.step // (stream.steps_per_launch * config.sampling.reuse)
-        gradient = self._gradient(stream, engine, chunk)
-
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)  # An encoder's sums would depend on their number.
-        try:
+        updates = state.step // self.steps_per_chunk
+        gradient = table_gradient(self.stream, self.learned, self.buffer)
+        with on_one_thread():
             self.optimizer.step(gradient, min(updates / WARM_UP_UPDATES, 1) * (left - LAST_FRACTION))
-            self.optimizer.limit_to(self.learned.write(self.optimizer.values(), stream.texels))
-        finally:
-            torch.set_num_threads(threads)
+            self.table.write(self.optimizer.values())
+
+    def download(self) -> None:
+        """Bring the host's `learned.latents` up to date, for validation or a checkpoint. This waits for the device."""
+        self.optimizer.require_finite()
+        with on_one_thread():
+            self.table.download()
+
+    def for_checkpoint(self, state: State) -> dict[str, np.ndarray]:
+        """Download the latents, and return what a checkpoint must hold beside them."""
+        self.download()
+        tensors = self.optimizer.tensors()
+        steps_pending = self._steps_into_last_pass(state.step)
+        if steps_pending > 0 and state.step < state.last_step(self.config):
+            tensors[PENDING] = self.by_inputs[:steps_pending]
+        arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+        return arrays | {"entries": np.array([self.entries], np.float32)}  # A checkpoint holds only floats.
 
 
 def _plan(config: TrainConfig, has_encoder: bool, stored: Mapping[str, np.ndarray] | None) -> LearningPlan | None:
@@ -147,21 +175,6 @@ def learner_for(
             raise PipelineError(f"Only a texture or a collection has latents to learn. Leave out {asked}.")
         return None
 
-    baked = learned.values()
-    optimizer: TableOptimizer
-    if encoder:
-        optimizer = encoded = EncodedEntries(encoder, learned.descriptors(), len(learned.columns), config.seed)
-        if not stored:
-            encoded.imitate(baked)
-    else:
-        optimizer = FreeEntries(baked, learned.rates)
-
-    learner = LatentLearner(learned, optimizer, len(baked))
-    if stored:
-        learner.restore(stored)
-    else:
-        first_values = optimizer.values()
-        learned.make_room_for(first_values)
-        learned.write(first_values, memory=None)
-    log.info(f"Learning the latents of {len(baked):,} entries{', through your encoder' if encoder else ''}.")
+    learner = LatentLearner(config, learned, encoder, stored)
+    log.info(f"Learning the latents of {learner.entries:,} entries{', through your encoder' if encoder else ''}.")
     return learner

@@ -82,11 +82,12 @@ def train(
         for span in spans(config, stream.steps_per_launch, state.step, lambda: state.last_step(config)):
             if span.starts_chunk:
                 chunk = prefetcher.take(span.chunk, span.in_last_chunk)
+            by_inputs = learner.room_for(state.step, span.batches) if learner else None
             with clock.phase("train"):
-                losses = engine.advance(chunk[span.batches])
+                losses = engine.advance(chunk[span.batches], by_inputs)
             if learner and span.unused_fraction == 0:
                 with clock.phase("latents"):
-                    learner.update(stream, engine, chunk)
+                    learner.update(state)
             reporter.add(losses)
 
             # The host waits for the device only here.
@@ -94,6 +95,8 @@ def train(
                 prefetcher.wait()
             if span.ends_interval:
                 with stage("scoring"):
+                    if learner:
+                        learner.download()
                     reporter.report(span.unused_fraction)
             if stopper and span.ends_interval:
                 stopper.watch_the_error(reporter.smape, chunk)

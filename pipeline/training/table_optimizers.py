@@ -25,13 +25,13 @@ BLOCK = 2**14  # entries that go through an encoder at a time
 
 
 class TableOptimizer(ABC):
-    """Its `tensors` are all of its state, and a checkpoint stores them. They are on the CPU."""
+    """Its `tensors` are all of its state, and a checkpoint stores them. It never makes the host wait for a GPU."""
 
     def __init__(self, parameters: Tensor) -> None:
         self.parameters = parameters
         self.mean = torch.zeros_like(parameters)
         self.variance = torch.zeros_like(parameters)
-        self.steps = torch.zeros(1)
+        self.steps = torch.zeros(1, device="cpu")  # The host counts them.
 
     def tensors(self) -> dict[str, Tensor]:
         return {"parameters": self.parameters, "mean": self.mean, "variance": self.variance, "steps": self.steps}
@@ -45,40 +45,39 @@ class TableOptimizer(ABC):
         self.parameters.addcdiv_(self.mean * rate, spread, value=-1 / (1 - BETA1 ** self.steps.item()))
 
     @abstractmethod
-    def values(self) -> np.ndarray:
+    def values(self) -> Tensor:
         """Return the table's values [entries, columns] as they are now."""
 
     @abstractmethod
     def step(self, gradient: Tensor, rate_fraction: float) -> None:
         """Follow a gradient [entries, columns], which is a sum over samples, at this fraction of the peak rate."""
 
-    def limit_to(self, values: np.ndarray) -> None:
-        """Take note of the values that could be stored."""
+    def require_finite(self) -> None:
+        """Refuse values that have not all been finite, if a user's code gives them. This may wait for the device."""
         return
 
 
 class FreeEntries(TableOptimizer):
     """Each entry is a parameter of its own."""
 
-    def __init__(self, values: np.ndarray, rates: np.ndarray) -> None:
-        super().__init__(torch.tensor(values))
-        self.rates = torch.tensor(rates, dtype=torch.float32)
+    def __init__(self, values: Tensor, rates: np.ndarray) -> None:
+        super().__init__(values)
+        self.rates = values.new_tensor(rates)
 
-    def values(self) -> np.ndarray:
-        return self.parameters.numpy()
+    def values(self) -> Tensor:
+        """Return the parameters themselves, so that whoever limits them to what can be stored does so for good."""
+        return self.parameters
 
     def step(self, gradient: Tensor, rate_fraction: float) -> None:
         self._descend(gradient, self.rates * rate_fraction, DAMPING)
-
-    def limit_to(self, values: np.ndarray) -> None:
-        self.parameters.copy_(torch.from_numpy(values))
 
 
 class EncodedEntries(TableOptimizer):
     """The entries are what a user's module makes of their descriptors, which it gets with unit variance."""
 
-    def __init__(self, make: MakeNetwork, descriptors: np.ndarray, columns: int, seed: int) -> None:
-        self.descriptors = torch.from_numpy(descriptors)
+    def __init__(self, make: MakeNetwork, descriptors: Tensor, columns: int, seed: int) -> None:
+        self.descriptors = descriptors
+        self.is_finite = descriptors.new_ones((), dtype=torch.bool)
         some = self.descriptors[:: max(len(descriptors) // BLOCK, 1)].float()
         self.centre = some.mean(dim=0)
         self.spread = some.std(dim=0, correction=0) + 1e-3
@@ -95,9 +94,9 @@ class EncodedEntries(TableOptimizer):
             )
 
         # A texel's latents must not depend on which others are encoded with it.
-        self.module.eval()
+        self.module.eval().to(descriptors.device)
         self.leaves = [leaf for leaf in self.module.parameters() if leaf.requires_grad]
-        super().__init__(torch.cat([torch.zeros(0), *(leaf.detach().flatten() for leaf in self.leaves)]))
+        super().__init__(torch.cat([self.centre[:0], *(leaf.detach().flatten() for leaf in self.leaves)]))
         torch.nn.utils.vector_to_parameters(self.parameters, self.leaves)  # They become views of it.
 
     def _encoded(self, entries: Tensor | slice) -> Tensor:
@@ -116,28 +115,36 @@ class EncodedEntries(TableOptimizer):
             gradient += torch.cat([part.flatten() for part in parts])
         self._descend(gradient, rate, damping=1e-12)
 
-    def imitate(self, baked: np.ndarray) -> None:
-        """Teach the module to give the baked latents, so that the run starts from those."""
-        goal = torch.from_numpy(baked)
+    def imitate(self, baked: np.ndarray) -> np.ndarray:
+        """Teach the module to give the baked latents, so that the run starts from those. Return what it then gives."""
+        goal = self.centre.new_tensor(baked)
         generator = torch.Generator().manual_seed(0)
         for step in range(WARM_START_STEPS if self.leaves else 0):
-            entries = torch.randint(len(goal), (WARM_START_BATCH,), generator=generator)
+            entries = torch.randint(len(goal), (WARM_START_BATCH,), generator=generator).to(goal.device)
             outputs = self._encoded(entries)
             block = (outputs, outputs.detach() - goal[entries])
             self._follow(iter([block]), WARM_START_RATE * (1 - step / WARM_START_STEPS))
         for moment in (self.mean, self.variance, self.steps):
             moment.zero_()
+        values = self.values()
+        self.require_finite()
+        return values.cpu().numpy()
 
     @torch.no_grad()
-    def values(self) -> np.ndarray:
+    def values(self) -> Tensor:
         blocks = (slice(first, first + BLOCK) for first in range(0, len(self.descriptors), BLOCK))
         values = torch.cat([self._encoded(block) for block in blocks]).float()
-        if not values.isfinite().all():
+        self.is_finite &= values.isfinite().all()
+        return values.nan_to_num()
+
+    def require_finite(self) -> None:
+        if not self.is_finite:
             raise PipelineError("The encoder gives latents that are not finite.")
-        return values.numpy()
 
     def step(self, gradient: Tensor, rate_fraction: float) -> None:
-        reached = gradient.any(dim=1).nonzero()[:, 0]
+        # A CPU skips the entries that have no gradient. A GPU would have to tell the host how many those are.
+        every_entry = torch.arange(len(gradient), device=gradient.device)
+        reached = every_entry[gradient.any(dim=1)] if gradient.is_cpu else every_entry
         for part in range(ENCODER_STEPS if self.leaves else 0):
             blocks = reached[part::ENCODER_STEPS].split(BLOCK)
             self._follow(((self._encoded(x), gradient[x]) for x in blocks), ENCODER_RATE * rate_fraction)

@@ -104,17 +104,18 @@ class Trainer:
             else:
                 encoding = kind.dataset.encoding_for(config.model, latents or initial_latents(config, self.material))
         own = own or Own()
-        with console.phase("preparing to learn the latents"), stage("latents"):
-            domain = kind_of(self.material, config, encoding.latents).domain
-            stored = checkpoint.of_learner if checkpoint else None
-            self.learner = learner_for(config, domain, encoding.latents, own.encoder, stored)
-        if self.learner:
-            encoding = dataclasses.replace(encoding, latents=self.learner.learned.latents)
-            self.spare_threads = 0  # The next chunk cannot be drawn until the latents have taken their step.
         self.kind = kind_of(self.material, config, encoding.latents) if encoding.latents else kind
+        with console.phase("preparing to learn the latents"), stage("latents"):
+            stored = checkpoint.of_learner if checkpoint else None
+            self.learner = learner_for(config, self.kind.domain, encoding.latents, own.encoder, stored)
+        learned = self.learner.learned if self.learner else None
+        if learned:
+            encoding = dataclasses.replace(encoding, latents=learned.latents)
+            self.spare_threads = 0  # The next chunk cannot be drawn until the latents have taken their step.
 
         net = starting_network(config, encoding, own, checkpoint, device_of(mi.variant()))
         self.state = State.start(net, config, own)
+        self.state.learns_inputs = bool(learned)
         require_storable(self.state)
         if checkpoint:
             checkpoint.restore(self.state)
@@ -127,8 +128,10 @@ class Trainer:
             steps_per_launch,
             config.seed,
             exposure=config.sampling.exposure,
+            learned=learned,
         )
-        self.stream.keeps_drawn = bool(self.learner)
+        if self.learner:
+            self.learner.follow(self.stream)
         interval = None if config.stop.smape else config.log_interval
         with stage("scoring"):
             self.validation = Validation(self.kind.dataset, net, interval, latents_change=bool(self.learner))
@@ -141,7 +144,7 @@ class Trainer:
         batches = self.stream.hand_off(self.stream.launch(0))
         engine, reason = choose_engine(self.state, self.config, batches)
         if self.learner:
-            self.learner.warm_up(self.stream, engine, batches)
+            self.learner.warm_up()
         self.telemetry["warmup_s"] = time.perf_counter() - started
         log.info(
             f"Engine {engine.name} ({reason}) on {mi.variant()}, threads={torch.get_num_threads()}. "
@@ -185,8 +188,9 @@ class Trainer:
                     "engine": engine.name,
                     "threads": torch.get_num_threads(),
                 }
+                of_learner = self.learner.for_checkpoint(self.state) if self.learner else {}
                 checkpoint = Checkpoint.of(self.state, config, self.material.fingerprint, self.telemetry)
-                checkpoint.with_learner(self.learner.tensors() if self.learner else {}).save(folder.checkpoint)
+                checkpoint.with_learner(of_learner).save(folder.checkpoint)
 
             stopper = Stopper(engine, self.validation, seconds_before)
             loop.train(self.stream, engine, reporter, save, stopper, self.spare_threads, self.learner)

@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pipeline.config import TrainConfig, own_parts
-from pipeline.frameworks.own_network import evaluating
 from pipeline.model.graph import Graph, Stage
 from pipeline.model.layout import CHANNELS, Layout
 from pipeline.training_engines import optimizers
@@ -16,7 +15,12 @@ from pipeline.training_engines.formula import Formula
 from pipeline.training_engines.schedule import step_sizes
 from pipeline.training_engines.state import State
 
-GRADIENT_BLOCK = 2**12  # rows at a time on a CPU, so that the activations stay in cache
+
+class StepResult(NamedTuple):
+    """What one step finds, before it changes the weights."""
+
+    loss: Tensor
+    by_inputs: Tensor | None = None  # [inputs, batch_size], the loss's gradient, if the state `learns_inputs`
 
 
 def fused_stages(state: State) -> tuple[Stage, ...]:
@@ -34,6 +38,11 @@ def why_not_fused(state: State, config: TrainConfig) -> str | None:
     if not fused_stages(state):
         return "the fused kernels run only a plain MLP"
     return None
+
+
+def _require_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
+    if tensor.shape != shape or not tensor.is_contiguous():
+        raise ValueError(f"{name} must be contiguous, of the shape {shape}, not {tuple(tensor.shape)}")
 
 
 class Engine(ABC):
@@ -64,55 +73,58 @@ class Engine(ABC):
     def warm_up(self, batches: Tensor) -> None:
         """Pay for compilation now, by taking steps on `batches` [steps, batch_size, row] and undoing them."""
         with self.state.preserved():
-            self.advance(batches[:2])
+            first = batches[:2]
+            shape = (*first.shape[:2], self.layout.gradient_length)
+            self.advance(first, first.new_empty(shape) if self.state.learns_inputs else None)
             self.refresh_if_due(0)  # This loads the QR solver.
 
-    def advance(self, batches: Tensor) -> Tensor:
-        """Take one step for each of the batches [steps, batch_size, row], and return the losses [steps]."""
+    def advance(self, batches: Tensor, by_inputs: Tensor | None = None) -> Tensor:
+        """Take one step for each of the batches [steps, batch_size, row], and return the losses [steps].
+
+        Args:
+            by_inputs: [steps, batch_size, layout.gradient_length], if the state `learns_inputs`. Each step's backward
+                pass leaves its loss's gradient by the network's inputs in the first columns.
+        """
         state = self.state
-        expected = (self.config.batch_size, self.layout.length)
-        if batches.shape[1:] != expected or not batches.is_contiguous():
-            raise ValueError(f"batches must be contiguous, of the shape (steps, *{expected}), not {batches.shape}")
+        _require_shape("batches", batches, (len(batches), self.config.batch_size, self.layout.length))
+        if by_inputs is not None:
+            if not state.learns_inputs:
+                raise ValueError("by_inputs needs an engine whose state learns_inputs")
+            _require_shape("by_inputs", by_inputs, (*batches.shape[:2], self.layout.gradient_length))
 
         schedule = step_sizes(self.config.optimizer, self.config.steps, state.step, len(batches), state.ending)
         rates = torch.from_numpy(schedule)
         if batches.is_cuda and not state.own_optimizer:  # A user's optimizer takes its rate as a Python number.
             rates = rates.pin_memory().cuda(non_blocking=True)  # From pinned memory, this does not wait for the GPU.
 
-        losses = self.run(batches, rates)
+        losses = self.run(batches, rates, by_inputs)
         state.step += len(batches)
         return losses
 
     @abstractmethod
-    def run(self, batches: Tensor, rates: Tensor) -> Tensor:
+    def run(self, batches: Tensor, rates: Tensor, by_inputs: Tensor | None) -> Tensor:
         """Take the steps, at the learning rates [steps], and return the losses [steps].
 
         It updates the weights and the moments in place, and leaves counting the steps to `advance`.
         """
-
-    def input_gradient(self, rows: Tensor) -> Tensor:
-        """Return the gradient of each of the rows [N, row] by its inputs, in the first columns of [N, inputs or more].
-
-        It is that of the row's own error, summed over its channels, and not of a mean. No weight changes.
-        """
-        parts = []
-        for block in rows.split(len(rows) if rows.is_cuda else GRADIENT_BLOCK):
-            block = block.detach().requires_grad_()
-            with evaluating(self.state.net):
-                loss = self.loss(self.state.leaves, block) * (CHANNELS * len(block))
-            parts.append(torch.autograd.grad(loss, block)[0])
-        return torch.cat(parts)
 
     def close(self) -> None:  # noqa: B027 - most engines hold nothing
         """Release the engine's threads and CUDA graphs."""
 
     # The parts of a step, in plain PyTorch.
 
-    def loss(self, leaves: Sequence[Tensor], batch: Tensor) -> Tensor:
-        """Return the loss of a batch [batch_size, row], as a function of `leaves`, the network's parameters."""
+    def inputs_of(self, batch: Tensor) -> Tensor:
+        """Return the network's inputs [inputs, N] in rows [N, row]."""
+        return batch.T[self.layout.features]
+
+    def loss(self, leaves: Sequence[Tensor], batch: Tensor, inputs: Tensor | None = None) -> Tensor:
+        """Return the loss of a batch [batch_size, row], as a function of `leaves`, the network's parameters.
+
+        To differentiate by the inputs too, pass `inputs_of(batch)` as well.
+        """
         columns = batch.T
         scale = columns[self.layout.scale]
-        prediction = self.state.net.predict(columns[self.layout.features], scale, leaves)
+        prediction = self.state.net.predict(self.inputs_of(batch) if inputs is None else inputs, scale, leaves)
         return self.state.loss(prediction, columns[self.layout.value], scale, columns[self.layout.kind])
 
     def descend(self, gradient: Tensor, rate: Tensor) -> None:

@@ -14,19 +14,20 @@ from torch import Tensor
 from pipeline.config import TrainConfig
 from pipeline.errors import PipelineError, cause_of
 from pipeline.frameworks.pytorch import NeuralBSDF, flattened
-from pipeline.training_engines.base import Engine, State
+from pipeline.training_engines.base import Engine, State, StepResult
 from pipeline.training_engines.eager import EagerEngine
 
 log = logging.getLogger(__name__)
 
 
-def whole_step(engine: Engine, batch: Tensor, rate: Tensor) -> Tensor:
-    """Take a step on a batch [batch_size, row], and return its loss, in a form that compiles to a single graph."""
+def whole_step(engine: Engine, batch: Tensor, rate: Tensor) -> StepResult:
+    """Take a step on a batch [batch_size, row], in a form that compiles to a single graph."""
     parameters = cast(NeuralBSDF, engine.state.net).views(engine.weights)
     # The compiler traces torch.func's backward pass into the graph, whereas autograd's would break the graph in two.
-    gradients, loss = torch.func.grad_and_value(engine.loss)(parameters, batch)
+    differentiated = torch.func.grad_and_value(engine.loss, argnums=(0, 2) if engine.state.learns_inputs else (0,))
+    (gradients, *by_inputs), loss = differentiated(parameters, batch, engine.inputs_of(batch))
     engine.descend(flattened(gradients), rate)
-    return loss
+    return StepResult(loss, *by_inputs)
 
 
 def _inductor_options(engine: Engine) -> dict[str, object]:
@@ -53,7 +54,7 @@ class StepCompiler:
         graphs: How many graphs have been built so far.
     """
 
-    def __init__(self, step: Callable[..., Tensor | None], engine: Engine, is_whole: bool = True) -> None:
+    def __init__(self, step: Callable[..., object], engine: Engine, is_whole: bool = True) -> None:
         self.graphs = 0
         self.options = _inductor_options(engine)
         # PyTorch keeps a function's graphs on its code object, and gives up after eight. A copy starts afresh.
@@ -100,7 +101,7 @@ class CompiledEngine(EagerEngine):
     def compilations(self) -> int:
         return self.compiler.graphs
 
-    def step(self, batch: Tensor, rate: Tensor) -> Tensor:
+    def step(self, batch: Tensor, rate: Tensor) -> StepResult:
         return self.compiler.compiled(self, batch, rate)
 
     def warm_up(self, batches: Tensor) -> None:
@@ -122,8 +123,8 @@ class PiecewiseEngine(EagerEngine):
     def compilations(self) -> int:
         return self.loss_compiler.graphs + self.update_compiler.graphs
 
-    def loss(self, leaves: Sequence[Tensor], batch: Tensor) -> Tensor:
-        return self.loss_compiler.compiled(self, leaves, batch)
+    def loss(self, leaves: Sequence[Tensor], batch: Tensor, inputs: Tensor | None = None) -> Tensor:
+        return self.loss_compiler.compiled(self, leaves, batch, inputs)
 
     def descend(self, gradient: Tensor, rate: Tensor) -> None:
         self.update_compiler.compiled(self, gradient, rate)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pipeline.config import TrainConfig, own_parts
 from pipeline.frameworks.pytorch import flattened
-from pipeline.training_engines.base import Engine, State
+from pipeline.training_engines.base import Engine, State, StepResult
 
 # 2⁶⁴ divided by the golden ratio. Its multiples lie far apart, so runs with different seeds share no step's seed.
 SEED_SPACING = 0x9E3779B97F4A7C15
@@ -30,22 +30,33 @@ class EagerEngine(Engine):
         super().__init__(state, config)
         self.runs_own_code = bool(own_parts(config))
 
-    def run(self, batches: Tensor, rates: Tensor) -> Tensor:
+    def run(self, batches: Tensor, rates: Tensor, by_inputs: Tensor | None) -> Tensor:
         losses = []
         for index, (batch, rate) in enumerate(zip(batches, rates, strict=True)):
             step_number = self.state.step + index + 1
             if self.runs_own_code:
                 seed_pytorch(self.config.seed, step_number, batch.device)
-            losses.append(self.step(batch, rate))
+            result = self.step(batch, rate)
+            losses.append(result.loss)
+            if by_inputs is not None and result.by_inputs is not None:
+                by_inputs[index, :, self.layout.features] = result.by_inputs.T
             self.refresh_if_due(step_number)
         return torch.stack(losses)
 
-    def step(self, batch: Tensor, rate: Tensor) -> Tensor:
-        """Take one step on a batch [batch_size, row], and return the loss from before the update."""
+    def step(self, batch: Tensor, rate: Tensor) -> StepResult:
+        """Take one step on a batch [batch_size, row]."""
         leaves = self.state.leaves
+        inputs = self.inputs_of(batch).detach().requires_grad_(self.state.learns_inputs)
         if self.state.own_optimizer:
-            return self.state.own_optimizer.step(lambda: self.loss(leaves, batch), float(rate))
-        loss = self.loss(leaves, batch)
-        gradients = torch.autograd.grad(loss, leaves, materialize_grads=True)  # An unused parameter gets zeros.
-        self.descend(flattened(gradients), rate)
-        return loss.detach()
+
+            def loss_anew() -> Tensor:
+                inputs.grad = None  # L-BFGS goes backward several times, and autograd would add those up.
+                return self.loss(leaves, batch, inputs)
+
+            return StepResult(self.state.own_optimizer.step(loss_anew, float(rate)), inputs.grad)
+
+        loss = self.loss(leaves, batch, inputs)
+        variables = [*leaves, inputs] if self.state.learns_inputs else leaves
+        gradients = torch.autograd.grad(loss, variables, materialize_grads=True)  # An unused parameter gets zeros.
+        self.descend(flattened(gradients[: len(leaves)]), rate)
+        return StepResult(loss.detach(), *gradients[len(leaves) :])

@@ -34,6 +34,8 @@ class State:
         moments: The state of Adam or SOAP. It is empty if there is an `own_optimizer`.
         step: The number of steps done.
         ending: The plan to end the run early, once there is one.
+        learns_inputs: Whether something in front of the network is learned too, so that `Engine.advance` will be
+            asked for the gradient by the inputs. Set it before an engine is made.
     """
 
     net: Network
@@ -43,6 +45,7 @@ class State:
     own_optimizer: OwnOptimizer | None = None
     step: int = 0
     ending: Ending | None = None
+    learns_inputs: bool = False
 
     @classmethod
     def start(cls, net: Network, config: TrainConfig, own: Own | None = None) -> "State":

@@ -6,8 +6,6 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -17,9 +15,7 @@ from pipeline.config import TrainConfig
 from pipeline.model.layout import CHANNELS
 from pipeline.training_engines.base import Engine, State, fused_stages
 from pipeline.training_engines.cpu.exchange import StateAddresses
-from pipeline.training_engines.cpu.host import NativeLibrary
-from pipeline.training_engines.cpu.input_gradient import GradientArguments, gradient_kernel_for, gradient_pitch
-from pipeline.training_engines.cpu.plan import TILE, KernelPlan, aligned_zeros, count_shards
+from pipeline.training_engines.cpu.plan import KernelPlan, aligned_zeros, count_shards
 from pipeline.training_engines.cpu.steps import COUNTERS_LENGTH, StepArguments, StepConstants, kernel_for
 from pipeline.training_engines.formula import Formula
 from pipeline.training_engines.losses import loss_name
@@ -66,8 +62,8 @@ class FusedCpuEngine(Engine):
             loss=state.loss if isinstance(state.loss, Formula) else loss_name(config, self.output),
             exp_output=self.output == "exp",
             is_soap=config.optimizer.name == "soap",
+            gradient_length=self.layout.gradient_length if state.learns_inputs else 0,
         )
-        self.plan = plan
         self.kernel = kernel_for(plan)
         self.load_state = self.kernel.function("load", len(StateAddresses._fields))
         self.store_state = self.kernel.function("store", len(StateAddresses._fields))
@@ -85,8 +81,9 @@ class FusedCpuEngine(Engine):
         self.constants = np.array(constants, np.float32)
         self.workers = ThreadPoolExecutor(threads, thread_name_prefix="fused")
 
-    def run(self, batches: Tensor, rates: Tensor) -> Tensor:
-        if any(tensor.dtype != torch.float32 or tensor.is_cuda for tensor in (batches, rates, self.weights)):
+    def run(self, batches: Tensor, rates: Tensor, by_inputs: Tensor | None) -> Tensor:
+        tensors = (batches, rates, self.weights, *([] if by_inputs is None else [by_inputs]))
+        if any(tensor.dtype != torch.float32 or not tensor.is_cpu for tensor in tensors):
             raise ValueError("the fused CPU engine reads float32 on the CPU")
         losses = np.empty(len(batches), np.float32)
         counters = np.zeros(COUNTERS_LENGTH, np.int64)
@@ -97,6 +94,7 @@ class FusedCpuEngine(Engine):
             batches=batches.data_ptr(),
             rates=rates.data_ptr(),
             losses=losses.ctypes.data,
+            by_inputs=0 if by_inputs is None else by_inputs.data_ptr(),
             counters=counters.ctypes.data,
             constants=self.constants.ctypes.data,
             yield_core=_YIELD_CORE_ADDRESS,
@@ -105,6 +103,7 @@ class FusedCpuEngine(Engine):
             batch_size=batches.shape[1],
             shard_count=self.shard_count,
             refresh_interval=self.config.optimizer.refresh_interval,
+            wants_by_inputs=int(by_inputs is not None),
         )
         state_addresses = self._state_addresses()
 
@@ -120,45 +119,6 @@ class FusedCpuEngine(Engine):
             wait(calls)
             self.store_state(*state_addresses)
         return torch.from_numpy(losses)
-
-    @cached_property
-    def _gradient_kernel(self) -> NativeLibrary:
-        return gradient_kernel_for(self.plan)
-
-    def input_gradient(self, rows: Tensor) -> Tensor:
-        count = len(rows)
-        if count % TILE:
-            rows = torch.nn.functional.pad(rows, (0, 0, 0, -count % TILE))
-        gradient = torch.empty(len(rows), gradient_pitch(self.plan))
-        function = self._gradient_kernel.function("input_gradient", len(GradientArguments._fields))
-
-        def work(arguments: GradientArguments[int], cores: set[int] | None = None) -> None:
-            if cores:
-                os.sched_setaffinity(0, cores)
-            with _flushing_denormals():
-                function(*arguments)
-
-        # Each thread takes a run of tiles.
-        borders = np.linspace(0, len(rows) // TILE, len(self.scratches) + 1).astype(int).tolist()
-        own, *others = (
-            GradientArguments(
-                rows=rows[first * TILE :].data_ptr(),
-                gradient=gradient[first * TILE :].data_ptr(),
-                shared=self.shared.ctypes.data,
-                shard=self.shards[thread * self.plan.shard_size :].ctypes.data,
-                scratch=self.scratches[thread].ctypes.data,
-                tiles=end - first,
-            )
-            for thread, (first, end) in enumerate(pairwise(borders))
-        )
-        self.load_state(*self._state_addresses())
-        calls = [self.workers.submit(work, arguments, _other_cores()) for arguments in others if arguments.tiles]
-        try:
-            if own.tiles:
-                work(own)
-        finally:
-            wait(calls)
-        return gradient[:count]
 
     def _state_addresses(self) -> StateAddresses[int]:
         addresses = {name: tensor.data_ptr() for name, tensor in self.state.tensors().items()}

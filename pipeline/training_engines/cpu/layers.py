@@ -41,13 +41,8 @@ def _backward(
     # The bias is the weight of one more input, which is always 1.
     shape = ProductShape(block.inputs + 1, TILE, block.outputs)
     product(inputs.T, delta, shape, gradient, start=gradient, ones=True)
-    if not is_first:
-        replace_inputs_by_delta(layer, inputs, state, delta)
-
-
-def replace_inputs_by_delta(layer: PlannedLayer, inputs: Matrix, state: Value, delta: Matrix) -> None:
-    """Replace a hidden layer's inputs by the delta of the layer before, given its own."""
-    block = layer.stage.block
+    if is_first:
+        return
 
     def store_delta(cell: Cell, by_input: Value) -> None:
         # All hidden layers have the same activation, so this layer's stands for that of the one before.
@@ -55,26 +50,6 @@ def replace_inputs_by_delta(layer: PlannedLayer, inputs: Matrix, state: Value, d
 
     transposed_weights = layer.layout.transposed_weights.within(state)
     product(delta, transposed_weights, ProductShape(TILE, block.outputs, block.inputs), store_delta)
-
-
-def forward_tile(
-    code: Code, plan: KernelPlan, samples: Matrix, shared: Value, shard: Value, scratch: Value, error_weight: Value
-) -> list[Matrix]:
-    """Take a tile through all layers and back through the last. `add_tile_gradient` explains the arguments.
-
-    Hidden layer i reads entry i of the list that is returned, and writes the next. The last entry is a delta already.
-    """
-    hidden_layers = plan.layers[:-1]
-    activations = [samples, *(layer.outputs.within(scratch) for layer in hidden_layers)]
-    for i, layer in enumerate(hidden_layers):
-        name = f"forward {layer.layout.name} {activations[i].pitch}"
-        code.call(name, partial(_forward, layer), activations[i], layer.state(shared), activations[i + 1])
-
-    labels = samples.at(column=plan.layers[0].stage.block.inputs)
-    last_layer = OutputLayer if isinstance(plan.loss, str) else FormulaLayer
-    output_layer = last_layer(plan, activations[-1], shared, shard, scratch)
-    output_layer.forward_and_backward(labels, error_weight)
-    return activations
 
 
 def add_tile_gradient(
@@ -87,11 +62,34 @@ def add_tile_gradient(
         shared, shard, scratch: The addresses of the three kinds of memory, which plan.py describes.
         error_weight: The weight of one channel of one sample in the loss, which is a mean over the batch.
     """
-    activations = forward_tile(code, plan, Matrix(rows, plan.row_length), shared, shard, scratch, error_weight)
-    for i, layer in reversed(list(enumerate(plan.layers[:-1]))):
+    hidden_layers = plan.layers[:-1]
+    samples = Matrix(rows, plan.row_length)
+
+    # Hidden layer i reads entry i of this list, and writes the next.
+    activations = [samples, *(layer.outputs.within(scratch) for layer in hidden_layers)]
+    for i, layer in enumerate(hidden_layers):
+        name = f"forward {layer.layout.name} {activations[i].pitch}"
+        code.call(name, partial(_forward, layer), activations[i], layer.state(shared), activations[i + 1])
+
+    labels = samples.at(column=plan.layers[0].stage.block.inputs)
+    last_layer = OutputLayer if isinstance(plan.loss, str) else FormulaLayer
+    output_layer = last_layer(plan, activations[-1], shared, shard, scratch)
+    output_layer.forward_and_backward(labels, error_weight)
+
+    for i, layer in reversed(list(enumerate(hidden_layers))):
         is_first = i == 0
         kind = "first backward" if is_first else "backward"
         name = f"{kind} {layer.layout.name} {activations[i].pitch}"
         delta = activations[i + 1]
         gradient = layer.gradient.within(shard)
         code.call(name, partial(_backward, layer, is_first), activations[i], layer.state(shared), delta, gradient)
+
+
+def store_input_gradient(plan: KernelPlan, out: Value, shared: Value, scratch: Value) -> None:
+    """Take the backward pass of `add_tile_gradient` on to the inputs, and store [TILE, gradient_length] at `out`."""
+    layer = plan.layers[0]
+    block = layer.stage.block
+    delta = layer.outputs.within(scratch)
+    transposed_weights = layer.layout.transposed_weights.within(layer.state(shared))
+    shape = ProductShape(TILE, block.outputs, block.inputs)
+    product(delta, transposed_weights, shape, Matrix(out, plan.gradient_length))

@@ -150,6 +150,7 @@ class KernelPlan:
         loss: A key of `training_engines.losses.ERRORS`, or a head's formula.
         exp_output: Whether the output activation is the exponential one, and not the linear one.
         is_soap: Whether the optimizer is SOAP, and not Adam.
+        gradient_length: The floats in a row of gradients by the inputs, or 0 if the kernel gives none.
     """
 
     stages: Sequence[Stage]
@@ -157,6 +158,7 @@ class KernelPlan:
     loss: str | Formula
     exp_output: bool
     is_soap: bool
+    gradient_length: int = 0
 
     def __post_init__(self) -> None:
         shard = Arena()
@@ -175,6 +177,7 @@ class KernelPlan:
         self.shard_loss = shard.take(1, 1)
         # A batch's last tile may be short. It is then copied here, with the pitch that it has in the batch.
         self.padded_tile = scratch.take(TILE, self.row_length)._replace(pitch=self.row_length)
+        self.padded_gradient = scratch.take(TILE, self.gradient_length)  # Its gradient by the inputs goes here first.
 
         # The optimizer's temporary matrices are square, and large enough for any layer.
         side = max(max(stage.block.shape) for stage in self.stages)

@@ -20,7 +20,7 @@ from pipeline.training_engines.cpu import exchange
 from pipeline.training_engines.cpu.exchange import StateAddresses
 from pipeline.training_engines.cpu.host import NativeLibrary
 from pipeline.training_engines.cpu.ir import FLOAT, INT, POINTER, Code, Loop, Matrix, Value
-from pipeline.training_engines.cpu.layers import add_tile_gradient
+from pipeline.training_engines.cpu.layers import add_tile_gradient, store_input_gradient
 from pipeline.training_engines.cpu.matmul import clear, copy
 from pipeline.training_engines.cpu.optimizers import descend, refresh_basis
 from pipeline.training_engines.cpu.plan import TILE, KernelPlan, PlannedLayer
@@ -62,6 +62,7 @@ class StepArguments(NamedTuple, Generic[T]):
     batches: T  # [steps, batch_size, plan.row_length]
     rates: T  # [steps]
     losses: T  # [steps], which the kernel writes
+    by_inputs: T  # [steps, batch_size, plan.gradient_length], which the kernel writes if `wants_by_inputs`
     counters: T  # [COUNTERS_LENGTH], all zero at the start
     constants: T  # an array of `StepConstants`
     yield_core: T  # the system's function that lets another thread run
@@ -70,9 +71,10 @@ class StepArguments(NamedTuple, Generic[T]):
     batch_size: T
     shard_count: T
     refresh_interval: T
+    wants_by_inputs: T  # 0 or 1
 
 
-COUNTS = ("steps", "steps_done", "batch_size", "shard_count", "refresh_interval")
+COUNTS = ("steps", "steps_done", "batch_size", "shard_count", "refresh_interval", "wants_by_inputs")
 
 
 class _StepWriter:
@@ -176,6 +178,20 @@ class _StepWriter:
 
             add_tile = partial(add_tile_gradient, code, plan)
             code.call("tile", add_tile, rows, arguments.shared, shard, arguments.scratch, error_weight)
+            if plan.gradient_length:
+                with code.if_(arguments.wants_by_inputs > 0):
+                    self._store_input_gradient(step * arguments.batch_size + first_sample, samples_left)
+
+    def _store_input_gradient(self, first_row: Value, samples_left: Value) -> None:
+        """Give the caller the gradient by the inputs of the tile that has just been through the network."""
+        code, plan, arguments = self.code, self.plan, self.arguments
+        rows = Matrix(arguments.by_inputs, plan.gradient_length).at(first_row)
+        padded = plan.padded_gradient.within(arguments.scratch)
+        is_short = samples_left < TILE
+        out = is_short.select(padded.address(), rows.address())
+        code.call("by inputs", partial(store_input_gradient, plan), out, arguments.shared, arguments.scratch)
+        with code.if_(is_short):
+            copy(rows, padded, samples_left, plan.gradient_length)
 
     def _update_layer(self, step: Value, layer: PlannedLayer) -> None:
         """Take the optimizer's step for one layer, and refresh SOAP's bases if that is due."""

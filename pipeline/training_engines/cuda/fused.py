@@ -30,6 +30,7 @@ from pipeline.training_engines.losses import loss_name
 MAX_PROGRAMS = 512  # A few for each multiprocessor. It is the same on every card, so the order of summation is too.
 REDUCTION_BLOCK = 32
 MIN_DOT_SIDE = 16
+GRADIENT_ROWS = 2**19  # that autograd takes at a time, which bounds the memory of its activations
 # Triton joins a multiplication and an addition into one instruction by default, and warns that it will stop doing so.
 COMMON_OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}
 
@@ -231,6 +232,16 @@ class FusedCudaEngine(ReplayedEngine):
             launch.start()
         if not self.is_all_fused:
             self.descend(self.gradient, self.rates.index_select(0, self.current))
+
+    def give_input_gradient(self, batches: Tensor, by_inputs: Tensor) -> None:
+        """The kernels do not give it, so autograd does, on the device and with the weights as they are now."""
+        steps_at_a_time = max(GRADIENT_ROWS // self.config.batch_size, 1)
+        for some, out in zip(batches.split(steps_at_a_time), by_inputs.split(steps_at_a_time), strict=True):
+            rows = some.flatten(0, 1)
+            inputs = self.inputs_of(rows).detach().requires_grad_()
+            sum_of_losses = self.loss(self.state.leaves, rows, inputs) * len(some)
+            (gradient,) = torch.autograd.grad(sum_of_losses, inputs)
+            out.copy_(gradient.T.unflatten(0, some.shape[:2]))
 
     def refresh_if_due(self, steps_done: int) -> None:
         if not self.is_all_fused:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pipeline.config import RANGES, TrainConfig
 from pipeline.errors import PipelineError, cause_of
-from pipeline.training_engines.base import Engine, State
+from pipeline.training_engines.base import Engine, State, StepResult
 from pipeline.training_engines.eager import EagerEngine
 
 MAX_STEPS = RANGES["sampling.steps_per_launch"][1]  # in one call of `run`
@@ -44,7 +44,11 @@ class ReplayedEngine(Engine):
     def step_at_cursor(self) -> None:
         """Take a step and advance the cursor. This must neither call Dr.Jit nor wait for the device."""
 
-    def run(self, batches: Tensor, rates: Tensor) -> Tensor:
+    @abstractmethod
+    def give_input_gradient(self, batches: Tensor, by_inputs: Tensor) -> None:
+        """Fill `by_inputs` [steps, batch_size, inputs] for the batches that have just been trained on."""
+
+    def run(self, batches: Tensor, rates: Tensor, by_inputs: Tensor | None) -> Tensor:
         self.point_at(batches)
         self.rates[: len(rates)].copy_(rates)
         self.cursor.zero_()
@@ -52,6 +56,8 @@ class ReplayedEngine(Engine):
         for index in range(len(batches)):
             take_step()
             self.refresh_if_due(self.state.step + index + 1)
+        if by_inputs is not None:
+            self.give_input_gradient(batches, by_inputs[..., self.layout.features])
         return self.losses[: len(batches)].clone()
 
     def first_steps(self, batches: Tensor) -> None:
@@ -102,12 +108,15 @@ class ReplayedEagerEngine(ReplayedEngine, EagerEngine):
     Attributes:
         staged: [steps_per_launch, batch_size, row]. A CUDA graph reads fixed addresses, and each chunk of samples
             arrives at a new one. So each is copied here, once.
+        staged_by_inputs: [steps_per_launch, batch_size, inputs], where each step leaves its gradient by the inputs.
     """
 
     def __init__(self, state: State, config: TrainConfig) -> None:
         super().__init__(state, config)
         steps_per_launch = int(config.sampling.steps_per_launch)
         self.staged = self.weights.new_zeros(steps_per_launch, config.batch_size, self.layout.length)
+        learned_inputs = self.layout.inputs if state.learns_inputs else 0
+        self.staged_by_inputs = self.weights.new_zeros(steps_per_launch, config.batch_size, learned_inputs)
 
     def point_at(self, batches: Tensor) -> None:
         self.staged[: len(batches)].copy_(batches)
@@ -115,10 +124,16 @@ class ReplayedEagerEngine(ReplayedEngine, EagerEngine):
     def step_at_cursor(self) -> None:
         self.take_at_cursor(self.step)
 
-    def take_at_cursor(self, step: Callable[[Tensor, Tensor], Tensor]) -> None:
-        """Give `step` the batch and the rate that are due, and keep the loss that it returns."""
+    def give_input_gradient(self, batches: Tensor, by_inputs: Tensor) -> None:
+        by_inputs.copy_(self.staged_by_inputs[: len(batches)])
+
+    def take_at_cursor(self, step: Callable[[Tensor, Tensor], StepResult]) -> None:
+        """Give `step` the batch and the rate that are due, and keep what it returns."""
         # Plain indexing would read the cursor on the host, which waits for the device.
         batch = self.staged.index_select(0, self.cursor)[0]
         rate = self.rates.index_select(0, self.cursor)
-        self.losses.index_copy_(0, self.cursor, step(batch, rate)[None])
+        result = step(batch, rate)
+        self.losses.index_copy_(0, self.cursor, result.loss[None])
+        if result.by_inputs is not None:
+            self.staged_by_inputs.index_copy_(0, self.cursor, result.by_inputs.T[None])
         self.cursor.add_(1)
