@@ -21,6 +21,7 @@ from pipeline.errors import cause_of
 log = logging.getLogger(__name__)
 
 SYMBOLIC_FLAGS = (dr.JitFlag.SymbolicCalls, dr.JitFlag.SymbolicLoops, dr.JitFlag.SymbolicConditionals)
+RENDERS = ("render", "render_forward", "render_backward")  # the methods of an integrator that trace a scene
 
 _guarded: "weakref.WeakSet[mi.BSDF]" = weakref.WeakSet()
 # While this holds a list, the guards note their failures there, and do not warn of them.
@@ -68,8 +69,8 @@ def _is_untraceable(bsdf: "mi.BSDF") -> bool:
     return bool(failures)
 
 
-def needs_evaluated_mode(scene: "mi.Scene") -> bool:
-    """Tell whether the scene holds a guarded BSDF that cannot be traced."""
+def needs_evaluated_mode(scene: object) -> bool:
+    """Tell whether this is a scene that holds a guarded BSDF that cannot be traced."""
     if not (_guarded and isinstance(scene, mi.Scene) and dr.is_jit_v(mi.Float)):
         return False
     return any(_is_untraceable(part) for part in mi.traverse(scene).hierarchy if part in _guarded)
@@ -77,20 +78,26 @@ def needs_evaluated_mode(scene: "mi.Scene") -> bool:
 
 def _in_a_mode_that_works(render: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(render)
-    def guarded_render(scene: "mi.Scene", *positional: Any, **keywords: Any) -> Any:
+    def guarded_render(*positional: Any, **keywords: Any) -> Any:
         with _noting_failures([]) as stack:  # What fails from here on is not in the scene.
-            if needs_evaluated_mode(scene):
+            if any(map(needs_evaluated_mode, (*positional, *keywords.values()))):
                 for flag in SYMBOLIC_FLAGS:
                     stack.enter_context(dr.scoped_set_flag(flag, False))
-            return render(scene, *positional, **keywords)
+            return render(*positional, **keywords)
 
     guarded_render.knows_guards = True  # type: ignore[attr-defined]
     return guarded_render
 
 
+def _with_subclasses(base: type) -> list[type]:
+    return [base, *(inner for subclass in base.__subclasses__() for inner in _with_subclasses(subclass))]
+
+
 def watch(bsdf: "mi.BSDF") -> None:
-    """Make `mi.render` look for this guarded BSDF in its scene, and choose its mode to suit."""
+    """Make `mi.render` and the integrators look for this guarded BSDF in their scene, and choose their mode to suit."""
     _guarded.add(bsdf)
-    for module in (mi, mi.util):
-        if not hasattr(module.render, "knows_guards"):
-            module.render = _in_a_mode_that_works(module.render)
+    renders = [(mi, "render"), (mi.util, "render")]
+    renders += [(owner, name) for owner in _with_subclasses(mi.Integrator) for name in RENDERS if name in vars(owner)]
+    for owner, name in renders:
+        if not hasattr(getattr(owner, name), "knows_guards"):
+            setattr(owner, name, _in_a_mode_that_works(getattr(owner, name)))
