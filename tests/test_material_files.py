@@ -11,6 +11,7 @@ from helpers import random_pairs, values_of
 import pipeline
 from pipeline import PipelineError
 from pipeline.materials.single import load_material
+from pipeline.readers.descriptions.scene_file import SceneFile
 
 PLASTIC = {"type": "roughplastic", "alpha": 0.25, "int_ior": 2, "diffuse_reflectance": [0.25, 0.5, 1]}
 TWO_SIDED = {"type": "twosided", "inner": PLASTIC}
@@ -178,3 +179,14 @@ def test_an_ansi_file_loads_if_it_says_so_and_is_named_if_not():
     assert load(write("a.xml", text.format("windows-1252"), encoding="cp1252"), id="Café €").name == "Café €"
     with pytest.raises(PipelineError, match=r"b.xml is not in the UTF-8 encoding.*Windows-1252"):
         load(write("b.xml", text.format("utf-8"), encoding="cp1252"))
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_what_a_mitsuba_06_scene_loses_is_named(is_shared, caplog):
+    skin = '<subsurface type="dipole" id="skin"><string name="material" value="skin1"/></subsurface>'
+    motion = '<animation name="toWorld"><transform time="0"><translate x="1"/></transform></animation>'
+    outside, inside = (skin, '<ref id="skin"/>') if is_shared else ("", skin)
+    shape = f'<shape type="sphere">{inside}{motion}<bsdf type="diffuse"/></shape>'
+    file = SceneFile(Path(write("old.xml", f'<scene version="0.6.0">{outside}{shape}</scene>')), {})
+    assert list(file.instantiate().bbox().center()) == [1, 0, 0]
+    assert [caplog.text.count(f"old.xml uses <{tag}>") for tag in ("subsurface", "animation")] == [1, 1]

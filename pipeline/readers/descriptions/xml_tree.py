@@ -1,6 +1,7 @@
 """Mitsuba XML as an element tree, for the edits that Mitsuba's own parser cannot make."""
 
 import contextlib
+import logging
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,6 +12,8 @@ import numpy as np
 from pipeline.errors import PipelineError
 from pipeline.model.gamut import decode_srgb
 
+log = logging.getLogger(__name__)
+
 MATERIAL_TAGS = ("bsdf", "texture", "spectrum")
 DIRECTIVES = ("default", "path", "include")
 OLD_FILMS = ("ldrfilm", "mfilm", "tiledhdrfilm")
@@ -20,6 +23,12 @@ OLD_FILM_KEYS = (
     *("banner", "gamma", "exposure", "tonemapMethod", "key", "burn", "attachLog", "highQualityEdges"),
     *("fileFormat", "digits", "variable"),
 )
+# The tags of Mitsuba 0.6 whose loss changes a picture, and what stands in for each.
+LOSSES = {
+    "subsurface": "Its shapes keep only their own BSDF, or get a grey one. For the light under their surface, give them "
+    "a dielectric BSDF and a homogeneous medium.",
+    "animation": "What moves stays at its first key frame.",
+}
 
 
 def is_unicode(path: Path) -> bool:
@@ -87,17 +96,31 @@ def _upgrade_setup(element: Element) -> None:
         if first_key_frame is not None:
             element.tag = "transform"
             element[:] = list(first_key_frame)
-    element[:] = [child for child in element if child.tag != "subsurface" and child.get("name") not in OLD_KEYS]
+    element[:] = [child for child in element if child.get("name") not in OLD_KEYS]
     if element.tag == "film":
         element.set("type", "hdrfilm" if element.get("type") in OLD_FILMS else element.get("type", ""))
         element[:] = [child for child in element if child.get("name") not in OLD_FILM_KEYS]
 
 
+def _remove_subsurfaces(root: Element) -> None:
+    """Remove each <subsurface>, and the references by which shapes share one."""
+    unwanted = set(root.iter("subsurface"))
+    ids = {element.get("id") for element in unwanted}
+    unwanted.update(reference for reference in root.iter("ref") if reference.get("id") in ids)
+    for element in list(root.iter()):
+        element[:] = [child for child in element if child not in unwanted]
+
+
+def _is_old(root: Element) -> bool:
+    return root.get("version", "").startswith("0.")
+
+
 def upgrade(root: Element) -> bool:
     """Put a Mitsuba 0.6 document into forms that Mitsuba 3 takes. Says whether anything changed."""
-    if not root.get("version", "").startswith("0."):
+    if not _is_old(root):
         return False
     before = ElementTree.tostring(root)
+    _remove_subsurfaces(root)
     for element in list(root.iter()):
         _upgrade_setup(element)
         with contextlib.suppress(ValueError):  # Mitsuba will name a colour that is malformed
@@ -114,6 +137,9 @@ def readable_copy(path: Path, folder: Path, originals: dict[Path, Path]) -> Path
         root = read_tree(path)
     except PipelineError:
         return path  # Mitsuba's parser is more lenient, and has the last word
+    for tag, stand_in in LOSSES.items():
+        if _is_old(root) and root.find(f".//{tag}") is not None:
+            log.warning(f"{path.name} uses <{tag}>, which Mitsuba 3 lacks. {stand_in}")
     has_changed = upgrade(root) or not is_unicode(path)
     for include in root.iter("include"):
         source = (path.parent / include.get("filename", "")).absolute()
