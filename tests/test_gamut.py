@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import drjit as dr
 import mitsuba as mi
@@ -10,6 +11,7 @@ import pytest
 import torch
 from bsdf_checks import furnace, load_neural
 from helpers import SMALL, preset
+from materialx_files import diffuse, image, write
 from stored_models import stored
 
 import pipeline
@@ -140,6 +142,71 @@ def test_a_collection_has_a_gamut_for_each_member(tmp_path):
     folder = collection_of(tmp_path / "paints", {"cyan": CYAN, "yellow": (0.6, 0.5, -0.1)})
     red, green, blue = material_for(config.compose({}), folder).traits.gamut.margins
     assert (red > 0, green > 0, blue > 0) == (True, False, True)
+
+
+ACES_CYAN = (0.05, 0.4, 0.3)  # in ACEScg
+ACES_CYAN_IN_SRGB = (-0.1884, 0.4466, 0.2931)  # by OpenColorIO's matrix
+GREY = (0.5, 0.5, 0.5)
+
+
+def write_halves(path, left):
+    Path(path).parent.mkdir(exist_ok=True)
+    mi.Bitmap(np.float32([[left] * 4 + [GREY] * 4] * 8)).write(str(path))
+
+
+def mitsuba_halves():
+    write_halves("halves.pfm", ACES_CYAN_IN_SRGB)
+    return {"type": "diffuse", "reflectance": {"type": "bitmap", "filename": "halves.pfm", "raw": True}}
+
+
+def materialx_halves():
+    write_halves("halves.exr", ACES_CYAN)
+    return {"type": "file", "path": str(write("a.mtlx", diffuse(image("halves.exr", space="acescg"))))}
+
+
+def maps_halves(name, left):
+    write_halves(f"set/{name}.exr", left)
+    return {"type": "file", "path": "set", "specular": 0.0, "roughness": 0.5}
+
+
+TEXTURED = {
+    "Mitsuba": mitsuba_halves,
+    "MaterialX": materialx_halves,
+    "maps in ACEScg": lambda: maps_halves("a_color_ACEScg", ACES_CYAN),
+    "maps in linear sRGB": lambda: maps_halves("a_color", ACES_CYAN_IN_SRGB),
+}
+
+
+@pytest.mark.parametrize("name", TEXTURED)
+def test_a_textured_source_keeps_a_saturated_colour(name, caplog):
+    material = load_material(TEXTURED[name]())
+    up = mi.Vector3f(0, 0, 1)
+    value = material.surface.at(mi.Float(0.25), mi.Float(0.5)).target(up, up).value
+    np.testing.assert_allclose(np.pi * np.ravel(value), ACES_CYAN_IN_SRGB, atol=0.002)
+    assert material.traits.gamut.is_wide
+    assert "clipped" not in caplog.text
+
+
+@pytest.mark.slow
+def test_a_texture_fits_a_negative_channel_on_every_level():
+    net = pipeline.fit(mitsuba_halves(), **QUICK | {"steps": 2000}).net
+    mean = np.mean([ACES_CYAN_IN_SRGB, GREY], axis=0)
+    for u, level, colour in (
+        (0.25, 0, ACES_CYAN_IN_SRGB),
+        (0.75, 0, GREY),
+        (0.25, 1, ACES_CYAN_IN_SRGB),
+        (0.5, 3, mean),
+    ):
+        np.testing.assert_allclose(albedo_of(net, uv=torch.tensor([u, 0.5]), level=level), colour, atol=0.02)
+
+
+@pytest.mark.slow
+def test_a_family_fits_a_channel_that_is_negative_over_a_part_of_its_range():
+    blend = {"type": "blendbsdf", "weight": 0.5, "first": matte(CYAN), "second": matte(GREY)}
+    net = pipeline.fit(blend, vary={"weight": [0, 1]}, **QUICK | {"steps": 2000}).net
+    for weight in (0, 0.1, 1):
+        colour = (1 - weight) * np.array(CYAN) + weight * np.array(GREY)
+        np.testing.assert_allclose(albedo_of(net, parameters={"weight": weight}), colour, atol=0.01)
 
 
 def test_batches_hold_the_values_as_they_are():

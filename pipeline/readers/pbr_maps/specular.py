@@ -65,4 +65,4 @@ def to_metallic_workflow(diffuse: np.ndarray, specular: np.ndarray) -> tuple[np.
 
     # The sum of the two equations gives the base colour.
     base_color = np.where(is_dielectric, diffuse, diffuse + specular - DIELECTRIC_REFLECTANCE * dielectric)
-    return np.clip(base_color, 0, 1), 1 - dielectric
+    return np.clip(base_color, np.minimum(diffuse, 0), 1), 1 - dielectric

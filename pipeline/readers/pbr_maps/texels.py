@@ -29,7 +29,7 @@ TO_SRGB_PRIMARIES = {
 class Texels:
     """One role of the material, and how it was read."""
 
-    values: np.ndarray  # float32 [height, width, 1 or 3], linear, from 0 to 1
+    values: np.ndarray  # float32 [height, width, 1 or 3], linear, from 0 to 1 but for colours outside sRGB
     steps: list[str]  # what was done to the pixels; these words are part of the material's fingerprint
     remark: str = ""  # for the log alone
 
@@ -43,11 +43,13 @@ def _to_linear(values: np.ndarray, color_space: str) -> None:
             rows[:] = rows @ np.transpose(TO_SRGB_PRIMARIES[color_space])
 
 
-def _clip(values: np.ndarray, where: str) -> None:
-    outside = np.mean((values < -TOLERANCE) | (values > 1 + TOLERANCE))
+def _clip(values: np.ndarray, where: str, is_base_color: bool) -> None:
+    """Clip in place. A base colour keeps a negative channel beside a positive one, since that is a saturated colour."""
+    lowest = np.where(values.max(axis=2, keepdims=True) > 0, np.float32(-1), np.float32(0)) if is_base_color else 0
+    outside = np.mean((values < lowest - TOLERANCE) | (values > 1 + TOLERANCE))
     if outside > 0.001:
         log.warning(f"{where}: {outside:.1%} of its values are outside the range from 0 to 1, and are clipped to it.")
-    np.clip(values, 0, 1, out=values)
+    np.clip(values, lowest, 1, out=values)
 
 
 def _channels(role: str, entry: Map, image: MapImage) -> np.ndarray:
@@ -155,10 +157,10 @@ def read_texels(role: str, entry: Map, image: MapImage) -> Texels:
         log.warning(f"{image.where} has values that are not numbers (NaN). They are read as 0.")
     if color_space in TO_SRGB_PRIMARIES:  # its colours may lie outside sRGB's gamut
         _to_linear(texels.values, color_space)
-        _clip(texels.values, image.where)
+        _clip(texels.values, image.where, role == "base_color")
     else:
         if image.pixels.dtype.kind != "u" and role != "height":  # Heights may be in any unit.
-            _clip(texels.values, image.where)
+            _clip(texels.values, image.where, role == "base_color")
         _to_linear(texels.values, color_space)
     texels.steps.insert(0, COLOR_SPACE_LABELS[color_space])
     if entry.channel:

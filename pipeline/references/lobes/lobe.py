@@ -135,7 +135,7 @@ class MaterialLobes:
         for lobe in self.lobes:
             if lobe.pdf:
                 total += dr.select(self._is_on_its_side(lobe, wo), lobe.value(wo), 0)
-        return dr.maximum(total, 0)
+        return dr.select(dr.max(total) > 0, total, 0)  # A colour outside sRGB has a negative channel, but never three.
 
     def pdf(self, wo: "mi.Vector3f") -> "mi.Float":
         """Return the density of `sample`, without the delta lobes."""
