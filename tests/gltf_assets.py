@@ -152,8 +152,7 @@ def _morphed(asset):
 
 
 def _behind_a_back(asset):
-    black = paint((0, 0, 0, 1), extensions={"KHR_materials_specular": {"specularFactor": 0}})
-    cover = asset.square(black) | {"rotation": HALF_TURN, "translation": [0, 0, 0.01]}
+    cover = asset.square(paint((1, 0, 0, 1))) | {"rotation": HALF_TURN, "translation": [0, 0, 0.01]}
     return {"children": [asset.add("nodes", node) for node in (asset.square(paint()), cover)]}
 
 

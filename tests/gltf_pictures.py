@@ -72,8 +72,8 @@ def under_a_lamp(glb, path):
     asset = json.loads(content[20 : 20 + length])
     asset["buffers"][0]["uri"] = data_uri(content[28 + length :])
 
-    for material in asset["materials"]:  # A perfect mirror shows no punctual lamp, and three.js blurs it until it does.
-        if material.get("pbrMetallicRoughness", {}).get("roughnessFactor", 1) < 0.05:
+    for material in asset["materials"]:  # A mirror shows no punctual lamp, and three.js blurs it until it does.
+        if material.get("pbrMetallicRoughness", {}).get("roughnessFactor", 1) < 0.1:
             material["pbrMetallicRoughness"]["roughnessFactor"] = 0.3
 
     size = float(max(bounds.extents()))

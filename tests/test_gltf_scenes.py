@@ -132,6 +132,49 @@ def test_a_culled_back_shows_the_sky_and_a_solid_absorbs():
     assert np.mean(mi.render(scene, spp=256).numpy(), axis=(0, 1)) / sky == pytest.approx([0.25, 0.64, 1], abs=0.03)
 
 
+def sheet_under_the_sky(cover):
+    """Write a white square in the studio, with some squares before it that face it."""
+    asset = AssetBuilder()
+    red = asset.square(paint((1, 0, 0, 1)))
+    covers = [red | {"translation": [0, 0, 0.05]} | placing for placing in cover]
+    return source_scene(asset.write(f"{len(cover)}.gltf", asset.square(matte()), *covers, asset.camera(0.5, 0.5)))
+
+
+def test_a_face_that_the_camera_looks_through_keeps_no_sky_out():
+    mirrored = {"scale": [1, 1, -1], "translation": [0, 0, 0.1]}
+    bare, covered = (
+        rendered(sheet_under_the_sky(cover), 2, 4096) for cover in ([], [{"rotation": HALF_TURN}, mirrored])
+    )
+    assert covered.mean(axis=(0, 1)) == pytest.approx(bare.mean(axis=(0, 1)), rel=0.04)
+
+
+def test_that_face_is_there_again_once_the_camera_is_moved_to_its_front():
+    scene = loaded(sheet_under_the_sky([{"rotation": HALF_TURN}]))
+    values = mi.traverse(scene.sensors()[0])
+    values["to_world"] = mi.Transform4f().translate([0, 0, -4]).scale([0.25, 0.25, 1])
+    values.update()
+    red, green, _ = np.mean(mi.render(scene, spp=64).numpy(), axis=(0, 1))
+    assert red > 5 * green > 0
+
+
+@pytest.mark.parametrize("gap", [0, 1])
+def test_the_far_side_of_a_closed_mesh_is_not_looked_through(gap):
+    asset = AssetBuilder()
+    far_side = asset.square(paint()) | {"rotation": HALF_TURN, "translation": [0, 0, -gap]}
+    wall = asset.square(paint()) | {"translation": [0, 0, -2]}
+    file = source_scene(asset.write("a.gltf", asset.square(paint()), far_side, wall, asset.camera()))
+    assert 'name="eye"' not in file.read_text()
+
+
+def test_an_edited_material_of_the_source_scene_is_kept():
+    asset = AssetBuilder()
+    path = asset.write("a.gltf", asset.square(paint()))
+    (material,) = source_scene(path).parent.glob("materials/*")
+    material.write_text("edited")
+    source_scene(path)
+    assert Path(f"{material}.old").read_text() == "edited"
+
+
 def heights_at(asset, *places):
     """Return the z of what is seen from above at each x, or None."""
     hits = loaded(source_scene(asset)).ray_intersect(mi.Ray3f(mi.Point3f(mi.Float(places), 0, 9), [0, 0, -1]))

@@ -40,6 +40,17 @@ def _only_its_holes(material: Json) -> Json:
     return {"pbrMetallicRoughness": core, "extensions": matte, **alpha}
 
 
+def _is_solid(asset: Asset, material: Json) -> bool:
+    given = Parameters(asset, material)
+    return given.is_solid and not given.transmission.is_zero and UNLIT not in material.get("extensions", {})
+
+
+def has_culled_backs(asset: Asset, material: Json) -> bool:
+    return not (
+        material.get("doubleSided") or _is_solid(asset, material)
+    )  # Light must meet a solid's back to leave it.
+
+
 class MaterialFiles:
     """Writes each material as a small asset of its own, so that equal materials have equal files."""
 
@@ -81,7 +92,7 @@ class MaterialFiles:
 
 
 class Dressing:
-    """A material on one mesh.
+    """A material on one mesh. `eye` refers to the camera, if that looks through the mesh.
 
     Attributes:
         plugins: What goes inside the shape's element.
@@ -89,11 +100,12 @@ class Dressing:
         mesh_attributes: What else the plugins read at its vertices, by name.
     """
 
-    def __init__(self, files: MaterialFiles, material: Json, name: str, mesh: Mesh) -> None:
+    def __init__(self, files: MaterialFiles, material: Json, name: str, mesh: Mesh, eye: Element | None) -> None:
         self.files = files
         self.scene = files.scene
         self.material = material
         self.mesh = mesh
+        self.eye = eye
         self.mesh_attributes: dict[str, np.ndarray] = {}
         self.is_unlit = UNLIT in material.get("extensions", {})
         self.given = Parameters(files.asset, material)
@@ -113,7 +125,7 @@ class Dressing:
         colours = mesh.attributes["COLOR_0"]
         self.has_colours = bool((colours[:, :3] < 1).any())
         self.has_alphas = self.given.alpha_mode != "OPAQUE" and bool((colours[:, 3] < 1).any())
-        self.is_solid = self.given.is_solid and not self.given.transmission.is_zero and not self.is_unlit
+        self.is_solid = _is_solid(files.asset, material)
         self.plugins = [
             element for element in (self._surface(name), self._emitter(), self._medium()) if element is not None
         ]
@@ -177,9 +189,10 @@ class Dressing:
         if self.has_colours and not self.is_unlit:
             added["tint"] = self._vertex_colour()
             added["black"] = self._bsdf(tinted(material, BLACK), f"{name} in black")
-        if not (self.material.get("doubleSided") or self.is_solid):  # Light must meet a solid's back to leave it.
+        if has_culled_backs(self.files.asset, self.material):
             added["single_sided"] = True
             added["culled_for_lamps"] = self.scene.has_lamps
+            added["eye"] = self.eye
             self.scene.needs_volpath |= self.scene.has_lamps
         needs_tangents = given.normal or given.coat_normal or not given.anisotropy.is_zero
         if needs_tangents and self.mesh.has_own_tangents(self.uv_set):

@@ -61,6 +61,11 @@ class Mesh:
     def positions(self) -> np.ndarray:
         return self.attributes["POSITION"]
 
+    def only(self, is_kept: np.ndarray) -> "Mesh":
+        """Return the mesh of some of the triangles [T], with only their vertices."""
+        used, triangles = np.unique(self.triangles[is_kept], return_inverse=True)
+        return Mesh(triangles.reshape(-1, 3), {name: values[used] for name, values in self.attributes.items()})
+
     def uv(self, uv_set: int) -> np.ndarray:
         """Return a set of uv. As in viewers, one that the mesh lacks is zero."""
         return self.attributes.get(f"TEXCOORD_{uv_set}", np.zeros((len(self.positions), 2), np.float32))

@@ -1,8 +1,10 @@
 """Writes a glTF asset as a Mitsuba scene whose materials are `gltf` plugins. It is then converted like any other."""
 
+import copy
 import hashlib
 import itertools
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -12,6 +14,7 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.files import safe_name, write_atomically
+from pipeline.ownership import Outputs
 from pipeline.references.gltf.accessors import DRACO
 from pipeline.references.gltf.asset import (
     IMAGE_EXTENSIONS,
@@ -19,12 +22,14 @@ from pipeline.references.gltf.asset import (
     MESHOPT_EXTENSIONS,
     UNLIT,
     Asset,
+    Json,
     as_json,
     entry,
 )
 from pipeline.rendering.scenes import SCENE_FILE
 from pipeline.scenes import gltf_lights, studio
-from pipeline.scenes.gltf_materials import Dressing, MaterialFiles
+from pipeline.scenes.gltf_culling import Faces, looked_through
+from pipeline.scenes.gltf_materials import Dressing, MaterialFiles, has_culled_backs
 from pipeline.scenes.gltf_meshes import TRIANGLE_MODES, Mesh
 from pipeline.scenes.gltf_nodes import INSTANCING, VISIBILITY, Copies, Nodes, Placed
 from pipeline.scenes.gltf_xml import SceneXml, as_pfm, plugin
@@ -43,6 +48,7 @@ MAX_DEPTH = 16
 # Mitsuba renders one mesh faster than instances, so a node's copies are joined while they have this few vertices.
 FEW_VERTICES = 2**20
 MAX_JOINED_VERTICES = 2**24
+ONCE = Copies(np.eye(4)[None], np.ones((1, 4)))  # for a mesh that is in the world already
 
 
 def scene_file_for(asset_path: Path, out: Path) -> Path:
@@ -55,15 +61,35 @@ def _signed(scene: bytes) -> bytes:
     return scene + f"\n<!-- {hashlib.sha256(scene).hexdigest()} -->\n".encode()
 
 
+class _Primitive(NamedTuple):
+    """A mesh with its material, and where it is drawn."""
+
+    key: object  # Equal keys have equal meshes.
+    mesh: Mesh
+    material: int | None
+    copies: Copies
+
+    def points(self) -> np.ndarray:
+        """Return its vertices [N, 3] in the world. For very many, the corners of each copy's box stand in."""
+        points = self.mesh.positions
+        to_world = self.copies.to_world
+        if len(to_world) > 1 and len(to_world) * len(points) > FEW_VERTICES:
+            points = np.array(list(itertools.product(*zip(points.min(axis=0), points.max(axis=0), strict=True))))
+        return (points @ to_world[:, :3, :3].swapaxes(1, 2) + to_world[:, None, :3, 3]).reshape(-1, 3)
+
+    def only(self, is_kept: np.ndarray) -> "_Primitive":
+        """Return it with only some of its triangles [T]."""
+        return self._replace(key=(self.key, is_kept.tobytes()), mesh=self.mesh.only(is_kept))
+
+
 class _Shape(NamedTuple):
     """A mesh whose file and plugins are in the scene."""
 
-    mesh: Mesh
     file: str
     dressing: Dressing
 
     def element(self, to_world: np.ndarray | None = None) -> Element:
-        is_flat = "NORMAL" not in self.mesh.attributes
+        is_flat = "NORMAL" not in self.dressing.mesh.attributes
         element = plugin("shape", "ply", filename=self.file, to_world=to_world, face_normals=is_flat)
         element.extend(self.dressing.plugins)
         return element
@@ -84,34 +110,28 @@ class _SceneWriter:
         self.names = asset.material_names()
         self.meshes: dict[object, Mesh] = {}  # each primitive in its own space, by its indices and morph weights
         self.unmoved: dict[object, _Shape] = {}  # the same, once they are in the scene
-        self.points: list[np.ndarray] = []  # in the world
 
-        for placed in visible:
-            if placed.node.mesh is not None:
-                self._add_mesh(placed)
-        if not self.points:
+        with_meshes = (placed for placed in visible if placed.node.mesh is not None)
+        primitives = [primitive for placed in with_meshes for primitive in self._primitives(placed)]
+        if not primitives:
             raise PipelineError(f"{asset.path} has no triangles. Fit its materials with pipeline.train.")
-        self._add_camera()
+        self._add_primitives_and_camera(primitives)
         self._add_lights(visible)
         integrator = "volpath" if self.scene.needs_volpath else "path"
         self.scene.root.insert(0, plugin("integrator", integrator, max_depth=MAX_DEPTH))
         if asset.gltf.animations:
             self.scene.left_out.add("animations")
 
-    def _shape(self, mesh: Mesh, material: int | None) -> _Shape:
-        if material is None:
-            dressing = Dressing(self.materials, {}, "default", mesh)
-        else:
-            dressing = Dressing(self.materials, self.asset.material(material), self.names[material], mesh)
-        return _Shape(
-            mesh, self.scene.file("meshes", mesh.as_ply(dressing.uv, dressing.mesh_attributes), "ply"), dressing
-        )
+    def _material(self, index: int | None) -> Json:
+        return {} if index is None else self.asset.material(index)
 
-    def _add_mesh(self, placed: Placed) -> None:
+    def _primitives(self, placed: Placed) -> Iterator[_Primitive]:
+        """Yield what a node draws."""
         node = placed.node
         source = entry(self.asset.gltf.meshes, node.mesh, "mesh")
         weights = tuple(node.weights or source.weights or ())
         copies = self.nodes.copies(placed)
+        has_area = np.linalg.matrix_rank(copies.to_world[:, :3, :3]) >= 2  # A scale of zero is a way to hide a mesh.
         for position, primitive in enumerate(source.primitives):
             if primitive.mode not in TRIANGLE_MODES:
                 self.scene.left_out.add("points and lines")
@@ -125,45 +145,60 @@ class _SceneWriter:
             if not len(mesh.triangles):
                 continue
             if node.skin is not None and "JOINTS_0" in mesh.attributes:  # Its joints alone place it.
-                self._add_in_world(mesh.skinned(self.nodes.joints(node.skin)), primitive.material)
-            else:
-                self._add_copies(key, primitive.material, copies)
+                yield _Primitive((key, node.skin), mesh.skinned(self.nodes.joints(node.skin)), primitive.material, ONCE)
+            elif has_area.any():
+                yield _Primitive(key, mesh, primitive.material, Copies(*(part[has_area] for part in copies)))
 
-    def _add_in_world(self, mesh: Mesh, material: int | None) -> None:
-        self.scene.root.append(self._shape(mesh, material).element())
-        self.points.append(mesh.positions)
+    def _camera(self, points: np.ndarray) -> tuple[Element, np.ndarray]:
+        """Return the sensor of a scene with these points [N, 3], and its place as `looked_through` takes it."""
+        placed = next((placed for placed in self.nodes.in_scene if placed.node.camera is not None), None)
+        camera = entry(self.asset.gltf.cameras, placed.node.camera, "camera") if placed else None
+        to_world = placed.to_world if placed else studio.camera_to_world(points)
+        return gltf_lights.sensor(camera, to_world, points), to_world[:, 2 if camera and camera.orthographic else 3]
 
-    def _add_copies(self, key: object, material: int | None, copies: Copies) -> None:
+    def _add_primitives_and_camera(self, primitives: list[_Primitive]) -> None:
+        """Add them. The faces that the camera looks through become shapes of their own, whose BSDFs know the camera."""
+        sensor, eye = self._camera(np.vstack([primitive.points() for primitive in primitives]))
+        materials = {primitive.material for primitive in primitives}
+        is_culled = {index: has_culled_backs(self.asset, self._material(index)) for index in materials}
+        faces = [Faces(part.mesh, part.copies.to_world, is_culled[part.material]) for part in primitives]
+        for primitive, is_through in zip(primitives, looked_through(faces, eye), strict=True):
+            if not is_through.any():
+                self._add_copies(primitive)
+                continue
+            self._add_copies(primitive.only(is_through), eye=self.scene.shared(copy.deepcopy(sensor), "gltf_camera"))
+            if not is_through.all():
+                self._add_copies(primitive.only(~is_through))
+        if self.scene.root.find("sensor") is None:
+            self.scene.root.append(sensor)
+
+    def _shape(self, mesh: Mesh, material: int | None, eye: Element | None) -> _Shape:
+        name = "default" if material is None else self.names[material]
+        dressing = Dressing(self.materials, self._material(material), name, mesh, eye)
+        return _Shape(self.scene.file("meshes", mesh.as_ply(dressing.uv, dressing.mesh_attributes), "ply"), dressing)
+
+    def _add_copies(self, primitive: _Primitive, eye: Element | None = None) -> None:
         """Add a primitive under each transform: as its own file if Mitsuba can move that, and otherwise moved by us."""
-        mesh = self.meshes[key]
-        has_area = np.linalg.matrix_rank(copies.to_world[:, :3, :3]) >= 2  # A scale of zero is a way to hide a mesh.
-        to_world, colours = (part[has_area] for part in copies)
-        if not len(to_world):
-            return
+        key, mesh, material, (to_world, colours) = primitive
         vertices = len(to_world) * len(mesh.positions)
 
         # Mitsuba's transform needs an inverse, and changes neither a triangle's winding nor an attribute.
         is_plain = (np.linalg.det(to_world) > 0).all() and (colours == 1).all()
         if is_plain and (len(to_world) == 1 or vertices > FEW_VERTICES):
-            if key not in self.unmoved:
-                self.unmoved[key] = self._shape(mesh, material)
-            shape = self.unmoved[key]
-            if "tangent" not in shape.dressing.mesh_attributes:
-                self._add_unmoved(shape, to_world)
+            place = (key, eye is None)
+            if place not in self.unmoved:
+                self.unmoved[place] = self._shape(mesh, material, eye)
+            if "tangent" not in self.unmoved[place].dressing.mesh_attributes:
+                self._add_unmoved(self.unmoved[place], to_world)
                 return
         if len(to_world) > 1 and vertices > MAX_JOINED_VERTICES:
             raise PipelineError(
                 f"{self.asset.path} has coloured or mirrored instances of a mesh with {vertices:,} vertices in all, "
                 f"and the limit for those is {MAX_JOINED_VERTICES:,}. Export fewer."
             )
-        self._add_in_world(mesh.copied(to_world, colours), material)
+        self.scene.root.append(self._shape(mesh.copied(to_world, colours), material, eye).element())
 
     def _add_unmoved(self, shape: _Shape, to_world: np.ndarray) -> None:
-        points = shape.mesh.positions
-        if len(to_world) > 1:  # The corners of its box stand for it.
-            points = np.array(list(itertools.product(*zip(points.min(axis=0), points.max(axis=0), strict=True))))
-        self.points += [points @ matrix[:3, :3].T + matrix[:3, 3] for matrix in to_world]
-
         if len(to_world) == 1 or not shape.dressing.emission.is_zero:  # Mitsuba has no instances of lights.
             self.scene.root.extend([shape.element(matrix) for matrix in to_world])
             return
@@ -171,13 +206,6 @@ class _SceneWriter:
         group.append(shape.element())
         reference = self.scene.shared(group, "gltf_instanced")
         self.scene.root.extend([plugin("shape", "instance", group=reference, to_world=matrix) for matrix in to_world])
-
-    def _add_camera(self) -> None:
-        points = np.vstack(self.points)
-        placed = next((placed for placed in self.nodes.in_scene if placed.node.camera is not None), None)
-        camera = entry(self.asset.gltf.cameras, placed.node.camera, "camera") if placed else None
-        to_world = placed.to_world if placed else studio.camera_to_world(points)
-        self.scene.root.append(gltf_lights.sensor(camera, to_world, points))
 
     def _add_lights(self, nodes: list[Placed]) -> None:
         lights = (self.asset.gltf.extensions or {}).get(LIGHTS, {}).get("lights", [])
@@ -206,5 +234,5 @@ def write_gltf_scene(asset_path: Path, scene_file: Path) -> None:
         log.warning(f"{asset_path.name} uses these files from outside its folder, and the scene has a copy: {files}.")
 
     ElementTree.indent(scene.root, "    ")
-    for name, content in (scene.files | {scene_file.name: _signed(ElementTree.tostring(scene.root, "utf-8"))}).items():
-        write_atomically(folder / name, content)
+    Outputs(folder, "convert").write(scene.files)
+    write_atomically(scene_file, _signed(ElementTree.tostring(scene.root, "utf-8")))

@@ -22,6 +22,13 @@ def _is_back(si: "mi.SurfaceInteraction3f") -> "mi.Bool":
     return dr.dot(si.n, si.to_world(si.wi)) < 0
 
 
+def _is_turned_from(eye: "mi.Sensor", si: "mi.SurfaceInteraction3f") -> "mi.Bool":
+    to_world = eye.world_transform()
+    if "Orthographic" in eye.class_name():
+        return dr.dot(si.n, to_world @ mi.Vector3f(0, 0, 1)) > 0
+    return dr.dot(si.n, si.p - to_world.translation()) > 0
+
+
 @functools.cache
 def plugin_class(variant: str) -> type:
     """Return the plugin's class for the variant that is set."""
@@ -34,6 +41,7 @@ def plugin_class(variant: str) -> type:
         single_sided (boolean, default false): rays pass through its back.
         culled_for_lamps (boolean, default false): a lamp does not see its back either, and so shines through it. This
             acts on shadow rays alone, so it is for scenes that punctual lamps light.
+        eye (sensor): a face whose back is to this camera is not there for any ray, as in a viewer.
         tint (texture), black (BSDF): a vertex colour, and the material with a base colour of zero. A material is
             linear in its base colour, so a mix of the two in each channel is the tinted material.
         opacity (texture, default 1): the fraction of the surface that is there.
@@ -45,6 +53,7 @@ def plugin_class(variant: str) -> type:
             self.base = props["base"]
             self.is_single_sided = bool(props.get("single_sided", False))
             self.is_culled_for_lamps = bool(props.get("culled_for_lamps", False))
+            self.eye = props.get("eye")
             self.tint = props.get("tint")
             self.black = props.get("black")
             self.opacity = props.get("opacity")
@@ -52,7 +61,7 @@ def plugin_class(variant: str) -> type:
             self.handedness = props.get("handedness")
 
             self.m_components = [self.base.flags(index) for index in range(self.base.component_count())]
-            if self.is_single_sided or self.opacity is not None:
+            if self.is_single_sided or self.opacity is not None or self.eye is not None:
                 self.m_components.append(+flags.Null | +flags.DeltaTransmission | +flags.FrontSide | +flags.BackSide)
             self.m_flags = functools.reduce(int.__or__, self.m_components, self.base.flags())
 
@@ -65,7 +74,8 @@ def plugin_class(variant: str) -> type:
             return _is_back(si) if self.is_single_sided else mi.Bool(False)
 
         def _coverage(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool") -> "mi.Float":
-            return mi.Float(1) if self.opacity is None else self.opacity.eval_1(si, active)
+            coverage = mi.Float(1) if self.opacity is None else self.opacity.eval_1(si, active)
+            return coverage if self.eye is None else dr.select(_is_turned_from(self.eye, si), 0.0, coverage)
 
         def _terms(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool") -> list[_Term]:
             seen = dr.select(self._is_culled(si), 0.0, self._coverage(si, active))
