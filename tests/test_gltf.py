@@ -194,6 +194,12 @@ def test_a_material_alone_takes_its_vertex_colours_and_is_never_refused_for_its_
     assert "vertex colours are left out" in caplog.text
 
 
+@pytest.mark.parametrize("extras", ["a note", [1, 2], 3])
+def test_extras_of_any_type_and_a_texture_with_no_image_change_nothing(extras):
+    material = matte() | {"extras": extras, "normalTexture": {"index": 0}}
+    assert head_on(write(material, textures=[{}], nodes=[{"extras": extras}])) == pytest.approx([1, 1, 1], abs=1e-4)
+
+
 def test_a_materials_bytes_leave_out_the_rest_of_its_file():
     path = write({"pbrMetallicRoughness": PAINT}, buffers=[{"uri": data_uri(bytes(9999)), "byteLength": 9999}])
     assert 50 < source_bytes(load_material(path)) < 500

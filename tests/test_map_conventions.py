@@ -87,7 +87,8 @@ class Messages(logging.Handler):
 
 
 @pytest.fixture
-def messages():
+def messages(caplog):
+    caplog.set_level(logging.INFO, "pipeline")
     handler = Messages()
     logging.getLogger("pipeline").addHandler(handler)
     yield handler

@@ -145,6 +145,16 @@ def with_film(category, thickness, weight=""):
     return f'<{category} name="s" type="surfaceshader">{inputs}</{category}>'
 
 
+def coloured_by_uv(kind, attribute=None):
+    named = f'<input name="geomprop" type="string" value="{attribute}"/>'
+    uv = f'<geompropvalue name="uv" type="{kind}">{named}</geompropvalue>'
+    return (
+        (uv if attribute else f'<texcoord name="uv" type="{kind}"/>')
+        + f'<convert name="colour" type="color3"><input name="in" type="{kind}" nodename="uv"/></convert>'
+        + matte('<input name="base_color" type="color3" nodename="colour"/>')
+    )
+
+
 FILM_WEIGHT = '<input name="thin_film_weight" type="float" value="1"/>'
 MISSING = '<image name="gone" type="color3"><input name="file" type="filename" value="gone.png"/></image>'
 # The GLSL refuses or misreads the first of each pair. The second says the same plainly.
@@ -162,6 +172,8 @@ EQUALS = {
         paint() + shader(PAINTED, 'name="a"') + shader("", 'name="s" inherit="a"') + MATERIAL,
         paint() + shader(PAINTED),
     ),
+    "uv with three numbers": (coloured_by_uv("vector3", "uv"), coloured_by_uv("vector3")),
+    "uv by glTF's name": (coloured_by_uv("vector2", "TEXCOORD_0"), coloured_by_uv("vector2")),
     "empty links": (matte(TINT.replace("/>", ' nodename="" nodegraph="" interfacename="" output=""/>')), matte(TINT)),
     "a shader alone in a graph": (f'<nodegraph name="g">{shader(TINT)}</nodegraph>', shader(TINT)),
     "a material of one's own": (
@@ -249,6 +261,8 @@ def test_colour_spaces_go_by_opencolorios_names_too():
 
 
 PLACES = {
+    "by its author's path on Windows": ("C:\\Users\\me\\maps\\paint.png", "looks/maps/paint.png"),
+    "by its author's path on Linux": ("/home/me/wall/paint.png", "looks/paint.png"),
     "beside an included file": ("own.png", "looks/parts/own.png"),
     "at the asset's root": ("maps/wall.png", "maps/wall.png"),
     "as one UDIM tile": ("../maps/Wall.&lt;UDIM&gt;.png", "maps/wall.1001.png"),

@@ -25,8 +25,8 @@ OLD_FILM_KEYS = (
 )
 # The tags of Mitsuba 0.6 whose loss changes a picture, and what stands in for each.
 LOSSES = {
-    "subsurface": "Its shapes keep only their own BSDF, or get a grey one. For the light under their surface, give them "
-    "a dielectric BSDF and a homogeneous medium.",
+    "subsurface": "Its shapes keep only their own BSDF, or get a grey one. For the light under their surface, give "
+    "them a dielectric BSDF and a homogeneous medium.",
     "animation": "What moves stays at its first key frame.",
 }
 

@@ -17,7 +17,8 @@ from pipeline.errors import PipelineError, cause_of
 from pipeline.files import require_file
 
 MAX_BYTES = 2**31
-GLB_HEADER_BYTES = 12  # Then come the JSON chunk's length and type, of four bytes each.
+GLB_HEADER_BYTES = 12
+CHUNK_HEADER_BYTES = 8  # its length and its type
 
 MATERIAL_EXTENSIONS = tuple(
     f"KHR_materials_{name}"
@@ -63,6 +64,18 @@ def _is_data(uri: str) -> bool:
     return uri[:5].lower() == "data:"
 
 
+def _chunks(glb: bytes) -> tuple[bytes, bytes]:
+    """Return a .glb file's JSON, and the binary chunk that follows it, if one does."""
+    (length,) = struct.unpack_from("<I", glb, GLB_HEADER_BYTES)
+    start = GLB_HEADER_BYTES + CHUNK_HEADER_BYTES
+    return glb[start : start + length], glb[start + length + CHUNK_HEADER_BYTES :]
+
+
+def _without_odd_extras(part: Json) -> Json:
+    """A program may keep anything in `extras`, and the parser takes only an object."""
+    return {key: value for key, value in part.items() if key != "extras" or isinstance(value, dict)}
+
+
 class Asset:
     """A parsed file, whose lists of objects are in `gltf`.
 
@@ -79,13 +92,9 @@ class Asset:
         # The parser warns of each key that is left out. Mitsuba loads in threads, so the filter is never taken back.
         warnings.filterwarnings("ignore", category=RuntimeWarning, module="dataclasses_json")
         with self.naming_mistakes():
-            if content.startswith(b"glTF"):
-                self.gltf = pygltflib.GLTF2.load_from_bytes(content)
-                (length,) = struct.unpack_from("<I", content, GLB_HEADER_BYTES)
-                document = json.loads(content[GLB_HEADER_BYTES + 8 : GLB_HEADER_BYTES + 8 + length])
-            else:
-                document = json.loads(content)
-                self.gltf = pygltflib.GLTF2.from_json(json.dumps(document), infer_missing=True)
+            text, self.binary_chunk = _chunks(content) if content.startswith(b"glTF") else (content, b"")
+            document = json.loads(text, object_hook=_without_odd_extras)
+            self.gltf = pygltflib.GLTF2.from_json(json.dumps(document), infer_missing=True)
             for node, given in zip(self.gltf.nodes, document.get("nodes") or (), strict=True):
                 node.weights = given.get("weights")  # of its morph targets, which the parser drops
             version = str(self.gltf.asset.version)
@@ -118,7 +127,21 @@ class Asset:
         return list(names)
 
     def material(self, index: int) -> Json:
-        return as_json(entry(self.gltf.materials, index, "material"))
+        return self._without_empty_textures(as_json(entry(self.gltf.materials, index, "material")))
+
+    def _without_empty_textures(self, part: Any) -> Any:
+        """Leave out each reference to a texture that has no image, as viewers do."""
+
+        def is_empty(key: str, reference: Any) -> bool:
+            if not (key.endswith("Texture") and isinstance(reference, dict)):
+                return False
+            index = reference.get("index")
+            texture = self.gltf.textures[index] if index in range(len(self.gltf.textures)) else None
+            return texture is not None and texture.source is None and not texture.extensions
+
+        if not isinstance(part, dict):
+            return part
+        return {key: self._without_empty_textures(inner) for key, inner in part.items() if not is_empty(key, inner)}
 
     def local_file(self, uri: str) -> Path:
         parts = urlsplit(uri)
@@ -152,7 +175,7 @@ class Asset:
         self.refuse_required([name for name in view.extensions or () if name in MESHOPT_EXTENSIONS])
         if view.buffer not in self.buffers:
             uri = entry(self.gltf.buffers, view.buffer, "buffer").uri
-            self.buffers[view.buffer] = self._bytes_at(uri, is_buffer=True) if uri else self.gltf.binary_blob() or b""
+            self.buffers[view.buffer] = self._bytes_at(uri, is_buffer=True) if uri else self.binary_chunk
         start = view.byteOffset or 0
         content = memoryview(self.buffers[view.buffer])[start : start + view.byteLength]
         if len(content) != view.byteLength:

@@ -68,7 +68,10 @@ def _search(image: ImageFile, find: Callable[[str], list[FoundImage]]) -> list[F
     name = image.name.replace("\\", "/")
     levels = LEVELS_TO_ROOT if "/" in posixpath.normpath(name) else LEVELS_TO_ROOT_OF_BARE_NAME
     folders = [".", image.folder.replace("\\", "/"), *("../" * level for level in range(1, levels + 1))]
-    names = (posixpath.join(folder, name) for folder in folders)
+    names = [posixpath.join(folder, name) for folder in folders]
+    if re.match(r"([A-Za-z]:)?/", name):  # It is a path on its author's machine, whose end may be beside the document.
+        parts = list(filter(None, name.split("/")[1:]))
+        names += ["/".join(parts[start:]) for start in range(len(parts))]
     return next(filter(None, map(find, names)), [])
 
 

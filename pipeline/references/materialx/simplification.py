@@ -1,5 +1,6 @@
 """Makes primitive nodes, and leaves out whatever is known before a hit: constants, and branches with no weight."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +24,8 @@ WRAPS |= {"repeat": "repeat", "black": BORDER}  # as UsdUVTexture has them
 AFFINE_KINDS = {"texcoord", "position", "add", "subtract", "multiply", "divide", "rotate2d", "transformmatrix"}
 AFFINE_KINDS |= {"extract", "combine2", "combine3", "combine4", "invert", "remap", "mix", "dotproduct"}
 TEST_POINTS = np.array([[0, 0], [1, 0], [0, 1], [0.37, 0.81], [-1.3, 2.6], [2.7, -0.6]])
+UV_NAMES = ("st", "st0", "st_0", "uv", "uv0", "uvmap", "map1")  # that programs give a mesh's first set of uv
+LIKE_UV = r".*(uv|texcoord)|(st|map)_?\d*$"
 FLIP_V = (1.0, 0.0, 0.0, 0.0, -1.0, 1.0)  # MaterialX's v points up an image, and Mitsuba's down.
 
 
@@ -151,8 +154,15 @@ class NodeMaker:
 
     def _mesh_attribute(self, output_type: str, inputs: dict[str, Any]) -> Any:
         name = inputs.get("geomprop", "color")
-        if output_type == "vector2" and name.lower() in ("st", "st0", "st_0", "uv", "uv0", "uvmap", "map1"):
+        if output_type == "vector2" and name.lower() in UV_NAMES:
             return self.node("texcoord", output_type, {})
+        if output_type in ("vector2", "vector3") and re.match(
+            LIKE_UV, name.lower()
+        ):  # Houdini's uv have three numbers.
+            self.corrections.add("named uv")
+            uv = self.node("texcoord", output_type, {})
+            note = f"It reads the mesh's {name!r}, for which the first set of uv stands in."
+            return uv if name.lower() in UV_NAMES else self._noted(uv, output_type, note)
         if output_type not in LENGTHS:
             return inputs["default"]
         value = inputs.get("default", (1.0,) * LENGTHS[output_type])
