@@ -92,5 +92,5 @@ def looked_through(parts: Sequence[Faces], eye: np.ndarray) -> list[np.ndarray]:
     with using_variant(choose_render_variant("auto" if llvm_problem() else "llvm_ad_rgb", torch_has_cuda=True)):
         is_through[is_culled] = _is_in_the_way(corners[is_culled], corners[~is_culled], eye)
     for index, of_copies in zip(examined, np.split(is_through, sizes[examined].cumsum()[:-1]), strict=True):
-        found[index] = of_copies.reshape(-1, len(found[index])).any(axis=0)
+        found[index][:] = of_copies.reshape(-1, len(found[index])).any(axis=0)
     return found

@@ -15,7 +15,7 @@ from pipeline.references.surface import Surface
 
 TEXTURED = "textured"
 POSITION = "varies with position"
-MESH_ATTRIBUTE = "varies with a mesh attribute"
+MESH_ATTRIBUTE = "varies with a mesh attribute, such as a colour or a second set of uv"
 ORIENTATION = "varies with the surface's orientation"
 SIGNIFICANT = 6.0  # standard errors, for a pattern under a material's own noise
 

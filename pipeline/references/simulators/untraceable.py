@@ -89,7 +89,7 @@ def _in_a_mode_that_works(render: Callable[..., Any]) -> Callable[..., Any]:
     return guarded_render
 
 
-def _with_subclasses(base: type) -> list[type]:
+def _with_subclasses(base: type[object]) -> list[type[object]]:
     return [base, *(inner for subclass in base.__subclasses__() for inner in _with_subclasses(subclass))]
 
 
