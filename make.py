@@ -41,7 +41,7 @@ FIRST_DRIVER_OF_BLACKWELL = 570
 FIRST_BLACKWELL = 10.0
 OLDEST_GPU_AFTER_CUDA_12_6 = 7.5
 TRITON_FOR_WINDOWS = "triton-windows>=3.7,<3.8"  # the Triton that the PyTorch of constraints.txt was built with
-THREE_JS = "three@0.188.0"
+NPM_PACKAGES = {"three": "0.188.0", "gltf-validator": "2.0.0-dev.3.10"}  # for the tests
 TEST_MARKS = {"test": [], "test-quick": ["-m", "not slow and not full"], "test-full": ["-m", ""]}
 
 
@@ -305,11 +305,12 @@ def ensure_packages(for_development: bool) -> None:
         stamp("train").touch()
 
 
-def ensure_three_js() -> None:
-    """Without npm, the tests of `to=three` are skipped."""
+def ensure_npm_packages() -> None:
+    """Without npm, the tests that need three.js or Khronos's validator are skipped."""
     npm = shutil.which("npm")
-    if npm and not (VENV / "node_modules/three").exists():
-        run(npm, "install", "--silent", "--no-save", "--prefix", str(VENV), THREE_JS)
+    if npm and not all((VENV / "node_modules" / name).exists() for name in NPM_PACKAGES):
+        packages = [f"{name}@{version}" for name, version in NPM_PACKAGES.items()]
+        run(npm, "install", "--silent", "--no-save", "--prefix", str(VENV), *packages)
 
 
 # The tasks.
@@ -339,7 +340,7 @@ def train(arguments: list[str]) -> None:
 
 
 def set_up_for_slow_tests() -> None:
-    ensure_three_js()
+    ensure_npm_packages()
     if sys.platform == "linux":
         ensure_compiler()
         ensure(SHADER_TOOLS, has_shader_tools)

@@ -7,6 +7,7 @@ from pipeline.command import command
 from pipeline.config import material_setting
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
+from pipeline.readers.formats import GLTF
 from pipeline.run_folder import RunFolder
 
 
@@ -34,7 +35,12 @@ def main(config: RenderConfig) -> None:
     out = absolute(config.out) if config.out else None
     job = renders.RenderJob(config.height, config.spp, config.variant, out)
     with thread_limit(config.threads):
-        if config.scene:
+        if config.scene and absolute(config.scene).suffix.lower() in GLTF.suffixes:
+            from pipeline.scenes.gltf_scene import as_temporary_scene
+
+            with as_temporary_scene(absolute(config.scene)) as scene:
+                renders.render_scene(scene, config.parameters, job, shown_as=absolute(config.scene))
+        elif config.scene:
             renders.render_scene(absolute(config.scene), config.parameters, job)
         else:
             material = config.material and material_setting(config.material)

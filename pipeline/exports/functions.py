@@ -80,6 +80,12 @@ def has_back(model: Model) -> bool:
     return model.encoding.support.back or bool(delta and delta.faces[1] and delta.kinds != ("null",))
 
 
+def refracts(model: Model) -> bool:
+    """Tell whether the material is the boundary of a solid, and bends the light that it lets through."""
+    support = model.encoding.support
+    return (support.transmits and support.eta != 1) or bool(model.delta and "refraction" in model.delta.kinds)
+
+
 def _argument_for(parameter: Parameter) -> Argument:
     match parameter.role:
         case Role.UV:

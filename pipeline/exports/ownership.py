@@ -14,7 +14,8 @@ from pipeline.ownership import Content, digest_of, is_taken, present_digest
 SOURCE_MARK = rb"(//.*\n)*// Written by python -m pipeline\.export\."
 PAGE_MARK = rb"(?s)<!doctype html>.*<title>Neural material</title>.*Written by python -m pipeline\.export\."
 ONNX_MARK = rb"(?s)\x08.*: the BSDF times \|cos\| of wo"
-MARKS = {".html": PAGE_MARK, ".onnx": ONNX_MARK}
+GLB_MARK = rb'(?s)glTF.{12}JSON\{"asset":\{"generator":"Written by python -m pipeline\.export\."'
+MARKS = {".html": PAGE_MARK, ".onnx": ONNX_MARK, ".glb": GLB_MARK}
 SOURCE_SUFFIXES = (".h", ".glsl", ".hlsl", ".wgsl", ".js")  # of the main files that have latents beside them
 HEAD_BYTES = 2**18
 PNG_SIGNATURE = b"\x89PNG"

@@ -5,6 +5,7 @@ import zlib
 from typing import Any
 
 from pipeline.exports import browser
+from pipeline.exports.functions import refracts
 from pipeline.exports.shaders import Glsl
 from pipeline.model.latent_texture import LatentTexture
 from pipeline.model.model_file import Model
@@ -58,13 +59,12 @@ def _settings(model: Model, quality: dict[str, Any], run: str) -> dict[str, Any]
     of_members = quality.get("each") or {}
     texture = model.encoding.latents.texture
     material = str(model.material.get("name"))
-    support = model.encoding.support
     return controls | {
         "run": run or material,
         "material": material,
         "figures": _figures(model, quality),
         "memberFigures": [_figures(model, of_members.get(name, {})) for name in controls["members"]],
-        "refracts": (support.transmits and support.eta != 1) or bool(model.delta and "refraction" in model.delta.kinds),
+        "refracts": refracts(model),
         "texture": texture and _texture_settings(texture),
         "shaders": [_tracer(model), _part("display.glsl")],
     }

@@ -46,7 +46,7 @@ def read_exportable(path: Path, target: str) -> Model:
     model = read_model(path)
     if model.mixture is None:
         raise PipelineError(f"{path} was trained with experiment=slice, and is no material. Train without it.")
-    if model.graph.size > MAX_WEIGHTS and target != "onnx":
+    if model.graph.size > MAX_WEIGHTS and target not in ("onnx", "gltf"):
         raise PipelineError(f"{path} has {model.graph.size:,} weights, and to={target} takes {MAX_WEIGHTS:,}.")
     model.warn_of_caveats(path)
     return model

@@ -2,29 +2,16 @@
 
 from pathlib import Path
 
-import torch
-
-from pipeline.config import settings_from
 from pipeline.errors import PipelineError
-from pipeline.readers.descriptions.scene_file import SceneFile
 from pipeline.references.plugins import OUR_PLUGINS
-from pipeline.run_folder import RunFolder
-from pipeline.runtime import available_cores, choose_variant, using_variant
-from pipeline.scenes.conversion import Choices, fit_all
+from pipeline.scenes.conversion import fit_the_rest
 from pipeline.scenes.rewrite import SceneCopy
-from pipeline.scenes.survey import Survey
 
 
 def fit_kept_materials(copy: SceneCopy, out: Path) -> None:
     """Make them neural in a scene's copy. The fits go into `out`, unless the scene's conversion has them."""
     path = copy.scene.path
-    variant = choose_variant("auto", torch.cuda.is_available())
-    with using_variant(variant):
-        survey = Survey(SceneFile(path, {}), takes_all=True, only=OUR_PLUGINS)
-    workers = 1 if variant.startswith("cuda") else available_cores()
-    with RunFolder(out).locked():
-        fit_all(survey, settings_from({}), out, Choices(poor_fits=True, workers=workers), earlier=path.parent)
-
+    survey = fit_the_rest(path, out, only=OUR_PLUGINS)
     for index, entry in survey.entries.items():
         if entry.model:
             copy.replace(index, copy.add_asset(out / entry.model))

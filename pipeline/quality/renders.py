@@ -133,8 +133,10 @@ def render_spheres(
 
 
 @console.phase("rendering the scene")
-def render_scene(path: Path, parameters: Mapping[str, Any], job: RenderJob) -> dict[str, Any]:
-    """Render a scene. If `convert` wrote it, it is shown beside its source."""
+def render_scene(
+    path: Path, parameters: Mapping[str, Any], job: RenderJob, shown_as: Path | None = None
+) -> dict[str, Any]:
+    """Render a scene, which may stand for the asset `shown_as`. If `convert` wrote it, it is beside its source."""
     if path.is_dir():
         path = path / SCENE_FILE
     record_path = path.parent / RECORD_FILE
@@ -142,7 +144,7 @@ def render_scene(path: Path, parameters: Mapping[str, Any], job: RenderJob) -> d
         plugin.register()
         neural = scenes.load_scene(path, parameters, job.height)
         if path.name != SCENE_FILE or not record_path.exists():
-            log.info(f"{path} was not written by pipeline.convert, so it has no reference to compare with.")
+            log.info(f"{shown_as or path} was not written by pipeline.convert, so it has no reference to compare with.")
             return render_both(None, neural, job.spp, Output(job.out or new_output_folder("render")))
 
         try:

@@ -58,6 +58,7 @@ class LevelBinding(Binding):
     def read_properties(self, props: "mi.Properties") -> None:
         level = props.get("level", "auto")
         self.pixel_angle = float(props.get("pixel_angle", 0.0))
+        self.min_level = float(props.get("min_level", 0.0))
         try:
             self.level = None if level == "auto" else float(level)
             if not 0 <= (self.level or 0) < np.inf:
@@ -68,15 +69,15 @@ class LevelBinding(Binding):
 
     def at(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool", is_from_eye: bool) -> list["mi.Float"]:
         if self.level is not None:
-            return [self.level]
+            return [max(self.level, self.min_level)]
         texture = self.latents.texture
         if texture is None or not is_from_eye:  # the length of a ray from a lamp says nothing of a pixel's footprint
-            return [0.0]
+            return [self.min_level]
         spacing = camera.Spacing(self.pixel_angle, 0.0) if self.pixel_angle else camera.current_spacing()
         level = footprint.level_at(si, texture.grid, spacing)
         if self.latents.bump_uv_size:
             level = footprint.level_for_bumps(si, level, self.latents.bump_uv_size)
-        return [level]
+        return [dr.maximum(level, self.min_level) if self.min_level else level]
 
 
 class ValueBinding(Binding):
@@ -115,7 +116,7 @@ class ValueBinding(Binding):
             self.parameter.require(np.array(self.value).ravel())
 
 
-def _parse_blend(text: str) -> dict[str, float] | None:
+def parse_blend(text: str) -> dict[str, float] | None:
     """Return the weights in a text such as "gold: 0.3, chalk: 0.7", or None if it has another form."""
     try:
         parts = (part.rsplit(":", 1) for part in text.split(","))
@@ -134,7 +135,7 @@ class CodeBinding(Binding):
         if "member" not in props:
             raise PipelineError(f"This model is {self.latents.description}. Name a member: {', '.join(names)[:2000]}.")
         self.member = str(props["member"])
-        blend = None if self.member in names else _parse_blend(self.member)
+        blend = None if self.member in names else parse_blend(self.member)
         self.stored_code = self.parameter.value_of(blend or self.member)
         self.code = self.mode.store(self.stored_code)
 

@@ -52,6 +52,7 @@ def _plugin_class(variant: str) -> type:
             `latents`. Without it, a render is several times faster.
         shared (boolean, default false): reads the weights from memory, so that models of one shape share their code.
         level (number or "auto", the default), pixel_angle (number): a textured model's MIP level.
+        min_level (number, default 0): the finest level that is read.
         member (string): of a collection; or a blend, as "name: 0.3, other: 0.7".
         A family takes each of its parameters as a number, a colour or a texture.
         """

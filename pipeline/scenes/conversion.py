@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from pipeline.config import Settings, validate
+from pipeline.config import Settings, settings_from, validate
 from pipeline.errors import PipelineError
 from pipeline.quality.metrics import Metrics
 from pipeline.quality.verdict import ONLY_INSIDE, shortcomings
@@ -20,7 +20,7 @@ from pipeline.readers.formats import GLTF
 from pipeline.rendering import plugin, scenes
 from pipeline.rendering.scenes import SCENE_FILE
 from pipeline.run_folder import RunFolder
-from pipeline.runtime import choose_render_variant, choose_variant, using_variant
+from pipeline.runtime import available_cores, choose_render_variant, choose_variant, using_variant
 from pipeline.scenes.fit_names import fits_in, folder_of
 from pipeline.scenes.fitting import Fitted
 from pipeline.scenes.record import earlier_warnings, require_replaceable, write_scene
@@ -98,6 +98,20 @@ def fit_all(survey: Survey, settings: Settings, out: Path, choices: Choices, ear
                 seconds_left = (time.perf_counter() - started) * (total_cost / cost_so_far - 1)
                 line += f"; about {seconds_left:.0f} s left"
             show(done, line)
+
+
+def fit_the_rest(path: Path, out: Path, only: Collection[str] | None = None) -> Survey:
+    """Fit the materials that a converted scene has kept, or those of `only` these types, for an export.
+
+    The fits go into `out`, unless the scene's conversion has them. They are used however poor they are.
+    """
+    variant = choose_variant("auto", torch.cuda.is_available())
+    with using_variant(variant):
+        survey = Survey(SceneFile(path, {}), takes_all=True, only=only)
+    workers = 1 if variant.startswith("cuda") else available_cores()
+    with RunFolder(out).locked():
+        fit_all(survey, settings_from({}), out, Choices(poor_fits=True, workers=workers), earlier=path.parent)
+    return survey
 
 
 def table(entries: list[MaterialOutcome]) -> str:

@@ -15,7 +15,7 @@ TURNED_AROUND = np.diag([-1.0, 1, -1, 1])  # glTF's cameras and lights look alon
 HEIGHT = 576
 
 
-def _without_scale(to_world: np.ndarray) -> np.ndarray:
+def without_scale(to_world: np.ndarray) -> np.ndarray:
     """Return the nearest transform that only turns and moves."""
     left, _, right = np.linalg.svd(to_world[:3, :3])
     rigid = to_world.copy()
@@ -25,7 +25,7 @@ def _without_scale(to_world: np.ndarray) -> np.ndarray:
 
 def sensor(camera: pygltflib.Camera | None, to_world: np.ndarray, points: np.ndarray) -> Element:
     """Return the sensor of a camera, or of the studio's if there is none. The scene has the points [N, 3]."""
-    to_world = _without_scale(to_world)
+    to_world = without_scale(to_world)
     reach = float(np.linalg.norm(points - to_world[:3, 3], axis=1).max())
     lens = camera and (camera.orthographic or camera.perspective)
     near = float((lens and lens.znear) or reach * 1e-4)  # glTF lets an orthographic camera's be 0, and Mitsuba does not
@@ -50,7 +50,7 @@ def sensor(camera: pygltflib.Camera | None, to_world: np.ndarray, points: np.nda
 def lamp(light: Json, to_world: np.ndarray) -> Element:
     """Return a punctual light's emitter. It keeps glTF's units, as emission does, so a radiance of 1 is 1 cd/m²."""
     power = np.multiply(light.get("color", (1, 1, 1)), number(light, "intensity", 1))
-    place = _without_scale(to_world) @ TURNED_AROUND
+    place = without_scale(to_world) @ TURNED_AROUND
     if light["type"] == "directional":
         return plugin("emitter", "directional", irradiance=power, to_world=place)
 

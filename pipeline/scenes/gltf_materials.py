@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from pipeline.references.gltf.asset import UNLIT, Asset, Json
+from pipeline.references.gltf.networks import NETWORKS, model_file, network_of
 from pipeline.references.gltf.parameters import (
     Parameters,
     TexturedValue,
@@ -51,6 +52,13 @@ def has_culled_backs(asset: Asset, material: Json) -> bool:
     )  # Light must meet a solid's back to leave it.
 
 
+def _to_uv(source: TextureSource) -> np.ndarray:
+    """Return a texture's transform as a 4×4 matrix, since Mitsuba's XML loses the offset of a 3×3 one."""
+    to_uv = np.eye(4)
+    to_uv[:2, [0, 1, 3]] = source.addressing.matrix[:2]
+    return to_uv
+
+
 class MaterialFiles:
     """Writes each material as a small asset of its own, so that equal materials have equal files."""
 
@@ -58,6 +66,7 @@ class MaterialFiles:
         self.asset = asset
         self.scene = scene
         self.images: dict[int, str] = {}
+        self.models: dict[int, str] = {}
 
     def image(self, index: int) -> str:
         """Return the place of an image. It must decode, so that no other file that an asset names is copied."""
@@ -67,9 +76,17 @@ class MaterialFiles:
             self.images[index] = self.scene.file("materials", content, SUFFIXES.get(content[:2], "image"))
         return self.images[index]
 
+    def model(self, use: Json) -> str:
+        """Return the place of the model file of a material's network."""
+        if use["network"] not in self.models:
+            content = model_file(self.asset, network_of(self.asset, use))
+            self.models[use["network"]] = self.scene.file("materials", content, "safetensors")
+        return self.models[use["network"]]
+
     def material(self, material: Json) -> str:
         """Return the place of a .gltf file with only this material's BSDF. It names only the images that are read."""
         material = copy.deepcopy({key: part for key, part in material.items() if key not in NOT_IN_A_BSDF})
+        material.get("extensions", {}).pop(NETWORKS, None)
         for key in ("attenuationDistance", "attenuationColor"):  # The shape has a medium for these.
             material.get("extensions", {}).get("KHR_materials_volume", {}).pop(key, None)
         read = {source.index for source in Parameters(self.asset, material).textures().values()}
@@ -96,6 +113,7 @@ class Dressing:
 
     Attributes:
         plugins: What goes inside the shape's element.
+        base: A reference to the material's own BSDF, without what the mesh adds.
         uv: The set that the shape is given as its own uv, if it needs any.
         mesh_attributes: What else the plugins read at its vertices, by name.
     """
@@ -119,7 +137,10 @@ class Dressing:
             *self.given.textures().values(),
             self.emission.texture,
         ]
+        self.network = material.get("extensions", {}).get(NETWORKS)
         self.uv_set = next((source.uv_set for source in sources if source), 0)
+        if self.network:
+            self.uv_set = self.network.get("texCoord", 0)
         self.uv = mesh.uv(self.uv_set) if any(sources) or "TEXCOORD_0" in mesh.attributes else None
 
         colours = mesh.attributes["COLOR_0"]
@@ -152,12 +173,10 @@ class Dressing:
 
     def _texture(self, source: TextureSource | None, **properties: object) -> Element:
         if source:
-            to_uv = np.eye(4)
-            to_uv[:2, [0, 1, 3]] = source.addressing.matrix[:2]
             properties |= {
                 "filename": self.files.image(source.index),
                 "channels": source.channels,
-                "to_uv": to_uv,
+                "to_uv": _to_uv(source),
                 "wrap_u": source.addressing.wraps[0],
                 "wrap_v": source.addressing.wraps[1],
                 "filter_type": "nearest" if source.addressing.is_nearest else "bilinear",
@@ -177,15 +196,35 @@ class Dressing:
         other_uv = {f"uv_{uv_set}": self._other_uv(uv_set) for uv_set in sets}
         return self.scene.shared(plugin("bsdf", "gltf", filename=self.files.material(material), **other_uv), name)
 
+    def _neural(self, use: Json, name: str) -> Element:
+        """Return the network that takes the material's place, under the material's normal map if it keeps that."""
+        settings = {key: np.array(x) if isinstance(x, list) else x for key, x in use.get("settings", {}).items()}
+        network = network_of(self.files.asset, use)
+        settings |= {
+            "filename": self.files.model(use),
+            "min_level": network.get("latents", {}).get("firstLevel") or None,
+        }
+        bsdf = self.scene.shared(plugin("bsdf", "neural", **settings), name)
+
+        source = self.given.normal.texture if self.given.normal else None
+        if source and "normal" in use.get("keeps", ()):
+            placing = {"to_uv": _to_uv(source), "wrap_mode": source.addressing.wraps[0]}
+            bitmap = plugin("texture", "bitmap", filename=self.files.image(source.index), raw=True, **placing)
+            bsdf = self.scene.shared(plugin("bsdf", "normalmap", normalmap=bitmap, bsdf=bsdf), f"{name} with normals")
+        if self.material.get("doubleSided") and not (network["hasBack"] or network["isCutOut"] or network["refracts"]):
+            bsdf = self.scene.shared(plugin("bsdf", "twosided", bsdf=bsdf), f"{name} on both sides")
+        return bsdf
+
     def _surface(self, name: str) -> Element:
         """Return the material's BSDF, inside a `gltf_surface` if the mesh adds anything to it."""
         given = self.given
         material = _only_its_holes(self.material) if self.is_unlit else self.material
         added: dict[str, object] = {}
-        if self.has_alphas:  # A mask cuts the product of all the alphas, so the material gives up its own.
+        # A mask cuts the product of all the alphas, so the material gives up its own.
+        if self.has_alphas or (self.network and "alpha" in self.network.get("keeps", ())):
             material = material | {"alphaMode": "OPAQUE"}
             added["opacity"] = self._opacity()
-        base = self._bsdf(material, name)
+        self.base = base = self._neural(self.network, name) if self.network else self._bsdf(material, name)
         if self.has_colours and not self.is_unlit:
             added["tint"] = self._vertex_colour()
             added["black"] = self._bsdf(tinted(material, BLACK), f"{name} in black")

@@ -4,7 +4,9 @@ import copy
 import hashlib
 import itertools
 import logging
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -26,6 +28,7 @@ from pipeline.references.gltf.asset import (
     as_json,
     entry,
 )
+from pipeline.references.gltf.networks import NETWORKS
 from pipeline.rendering.scenes import SCENE_FILE
 from pipeline.scenes import gltf_lights, studio
 from pipeline.scenes.gltf_culling import Faces, looked_through
@@ -40,7 +43,7 @@ LIGHTS = "KHR_lights_punctual"
 KNOWN_EXTENSIONS = (
     *MATERIAL_EXTENSIONS,
     *IMAGE_EXTENSIONS,
-    *(DRACO, INSTANCING, LIGHTS, UNLIT, VISIBILITY),
+    *(DRACO, INSTANCING, LIGHTS, NETWORKS, UNLIT, VISIBILITY),
     *("KHR_texture_transform", "KHR_mesh_quantization", "KHR_xmp_json_ld"),
 )
 WITH_FALLBACK = (*MESHOPT_EXTENSIONS, "KHR_texture_basisu")  # An asset that does not require these has a plain copy.
@@ -110,6 +113,7 @@ class _SceneWriter:
         self.names = asset.material_names()
         self.meshes: dict[object, Mesh] = {}  # each primitive in its own space, by its indices and morph weights
         self.unmoved: dict[object, _Shape] = {}  # the same, once they are in the scene
+        self.dressings: dict[int | None, list[Dressing]] = {}  # of each material, by its index
 
         with_meshes = (placed for placed in visible if placed.node.mesh is not None)
         primitives = [primitive for placed in with_meshes for primitive in self._primitives(placed)]
@@ -175,6 +179,7 @@ class _SceneWriter:
     def _shape(self, mesh: Mesh, material: int | None, eye: Element | None) -> _Shape:
         name = "default" if material is None else self.names[material]
         dressing = Dressing(self.materials, self._material(material), name, mesh, eye)
+        self.dressings.setdefault(material, []).append(dressing)
         return _Shape(self.scene.file("meshes", mesh.as_ply(dressing.uv, dressing.mesh_attributes), "ply"), dressing)
 
     def _add_copies(self, primitive: _Primitive, eye: Element | None = None) -> None:
@@ -217,6 +222,12 @@ class _SceneWriter:
             self.scene.root.append(plugin("emitter", "envmap", filename="studio.pfm"))
 
 
+def dressings_of(asset: Asset) -> dict[int | None, list[Dressing]]:
+    """Return what each material becomes on each mesh of the asset's scene, by the material's index."""
+    with asset.naming_mistakes():
+        return _SceneWriter(asset).dressings
+
+
 def write_gltf_scene(asset_path: Path, scene_file: Path) -> None:
     """Write an asset as a Mitsuba scene, with its meshes and materials in folders beside it."""
     folder = scene_file.parent
@@ -236,3 +247,11 @@ def write_gltf_scene(asset_path: Path, scene_file: Path) -> None:
     ElementTree.indent(scene.root, "    ")
     Outputs(folder, "convert").write(scene.files)
     write_atomically(scene_file, _signed(ElementTree.tostring(scene.root, "utf-8")))
+
+
+@contextmanager
+def as_temporary_scene(asset_path: Path) -> Iterator[Path]:
+    """Yield the file of an asset's Mitsuba scene, which lasts as long as the block."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_gltf_scene(asset_path, Path(folder, SCENE_FILE))
+        yield Path(folder, SCENE_FILE)

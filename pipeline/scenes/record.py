@@ -14,7 +14,7 @@ from pipeline.rendering.scenes import RECORD_FILE, SCENE_FILE
 log = logging.getLogger(__name__)
 
 
-def _read_record(path: Path) -> dict[str, Any] | None:
+def read_record(path: Path) -> dict[str, Any] | None:
     try:
         record = json.loads(path.read_bytes())
         return record if isinstance(record["source"], str) and "sha256" in record else None
@@ -24,13 +24,13 @@ def _read_record(path: Path) -> dict[str, Any] | None:
 
 def earlier_warnings(out: Path, model: str | None) -> list[str]:
     """Return the warnings that the last conversion into `out` recorded for this model."""
-    entries = (_read_record(out / RECORD_FILE) or {}).get("materials", [])
+    entries = (read_record(out / RECORD_FILE) or {}).get("materials", [])
     return next((entry.get("warnings", []) for entry in entries if model and entry.get("model") == model), [])
 
 
 def _is_untouched(target: Path, source: Path) -> bool:
     """Tell whether `target` is a conversion of `source` that nobody has edited since."""
-    record = _read_record(target.with_name(RECORD_FILE))
+    record = read_record(target.with_name(RECORD_FILE))
     if not (record and target.is_file() and Path(record["source"]).resolve() == source.resolve()):
         return False
     return digest_of(target.read_bytes()) in (record["sha256"], record.get("replaces"))
@@ -50,7 +50,7 @@ def require_replaceable(out: Path, source: Path, asset: Path | None = None) -> N
     """
     target = out / SCENE_FILE
     record = out / RECORD_FILE
-    earlier_asset = (_read_record(record) or {}).get("asset")
+    earlier_asset = (read_record(record) or {}).get("asset")
     if asset and earlier_asset and target.exists() and Path(earlier_asset).resolve() != asset.resolve():
         raise PipelineError(
             f"out={out} has a {SCENE_FILE} that this would overwrite: it is not a conversion of {asset}, but of "
@@ -62,7 +62,7 @@ def require_replaceable(out: Path, source: Path, asset: Path | None = None) -> N
         return
     if target.exists() and not _is_untouched(target, source):
         raise _would_overwrite(out, source)
-    if record.exists() and not _read_record(record):
+    if record.exists() and not read_record(record):
         raise PipelineError(f"out={out} has a {RECORD_FILE} of another kind that this would overwrite. Use another.")
 
 
@@ -70,7 +70,7 @@ def write_scene(out: Path, source: Path, scene: bytes, details: Mapping[str, Any
     """Write the record and then the scene. The record knows the old scene too, so a failure between is harmless."""
     target = out / SCENE_FILE
     record = {"source": str(source), "sha256": digest_of(scene), **details}
-    earlier_asset = (_read_record(out / RECORD_FILE) or {}).get("asset")
+    earlier_asset = (read_record(out / RECORD_FILE) or {}).get("asset")
     record["asset"] = str(asset) if asset else earlier_asset
     old = target.read_bytes() if target.exists() else scene
     if old != scene:

@@ -228,6 +228,24 @@ class SceneFile:
         candidates = [folder / name for folder in (self.path.parent, naming_file.parent, *self.search_paths)]
         return next((path for path in candidates if path.exists()), candidates[0]).absolute()
 
+    def loaded(self, index: int, has_children: bool = True) -> Any:
+        """Make one node's object by itself, with or without the nodes that it holds."""
+
+        def entries(index: int) -> dict[str, Any]:
+            node = self.nodes[index]
+            children = self.children(index)
+            found = {key.lstrip("_"): entries(child) for key, child in children.items() if has_children}
+            for key in set(node.props.keys()) - children.keys():
+                is_transform = node.props.type(key).name == "Transform"
+                found[key] = node.props[key] if is_transform else _plain(node.props, key)
+            return found | {"type": node.props.plugin_name()}
+
+        try:
+            with searching(self.search_paths), exr_threads():
+                return mi.load_dict(entries(index), parallel=False)
+        except RuntimeError as error:
+            raise PipelineError(f"{self.path}: Mitsuba cannot load it: {self.cause_of(error)}") from None
+
     def describe(self, root: int, where: str) -> dict[str, Any]:
         """Return a node as a checked dictionary, with its references expanded. `where` names it in errors."""
         visits = 0

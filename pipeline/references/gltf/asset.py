@@ -80,6 +80,7 @@ class Asset:
     """A parsed file, whose lists of objects are in `gltf`.
 
     Attributes:
+        document: Its JSON, with nothing added or dropped.
         read_from_outside: The files that have been read so far, and are not in the asset's folder or below it.
     """
 
@@ -95,6 +96,7 @@ class Asset:
             text, self.binary_chunk = _chunks(content) if content.startswith(b"glTF") else (content, b"")
             document = json.loads(text, object_hook=_without_odd_extras)
             self.gltf = pygltflib.GLTF2.from_json(json.dumps(document), infer_missing=True)
+            self.document: Json = json.loads(text)
             for node, given in zip(self.gltf.nodes, document.get("nodes") or (), strict=True):
                 node.weights = given.get("weights")  # of its morph targets, which the parser drops
             version = str(self.gltf.asset.version)

@@ -27,7 +27,7 @@ def _rgb_sensitivity(path_difference: "mi.Float", shift: "mi.Color3f") -> "mi.Co
 
 def iridescent(colour_0: "mi.Color3f", cosine: "mi.Float", film_ior: float, thickness: "mi.Float") -> "mi.Color3f":
     """Return the reflectance of a base with this colour head-on, under a film that is so many nm thick."""
-    film_ior = max(film_ior, 1.0)
+    film_ior = dr.maximum(film_ior, 1.0)
     cos_inside = dr.safe_sqrt(1 - (1 - cosine * cosine) / film_ior**2)
     amplitude = dr.sqrt(dr.minimum(colour_0 + 1e-4, 0.9999))
     base_ior = (1 + amplitude) / (1 - amplitude)

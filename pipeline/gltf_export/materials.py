@@ -1,0 +1,142 @@
+"""What is shipped of each material: its stand-in, and its network where that pays."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pipeline.exports.program import Program
+from pipeline.exports.writing import read_exportable
+from pipeline.gltf_export.aims import Aims
+from pipeline.gltf_export.glb import Glb, as_text
+from pipeline.gltf_export.source_size import source_bytes
+from pipeline.gltf_export.stand_in import StandIn
+from pipeline.gltf_export.subject import Subject
+from pipeline.gltf_export.trials import under_one_lamp
+from pipeline.model.model_file import Model
+from pipeline.quality import images
+from pipeline.references.gltf.asset import Json
+from pipeline.references.gltf.networks import NETWORKS, VERSION, packed_latents, packed_model
+from pipeline.telemetry import console
+
+
+class Row(NamedTuple):
+    """A material's line in the table."""
+
+    name: str
+    stand_in: str
+    psnr: float | None
+    stand_in_bytes: int
+    network_bytes: int | None  # None without a network, and 0 if an earlier material has brought it
+    source_bytes: int | None
+
+
+def description(material: Json) -> str:
+    """Name the extensions of a standard material."""
+    names = [name.removeprefix("KHR_materials_") for name in material.get("extensions", ()) if name != NETWORKS]
+    return ", ".join(["core", *names])
+
+
+def table(rows: Sequence[Row]) -> str:
+    def size(count: int | None, otherwise: str = "") -> str:
+        return otherwise if count is None else f"{count:,}"
+
+    headings = ["material", "stand-in", "from its network", "its bytes", "network's bytes", "source's bytes"]
+    cells = [
+        [
+            *(row.name, row.stand_in, "" if row.psnr is None else f"{row.psnr:.1f} dB", size(row.stand_in_bytes)),
+            "shared" if row.network_bytes == 0 else size(row.network_bytes, "none"),
+            size(row.source_bytes),
+        ]
+        for row in rows
+    ]
+    return console.markdown_table(headings, cells)
+
+
+def _first_level(subject: Subject, goal: float) -> int:
+    """Return the coarsest MIP level that, seen from close by, is within the goal of the finest."""
+    latents = subject.model.encoding.latents
+    if not latents.texture or latents.has_parallax or subject.model.delta:  # One lamp shows no delta lobe.
+        return 0
+    finest = under_one_lamp(subject, subject.sides[0]).pixels
+    for level in range(1, len(latents.texture.grid.sizes)):
+        if images.psnr(finest, under_one_lamp(subject.at_level(level), subject.sides[0]).pixels) < goal:
+            return level - 1
+    return len(latents.texture.grid.sizes) - 1
+
+
+class Shipment:
+    """An asset that is being written, with a row of the table for each of its materials."""
+
+    def __init__(self, glb: Glb, aims: Aims) -> None:
+        self.glb = glb
+        self.aims = aims
+        self.rows: list[Row] = []
+        self._models: dict[Path, Model] = {}
+        self._networks: dict[Model, int] = {}
+        self._stand_ins: dict[object, StandIn] = {}
+        self._given: list[tuple[Json, StandIn]] = []
+
+    def model(self, path: Path) -> Model:
+        if path not in self._models:
+            self._models[path] = read_exportable(path, "gltf")
+        return self._models[path]
+
+    def stand_in_of(self, material: Json) -> StandIn | None:
+        """Return the stand-in of a material that `fitted` gave."""
+        return next((stand_in for given, stand_in in self._given if given is material), None)
+
+    def _network(self, subject: Subject) -> int:
+        model = subject.model
+        first_level = _first_level(subject, self.aims.psnr)
+        program = Program(model, first_level)
+        entry = program.facts | {
+            "name": str(model.material.get("name")),
+            "program": self.glb.view(zlib.compress(as_text(program.document), 9)),
+            "weights": self.glb.view(bytes(program.weights) or bytes(4)),  # A buffer view cannot be empty.
+            "model": self.glb.view(packed_model(model)),
+        }
+        if texture := model.encoding.latents.texture:
+            entry["latents"] = {
+                "bufferView": self.glb.view(packed_latents(texture, first_level)),
+                "width": texture.grid.width,
+                "height": texture.grid.height,
+                "channels": len(texture.scale),
+                "firstLevel": first_level,
+                "wrap": texture.grid.wrap,
+                "texelsPerArea": texture.grid.texels_per_area,
+            }
+        extensions = self.glb.document.setdefault("extensions", {})
+        networks = extensions.setdefault(NETWORKS, {"version": VERSION, "networks": []})["networks"]
+        networks.append(entry)
+        return len(networks) - 1
+
+    def add_network(self, material: Json, subject: Subject, **use: Any) -> int:
+        """Give a material its network, and return the bytes that this adds. `use` has more keys of the extension."""
+        before = len(self.glb.binary)
+        if subject.model not in self._networks:
+            self._networks[subject.model] = self._network(subject)
+        use = {key: value for key, value in (use | {"settings": dict(subject.settings)}).items() if value}
+        material.setdefault("extensions", {})[NETWORKS] = {"network": self._networks[subject.model]} | use
+        return len(self.glb.binary) - before
+
+    def fitted(
+        self, name: str, path: Path, settings: Mapping[str, Any], needs_network: bool = False, **use: Any
+    ) -> Json:
+        """Add the images and the network of a model file, and return its material."""
+        subject = Subject(self.model(path), settings)
+        key = (path, as_text(settings))
+        if key not in self._stand_ins:
+            self._stand_ins[key] = StandIn(subject, self.aims.psnr)
+        stand_in = self._stand_ins[key]
+
+        before = len(self.glb.binary)
+        material = {"name": name, "doubleSided": -1 in subject.sides} | stand_in.written_into(self.glb)
+        own_bytes = len(self.glb.binary) - before + len(as_text(material))
+        network_bytes = None
+        if self.aims.wants_network(needs_network or stand_in.psnr < self.aims.psnr):
+            network_bytes = self.add_network(material, subject, **use)
+        self._given.append((material, stand_in))
+        of_source = source_bytes(path, subject.model, settings.get("member"))
+        self.rows.append(Row(name, description(material), stand_in.psnr, own_bytes, network_bytes, of_source))
+        return material
