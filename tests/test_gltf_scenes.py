@@ -11,9 +11,11 @@ import mitsuba as mi
 import numpy as np
 import pytest
 from browsers import NODE_MODULES
+from bsdf_checks import furnace
 from gltf_assets import CELLS, COLOURS, HALF_TURN, SUN, AssetBuilder, paint, write_chart
 from gltf_pictures import block_means, loaded, rendered, source_scene, three_js, under_a_lamp
 
+import pipeline
 from pipeline import PipelineError
 from pipeline.readers.descriptions.scene_file import SceneFile
 from pipeline.scenes import gltf_scene
@@ -164,6 +166,17 @@ def test_the_far_side_of_a_closed_mesh_is_not_looked_through(gap):
     wall = asset.square(paint()) | {"translation": [0, 0, -2]}
     file = source_scene(asset.write("a.gltf", asset.square(paint()), far_side, wall, asset.camera()))
     assert 'name="eye"' not in file.read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("single_sided", [False, True])
+def test_a_surface_declares_its_culled_back_and_may_hold_the_fit_of_a_black_material(fitted, single_sided):
+    run = fitted({"type": "diffuse", "reflectance": 0.0}, allow_black=True, steps=1)
+    pipeline.register()
+    black = {"type": "neural", "filename": str(run.model_path)}
+    bsdf = mi.load_dict({"type": "gltf_surface", "base": black, "single_sided": single_sided})
+    assert mi.has_flag(bsdf.flags(), mi.BSDFFlags.Null) == single_sided
+    assert not np.any(furnace(bsdf, spp=1))
 
 
 def test_an_edited_material_of_the_source_scene_is_kept():

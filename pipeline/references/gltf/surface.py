@@ -60,10 +60,11 @@ def plugin_class(variant: str) -> type:
             self.tangent = props.get("tangent")
             self.handedness = props.get("handedness")
 
-            self.m_components = [self.base.flags(index) for index in range(self.base.component_count())]
+            components = [self.base.flags(index) for index in range(self.base.component_count())]
             if self.is_single_sided or self.opacity is not None or self.eye is not None:
-                self.m_components.append(+flags.Null | +flags.DeltaTransmission | +flags.FrontSide | +flags.BackSide)
-            self.m_flags = functools.reduce(int.__or__, self.m_components, self.base.flags())
+                components.append(+flags.Null | +flags.DeltaTransmission | +flags.FrontSide | +flags.BackSide)
+            self.m_components = components  # Reading this gives a copy, so it cannot be appended to.
+            self.m_flags = functools.reduce(int.__or__, components, self.base.flags())
 
         def traverse(self, callback: "mi.TraversalCallback") -> None:
             for name in ("base", "black"):
@@ -141,7 +142,7 @@ def plugin_class(variant: str) -> type:
             bs = dr.zeros(mi.BSDFSample3f)
             bs.wo = -si.wi
             bs.eta = 1
-            bs.sampled_component = len(self.m_components) - 1
+            bs.sampled_component = max(len(self.m_components) - 1, 0)  # A black material has no components.
             is_culled = self._is_culled(si)
             clear = self.eval_null_transmission(si, active)
             chance = dr.mean(clear, axis=0)
