@@ -25,6 +25,7 @@ model:
   inputs: features # or few of them; fibre, for hair; or directions: the six numbers of wi and wo
   horizon: 0.0 # the output is scaled by cos θo, lifted to this at the horizon; for data that does not vanish there
 lobes: all # that help sampling; few keeps those that repay their time in a render
+calibrate: false # correct a uniform material's albedo after training, if it misses goal.albedo_error; size=auto does
 loss: log_l1 # or unbiased, by_level, relative_l2, mse, l1, smooth_l1, or your own: my_losses.huber
 loss_guard: true # keeps relative_l2 from losing a colour channel
 init: null # a run or a model file whose weights to start from

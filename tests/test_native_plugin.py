@@ -27,7 +27,7 @@ CASES = {
     "delta": ("2-delta", {"shared": True}),
     "cut-out": ("2-cut-out", {"level": 0.6}),
     "learned lobes": ("3-hair", {}),
-    "gamut": ("4-gamut", {}),
+    "gamut": ("4-calibration", {}),  # It has a wide gamut too.
     "bump": ("3-bump", {"pixel_angle": 0.1}),
     "relief": ("3-relief", {"level": 0.6}),
     "image frame": ("4-axes", {"level": 0}),

@@ -85,7 +85,7 @@ def test_it_loads_and_runs_in_numpy(path, queries):
     model = read_model(path)
     assert model.encoding.latents == Stripes(5.0)
     latents = model.encoding.latents.at(NUMPY, [*uv.T, AGE, 0.9], arrays.fetching(model.encoding.latents))
-    found = arrays.predict(model, *model.encoding.encode(NUMPY, wi.T, wo.T, latents))
+    found = arrays.predict(model, *model.encoding.encode(NUMPY, wi.T, wo.T, latents), gains=())
     np.testing.assert_allclose(found.T, expected, rtol=1e-5)
 
 

@@ -37,9 +37,9 @@ def test_gold_gets_a_tiny_network_that_renders_like_it(fitted):
     np.testing.assert_allclose(furnace(load_neural(run)), furnace(config.load_preset("bsdf", "gold")), rtol=0.01)
 
 
-def test_a_lower_goal_gives_a_smaller_network_and_a_set_key_is_kept(fitted):
-    run = pipeline.fit("gold", size="auto", goal={"psnr": 40, "albedo_error": 0.1}, model={"activation": "relu"})
-    assert run.summary["parameters"] < fitted("gold", size="auto", steps=FULL_STEPS).summary["parameters"]
+def test_a_higher_goal_gives_a_larger_network_and_a_set_key_is_kept(fitted):
+    run = pipeline.fit("gold", size="auto", goal={"psnr": 56}, model={"activation": "relu"})
+    assert run.summary["parameters"] > fitted("gold", size="auto", steps=FULL_STEPS).summary["parameters"]
     assert {stage.activation for stage in read_model(run.model_path).graph.stages[:-1]} == {"relu"}
 
 

@@ -104,6 +104,7 @@ class TrainConfig:
     size: str | None = None
     goal: GoalConfig = field(default_factory=GoalConfig)
     lobes: str = "all"
+    calibrate: bool = False
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

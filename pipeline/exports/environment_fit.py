@@ -80,7 +80,7 @@ def _draw_band(model: Model, anchors: list[Anchor], rng: np.random.Generator) ->
     steps = np.array([1 / DIRECTIONS, *LATTICE_STEPS])[:, None, None] * np.arange(DIRECTIONS)[:, None]
     choice, *square = ((rng.random((3, 1, BAND)) + steps) % 1).astype(np.float32)
     drawn = scatterer.sample(choice, square)
-    value = arrays.predict(model, *scatterer.arguments(drawn.wo))
+    value = arrays.predict(model, *scatterer.arguments(drawn.wo), scatterer.gains)
     value = np.maximum(model.encoding.gamut.from_srgb(value), 0)  # The loss needs values that are not negative.
     energy = np.nan_to_num(value * (drawn.pdf > 0) / (DIRECTIONS * drawn.pdf + 1e-20))
     return _Rows(

@@ -160,9 +160,10 @@ class Recorder:
         return Function(name, (*arguments, *self.point), list(map(lift, results)))
 
     def _value(self, wo: Vector, is_radiance: bool = True) -> list[Array]:
-        inputs, scale = self._scatterer(is_radiance).arguments(wo)
+        scatterer = self._scatterer(is_radiance)
+        inputs, scale = scatterer.arguments(wo)
         outputs = symbolic.run(self.model.graph, self.model.flat_weights(), inputs)
-        value = self.model.encoding.decode(SYMBOLIC, outputs, scale)
+        value = self.model.encoding.decode(SYMBOLIC, outputs, scale, scatterer.gains)
         return [SYMBOLIC.select(scale > 0, channel, 0.0) for channel in value]
 
     def eval(self, is_radiance: bool = True) -> Function:

@@ -46,10 +46,10 @@ def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Array]) -> list[Arra
     return list(outputs.reshape(-1, *stacked.shape[1:]))
 
 
-def predict(model: Model, inputs: Sequence[Array], scale: Array) -> np.ndarray:
-    """Return f·cos [3, N] from the inputs and the scale, each [N], that `Scatterer.arguments` gives."""
+def predict(model: Model, inputs: Sequence[Array], scale: Array, gains: Sequence[Array]) -> np.ndarray:
+    """Return f·cos [3, N] from a scatterer's `arguments` and `gains`, each [N]."""
     outputs = run(model.graph, model.flat_weights(), inputs)
-    return np.array(model.encoding.decode(NUMPY, outputs, scale))
+    return np.array(model.encoding.decode(NUMPY, outputs, scale, gains))
 
 
 def fetching(latents: Latents) -> Fetch:

@@ -114,8 +114,9 @@ class Network(nn.Module):
             raise ValueError(f"wi and wo must have the shape [..., 3], not {list(wi.shape)} and {list(wo.shape)}")
         given = [wi, wo] if point is None else [wi, wo, point]
         shape = np.broadcast_shapes(*(x.shape[:-1] for x in given))  # PyTorch's own imports SymPy
-        rows = (x.expand(*shape, -1).reshape(-1, x.shape[-1]) for x in given)
-        channels = self.encoding.gamut.to_srgb(self.predict(*self.encode(*rows)))
+        rows = [x.expand(*shape, -1).reshape(-1, x.shape[-1]) for x in given]
+        gains = self.encoding.gains(TORCH, rows[0].to(self.weights).T)
+        channels = self.encoding.to_srgb(self.predict(*self.encode(*rows)), gains)
         return torch.stack(channels, dim=1).view(*shape, CHANNELS)
 
 

@@ -96,4 +96,5 @@ class Subject:
             return np.zeros(wo.shape, np.float32)
         inputs, scale = scatterer.arguments(list(np.moveaxis(wo, -1, 0).astype(np.float32)))
         inputs = [np.broadcast_to(x, wo.shape[:-1]) for x in inputs]
-        return np.moveaxis(np.where(scale > 0, arrays.predict(self.model, inputs, scale), 0), 0, -1)
+        value = arrays.predict(self.model, inputs, scale, scatterer.gains)
+        return np.moveaxis(np.where(scale > 0, value, 0), 0, -1)

@@ -13,6 +13,7 @@ from pipeline.lobe_fitting import heads
 from pipeline.lobe_fitting.lobe_fit import Values
 from pipeline.lobe_fitting.sampling_noise import SamplingNoise
 from pipeline.materials.material import Material
+from pipeline.model.calibration import UNCALIBRATED, Calibration
 from pipeline.model.delta import Delta
 from pipeline.model.encoding import Encoding
 from pipeline.model.latents import UNIFORM, Latents
@@ -119,6 +120,10 @@ class Kind(ABC):
     def small_settings(self, effort: float) -> dict[str, Any]:
         """Return what else a small network needs, that takes this fraction of the full-size fit's steps."""
         return {}
+
+    def calibration(self, pair: Pair) -> Calibration:
+        """Return the gains that the setting `calibrate` puts on a trained network."""
+        return UNCALIBRATED
 
     # The lobes beside the network.
 

@@ -1,16 +1,20 @@
 """A material that is the same everywhere. Its fit is scored at many directions, and shown on a sphere."""
 
+from typing import Any
+
 from pipeline.config import TrainConfig
 from pipeline.kinds.base import Kind, Rung
 from pipeline.lobe_fitting.delta_probe import fit_delta
 from pipeline.lobe_fitting.lobe_fit import Values, fit_lobes
 from pipeline.materials.material import Material
+from pipeline.model.calibration import UNCALIBRATED, Calibration
 from pipeline.model.delta import Delta
 from pipeline.model.encoding import Encoding
 from pipeline.model.lobes import Mixture
 from pipeline.quality import at_points, plots
 from pipeline.quality.albedo import directional_albedo
 from pipeline.quality.assessment import SHORT, Assessment, Effort
+from pipeline.quality.calibrating import fit_calibration
 from pipeline.quality.metrics import Metrics
 from pipeline.quality.pair import Pair
 from pipeline.quality.sphere import shade_sphere, sphere_metrics
@@ -23,8 +27,10 @@ RUNGS = (
     Rung("features", 8, 2, effort=0.5),
     Rung("features", 12, 2, effort=0.75),
     Rung("features", 14, 3, effort=1.25),
+    Rung("features", 16, 3, effort=1.25),
     Rung("features", 20, 3, effort=1.25),
 )
+SATURATED_EXPOSURE = 3.0  # of a small network. A display magnifies the errors of a channel that is nearly zero.
 INCIDENT_DEGREES = (0, 30, 60, 80)  # of the lobes that are plotted
 
 
@@ -47,6 +53,15 @@ class UniformKind(Kind):
 
     def rungs(self) -> tuple[Rung, ...]:
         return RUNGS if self.material.is_glossy else (LAMBERTIAN, *RUNGS)
+
+    def small_settings(self, effort: float) -> dict[str, Any]:
+        return {"sampling.exposure": SATURATED_EXPOSURE} if self.material.traits.gamut.is_wide else {}
+
+    def calibration(self, pair: Pair) -> Calibration:
+        traits = self.material.traits
+        if traits.is_noisy or not traits.is_smooth:  # A noisy material's albedo is not known well enough.
+            return UNCALIBRATED
+        return fit_calibration(pair, self.config.goal.albedo_error)
 
     def analytic_lobes(self, encoding: Encoding, fit: Values) -> Mixture:
         traits = self.material.traits

@@ -75,7 +75,7 @@ def own_samples(model: Model, points: np.ndarray, wi: np.ndarray, rng: np.random
         scatterer = Scatterer(model, NUMPY, arrays.run, list(wi[rows].T), latents, is_radiance=False)
         choice, *square = rng.random((3, len(wi[rows])), np.float32)
         sample = scatterer.sample(choice, square)
-        energy = arrays.predict(model, *scatterer.arguments(sample.wo)) / sample.pdf
+        energy = arrays.predict(model, *scatterer.arguments(sample.wo), scatterer.gains) / sample.pdf
         return np.where(sample.pdf > 0, list(sample.wo), wi[rows].T).T, np.where(sample.pdf > 0, energy, 0).T
 
     with np.errstate(all="ignore"):  # Both branches of each choice are computed.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from pipeline.model.calibration import UNCALIBRATED, Calibration
 from pipeline.model.features import Geometry, feature
 from pipeline.model.gamut import SRGB, Gamut
 from pipeline.model.latents import UNIFORM, Latents
@@ -80,6 +81,7 @@ class Encoding:
     horizon: float = 0.0  # the output's scale at a grazing wo, where a measured f·cos does not vanish
     y_against_v: bool = False  # it was fitted in the image frame of `axes.py`, which Mitsuba's plugins must follow
     gamut: Gamut = SRGB  # the colour space of the network's outputs
+    calibration: Calibration = UNCALIBRATED  # It is added after training, so no engine knows of it.
 
     @property
     def is_isotropic(self) -> bool:
@@ -89,7 +91,7 @@ class Encoding:
     @property
     def format_version(self) -> int:
         """The oldest version of the file formats, from 2 on, whose readers miss nothing of this encoding."""
-        if self.y_against_v or self.support.reversed_back or self.gamut.is_wide:
+        if self.y_against_v or self.support.reversed_back or self.gamut.is_wide or self.calibration:
             return 4
         has_new_inputs = any(name.startswith("fibre_") or name == "facing" for name in self.features)
         return 3 if has_new_inputs else self.latents.format_version
@@ -106,9 +108,19 @@ class Encoding:
             scale = scale * (1 - self.horizon) + self.horizon
         return inputs, ops.select(self.support.contains(g), scale, 0.0)
 
-    def decode(self, ops: Ops, outputs: Sequence[Array], scale: Array) -> list[Array]:
-        """Return the red, green and blue of f·cos in sRGB, from the MLP's outputs and the scale that `encode` gave."""
-        return self.gamut.to_srgb([activate(ops, y, scale, self.output) for y in outputs])
+    def gains(self, ops: Ops, wi: Vector) -> list[Array]:
+        """Return the calibration's three gains at wi, or none."""
+        return self.calibration.at(ops, wi[2])
+
+    def to_srgb(self, channels: Vector, gains: Sequence[Array]) -> list[Array]:
+        """Return the model's value, from that of its network and what `gains` gave."""
+        if gains:
+            channels = [channel * gain for channel, gain in zip(channels, gains, strict=True)]
+        return self.gamut.to_srgb(channels)
+
+    def decode(self, ops: Ops, outputs: Sequence[Array], scale: Array, gains: Sequence[Array]) -> list[Array]:
+        """Return f·cos in sRGB, from the MLP's outputs and what `encode` and `gains` gave."""
+        return self.to_srgb([activate(ops, y, scale, self.output) for y in outputs], gains)
 
 
 DIRECTIONS = ("wi_x", "wi_y", "wi_z", "wo_x", "wo_y", "wo_z")

@@ -12,6 +12,7 @@ import numpy as np
 from pipeline.errors import PipelineError
 from pipeline.files import PathLike, absolute
 from pipeline.model import fields
+from pipeline.model.calibration import UNCALIBRATED, parse_calibration
 from pipeline.model.delta import Delta, parse_delta
 from pipeline.model.encoding import Encoding, Support
 from pipeline.model.features import FEATURES, OF_SHADOWS, about_normal
@@ -147,6 +148,8 @@ def stored_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.nd
         entry["horizon"] = encoding.horizon
     if encoding.gamut.is_wide:
         entry["gamut"] = dataclasses.asdict(encoding.gamut)
+    if encoding.calibration:
+        entry["calibration"] = dataclasses.asdict(encoding.calibration)
     if not encoding.latents:
         return entry, {}
     latents_entry, tensors = encoding.latents.stored()
@@ -177,9 +180,10 @@ def parse_encoding(entry: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> 
     horizon = fields.number("horizon", entry.get("horizon", 0), 0, 1)
     features = fields.texts("features", entry["features"])
     gamut = parse_gamut(entry["gamut"]) if "gamut" in entry else SRGB
+    calibration = parse_calibration(entry["calibration"]) if "calibration" in entry else UNCALIBRATED
     y_against_v = fields.flag("y_against_v", entry.get("y_against_v", False))
     support = _parse_support(entry["support"])
-    encoding = Encoding(features, entry["output"], support, latents, horizon, y_against_v, gamut)
+    encoding = Encoding(features, entry["output"], support, latents, horizon, y_against_v, gamut, calibration)
 
     known = {*FEATURES, *(f"latent.{index}" for index in range(latents.count))}
     known |= {about_normal(name, normal) for name in FEATURES for normal in range(latents.normal_count)}

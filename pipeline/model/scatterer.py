@@ -117,6 +117,11 @@ class Scatterer:
         """The albedo of the smooth part's reflection."""
         return self._local_mixture.albedo
 
+    @cached_property
+    def gains(self) -> list[Array]:
+        """What `Encoding.decode` takes."""
+        return self.model.encoding.gains(self.ops, self.wi)
+
     def _is_wanted(self, lobe: Lobe | LearnedLobe) -> bool:
         if isinstance(lobe, LearnedLobe):  # It may reach either side.
             return True

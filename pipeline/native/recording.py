@@ -82,7 +82,7 @@ class NativeRecorder:
             return _function("network", (WO,), [0.0] * 3)
         inputs, _ = scatterer.arguments(WO.terms())
         outputs = symbolic.run(self.model.graph, self.model.flat_weights(), inputs)
-        return _function("network", (WO,), self.model.encoding.decode(SYMBOLIC, outputs, 1.0))
+        return _function("network", (WO,), self.model.encoding.decode(SYMBOLIC, outputs, 1.0, scatterer.gains))
 
     def functions(self) -> Split:
         """Integrators nearly always want every component, so `prepare` works ahead only for that selection."""

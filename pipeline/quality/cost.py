@@ -123,7 +123,8 @@ def evaluation_times(model: Model, domain: Domain) -> tuple[float, float | None]
 
     def evaluate_model() -> "mi.Color3f":
         latents = traced_latents.latents_at(model.encoding.latents, points.coordinates, texels, is_render=True, view=wi)
-        return network.value(*model.encoding.encode(traced.RENDERING, wi, wo, latents), mi.Bool(True))
+        inputs, scale = model.encoding.encode(traced.RENDERING, wi, wo, latents)
+        return network.value(inputs, scale, model.encoding.gains(traced.RENDERING, wi), mi.Bool(True))
 
     model_ns = _nanoseconds(evaluate_model, lanes)
     if not points.surface.reference.can_estimate:  # Such is a table, or a simulator that only scatters.

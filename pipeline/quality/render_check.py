@@ -73,7 +73,7 @@ def _scatter_block(model: Model, wi: np.ndarray, numbers: np.ndarray, points: np
     sample = scatterer.sample(numbers[:, 0], list(numbers.T[1:]))
     weight = columns(sample.delta_weight)
     if scatterer.is_smooth:
-        value = arrays.predict(model, *scatterer.arguments(sample.wo)).T
+        value = arrays.predict(model, *scatterer.arguments(sample.wo), scatterer.gains).T
         weight = np.where(columns([sample.is_delta]) > 0, weight, value / sample.pdf[:, None])
     return columns(sample.wo), np.where(sample.pdf[:, None] > 0, weight, 0), columns([wi[:, 0], *latents])[:, 1:]
 

@@ -81,7 +81,7 @@ def _noisy_smooth_part(pair: Pair, views: np.ndarray, count: int, seed: int) -> 
     return Scattered.joined([of_reference, fit_alone(pair, views, count, seed)]).scaled(2)
 
 
-def _smooth_part(pair: Pair, views: np.ndarray, count: int, seed: int) -> Scattered:
+def smooth_part(pair: Pair, views: np.ndarray, count: int, seed: int) -> Scattered:
     """Half of the samples follow the material, and half the cosine, so that a fit's stray energy is found too."""
     material = pair.material
     traits = material.traits
@@ -131,7 +131,7 @@ def _delta_part(pair: Pair, wi: np.ndarray, seed: int) -> Scattered:
 def scatter(pair: Pair, wi: np.ndarray, count: int, seed: int = 1) -> Scattered:
     """Return `count` samples for each of the directions wi [N, 3], and one more for each delta lobe."""
     traits = pair.material.traits
-    smooth = (_noisy_smooth_part if traits.is_noisy else _smooth_part)(pair, wi, count, seed)
+    smooth = (_noisy_smooth_part if traits.is_noisy else smooth_part)(pair, wi, count, seed)
     if not traits.has_delta:
         return smooth
     deltas = _delta_part(pair, wi, seed)

@@ -97,7 +97,7 @@ class Validation:
     def _smape_on_arrays(self, weights: np.ndarray) -> float:
         assert self.on_arrays
         with np.errstate(all="ignore"):  # A run that diverges is stopped by its loss.
-            values = self.net.encoding.decode(NUMPY, list(self.on_arrays(weights)), self.scale)
+            values = self.net.encoding.decode(NUMPY, list(self.on_arrays(weights)), self.scale, gains=())
             return self._smape_of(np.array(values))
 
     def later(self) -> Callable[[], float]:

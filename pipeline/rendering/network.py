@@ -6,6 +6,7 @@ import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.frameworks import arrays, traced
+from pipeline.frameworks.traced import Value
 from pipeline.frameworks.traced_mlp import CompiledMlp
 from pipeline.model.features import depends_on_wo
 from pipeline.model.model_file import Model
@@ -28,11 +29,11 @@ class ScalarNetwork:
         self.encoding = model.encoding
         self.weights = model.flat_weights()
 
-    def value(self, inputs: list[float], scale: float, active: bool) -> "mi.Color3f":
+    def value(self, inputs: list[float], scale: float, gains: list[float], active: bool) -> "mi.Color3f":
         if not (active and scale > 0):
             return mi.Color3f(0)
         outputs = arrays.run(self.graph, self.weights, inputs)
-        return mi.Color3f(*self.encoding.decode(traced.DRJIT, list(map(float, outputs)), float(scale)))
+        return mi.Color3f(*self.encoding.decode(traced.DRJIT, list(map(float, outputs)), float(scale), gains))
 
     def weights_changed(self) -> None:
         raise PipelineError("The weights are a scene parameter only in the llvm_ and cuda_ variants.")
@@ -63,14 +64,14 @@ class TracedNetwork:
         if constants is not None and self.graph.stages and is_worth_a_call and packet_call.is_available():
             self.packet_mlp = PacketMlp(self.graph.stages, constants)
 
-    def _run(self, inputs: list["mi.Float"], scale: "mi.Float") -> "mi.Color3f":
+    def _run(self, inputs: Value, scale: "mi.Float", gains: Value) -> "mi.Color3f":
         if self.constants is None or self.shared or is_freezing():  # a replay would keep its recording's constants
             outputs = traced.run_in_memory(self.graph, self.weights, inputs)
         else:
             outputs = traced.run(self.graph, self.constants, inputs)
-        return mi.Color3f(*self.encoding.decode(traced.DRJIT, outputs, scale))
+        return mi.Color3f(*self.encoding.decode(traced.DRJIT, outputs, scale, gains))
 
-    def _run_in_branch(self, inputs: list["mi.Float"], scale: "mi.Float", active: "mi.Bool") -> "mi.Color3f":
+    def _run_in_branch(self, inputs: Value, scale: "mi.Float", gains: Value, active: "mi.Bool") -> "mi.Color3f":
         """Run the network in a branch, so that a packet with no light to scatter skips it.
 
         The branch also keeps a hit's two evaluations apart. In one block of code, LLVM would load each weight once for
@@ -81,25 +82,26 @@ class TracedNetwork:
             return mi.Color3f(0)
 
         if self.constants is None or self.shared or not self.graph.stages:
-            return dr.if_stmt((inputs, scale), active, self._run, skip, mode="symbolic")
+            return dr.if_stmt((inputs, scale, gains), active, self._run, skip, mode="symbolic")
         mlp = CompiledMlp(self.graph.stages, self.constants, self.early_inputs)
 
-        def finish(sums: list["mi.Float"], inputs: list["mi.Float"], scale: "mi.Float") -> "mi.Color3f":
-            return mi.Color3f(*self.encoding.decode(traced.DRJIT, mlp.finish(sums, inputs), scale))
+        def finish(sums: Value, inputs: Value, scale: "mi.Float", gains: Value) -> "mi.Color3f":
+            return mi.Color3f(*self.encoding.decode(traced.DRJIT, mlp.finish(sums, inputs), scale, gains))
 
-        return dr.if_stmt((mlp.start(inputs), inputs, scale), active, finish, skip, mode="symbolic")
+        return dr.if_stmt((mlp.start(inputs), inputs, scale, gains), active, finish, skip, mode="symbolic")
 
-    def value(self, inputs: list["mi.Float"], scale: "mi.Float", active: "mi.Bool") -> "mi.Color3f":
+    def value(self, inputs: Value, scale: "mi.Float", gains: Value, active: "mi.Bool") -> "mi.Color3f":
         active = (scale > 0) & active
         inputs = [mi.Float(x) for x in inputs]
         if not (self.trainable or is_freezing() or dr.grad_enabled(inputs, scale)):
             if not self.packet_mlp:
-                return self._run_in_branch(inputs, scale, active)
-            value = self.encoding.decode(traced.DRJIT, self.packet_mlp(inputs, active), scale)
+                return self._run_in_branch(inputs, scale, gains, active)
+            value = self.encoding.decode(traced.DRJIT, self.packet_mlp(inputs, active), scale, gains)
             return dr.select(active, mi.Color3f(*value), 0)
         # A NaN in a lane that is not active would still reach the gradients.
         inputs = [dr.select(active, x, 0) for x in inputs]
-        return dr.select(active, self._run(inputs, dr.select(active, scale, 0)), 0)
+        gains = [dr.select(active, x, 0) for x in gains]
+        return dr.select(active, self._run(inputs, dr.select(active, scale, 0), gains), 0)
 
     def weights_changed(self) -> None:
         if len(self.weights) != self.graph.size:

@@ -149,7 +149,7 @@ def _plugin_class(variant: str) -> type:
             if not scatterer.is_smooth:
                 return mi.Color3f(0)
             inputs, scale = scatterer.arguments(wo)
-            return self.network.value(inputs, scale, active)
+            return self.network.value(inputs, scale, scatterer.gains, active)
 
         def eval(
             self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True

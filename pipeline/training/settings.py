@@ -51,7 +51,7 @@ class Request:
         if config.init:
             config = dataclasses.replace(config, init=str(absolute(config.init)))
         validate(config)
-        if config.size is None and any(key.startswith("goal.") for key in settings.chosen):
+        if config.size is None and not config.calibrate and any(key.startswith("goal.") for key in settings.chosen):
             raise PipelineError("goal is what size=auto aims for. Add size=auto, or leave out goal.")
         return config
 

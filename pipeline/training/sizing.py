@@ -5,7 +5,6 @@ own folder, so nothing is trained twice, and the result resumes as any other run
 """
 
 import dataclasses
-import functools
 import json
 import logging
 import operator
@@ -26,7 +25,6 @@ from pipeline.kinds.choice import kind_of
 from pipeline.materials.material import Material
 from pipeline.model.latents import Latents
 from pipeline.quality.metrics import Metrics
-from pipeline.quality.pair import Pair
 from pipeline.run_folder import RunFolder
 from pipeline.runtime import device_of
 from pipeline.stages import stage
@@ -41,6 +39,7 @@ log = logging.getLogger(__name__)
 # After a size that misses the goal by this many dB, or its albedo by this factor, the next one is passed over.
 FAR_SHORT_PSNR = 6.0
 FAR_SHORT_ALBEDO = 4.0
+OF_EVERY_SIZE = {"lobes": "few", "calibrate": True}  # unless the user has set them
 
 
 def _require_sizable(kind: Kind) -> None:
@@ -145,9 +144,7 @@ class _Search:
             trainer = Trainer(kind, None, self.own, self.spare_threads, self.latents[config.texture.channels])
             board.begin(1)
             trainer.train(folder, board)
-            fit = functools.partial(trainer.state.net)  # As a plain function, it is given the delta lobes.
-            with stage("scoring"):
-                trial = _Trial(trainer, folder, trainer.kind.screen(Pair(self.material, fit)))
+            trial = _Trial(trainer, folder, trainer.screen())
         line = "Tried {network}, with {parameters:,} weights: {psnr:.1f} dB, albedo within {albedo_error_worst:.2%}."
         log.info(line.format(**trial.record()))
         self.trials.append(trial)
@@ -207,7 +204,7 @@ def sized_trainer(kind: Kind, request: Request, folder: RunFolder, own: Own, spa
     config = kind.config
     pinned = _pinned_keys(kind, request, folder)
     folder.write_config(config)  # If the search is cut short, `resume` starts it again from these.
-    full = dataclasses.replace(config, size="fixed", lobes=config.lobes if "lobes" in pinned else "few")
+    full = replaced(config, {"size": "fixed"} | {key: x for key, x in OF_EVERY_SIZE.items() if key not in pinned})
     # NumPy gets one thread, as it does in `Trainer.run`.
     with tempfile.TemporaryDirectory(prefix="sizes-") as scratch, threadpool_limits(1, "blas"):
         search = _Search(kind.material, own, spare_threads, Path(scratch))

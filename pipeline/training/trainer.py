@@ -206,6 +206,21 @@ class Trainer:
         net = cast(OwnBSDF, self.state.net)
         save_uncaptured(path, Model(net.encoding, [], record, own_state=net.own_state()), reason)
 
+    def _calibrated(self, model: Model) -> Model:
+        """Return the trained model, with the gains that the setting `calibrate` asks for."""
+        if not self.config.calibrate:
+            return model
+        with stage("scoring"):
+            calibration = self.kind.calibration(Pair(self.material, self.state.net))
+        return model.replace(encoding=dataclasses.replace(model.encoding, calibration=calibration))
+
+    @stage("scoring")
+    def screen(self) -> Metrics:
+        """Score the network quickly, as `save_model` would write it, but with no lobes yet."""
+        net = NeuralBSDF(self._calibrated(self.state.net.export())) if self.config.calibrate else self.state.net
+        fit = functools.partial(net)  # As a plain function, it is given the delta lobes.
+        return self.kind.screen(Pair(self.material, fit))
+
     @console.phase("fitting the sampling lobes")
     @stage("saving")
     def save_model(self, path: Path) -> None:
@@ -224,7 +239,7 @@ class Trainer:
             lobes = self.kind.fit_lobes(net.encoding, functools.partial(on_arrays, net))
         if lobes.mixture:
             self.telemetry["lobe_fit_s"] = time.perf_counter() - started
-        model.replace(material=record, mixture=lobes.mixture, delta=lobes.delta).save(path)
+        self._calibrated(model).replace(material=record, mixture=lobes.mixture, delta=lobes.delta).save(path)
 
     def _as_scored(self, model: Model) -> Kind:
         """Return the kind with the model's own latents, and with the number of steps that were taken."""
