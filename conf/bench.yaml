@@ -5,7 +5,7 @@ defaults:
 
 form: full # `quick` is a smoke test, and `ladder` is the short form that `make gpu-check` runs.
 parts: [ladder, scaling, losses, commands, renders] # The tables to measure.
-rendered: null # The presets, files or folders of maps that `renders` fits and times. The full form has five presets.
+rendered: null # The presets, files, folders of maps or `fibres` that `renders` times. By default, five presets and that.
 material: null # A measured file. `commands` times its sampling, and races NBRDF's recipe on it.
 nbrdf: null # NBRDF's published .h5 fit of that material. Its log error becomes the goal of the race.
 variant: auto

@@ -1,3 +1,4 @@
+import functools
 import json
 from pathlib import Path
 
@@ -9,9 +10,10 @@ import torch
 from conftest import ROOT
 from helpers import needs_compiler
 from PIL import Image
+from tiles import SMALL_PATCH
 from torch.utils.flop_counter import FlopCounterMode
 
-from pipeline.benchmark import by_hand, commands, present, renders, suite
+from pipeline.benchmark import by_hand, commands, fibres, present, renders, suite
 from pipeline.benchmark.case import Case
 from pipeline.benchmark.ours import Ours
 
@@ -175,3 +177,16 @@ def test_the_table_of_render_costs_has_a_row_for_each_size(monkeypatch, command)
     assert row["noise_ratio"] == pytest.approx(1, abs=0.1)  # Both sample the cosine.
     assert "| diffuse" in output
     assert "no_such" in command("bench", "parts=[renders]", "rendered=[no_such]", status=1)
+
+
+@pytest.mark.full
+def test_the_fibres_fit_is_compared_with_their_geometry(monkeypatch, command):
+    monkeypatch.setattr(fibres, "HAIRS", 200)
+    monkeypatch.setattr(renders, "SPP", 16)
+    monkeypatch.setattr(
+        renders.pipeline, "fit", functools.partial(renders.pipeline.fit, **SMALL_PATCH | {"steps": 100})
+    )
+    command("bench", "form=quick", "parts=[renders]", "rendered=[fibres]", "hydra.run.dir=bench")
+    (row,) = json.loads(Path("bench/bench.json").read_text())["renders"]
+    assert (row["material"], row["size"]) == ("fibres", "default")
+    assert 0 < row["noise_ratio"] < 1  # A fit has already averaged the paths between the hairs.

@@ -14,7 +14,7 @@ import torch
 from pipeline.benchmark.case import WORKLOADS, Case
 from pipeline.benchmark.commands import whole_commands
 from pipeline.benchmark.race import process, race
-from pipeline.benchmark.renders import render_costs
+from pipeline.benchmark.renders import FIBRES, render_costs
 from pipeline.benchmark.results import BASELINE, CommandRow, RenderRow, Results, TimedCase
 from pipeline.config import CHOICES
 from pipeline.runtime import available_cores, choose_variant, device_of
@@ -68,7 +68,7 @@ PLANS = {
         rounds=11,
         seconds=0.2,
         repeats=5,
-        rendered=("gold", "plastic", "principled", "brushed", "glass"),
+        rendered=("gold", "plastic", "principled", "brushed", "glass", FIBRES),
     ),
     # This leaves out what takes minutes to compile and adds little on a GPU, where every mode replays a graph.
     "ladder": Programme(
