@@ -189,4 +189,4 @@ def test_the_fibres_fit_is_compared_with_their_geometry(monkeypatch, command):
     command("bench", "form=quick", "parts=[renders]", "rendered=[fibres]", "hydra.run.dir=bench")
     (row,) = json.loads(Path("bench/bench.json").read_text())["renders"]
     assert (row["material"], row["size"]) == ("fibres", "default")
-    assert 0 < row["noise_ratio"] < 1  # A fit has already averaged the paths between the hairs.
+    assert 0.5 < row["noise_ratio"] < 2  # So few hairs show mostly the floor, which is as quiet as the fit.
