@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 # The stages in the order of a run, and what shortens each.
 STAGES = {
-    "start-up": "It is mostly imports, which one sweep (-m) or one Python program pays for once.",
+    "start-up": "It is mostly imports, so put many fits into one sweep (-m) or one Python program.",
     "loading": "Smaller files shorten it.",
     "baking": "A lower texture.resolution shortens it.",
     "compiling": "Kernels are cached, so the next run of this material and network spends less on it.",

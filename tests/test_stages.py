@@ -104,6 +104,8 @@ def test_each_part_of_a_textured_fit_is_in_its_stage(still, capsys):
 
     logged = events(run.directory)
     assert logged.Scalars("time/latents_ms")[0].value == pytest.approx(100e3 / 20)
+    table = logged.Tensors("stages")[0].tensor_proto.string_val[0].decode()
+    assert f"| latents   | 100.00  | {29 * '█'} |" in table
     for name, seconds in run.summary["stages"].items():
         assert [point.value for point in logged.Scalars(f"stage/{name}")] == [pytest.approx(seconds)]
 

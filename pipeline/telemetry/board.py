@@ -21,7 +21,8 @@ from tensorboard.plugins.custom_scalar import layout_pb2, metadata
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from pipeline.files import writing
-from pipeline.stages import STAGES
+from pipeline.stages import STAGES, name_the_largest
+from pipeline.telemetry.console import markdown_table
 
 # The Custom Scalars tab: its sections, their charts, and the tags that each chart draws. A line takes the colour of its
 # run, so phases in one chart could not be told apart, and each has its own.
@@ -43,9 +44,12 @@ LAYOUT: dict[str, dict[str, tuple[str, ...]]] = {
     },
 }
 
+BAR_LENGTH = 40  # characters, for the whole of a run's time
+
 # These are fixed by TensorBoard's file format.
 CRC_MASK = 0xA282EAD8
 RGB_COLORSPACE = 3
+TEXT_PLUGIN = "text"
 HPARAMS_PLUGIN = "hparams"
 HPARAMS_TAG = "_hparams_/session_start_info"
 
@@ -139,8 +143,20 @@ class Board:
         self._write(event)
 
     def stages(self, step: int, seconds: Mapping[str, float]) -> None:
-        """Log the seconds of the whole run's stages."""
+        """Log the seconds of the whole run's stages, as numbers and as a table in the Text tab."""
+        if not seconds:
+            return
         self.scalars(step, {f"stage/{name}": spent for name, spent in seconds.items()})
+
+        # Each number has a chart with a scale of its own, so only the table shows the stages beside one another.
+        total = sum(seconds.values())
+        rows = [[name, f"{spent:.2f}", "█" * round(BAR_LENGTH * spent / total)] for name, spent in seconds.items()]
+        text = f"{markdown_table(['stage', 'seconds', 'share'], rows)}\n\n{name_the_largest(seconds)}"
+        value = Summary.Value(tag="stages")
+        value.metadata.plugin_data.plugin_name = TEXT_PLUGIN
+        value.tensor.dtype = DT_STRING
+        value.tensor.string_val.append(text.encode())
+        self._write(Event(step=step, summary=Summary(value=[value])))
 
     def image(self, step: int, tag: str, png: bytes) -> None:
         """Log a picture, given the content of its PNG file."""

@@ -25,7 +25,7 @@ from pipeline.training_engines.eager import EagerEngine
 from pipeline.training_engines.formula import Formula
 
 # A head takes few steps, so its averages forget sooner than the network's.
-SOAP = {"lr": 0.03, "beta1": 0.9, "beta2": 0.97, "warmup_steps": 20, "refresh_interval": 10}
+SOAP = {"lr": 0.03, "beta1": 0.9, "beta2": 0.97, "schedule": "linear", "warmup_steps": 20, "refresh_interval": 10}
 CODE = ("training_engines/**/*.py", "frameworks/*.py", "model/*.py")  # what a head depends on, beside its task
 
 
@@ -94,10 +94,10 @@ def train_head(task: HeadTask, device: str = "cpu", engine: str = "auto") -> Hea
     """
     formula = Formula(task.error, len(task.start), len(task.targets), task.constant)
     rows = _batches(task)
-    settings = {"optimizer": SOAP, "sampling.steps_per_launch": len(rows)}
-    config = compose(settings | {"steps": task.steps, "batch_size": task.batch_size})
 
     def train() -> bytes:
+        settings = {"optimizer": SOAP, "sampling.steps_per_launch": len(rows)}
+        config = compose(settings | {"steps": task.steps, "batch_size": task.batch_size})
         net = _HeadNetwork(task, device)
         state = dataclasses.replace(State.start(net, config), loss=formula)
         batches = torch.from_numpy(rows).to(device)
@@ -110,7 +110,7 @@ def train_head(task: HeadTask, device: str = "cpu", engine: str = "auto") -> Hea
         with on_one_thread():
             weights = train()
     else:
-        plan = f"{formula} {task.widths} {list(task.start)} {task.steps} {config.optimizer} {rows.shape} {device}"
+        plan = f"{formula} {task.widths} {list(task.start)} {task.steps} {SOAP} {rows.shape} {device}"
         weights = cached(train, code_digest(*CODE), plan, rows.tobytes())
     sizes = (len(task.inputs), *task.widths, len(task.start))
     return Head(sizes, tuple(np.frombuffer(weights, np.float32).tolist()))
