@@ -22,7 +22,7 @@ model:
   width: 32 # units in a hidden layer
   depth: 3 # hidden layers
   activation: relu # or smelu, a ReLU with a smooth corner
-  inputs: features # or few of them; fibre, for hair; or directions: the six numbers of wi and wo
+  inputs: features # or few of them; fibre, for hair; directions: the six numbers of wi and wo; or rusinkiewicz
   horizon: 0.0 # the output is scaled by cos θo, lifted to this at the horizon; for data that does not vanish there
 lobes: all # that help sampling; few keeps those that repay their time in a render
 calibrate: false # correct a uniform material's albedo after training, if it misses goal.albedo_error; size=auto does
@@ -45,13 +45,14 @@ sampling:
   held_out: 0.1 # of a table's rows, for the figures
 texture: # the latent texture of a textured material
   channels: 8 # bytes a texel: 4, 8, 12 or 16
-  latents: auto # baked before training, or learned with the network; auto learns them where that pays
+  latents: auto # baked before training, or learned with the network; auto learns them where that pays; or none
   focus: 0.0 # of the coarse samples go to the finest level that can be learned, which has about 256² texels
   stratified: false # each launch covers every level evenly, and in order; the recipes switch it on
   resolution: null # texels along its longer side; by default those of the finest texture
   uv_size: null # for a bump map: the length of one unit of uv on your mesh
 vary: {} # a family: +vary.alpha=[0.02,0.6]
 code_length: 8 # numbers for each member of a collection, at most
+applies_to: null # the kinds of material that an experiment suits, such as [textured,patch]; others are refused
 allow_black: false # a black material is otherwise taken for a mistake
 
 log_interval: 500

@@ -87,7 +87,7 @@ def run_c(model, path, rows, form="plain", flags=("-O1",)):
         neural_Sample s = neural_sample(x, x[6], x + 7{more});
         neural_eval(x, x + 3{more}, v);"""
     elif form == "prepared":
-        textures = ", texels" * model.encoding.latents.has_parallax
+        textures = ", texels" * (model.encoding.latents.has_parallax or bool(model.graph.tables))
         calls = f"""const neural_Prepared hit = neural_prepare(x{more});
         float v[3], p = neural_pdf_prepared(&hit, x + 3{textures});
         neural_Sample s = neural_sample_prepared(&hit, x[6], x + 7{textures});

@@ -31,6 +31,7 @@ CASES = {
     "bump": ("3-bump", {"pixel_angle": 0.1}),
     "relief": ("3-relief", {"level": 0.6}),
     "image frame": ("4-axes", {"level": 0}),
+    "tables": ("4-tables", {"pixel_angle": 0.1}),
     "family": ("2-family", {"roughness": CHECKS, "base_color": {"type": "rgb", "value": COLOUR}}),
     "family's defaults": ("2-family", {}),
     "member": ("odd", {"member": ODD_NAME}),

@@ -17,14 +17,15 @@ CHOICES = {
     "precision": ("float32", "tf32"),
     "workload": ("full", "slice"),
     "model.activation": ("relu", "smelu"),
-    "model.inputs": ("features", "few", "fibre", "directions", "none"),
+    "model.inputs": ("features", "few", "fibre", "directions", "rusinkiewicz", "none"),
     "lobes": ("all", "few"),
     "loss": ("log_l1", "relative_l2", "mse", "l1", "smooth_l1", "unbiased", "by_level"),
-    "texture.latents": ("auto", "baked", "learned"),
+    "texture.latents": ("auto", "baked", "learned", "none"),
     "optimizer.name": ("adam", "soap"),
     "optimizer.schedule": ("linear", "cosine", "constant"),
 }
 RAY_LOSS = "contrastive"  # It compares no values, so it is no choice: a reference that only scatters needs it.
+SUBJECTS = ("uniform", "textured", "patch", "family", "collection")  # what `applies_to` may list
 RANGES = {
     "threads": (1, 256),
     "model.width": (1, 1024),
@@ -81,6 +82,7 @@ def validate(config: TrainConfig) -> None:
     """Refuse the first setting that is out of range, by its name."""
     _check_choices_and_counts(config)
     _check_numbers(config)
+    _check_own_parts(config)
     _check_memory(config)
 
 
@@ -90,9 +92,14 @@ def _check_choices_and_counts(config: TrainConfig) -> None:
             require_choice(key, _value_of(config, key), choices)
     if config.size is not None:
         require_choice("size", config.size, ("auto", "fixed"))
+    for subject in config.applies_to or ():
+        require_choice("applies_to", subject, SUBJECTS)
     for key, (low, high) in RANGES.items():
         value = _value_of(config, key)
-        if not (key in MAY_BE_AUTO and value == "auto"):
+        if (key, value) == ("steps", 0):
+            if not config.init:
+                raise PipelineError("steps=0 is out of range without init. It scores the model that init names.")
+        elif not (key in MAY_BE_AUTO and value == "auto"):
             require_range(key, value, low, high)
 
 
@@ -105,7 +112,8 @@ def _check_numbers(config: TrainConfig) -> None:
         value = _value_of(config, key)
         if not 0 <= value < 1:
             raise PipelineError(f"{key}={value} is out of range. Use a number from 0 to below 1.")
-    for key in ("stop.smape", "stop.seconds", "texture.uv_size", "sampling.exposure", "goal.psnr", "goal.albedo_error"):
+    positive = ("stop.smape", "stop.seconds", "texture.uv_size", "sampling.exposure", "goal.psnr", "goal.albedo_error")
+    for key in (*positive, "optimizer.table_lr"):
         value = _value_of(config, key)
         if value is not None and not 0 < value < math.inf:
             raise PipelineError(f"{key}={value} is out of range. Use a finite number above 0.")
@@ -119,13 +127,21 @@ def _check_numbers(config: TrainConfig) -> None:
         raise PipelineError(f"texture.channels={config.texture.channels} is out of range. Use 4, 8, 12 or 16.")
     if not 0 <= config.texture.focus < 1:
         raise PipelineError(f"texture.focus={config.texture.focus} is out of range. Use a fraction from 0 to under 1.")
-    if config.encoder._target_ and config.texture.latents == "baked":
-        raise PipelineError("An encoder is trained with the network, so it cannot go with texture.latents=baked.")
     if config.texture.resolution is not None:
         require_range("texture.resolution", config.texture.resolution, 1, 2**14)
     uv = config.sampling.uv
     if uv is not None and (len(uv) != 2 or not all(isinstance(x, float) and math.isfinite(x) for x in uv)):
         raise PipelineError(f"sampling.uv={uv} is not a point. Give two finite numbers, as in sampling.uv=[0.5,0.5].")
+
+
+def _check_own_parts(config: TrainConfig) -> None:
+    latents = config.texture.latents
+    if config.encoder._target_ and latents in ("baked", "none"):
+        raise PipelineError(f"An encoder is trained with the network, so it cannot go with texture.latents={latents}.")
+    if config.optimizer.table_lr and (config.optimizer._target_ or not config.model._target_):
+        raise PipelineError(
+            "optimizer.table_lr is for the tables in a network of your own, under our optimizers. Leave it out."
+        )
 
 
 def _check_memory(config: TrainConfig) -> None:

@@ -30,6 +30,7 @@ class OptimizerConfig:
     schedule: str = MISSING
     warmup_steps: int = MISSING
     refresh_interval: int = MISSING
+    table_lr: float | None = None  # Without one, a user's tables train as any other weights do.
     _target_: str | None = None  # the user's own, by its dotted name
     arguments: dict[str, Any] = field(default_factory=dict)  # for it: the keys that are none of ours
 
@@ -105,6 +106,7 @@ class TrainConfig:
     goal: GoalConfig = field(default_factory=GoalConfig)
     lobes: str = "all"
     calibrate: bool = False
+    applies_to: list[str] | None = None
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -25,6 +25,7 @@ class PatchDomain(TextureDomain):
     """Its points are (u, v, level), where the view's ray crosses z = 0."""
 
     finest_fraction = 0.3
+    unbaked_finest_fraction = 0.4
     rates = Rates(of_normals=0.012, of_others=0.025)
 
     @property
@@ -38,6 +39,10 @@ class PatchDomain(TextureDomain):
         side = self.settings.resolution or RESOLUTION
         require_size(side, side, "The latent texture")
         return Grid(side, side)
+
+    @property
+    def _lies_along_uv(self) -> bool:
+        return True
 
     def _bake(self) -> LatentTexture:
         return bake_relief(self.patch, self.grid, self.settings.channels)

@@ -22,6 +22,7 @@ from pipeline.domains.strata import swept
 from pipeline.errors import PipelineError
 from pipeline.frameworks.host import columns_to_device, to_device
 from pipeline.frameworks.traced import DRJIT
+from pipeline.model.latent_coordinates import Coordinates
 from pipeline.model.latent_texture import Grid, LatentTexture
 from pipeline.model.latents import Latents
 from pipeline.references.probing.traits import Probed
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 
 FINEST_FRACTION = 0.5  # of the samples are at level 0
 POLISHED_FINEST_FRACTION = 0.7  # The noise of glints at the coarser levels would drown level 0.
+UNBAKED_FINEST_FRACTION = 0.7  # Under `texture.latents=none`, samples must teach all its texels.
 FULL_LEVELS = 6  # These share the rest evenly. Each coarser one gets half as many as the one before.
 FOCUS_TEXELS = 2**17  # `texture.focus` goes to the first level with fewer, which is the finest that a run can learn.
 BETWEEN_FRACTION = 0.2  # of the coarse samples lie between texels and between levels, and the rest at a texel's centre
@@ -54,6 +56,7 @@ class TextureDomain(Domain):
     """Its points are (u, v, level)."""
 
     finest_fraction = FINEST_FRACTION
+    unbaked_finest_fraction = UNBAKED_FINEST_FRACTION
     rates = Rates(of_normals=0.003, of_others=0.02)
 
     def __init__(self, material: Probed, settings: TextureConfig) -> None:
@@ -86,8 +89,15 @@ class TextureDomain(Domain):
     def _describe_texels(self, texture: LatentTexture) -> np.ndarray:
         return describe(self._probed, texture)
 
+    @property
+    def _lies_along_uv(self) -> bool:
+        """Whether the material's y lies along v."""
+        return Textures(self.surface).normal == "bump"
+
     def make_latents(self) -> Latents:
         grid = self.grid
+        if self.settings.latents == "none":
+            return Coordinates(grid, self._lies_along_uv)
         channels = self.settings.channels
         log.info(f"Baking {grid.width} × {grid.height} texels of {channels} bytes, with their MIP levels.")
         started = time.perf_counter()
@@ -129,9 +139,9 @@ class TextureDomain(Domain):
         return LearnedTexels(latents, first, columns, rates, lambda: self._describe_texels(latents))
 
     def with_latents(self, latents: Latents) -> "TextureDomain":
-        assert isinstance(latents, LatentTexture)
+        assert latents.uv_grid
         stored = copy.copy(self)
-        stored.stored_grid = latents.grid
+        stored.stored_grid = latents.uv_grid
         return stored
 
     # Points, and the blocks of texels that they stand for.
@@ -200,7 +210,8 @@ class TextureDomain(Domain):
         """Return the fraction of the samples that each level gets."""
         sizes = self.grid.sizes
         weights = np.array([0.5 ** max(level - FULL_LEVELS, 0) for level in range(1, len(sizes))])
-        finest = POLISHED_FINEST_FRACTION if self.is_polished else self.finest_fraction
+        finest = self.unbaked_finest_fraction if self.settings.latents == "none" else self.finest_fraction
+        finest = POLISHED_FINEST_FRACTION if self.is_polished else finest
         fractions = np.array([finest, *((1 - finest) * weights / weights.sum())])
 
         focused = next(level for level, (width, height) in enumerate(sizes) if width * height < FOCUS_TEXELS)

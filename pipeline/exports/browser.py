@@ -31,10 +31,11 @@ def shader(printer: Glsl, functions: Sequence[Function]) -> str:
     recorder = printer.recorder
     controlled = arguments_for([x for x in recorder.parameters if x.role not in (Role.UV, Role.FOOTPRINT)])
     uniforms = {argument.name: printer.types[argument.length] for argument in controlled}
-    texels = printer.texture.grid.texels_per_area if printer.texture else 1.0
+    grid = printer.model.encoding.latents.uv_grid
+    texels = grid.texels_per_area if grid else 1.0
     y_along_v = 1.0 if printer.model.encoding.latents.y_follows_v else -1.0
     # From behind, a normal map's ridge is a groove, as in glTF. A relief is solid, and is only mirrored.
-    back_turn = 1.0 if printer.model.encoding.latents.has_parallax else -1.0
+    back_turn = 1.0 if printer.model.encoding.latents.is_tile else -1.0
     bodies = printer.prepared_functions(split(functions, fixed=(WI, *recorder.point)))
     lines = [
         *printer.preamble(),

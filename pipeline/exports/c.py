@@ -10,11 +10,33 @@ from pipeline.exports.functions import INDEX, PREPARE, PREPARED, SAMPLE, Functio
 from pipeline.exports.printer import SPELLING, Printer
 from pipeline.frameworks import symbolic
 from pipeline.frameworks.symbolic import Term
+from pipeline.frameworks.symbolic_whole import Program
+from pipeline.model.graph import Block
 from pipeline.model.model_file import Model
 
 LANES = 8  # outputs are padded to whole vectors of this many floats
 VECTORISED = ("log", "exp")  # the costly functions of which a model has many
 MIN_GROUP = 3  # of calls that repay packing their operands into a vector
+# A signed number must not overflow in C, so whatever can is worked out without a sign.
+WHOLE_SPELLING = {
+    op: f"(long long)((unsigned long long){{}} {sign} (unsigned long long){{}})"
+    for op, sign in {"add": "+", "sub": "-", "mul": "*", "lshift": "<<"}.items()
+} | {"floordiv": "{} / {}", "and": "{} & {}", "or": "{} | {}", "xor": "{} ^ {}", "rshift": "{} >> {}"}
+
+
+def _program_lines(name: str, program: Program, operands: Sequence[str]) -> tuple[list[str], str]:
+    """Return the lines that work out a whole number from floats, and its variable."""
+    names = [f"{name}_w{place}" for place in range(len(program))]
+    lines = []
+    for variable, (op, arguments) in zip(names, program, strict=True):
+        if op == "constant":
+            text = f"(long long){arguments[0] % 2**64}ULL"
+        elif op == "truncate":
+            text = f"(long long){operands[arguments[0]]}"
+        else:
+            text = WHOLE_SPELLING[op].format(*(names[place] for place in arguments))
+        lines.append(f"const long long {variable} = {text};")
+    return lines, names[-1]
 
 
 def _declared(name: str, length: int) -> str:
@@ -106,7 +128,7 @@ class C(Printer):
         return name
 
     def more_arguments(self) -> str:
-        return "".join(f", {x.name}" for x in self.recorder.point) + ", texels" * bool(self.texture)
+        return "".join(f", {x.name}" for x in self.recorder.point) + ", texels" * self.reads_texels
 
     def more_prepared_arguments(self) -> str:
         return ", texels" * self.queries_read_texture
@@ -169,6 +191,18 @@ class C(Printer):
             call = f"{self.name}_eval(wi, {address}{self.more_arguments()}, {name});"
         return [*lines, f"float {name}[3];", call]
 
+    def _look_up(self, name: str, table: Block, row: str) -> list[str]:
+        """Return the lines that copy a table's row from `texels` to the array `name`."""
+        tables = self.model.graph.tables
+        start = self.texture.texels.nbytes if self.texture else 0
+        start += sum(4 * other.inputs * other.outputs for other in tables[: tables.index(table)])
+        last = table.inputs - 1
+        limited = f"(size_t)({row} < 0 ? 0 : {row} > {last} ? {last} : {row})"
+        return [
+            f"float {name}[{table.outputs}];",
+            f"memcpy({name}, texels + {start} + sizeof {name} * {limited}, sizeof {name});",
+        ]
+
     def several(self, name: str, term: Term, operands: list[str]) -> tuple[list[str], list[str]]:
         def elements(count: int, form: str = "{}[{}]") -> list[str]:
             return [form.format(name, index) for index in range(count)]
@@ -182,6 +216,12 @@ class C(Printer):
                 return self._each(name, term.detail, operands), elements(len(operands))
             case "value":
                 return self._eval_call(name, term, operands), elements(3)
+            case "to_float":
+                lines, whole = _program_lines(name, term.detail.program, operands)
+                return lines, [f"(float){whole}"]
+            case "look_up":
+                lines, row = _program_lines(name, term.detail.program, operands)
+                return lines + self._look_up(name, term.detail.table, row), elements(term.detail.table.outputs)
             case "row":
                 length = term.detail.shape[1]
                 row = f"{self.table_of(term.detail)} + {padded_length(length)} * (int){operands[0]}"
@@ -206,7 +246,7 @@ class C(Printer):
         declared = {x.name: "const " * (x.length > 1) + _declared(x.name, x.length) for x in function.arguments}
         if PREPARED in declared:
             declared[PREPARED] = f"const {self.prepared_type} *{PREPARED}"
-        if self.queries_read_texture if PREPARED in declared else self.texture:
+        if self.queries_read_texture if PREPARED in declared else self.reads_texels:
             declared["texels"] = "const unsigned char *texels"
         # A function need not use every argument, and a compiler should not warn of that.
         lines = [" ".join(f"(void){name};" for name in declared), *lines]
@@ -260,6 +300,7 @@ class C(Printer):
             "",
             "#include <math.h>",
             "#include <stddef.h>",
+            *["#include <string.h>"] * bool(self.model.graph.tables),
             "",
             f"typedef struct {{ {fields} }} {self.sample_type};",
             "",

@@ -92,7 +92,7 @@ class _Wide(C):
 
     def wrap(self, function: Function, lines: list[str], results: list[str]) -> list[str]:
         declared = [f"const {'int' if x.length == INDEX else 'float'} *{x.name}" for x in function.arguments]
-        if self.texture:
+        if self.reads_texels:
             declared.append("const unsigned char *texels")
 
         storing, numbers = self._stored("result_lanes", results)
@@ -108,7 +108,7 @@ class _Wide(C):
 
         return [
             f"static inline void {self.name}_{function.name}_many(size_t count, {', '.join(declared)})",
-            *["(void)texels;"] * bool(self.texture),
+            *["(void)texels;"] * self.reads_texels,
             f"for (size_t first = 0; first < count; first += {self.lanes}) {{",
             *_indented([*self._gathered(function.arguments), *lines, *storing]),
             "}",

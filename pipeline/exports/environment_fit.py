@@ -4,6 +4,7 @@ The loss is the Poisson divergence between the network's f·cos and the sum of t
 minimum the weights add up to the network's albedo, and the lobes lie where the network scatters.
 """
 
+import logging
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -22,6 +23,8 @@ from pipeline.model.latents import clamp
 from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY, Array, Ops, Vector
 from pipeline.model.scatterer import SMOOTH, Scatterer
+
+log = logging.getLogger(__name__)
 
 DIRECTIONS = 8  # of wo, for each row: a point and a wi
 BATCH = 512
@@ -164,6 +167,8 @@ def _glossy_count(model: Model) -> int:
 
 def fit_environment_lobes(model: Model) -> EnvironmentLobes:
     """Return the lobes of a model's smooth part: on each side that it scatters to, a diffuse one and some glossy."""
+    if model.encoding.latents.uv_grid and not model.encoding.latents.texture:
+        log.warning("This model has no latents, so under a prefiltered environment its texture is blurred away.")
     effort = _effort_for(model)
     glossy_alphas = GLOSSY_ALPHAS[_glossy_count(model)]
     anchors = []

@@ -61,7 +61,7 @@ def axes(model: Model) -> str:
         if latents.bump_uv_size:
             size = f"{latents.bump_uv_size:g}"
             lines.append(f"Its bumps' slopes are those of a surface where one unit of uv is {size} long.")
-        else:
+        elif latents.has_parallax:
             lines.append("Its depth is in proportion to its tile, which is taken to be square on the surface.")
     else:
         lines.append("y points against v, to the image's top: y = cross(z, x), negated where dot(y, dp/dv) > 0.")
@@ -69,7 +69,7 @@ def axes(model: Model) -> str:
     if has_back(model):
         lines.append("From behind, keep the front's frame, so that wi.z < 0.")
     else:
-        negated = "z" if latents.has_parallax else "all three axes"
+        negated = "z" if latents.is_tile else "all three axes"
         lines.append(f"It has no back. To show its front from behind, negate {negated} of the frame.")
     return "\n".join(lines)
 
@@ -162,7 +162,7 @@ class Recorder:
     def _value(self, wo: Vector, is_radiance: bool = True) -> list[Array]:
         scatterer = self._scatterer(is_radiance)
         inputs, scale = scatterer.arguments(wo)
-        outputs = symbolic.run(self.model.graph, self.model.flat_weights(), inputs)
+        outputs = symbolic.run(self.model.graph, self.model.fixed_weights, inputs)
         value = self.model.encoding.decode(SYMBOLIC, outputs, scale, scatterer.gains)
         return [SYMBOLIC.select(scale > 0, channel, 0.0) for channel in value]
 

@@ -9,13 +9,17 @@ from pipeline.errors import PipelineError
 from pipeline.exports.functions import INDEX, Argument, Recorder, axes
 from pipeline.frameworks import symbolic
 from pipeline.frameworks.symbolic import Term
+from pipeline.frameworks.symbolic_whole import Program
 from pipeline.model.model_file import Model
 
 OPSET = 17
+OPSET_OF_BITS = 18  # the first with bitwise operators
 IR_VERSION = 8
 # The others are their own names, capitalised.
 OPERATORS = {"truediv": "Div", "and_": "And", "or_": "Or", "not_": "Not", "select": "Where"}
 OPERATORS |= {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
+WHOLE_OPERATORS = {"add": "Add", "sub": "Sub", "mul": "Mul", "floordiv": "Div"}
+WHOLE_OPERATORS |= {"and": "BitwiseAnd", "or": "BitwiseOr", "xor": "BitwiseXor"}
 
 
 def _is_whole_layer(terms: Sequence[Term]) -> bool:
@@ -38,6 +42,8 @@ class _Builder:
         self.constants: list[Any] = []
         self.matrix_of: dict[str, str] = {}  # for each column, the tensor that it was taken from
         self.texels = self.constant(self.texture.texels) if self.texture else ""
+        model = recorder.model
+        self.tables = {table: self.constant(table.of(model.fixed_weights)[:-1]) for table in model.graph.tables}
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         name = f"t{len(self.nodes)}"
@@ -91,6 +97,35 @@ class _Builder:
         index = self.node("Add", self.node("Add", start, x), self.node("Mul", y, width))
         return self.rows(self.texels, index)
 
+    def shifted(self, op: str, x: str, count: str) -> str:
+        """ONNX shifts only unsigned numbers. So a negative one is inverted before a shift to the right, and after."""
+        types = self.onnx.TensorProto
+        if op == "rshift":
+            sign = self.node("Neg", self.whole(self.node("Less", x, self.constant(0))))
+            x = self.node("BitwiseXor", x, sign)
+        unsigned = (self.node("Cast", operand, to=types.UINT64) for operand in (x, count))
+        x = self.whole(self.node("BitShift", *unsigned, direction="RIGHT" if op == "rshift" else "LEFT"))
+        return self.node("BitwiseXor", x, sign) if op == "rshift" else x
+
+    def program(self, program: Program, operands: list[str]) -> str:
+        """Add the nodes that work out a whole number from floats."""
+        names: list[str] = []
+        for op, arguments in program:
+            if op == "constant":
+                names.append(self.constant(np.array([arguments], np.int64)))
+            elif op == "truncate":
+                names.append(self.whole(operands[arguments[0]]))
+            elif op in WHOLE_OPERATORS:
+                names.append(self.node(WHOLE_OPERATORS[op], *(names[place] for place in arguments)))
+            else:
+                names.append(self.shifted(op, *(names[place] for place in arguments)))
+        return self.node("Expand", names[-1], self.node("Shape", self.column("wi", 0)))  # It may be a constant.
+
+    def look_up(self, term: Term, operands: list[str]) -> str:
+        program, table = term.detail
+        row = self.node("Clip", self.program(program, operands), self.constant(0), self.constant(table.inputs - 1))
+        return self.rows(self.tables[table], row)
+
     def layer(self, term: Term, operands: list[str]) -> str:
         matrix, activation = term.detail
         inputs = self.joined(term.operands, operands)
@@ -112,6 +147,10 @@ class _Builder:
                 return self.column(operands[0], term.detail)
             case "row":
                 return self.rows(self.constant(term.detail), self.whole(operands[0]))
+            case "to_float":
+                return self.node("Cast", self.program(term.detail.program, operands), to=self.onnx.TensorProto.FLOAT)
+            case "look_up":
+                return self.look_up(term, operands)
             case "texel":
                 return self.texel(operands)
             case "layer":
@@ -157,7 +196,8 @@ def onnx_bytes(model: Model, name: str) -> bytes:
     inputs = [described(argument) for argument in function.arguments]
     graph = helper.make_graph(nodes, name, inputs, [described(Argument("value", 3))], constants)
     note = f"{model.material.get('name')!a}: the BSDF times |cos| of wo.\n{axes(model)}"
+    opset = OPSET_OF_BITS if model.graph.has_whole_numbers else OPSET
     made = helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, doc_string=note
+        graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=IR_VERSION, doc_string=note
     )
     return made.SerializeToString()

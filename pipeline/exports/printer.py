@@ -80,7 +80,17 @@ class Printer(ABC):
     @property
     def queries_read_texture(self) -> bool:
         """Whether the prepared functions need the texture too. A relief's do, to look for shadows."""
-        return self.model.encoding.latents.has_parallax
+        return self.model.encoding.latents.has_parallax or bool(self.model.graph.tables)
+
+    @property
+    def reads_texels(self) -> bool:
+        """Whether there is any data beside the source: a texture, or the network's tables."""
+        return bool(self.texture or self.model.graph.tables)
+
+    def texels(self) -> bytes:
+        """Return that data for a language without samplers: the texture's bytes, and then each table's floats."""
+        tables = (table.of(self.model.fixed_weights)[:-1].astype("<f4") for table in self.model.graph.tables)
+        return b"".join(array.tobytes() for array in (*([self.texture.texels] if self.texture else []), *tables))
 
     @abstractmethod
     def prepared_struct(self, length: int) -> str:
@@ -194,17 +204,17 @@ class Printer(ABC):
                 f"      Do not flip or regenerate them. Filter trilinearly, and wrap by `{self.texture.grid.wrap}`.",
                 f"      {name}_latents.ktx2 has the same bytes in one file, with texture K as its layer K",
             ]
-        elif self.texture:
+        elif self.reads_texels:
             lines += [f"  texels: the bytes of {name}_latents.bin"]
         lines += ["", *PREPARING.format(name=name).splitlines(), "", *(f"  {line}" for line in self.usage())]
         return "\n".join(f"// {line}".rstrip() for line in lines)
 
     def data_files(self) -> dict[str, bytes]:
         """Return the files that the source needs beside it, by their names."""
+        if self.reads_texels and not self.has_samplers:
+            return {f"{self.name}_latents.bin": self.texels()}
         if not self.texture:
             return {}
-        if not self.has_samplers:
-            return {f"{self.name}_latents.bin": self.texture.texels.tobytes()}
         files = {f"{self.name}_latents.ktx2": ktx2_bytes(self.texture)}
         for level, texels in enumerate(self.texture.levels()):
             for index in range(texels.shape[2] // 4):

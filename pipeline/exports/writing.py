@@ -24,6 +24,7 @@ PRINTERS: dict[str, type[Printer]] = {
     "wgsl": shaders.Wgsl,
 }
 TARGETS = (*PRINTERS, "onnx", "web", "three")
+WITH_WHOLE_NUMBERS = ("c", "onnx", "mitsuba")  # Shaders have no integers of 64 bits, and no room for a table.
 DEFAULT_NAME = "neural"
 MAX_WEIGHTS = 2**18  # each is text that a compiler must read
 
@@ -46,8 +47,13 @@ def read_exportable(path: Path, target: str) -> Model:
     model = read_model(path)
     if model.mixture is None:
         raise PipelineError(f"{path} was trained with experiment=slice, and is no material. Train without it.")
-    if model.graph.size > MAX_WEIGHTS and target not in ("onnx", "gltf"):
-        raise PipelineError(f"{path} has {model.graph.size:,} weights, and to={target} takes {MAX_WEIGHTS:,}.")
+    if model.graph.has_whole_numbers and target not in WITH_WHOLE_NUMBERS:
+        operation = "look_up, which reads a grid or a table" if model.graph.tables else "truncate, to an integer"
+        others = ", ".join(f"to={other}" for other in WITH_WHOLE_NUMBERS)
+        raise PipelineError(f"to={target} cannot write the network's operation {operation}. These can: {others}.")
+    weights = model.graph.size_without_tables
+    if weights > MAX_WEIGHTS and target not in ("onnx", "gltf"):
+        raise PipelineError(f"{path} has {weights:,} weights, and to={target} takes {MAX_WEIGHTS:,}.")
     model.warn_of_caveats(path)
     return model
 

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 def _render_alone(network: dict[str, Any], latents: Latents, job: RenderJob, output: Output) -> dict[str, Any]:
     members = [name for parameter in latents.parameters() for name in parameter.named_values]
     row = [network | {"member": name} for name in members[:ROW]] or [network]
-    scene = plane_scene(network, job.height) if latents.texture else preview_scene(row, job.height)
+    scene = plane_scene(network, job.height) if latents.uv_grid else preview_scene(row, job.height)
     return render_both(None, mi.load_dict(scene), job.spp, output)
 
 

@@ -35,6 +35,19 @@ class _Backend:
     def number(self, number: float) -> np.ndarray:
         return np.full((1, 1), number, np.float32)
 
+    def whole(self, numbers: Sequence[int]) -> np.ndarray:
+        return np.array(numbers, np.int64)[:, None]
+
+    def truncate(self, x: np.ndarray) -> np.ndarray:
+        return x.astype(np.int64)
+
+    def to_float(self, x: np.ndarray) -> np.ndarray:
+        return x.astype(np.float32)
+
+    def look_up(self, index: int, block: Block, rows: np.ndarray) -> np.ndarray:
+        found = block.of(self.weights)[:-1].take(rows, axis=0, mode="clip")
+        return found.swapaxes(1, 2).reshape(-1, rows.shape[1])
+
     def map(self, function: Callable[..., Array], values: Sequence[np.ndarray]) -> np.ndarray:
         return function(*values)
 
@@ -48,7 +61,7 @@ def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Array]) -> list[Arra
 
 def predict(model: Model, inputs: Sequence[Array], scale: Array, gains: Sequence[Array]) -> np.ndarray:
     """Return f·cos [3, N] from a scatterer's `arguments` and `gains`, each [N]."""
-    outputs = run(model.graph, model.flat_weights(), inputs)
+    outputs = run(model.graph, model.fixed_weights, inputs)
     return np.array(model.encoding.decode(NUMPY, outputs, scale, gains))
 
 

@@ -19,6 +19,7 @@ REARRANGING = {
 }
 # These read only their operand's shape.
 SHAPED_LIKE = {"empty_like", "full_like", "ones_like", "zeros_like", "new_empty", "new_full", "new_ones", "new_zeros"}
+COMPARISONS = {"gt", "ge", "lt", "le", "eq", "ne"}
 SERIES_LIMIT = 5e-3  # here two terms of a series are as exact as float32's own 1 + x
 
 
@@ -33,6 +34,48 @@ def _smaller(a: Wires, b: Operand) -> Wires:
 def _clamp(x: Wires, min: Operand | None = None, max: Operand | None = None) -> Wires:
     x = x if min is None else _larger(x, min)
     return x if max is None else _smaller(x, max)
+
+
+def _truncated(x: Wires) -> Wires:
+    return x.apply("if_positive", x.apply("floor"), (x * -1).apply("floor") * -1)
+
+
+def _rounded(x: Wires) -> Wires:
+    """A half goes to the even neighbour."""
+    below = x.apply("floor")
+    excess = x - below - 0.5
+    return below + excess.apply("abs").apply("if_positive", excess.apply("if_positive", 1, 0), _remainder(below, 2))
+
+
+def _divided(a: Wires, b: Operand, rounding_mode: str | None = None) -> Wires:
+    if rounding_mode is None:
+        return a / b
+    return _truncated(a / b) if rounding_mode == "trunc" else (a / b).apply("floor")
+
+
+def _remainder(a: Wires, b: Operand) -> Wires:
+    return a - (a / b).apply("floor") * b
+
+
+def _differs(a: Wires, b: Operand = 0) -> Wires:
+    return (a - b).apply("abs").apply("if_positive", 1, 0)
+
+
+def _exp2(x: Wires) -> Wires:
+    """It is exact for whole x up to ±32, since a grid's size may come from it. So each half of x is rounded apart."""
+    whole = _clamp(_truncated(x), -32, 32)
+    size = whole.apply("abs")
+    half = (size * 0.5).apply("floor")
+    a, b = (((part * math.log(2)).apply("exp") + 0.5).apply("floor") for part in (half, size - half))
+    return whole.apply("if_positive", a * b, 1 / (a * b)) * ((x - whole) * math.log(2)).apply("exp")
+
+
+def _cross(a: Wires, b: Operand, dim: int = -1) -> Wires:
+    def rolled(x: Wires, by: int) -> Wires:
+        return x.like(x.ids.roll(-by, dim))
+
+    b = a.operand(b)
+    return rolled(a, 1) * rolled(b, 2) - rolled(a, 2) * rolled(b, 1)
 
 
 def _sigmoid(x: Wires) -> Wires:
@@ -125,6 +168,10 @@ def _extreme(x: Wires, pick: Callable[[Wires, Wires], Wires], dims: Sequence[int
     return x if keepdim else x.like(x.ids.squeeze(dims))
 
 
+def _reduction(pick: Callable[[Wires, Wires], Wires]) -> Callable[..., Wires]:
+    return lambda x, dim=None, keepdim=False: _extreme(x, pick, [dim] if isinstance(dim, int) else dim, keepdim)
+
+
 def _norm(x: Wires, ord: float = 2, dims: Sequence[int] | None = None, keepdim: bool = False) -> Wires:
     size = x.apply("abs")
     if math.isinf(ord):
@@ -172,7 +219,15 @@ ARITHMETIC: dict[str, Callable[..., Wires | list[Wires]]] = {
     "sub": lambda a, b, alpha=1: a - (b if alpha == 1 else b * alpha),
     "rsub": lambda a, b: a * -1 + b,
     "mul": lambda a, b: a * b,
-    "div": lambda a, b: a / b,
+    "div": _divided,
+    "floor_divide": lambda a, b: _divided(a, b, "floor"),
+    "remainder": _remainder,
+    "fmod": lambda a, b: a - _truncated(a / b) * b,
+    "ceil": lambda x: (x * -1).apply("floor") * -1,
+    "round": _rounded,
+    "trunc": _truncated,
+    "frac": lambda x: x - _truncated(x),
+    "sign": lambda x: x.apply("if_positive", 1, 0) - (x * -1).apply("if_positive", 1, 0),
     "addcmul": lambda a, b, c, value=1: a + a.builder.lift(b) * c * value,
     "lerp": lambda a, b, share: a + (a * -1 + b) * share,
     "neg": lambda x: x * -1,
@@ -181,6 +236,15 @@ ARITHMETIC: dict[str, Callable[..., Wires | list[Wires]]] = {
     "log1p": _log1p,
     "expm1": _expm1,
     "pow": _power,
+    "exp2": _exp2,
+    "log2": lambda x: x.apply("log") / math.log(2),
+    "eq": lambda a, b: 1 - _differs(a, b),
+    "ne": _differs,
+    **dict.fromkeys(("logical_not", "bitwise_not"), lambda x: 1 - _differs(x)),
+    **dict.fromkeys(("logical_and", "bitwise_and"), lambda a, b: _differs(a * b)),
+    **dict.fromkeys(("logical_or", "bitwise_or"), lambda a, b: _larger(_differs(a), _differs(a.operand(b)))),
+    **dict.fromkeys(("logical_xor", "bitwise_xor"), lambda a, b: _differs(_differs(a), _differs(a.operand(b)))),
+    "masked_fill": lambda x, mask, value: x.operand(mask).apply("if_positive", value, x),
     "gt": lambda a, b: (a - b).apply("if_positive", 1, 0),
     "le": lambda a, b: (a - b).apply("if_positive", 0, 1),
     "lt": lambda a, b: (a * -1 + b).apply("if_positive", 1, 0),
@@ -207,6 +271,10 @@ ARITHMETIC: dict[str, Callable[..., Wires | list[Wires]]] = {
     "_softmax": _softmax,
     "sum": Wires.sum,
     "mean": Wires.mean,
+    "prod": _reduction(Wires.__mul__),
+    "amax": _reduction(_larger),
+    "amin": _reduction(_smaller),
+    "linalg_cross": _cross,
     "var": _variance,
     "std": lambda *arguments, **options: _variance(*arguments, **options).apply("sqrt"),
     "linalg_vector_norm": _norm,

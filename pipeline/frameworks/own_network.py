@@ -1,5 +1,6 @@
 """A user's own module, where the MLP stands."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from pipeline.errors import PipelineError, cause_of
 from pipeline.frameworks.pytorch import TORCH, Network, flattened, matrices
+from pipeline.frameworks.tables import tables_of
 from pipeline.model.encoding import Encoding
 from pipeline.model.latents import Shadows, WithShadows
 from pipeline.model.layout import CHANNELS
@@ -39,15 +41,24 @@ def _can_be_stored(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided
 
 
-class OwnBSDF(Network):
-    """Its parameters are made views of one flat tensor, so that optimizers and checkpoints treat it as any other."""
+def _accepted(make: MakeNetwork, offered: Mapping[str, object]) -> dict[str, object]:
+    """Return those of the offered arguments that `make` names."""
+    return {name: value for name, value in offered.items() if name in inspect.signature(make).parameters}
 
-    def __init__(self, make: MakeNetwork, encoding: Encoding, device: str = "cpu") -> None:
+
+class OwnBSDF(Network):
+    """Its parameters are made views of one flat tensor, so that optimizers and checkpoints treat it as any other.
+
+    Args:
+        parts_tables: Whether its grids and embeddings stay out of that tensor, and are its `tables`.
+    """
+
+    def __init__(self, make: MakeNetwork, encoding: Encoding, device: str = "cpu", parts_tables: bool = False) -> None:
         super().__init__()
         self.encoding = encoding
         inputs = len(encoding.features)
         try:
-            module = make(inputs, CHANNELS)
+            module = make(inputs, CHANNELS, **_accepted(make, encoding.latents.offered_arguments()))
             if not isinstance(module, nn.Module):
                 raise TypeError(f"it is a {type(module).__name__}, and not a torch.nn.Module")
             with torch.no_grad(), evaluating(module.to(device)):
@@ -63,6 +74,7 @@ class OwnBSDF(Network):
             raise PipelineError(f"The network gives {found}. It must map [N, {inputs}] to [N, {CHANNELS}].")
 
         self.module = module
+        self.table_list: list[nn.Parameter] = []
         leaves = self.leaves()
         if not leaves or any(leaf.dtype != torch.float32 for leaf in leaves):
             raise PipelineError("The network must have parameters to train, and all of them in float32.")
@@ -72,6 +84,12 @@ class OwnBSDF(Network):
                     f"The network's {name} cannot be saved: a model file holds no {tensor.dtype} tensor in the layout "
                     f"{tensor.layout}. Keep it dense and in float32, and convert it in `forward`."
                 )
+        if parts_tables:
+            with evaluating(module):
+                self.table_list = tables_of(module, self.examples().to(device))
+            # The flat tensor cannot be empty, so a network of nothing but tables gets one weight that it never reads.
+            self.spare = torch.zeros(1, device=device, requires_grad=True)
+            leaves = self.leaves()
         self.shapes = [(len(leaf), leaf[0].numel()) if leaf.ndim > 1 else (1, leaf.numel()) for leaf in leaves]
         self.weights = flattened(leaves).detach()
         for leaf, matrix in zip(leaves, matrices(self.weights, self.shapes), strict=True):
@@ -81,19 +99,34 @@ class OwnBSDF(Network):
         """The inputs [N, features] of some pairs of directions."""
         pairs = torch.randn(2, 257, 3, generator=torch.Generator().manual_seed(0))
         wi, wo = (pairs / pairs.norm(dim=-1, keepdim=True)).mT
-        latents = torch.rand(self.encoding.latents.count, 257, generator=torch.Generator().manual_seed(1)) - 0.5
-        at_hits = WithShadows(list(latents), lambda wo: Shadows(wo[0], wo[1]))  # Any numbers from -1 to 1 will do.
+        uniform = torch.rand(self.encoding.latents.count, 257, generator=torch.Generator().manual_seed(1))
+        latents = self.encoding.latents.examples(uniform)
+        at_hits = WithShadows(latents, lambda wo: Shadows(wo[0], wo[1]))  # Any numbers from -1 to 1 will do.
         return torch.stack(self.encoding.encode(TORCH, wi, wo, at_hits)[0], dim=1)
 
     def leaves(self) -> list[Tensor]:
-        return [leaf for leaf in self.module.parameters() if leaf.requires_grad and leaf.numel()]
+        trained = [leaf for leaf in self.module.parameters() if leaf.requires_grad and leaf.numel()]
+        others: list[Tensor] = [leaf for leaf in trained if not self._is_table(leaf)]
+        return [self.spare] if self.table_list and not others else others
+
+    def tables(self) -> list[Tensor]:
+        return list(self.table_list)
+
+    def _is_table(self, leaf: Tensor) -> bool:
+        return any(leaf is table for table in self.table_list)
+
+    def make_gradients_sparse(self) -> None:
+        """Let each `nn.Embedding` among the tables give a gradient for only the rows that were read. It is quicker."""
+        for part in self.module.modules():
+            if isinstance(part, nn.Embedding) and self._is_table(part.weight) and not part.scale_grad_by_freq:
+                part.sparse = True
 
     def outputs(self, inputs: Tensor, leaves: Sequence[Tensor] | None) -> Tensor:
         return self.module(inputs.T.clone(memory_format=torch.contiguous_format)).T  # it may write into its inputs
 
     def other_state(self) -> dict[str, Tensor]:
-        frozen = ((name, leaf) for name, leaf in self.module.named_parameters() if not leaf.requires_grad)
-        return {name: tensor.detach() for name, tensor in (*frozen, *self.module.named_buffers())}
+        apart = ((name, x) for name, x in self.module.named_parameters() if not x.requires_grad or self._is_table(x))
+        return {name: tensor.detach() for name, tensor in (*apart, *self.module.named_buffers())}
 
     def own_state(self) -> dict[str, np.ndarray]:
         tensors = self.other_state() | dict(self.module.named_parameters()) | self.module.state_dict()

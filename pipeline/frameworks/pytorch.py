@@ -55,6 +55,19 @@ class _Backend:
     def number(self, number: float) -> Tensor:
         return self.tensors[0].new_full((1, 1), number)
 
+    def whole(self, numbers: Sequence[int]) -> Tensor:
+        return torch.tensor(numbers, device=self.tensors[0].device)[:, None]
+
+    def truncate(self, x: Tensor) -> Tensor:
+        return x.long()
+
+    def to_float(self, x: Tensor) -> Tensor:
+        return x.to(self.tensors[0].dtype)
+
+    def look_up(self, index: int, block: Block, rows: Tensor) -> Tensor:
+        found = nn.functional.embedding(rows.clamp(0, block.inputs - 1), self.tensors[2 * index])
+        return found.mT.flatten(0, 1)
+
     def map(self, function: Callable[..., Tensor], values: Sequence[Tensor]) -> Tensor:
         return function(*values)
 
@@ -85,6 +98,14 @@ class Network(nn.Module):
     def export(self) -> Model:
         """The model with the weights as they are now."""
         raise NotImplementedError
+
+    def tables(self) -> list[Tensor]:
+        """The parameters that train apart from `weights`, since a sample reads only a few of their entries."""
+        return []
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(tensor.numel() for tensor in (self.weights, *self.tables()))
 
     def other_state(self) -> dict[str, Tensor]:
         """What else a checkpoint must hold."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipeline.frameworks.symbolic_whole import Program, WholeTerm
 from pipeline.model.graph import ELEMENTWISE, Block, Graph, ListBackend
 from pipeline.model.latents import clamp
 from pipeline.model.ops import NUMPY, Ops
@@ -25,6 +26,11 @@ class LayerDetail(NamedTuple):
     activation: str | None
 
 
+class WholeDetail(NamedTuple):
+    program: Program  # which reads the term's operands
+    table: Block | None = None
+
+
 class Term:
     """One number of one sample, or one truth. `op` is a name in `operator` or in Ops, or one of:
 
@@ -33,6 +39,8 @@ class Term:
     resumed              a layer with no bias, whose last operands are the sums that its outputs start from
     texel, filtered      several numbers: a texture's bytes at (level, x, y), or at (level, s, t)
     row                  several numbers: a row of the table in `detail`
+    look_up              several numbers: a row of one of the network's tables; `detail` is a WholeDetail
+    to_float             a whole number as a float, which is its one channel; `detail` is a WholeDetail
     value                several numbers: the exported `eval`, at this wo
     each                 several numbers: the function named `detail`, of each operand
     channel              number `detail` of those
@@ -160,6 +168,22 @@ class _Backend(ListBackend):
 
     def number(self, number: float) -> list[Term]:
         return [lift(number)]
+
+    def whole(self, numbers: Sequence[int]) -> list[WholeTerm]:
+        return [WholeTerm("constant", number) for number in numbers]
+
+    def truncate(self, x: Term) -> WholeTerm:
+        return WholeTerm("truncate", x)
+
+    def _using(self, op: str, x: WholeTerm, table: Block | None = None) -> Term:
+        program, floats = x.flattened()
+        return Term(op, tuple(floats) or (lift(0.0),), WholeDetail(program, table))  # Only leaves have no operand.
+
+    def to_float(self, x: WholeTerm) -> Term:
+        return self._using("to_float", x).channels(1)[0]
+
+    def look_up(self, index: int, block: Block, rows: list[WholeTerm]) -> list[Term]:
+        return [channel for row in rows for channel in self._using("look_up", row, block).channels(block.outputs)]
 
 
 def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Any]) -> list[Term]:

@@ -100,8 +100,9 @@ def cooperative(weights: "mi.Float") -> Affine:
 class _Backend(ListBackend):
     ops = DRJIT
 
-    def __init__(self, affine: Affine) -> None:
+    def __init__(self, affine: Affine, memory: "mi.Float | None") -> None:
         self.affine = affine
+        self.memory = memory
 
     def linear(self, index: int, block: Block, x: Value | None) -> Value:
         return self.affine(x or [], block)
@@ -109,14 +110,27 @@ class _Backend(ListBackend):
     def number(self, number: float) -> Value:
         return [mi.Float(number)]
 
+    def whole(self, numbers: Sequence[int]) -> Value:
+        return [mi.Int64(number) for number in numbers]
 
-def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Array]) -> Value:
-    """Evaluate a graph whose weights are compiled into the kernel."""
-    return graph.evaluate(_Backend(unrolled(weights.item)), [mi.Float(x) for x in inputs])
+    def truncate(self, x: "mi.Float") -> "mi.Int64":
+        return mi.Int64(x)
+
+    def to_float(self, x: "mi.Int64") -> "mi.Float":
+        return mi.Float(x)
+
+    def look_up(self, index: int, block: Block, rows: Value) -> Value:
+        starts = (mi.UInt32(dr.clip(row, 0, block.inputs - 1)) * block.outputs + block.start for row in rows)
+        return [dr.gather(mi.Float, self.memory, start + i) for start in starts for i in range(block.outputs)]
+
+
+def run(graph: Graph, weights: np.ndarray, inputs: Sequence[Array], memory: "mi.Float | None" = None) -> Value:
+    """Evaluate a graph whose weights are compiled into the kernel. Its tables read the same weights in `memory`."""
+    return graph.evaluate(_Backend(unrolled(weights.item), memory), [mi.Float(x) for x in inputs])
 
 
 def run_in_memory(graph: Graph, weights: "mi.Float", inputs: Sequence[Array]) -> Value:
     """Evaluate a graph whose weights may change, take gradients, or differ between materials that share this code."""
     is_llvm = dr.backend_v(weights) == dr.JitBackend.LLVM
     affine = cooperative(weights) if is_llvm else gathered(weights)
-    return graph.evaluate(_Backend(affine), [mi.Float(x) for x in inputs])
+    return graph.evaluate(_Backend(affine, weights), [mi.Float(x) for x in inputs])

@@ -6,7 +6,7 @@ left to PyTorch itself, so only arithmetic adds nodes.
 
 import bisect
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ class GraphBuilder:
         self.starts = [0, inputs]  # value i has the wires from starts[i] to starts[i + 1]
         self.nodes: list[Node] = []
         self.layers: list[DenseLayer] = []
+        self.tables: list[int] = []  # the numbers of the layers that are looked up
 
     def add(self, op: str, operands: Sequence[int] = (), argument: Any = None) -> Tensor:
         """Add a node, and return the wires of its value."""
@@ -34,6 +35,15 @@ class GraphBuilder:
     def layer(self, weight: Tensor, bias: Tensor) -> int:
         self.layers.append(DenseLayer(*(x.detach().cpu().float().numpy().copy() for x in (weight, bias))))
         return len(self.layers) - 1
+
+    def table(self, rows: Tensor) -> int:
+        """Return the number of the layer that holds a table [rows, columns]. It is stored only once."""
+        weight = rows.detach().cpu().float().T
+        for number in self.tables:
+            if np.array_equal(self.layers[number].weight, weight.numpy()):
+                return number
+        self.tables.append(self.layer(weight, torch.zeros(len(weight))))
+        return self.tables[-1]
 
     def value(self, ids: Tensor, is_output: bool = False) -> int:
         """The number of a value that has just these wires, in this order. An output must be the latest."""
@@ -53,7 +63,9 @@ class GraphBuilder:
         return len(self.nodes)
 
     def lift(self, x: Any) -> "Wires":
-        """A number or a constant tensor, as wires."""
+        """A number, a constant tensor or any wires, as wires of floats."""
+        if isinstance(x, WholeWires):
+            return Wires(self, self._converted("to_float", x.ids))
         if isinstance(x, Wires):
             return x
         x = torch.as_tensor(x)
@@ -63,18 +75,36 @@ class GraphBuilder:
             ids = self.add("linear", argument=self.layer(torch.empty(x.numel(), 0), x.flatten()))
         return Wires(self, ids.view(x.shape))
 
+    def whole(self, x: Any) -> "WholeWires":
+        """The same as wires of whole numbers. Floats are rounded towards zero."""
+        if isinstance(x, WholeWires):
+            return x
+        if isinstance(x, Wires):
+            return WholeWires(self, self._converted("truncate", x.ids))
+        x = torch.as_tensor(x).long()
+        ids = self.add("whole", argument=tuple(x.flatten().tolist())) if x.numel() else torch.arange(0)
+        return WholeWires(self, ids.view(x.shape))
+
+    def _converted(self, op: str, ids: Tensor) -> Tensor:
+        distinct, places = ids.unique(return_inverse=True)
+        return self.add(op, [self.value(distinct)])[places]
+
 
 class Wires:
     def __init__(self, builder: GraphBuilder, ids: Tensor) -> None:
         self.builder = builder
         self.ids = ids
 
-    def like(self, ids: Tensor) -> "Wires":
-        return Wires(self.builder, ids)
+    def like(self, ids: Tensor) -> Self:
+        return type(self)(self.builder, ids)
 
-    def apply(self, op: str, *others: "Operand") -> "Wires":
+    def operand(self, x: "Operand") -> "Wires":
+        """Return x as wires of the same type as these."""
+        return self.builder.lift(x)
+
+    def apply(self, op: str, *others: "Operand") -> Self:
         """An elementwise operation, with PyTorch's broadcasting."""
-        operands = [self.builder.lift(x).ids for x in (self, *others)]
+        operands = [self.operand(x).ids for x in (self, *others)]
         shape = torch.broadcast_shapes(*(ids.shape for ids in operands))
         values = [self.builder.value(ids if ids.numel() == 1 else ids.expand(shape)) for ids in operands]
         return self.like(self.builder.add(op, values).view(shape))
@@ -114,6 +144,31 @@ class Wires:
 
     def __rtruediv__(self, other: "Operand") -> "Wires":
         return self.builder.lift(other) / self
+
+
+class WholeWires(Wires):
+    """Wires that carry whole numbers."""
+
+    def operand(self, x: "Operand") -> "WholeWires":
+        return self.builder.whole(x)
+
+    def __add__(self, other: "Operand") -> "WholeWires":
+        return self.apply("whole_add", other)
+
+    def __sub__(self, other: "Operand") -> "WholeWires":
+        return self.apply("whole_sub", other)
+
+    def __mul__(self, other: "Operand") -> "WholeWires":
+        return self.apply("whole_mul", other)
+
+    def __and__(self, other: "Operand") -> "WholeWires":
+        return self.apply("and", other)
+
+    def __lshift__(self, other: "Operand") -> "WholeWires":
+        return self.apply("shift_left", other)
+
+    def __rshift__(self, other: "Operand") -> "WholeWires":
+        return self.apply("shift_right", other)
 
 
 Operand = Wires | Tensor | float  # A tensor is a constant.

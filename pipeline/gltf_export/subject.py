@@ -36,8 +36,8 @@ class Subject:
     def grid(self) -> Grid | None:
         """How its texels lie over uv, if it varies over a surface."""
         latents = self.model.encoding.latents
-        if latents.texture:
-            return latents.texture.grid
+        if latents.uv_grid:
+            return latents.uv_grid
         takes_uv = any(parameter.role is Role.UV for parameter in latents.parameters())
         return Grid(SIDE_WITHOUT_TEXTURE, SIDE_WITHOUT_TEXTURE) if takes_uv else None
 

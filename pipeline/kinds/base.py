@@ -9,6 +9,7 @@ import mitsuba as mi
 from pipeline.config import TrainConfig, defaults
 from pipeline.domains.base import Domain
 from pipeline.domains.uniform import UniformDomain
+from pipeline.errors import PipelineError
 from pipeline.lobe_fitting import heads
 from pipeline.lobe_fitting.lobe_fit import Values
 from pipeline.lobe_fitting.sampling_noise import SamplingNoise
@@ -64,11 +65,13 @@ class Kind(ABC):
     Attributes:
         steps_per_launch: How many steps one launch should serve at most, by device. Tracing a long kernel takes time.
         plot_name: The name of the file that `plot` is written to.
+        subject: What the setting `applies_to` calls such a material.
         spare_psnr: With so many dB over the goal of `size=auto`, a much smaller network would probably do.
     """
 
     steps_per_launch: ClassVar[dict[str, int]] = {"cpu": 250, "cuda": 500}
     plot_name: ClassVar[str]
+    subject: ClassVar[str] = "uniform"
     spare_psnr: ClassVar[float] = hints.SPARE_PSNR
 
     def __init__(self, material: Material, config: TrainConfig, latents: Latents = UNIFORM) -> None:
@@ -81,6 +84,24 @@ class Kind(ABC):
     @abstractmethod
     def takes(material: Material, config: TrainConfig) -> bool:
         """Tell whether a material is of this kind, given that no earlier one of `choice.KINDS` has taken it."""
+
+    def require_suitable(self) -> None:
+        """Refuse resolved settings that cannot work with the material, and warn of those that would work badly."""
+        applies_to = self.config.applies_to
+        if applies_to is not None and self.subject not in applies_to:
+            raise PipelineError(
+                f"This method does not apply to {self.material.name}, whose kind is {self.subject}. "
+                f"It has applies_to=[{','.join(applies_to)}]."
+            )
+        if self.config.texture.latents == "none":
+            self.require_coordinates()
+        self.dataset.require_suitable(self.config)
+
+    def require_coordinates(self) -> None:
+        """Refuse `texture.latents=none`, unless the network can be given uv and a level."""
+        raise PipelineError(
+            f"texture.latents=none gives the network uv, and {self.material.name} has no texture. Leave it out."
+        )
 
     # Training.
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline.config import TrainConfig
 from pipeline.domains.texture import TextureDomain
+from pipeline.errors import PipelineError
 from pipeline.frameworks.host import to_host
 from pipeline.kinds.base import VARYING_DIFFUSE, Kind, Rung
 from pipeline.quality import domain_plots, hints, render_check
@@ -35,7 +36,24 @@ class MipmappedKind(Kind):
     domain: TextureDomain
     steps_per_launch: ClassVar = {"cpu": 100, "cuda": 100}  # The latents learn once in each launch.
     plot_name = "levels"
+    subject = "textured"
     is_slow_to_sample = True
+
+    def require_coordinates(self) -> None:
+        if not self.config.model._target_:
+            raise PipelineError(
+                "texture.latents=none gives uv to a network of your own, which must encode it. Add +model._target_, "
+                "as in docs/extending.md."
+            )
+        if self.material.traits.has_delta:
+            raise PipelineError(
+                f"{self.material.name} has delta lobes, such as a mirror's or a hole's. Those are fitted to our "
+                "latents, so it cannot take texture.latents=none."
+            )
+
+    def recipes(self, device: str) -> list[str]:
+        recipes = super().recipes(device)
+        return [*recipes, "coordinates"] if self.config.texture.latents == "none" else recipes
 
     def smooth_recipes(self, device: str) -> list[str]:
         return [*(self.noise_recipes() or ["levels"]), "texture"]

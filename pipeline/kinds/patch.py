@@ -69,6 +69,7 @@ class PatchDirections(AllDirections):
 
 class PatchKind(MipmappedKind):
     domain: PatchDomain
+    subject = "patch"
     steps_per_launch: ClassVar = {"cpu": 50, "cuda": 50}  # Each launch must also trace every shape anew.
 
     @staticmethod

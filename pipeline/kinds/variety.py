@@ -56,6 +56,7 @@ class VarietyKind(Kind):
 class FamilyKind(VarietyKind):
     domain: FamilyDomain
     plot_name = "ranges"
+    subject = "family"
 
     @staticmethod
     def takes(material: Material, config: TrainConfig) -> bool:
@@ -70,6 +71,7 @@ class FamilyKind(VarietyKind):
 
 class CollectionKind(VarietyKind):
     plot_name = "members"
+    subject = "collection"
 
     @staticmethod
     def takes(material: Material, config: TrainConfig) -> bool:

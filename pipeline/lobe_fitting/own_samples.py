@@ -27,15 +27,15 @@ class OwnSamples(NamedTuple):
 
 def random_points(latents: Latents, rng: np.random.Generator, count: int) -> np.ndarray:
     """Return points [count, P] from all over the domain of these latents."""
-    texture = latents.texture
+    grid = latents.uv_grid
     columns: list[np.ndarray] = []
     for parameter in latents.parameters():
         if parameter.role is Role.UV:
             square = rng.random((2, count))
-            columns.extend(texture.grid.from_square(*square) if texture else square)
+            columns.extend(grid.from_square(*square) if grid else square)
         elif parameter.role is Role.FOOTPRINT:
             # Fine levels have the most detail to learn. A quarter of the points are at level 0, and some at the last.
-            levels = len(texture.grid.sizes) if texture else 1
+            levels = len(grid.sizes) if grid else 1
             columns.append(np.clip((rng.random(count) ** 1.5 * 8 - 1) * levels / 7, 0, levels - 1))
         elif parameter.range:
             columns.extend(parameter.range.value_at(rng.random(count), channel) for channel in range(parameter.length))

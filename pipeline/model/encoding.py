@@ -93,6 +93,8 @@ class Encoding:
         """The oldest version of the file formats, from 2 on, whose readers miss nothing of this encoding."""
         if self.y_against_v or self.support.reversed_back or self.gamut.is_wide or self.calibration:
             return 4
+        if any(name.startswith("difference_") for name in self.features):
+            return 4
         has_new_inputs = any(name.startswith("fibre_") or name == "facing" for name in self.features)
         return 3 if has_new_inputs else self.latents.format_version
 
@@ -124,4 +126,6 @@ class Encoding:
 
 
 DIRECTIONS = ("wi_x", "wi_y", "wi_z", "wo_x", "wo_y", "wo_z")
+# The half vector, turned into the xz plane, and the difference vector (Rusinkiewicz 1998).
+RUSINKIEWICZ = ("sin_h", "cos_h", "difference_along", "difference_across", "cos_d")
 SLICE = Encoding(("wo_x", "wo_y", "wo_z"), output="linear")

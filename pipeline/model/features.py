@@ -128,6 +128,16 @@ class Geometry:
         return self.azimuth_i[0] * self.h[1] - self.azimuth_i[1] * self.h[0]
 
     @cached_property
+    def difference(self) -> tuple[Array, Array]:
+        """The x and y of Rusinkiewicz's difference vector: wo, after the two turns that take h to the normal."""
+        x = self.h[0] + 1e-12
+        y = self.h[1]
+        sin_h = self.ops.sqrt(x * x + y * y + 1e-32)
+        along = (x * self.wo[0] + y * self.wo[1]) / sin_h
+        across = (x * self.wo[1] - y * self.wo[0]) / sin_h
+        return self.h[2] * along - sin_h * abs(self.wo[2]), across
+
+    @cached_property
     def has_no_facet(self) -> Array:
         """Whether only a microfacet that faces away could refract wi into wo."""
         return self.is_transmitted & ((dot(self.wi, self.h) <= 0) | (dot(self.wo, self.h) >= 0))
@@ -240,6 +250,8 @@ FEATURES: dict[str, Callable[[Geometry], Array]] = {
     "fibre_cone": lambda g: 2 * (g.wi[1] + g.wo[1]),  # zero on the cone that a smooth fibre scatters into
     "fibre_across_i": lambda g: 2 * g.ops.sqrt(g.wi[0] * g.wi[0] + g.wi[2] * g.wi[2] + 1e-12) - 1,
     "fibre_across_o": lambda g: 2 * g.ops.sqrt(g.wo[0] * g.wo[0] + g.wo[2] * g.wo[2] + 1e-12) - 1,
+    "difference_along": lambda g: g.difference[0],
+    "difference_across": lambda g: g.difference[1],
 }
 # Only latents with parallax give these.
 OF_SHADOWS: dict[str, Callable[[Geometry], Array]] = {

@@ -2,7 +2,8 @@
 
 PyTorch, Dr.Jit, both fused engines and the model file all read this, and nothing else works out an offset.
 A value is a vector of channels for each sample. Value 0 is the inputs, node i makes value i + 1, and the last is the
-output. A model file names its operations, so a name's meaning is fixed: add names, never edit.
+output. Its channels are floats, or else all whole numbers.
+A model file names its operations, so a name's meaning is fixed: add names, never edit.
 """
 
 import math
@@ -13,8 +14,10 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from pipeline.model import fields
+from pipeline.model.latents import clamp
 from pipeline.model.layout import CHANNELS
 from pipeline.model.ops import Array, Function, Ops
+from pipeline.model.whole_numbers import LARGEST_TRUNCATED, ON_WHOLE_NUMBERS
 
 SMELU_WIDTH = 0.5  # of the quadratic piece, on each side of zero
 
@@ -43,6 +46,8 @@ ELEMENTWISE: dict[str, tuple[int, Function]] = {
     "div": (2, lambda ops, a, b: a / b),
     "if_positive": (3, lambda ops, condition, a, b: ops.select(condition > 0, a, b)),
 }
+GIVE_WHOLE_NUMBERS = ("whole", "truncate", *ON_WHOLE_NUMBERS)
+TAKE_WHOLE_NUMBERS = ("look_up", "to_float", *ON_WHOLE_NUMBERS)
 
 
 class Block(NamedTuple):
@@ -70,12 +75,17 @@ class Block(NamedTuple):
 
 
 class Node(NamedTuple):
-    """`op` is a name in ELEMENTWISE, or one of:
+    """`op` is a name in ELEMENTWISE or in ON_WHOLE_NUMBERS, or one of:
 
     linear   the layer numbered `argument`, applied to the operand. With no operand, it is its bias: a learned constant
     take     the channels numbered `argument`, of the operands laid end to end
     sum      the sum of each `argument` neighbouring channels
     number   `argument` itself
+    whole    the whole numbers in `argument`
+    truncate the operand, rounded towards zero to whole numbers
+    to_float the operand's whole numbers, as floats
+    look_up  for each of the operand's whole numbers, that row of the layer numbered `argument`: a *table*.
+             A number outside the table reads the nearest row. The bias is not used
     """
 
     op: str
@@ -99,6 +109,10 @@ class Backend(Protocol[Value]):
     def take(self, values: Sequence[Value], channels: Sequence[int]) -> Value: ...
     def sum(self, x: Value, group: int) -> Value: ...
     def number(self, number: float) -> Value: ...
+    def whole(self, numbers: Sequence[int]) -> Value: ...
+    def truncate(self, x: Array) -> Array: ...
+    def to_float(self, x: Array) -> Array: ...
+    def look_up(self, index: int, block: Block, rows: Value) -> Value: ...
     def map(self, function: Callable[..., Array], values: Sequence[Value]) -> Value: ...
 
 
@@ -140,7 +154,28 @@ class Graph:
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return (self.inputs, *(outputs for inputs, outputs in self.layers if inputs))
+        layers = (block for block in self.blocks if block.inputs and block not in self.tables)
+        return (self.inputs, *(block.outputs for block in layers))
+
+    @cached_property
+    def tables(self) -> tuple[Block, ...]:
+        """The layers whose rows are looked up."""
+        numbers = {node.argument for node in self.nodes if node.op == "look_up"}
+        return tuple(self.blocks[number] for number in sorted(numbers))
+
+    @property
+    def size_without_tables(self) -> int:
+        """How many weights every sample reads."""
+        return self.size - sum(table.stop - table.start for table in self.tables)
+
+    @property
+    def has_whole_numbers(self) -> bool:
+        return any(node.op in GIVE_WHOLE_NUMBERS for node in self.nodes)
+
+    @property
+    def format_version(self) -> int:
+        """The oldest version of the file formats that has all its operations, if it needs any."""
+        return 4 if self.has_whole_numbers else 1
 
     @cached_property
     def stages(self) -> tuple[Stage, ...] | None:
@@ -151,6 +186,9 @@ class Graph:
         return None
 
     def evaluate(self, backend: Backend[Value], inputs: Value) -> Value:
+        def truncate(x: Array) -> Array:
+            return backend.truncate(clamp(backend.ops, x, -LARGEST_TRUNCATED, LARGEST_TRUNCATED))
+
         values = [inputs]
         for op, numbers, argument in self.nodes:
             operands = [values[number] for number in numbers]
@@ -162,6 +200,14 @@ class Graph:
                 value = backend.sum(operands[0], argument)
             elif op == "number":
                 value = backend.number(argument)
+            elif op == "whole":
+                value = backend.whole(argument)
+            elif op == "look_up":
+                value = backend.look_up(argument, self.blocks[argument], operands[0])
+            elif op in ("truncate", "to_float"):
+                value = backend.map(truncate if op == "truncate" else backend.to_float, operands)
+            elif op in ON_WHOLE_NUMBERS:
+                value = backend.map(ON_WHOLE_NUMBERS[op], operands)
             else:
                 value = backend.map(partial(ELEMENTWISE[op][1], backend.ops), operands)
             values.append(value)
@@ -170,12 +216,23 @@ class Graph:
     def check(self) -> None:
         """Raise a ValueError or a LookupError unless every node's operands fit it."""
         widths = [self.inputs]
+        are_whole = [False]
         for node in self.nodes:
             if min(node.operands, default=0) < 0:
                 raise ValueError("its layers do not fit together")
             widths.append(width_of(node, [widths[number] for number in node.operands], self.layers))
-        if widths[-1] != CHANNELS or not self.layers:
+            are_whole.append(_is_whole(node, [are_whole[number] for number in node.operands]))
+        if widths[-1] != CHANNELS or are_whole[-1] or not self.layers:
             raise ValueError("its layers do not fit together")
+
+
+def _is_whole(node: Node, are_whole: Sequence[bool]) -> bool:
+    """Tell whether a node's value has whole numbers, from whether its operands have."""
+    keeps_type = node.op in ("take", "sum")
+    expected = are_whole[0] if keeps_type else node.op in TAKE_WHOLE_NUMBERS
+    if any(is_whole != expected for is_whole in are_whole):
+        raise ValueError(f"an operand of {node.op!r} has the wrong type")
+    return expected if keeps_type else node.op in GIVE_WHOLE_NUMBERS
 
 
 def width_of(node: Node, widths: Sequence[int], layers: Sequence[tuple[int, int]]) -> int:
@@ -193,8 +250,18 @@ def width_of(node: Node, widths: Sequence[int], layers: Sequence[tuple[int, int]
     elif op == "number":
         fits = not math.isnan(argument)
         width = 1
-    elif op in ELEMENTWISE:
-        operand_count, _ = ELEMENTWISE[op]
+    elif op == "whole":
+        fits = not widths and all(-(2**63) <= number < 2**63 for number in argument)
+        width = len(argument)
+    elif op == "look_up":
+        rows, columns = layers[argument]
+        fits = len(widths) == 1 and rows > 0
+        width = sum(widths) * columns
+    elif op in ("truncate", "to_float"):
+        fits = len(widths) == 1
+        width = sum(widths)
+    elif op in ELEMENTWISE or op in ON_WHOLE_NUMBERS:
+        operand_count = ELEMENTWISE[op][0] if op in ELEMENTWISE else 2
         width = max(widths)
         fits = len(widths) == operand_count and set(widths) <= {1, width}
     else:
@@ -205,12 +272,16 @@ def width_of(node: Node, widths: Sequence[int], layers: Sequence[tuple[int, int]
 
 
 def _parse_node(op: str, operands: Sequence[int], argument: Any) -> Node:
-    if op in ("linear", "sum"):
+    if op in ("linear", "sum", "look_up"):
         argument = fields.whole(f"argument of {op}", argument)
     elif op == "take":
         argument = tuple(fields.whole("channel", channel) for channel in fields.sequence("channels", argument))
     elif op == "number":
         argument = fields.number("constant", argument, -math.inf, math.inf)
+    elif op == "whole":
+        argument = fields.sequence("whole numbers", argument)
+        if not all(type(number) is int for number in argument):
+            raise ValueError("one of its whole numbers is not whole")
     elif argument is not None:
         raise ValueError(f"the operation {op!r} takes no argument")
     values = tuple(fields.whole("operand", value) for value in fields.sequence("operands", operands))

@@ -16,7 +16,7 @@ from pipeline.model.ops import Array, Ops, Vector
 from pipeline.model.parameters import Parameter
 
 if TYPE_CHECKING:
-    from pipeline.model.latent_texture import LatentTexture
+    from pipeline.model.latent_texture import Grid, LatentTexture
 
 Fetch = Callable[[Array, Array, Array], list[Array]]  # level, x and y, as whole floats -> each channel's byte
 Stored = tuple[dict[str, Any], dict[str, np.ndarray]]  # JSON, and tensors whose names start with `latents.`
@@ -73,6 +73,16 @@ class Latents(ABC):
         return None
 
     @property
+    def uv_grid(self) -> "Grid | None":
+        """The texels by which a MIP level is counted, if it takes one."""
+        return self.texture.grid if self.texture else None
+
+    @property
+    def may_hide_normals(self) -> bool:
+        """Whether the network must learn any shading normals by itself. It can then rely on no symmetry."""
+        return False
+
+    @property
     def tilts(self) -> bool:
         """Whether the first two latents are the x and y of a shading normal."""
         return False
@@ -84,8 +94,13 @@ class Latents(ABC):
 
     @property
     def has_parallax(self) -> bool:
-        """Whether its look-up moves with the view. `at` then gives `WithShadows`, and x and y lie along u and v."""
+        """Whether its look-up moves with the view. `at` then gives `WithShadows`."""
         return False
+
+    @property
+    def is_tile(self) -> bool:
+        """Whether the model's x and y lie along u and v, however those lie on a surface."""
+        return self.has_parallax
 
     @property
     def bump_uv_size(self) -> float | None:
@@ -95,7 +110,7 @@ class Latents(ABC):
     @property
     def y_follows_v(self) -> bool:
         """Whether the model was fitted with y along v. Otherwise y points against v, as in an OpenGL normal map."""
-        return self.has_parallax or self.bump_uv_size is not None
+        return self.is_tile or self.bump_uv_size is not None
 
     @property
     def format_version(self) -> int:
@@ -118,6 +133,14 @@ class Latents(ABC):
     def at_with_sampler(self, ops: Ops, point: Sequence[Array], fetch: Fetch, sampler: Fetch) -> list[Array]:
         """Return the same as `at`, where a GPU's `sampler(level, s, t)` can filter the texture."""
         return self.at(ops, point, fetch)
+
+    def examples(self, uniform: Array) -> list[Array]:
+        """Turn uniform numbers [count, N] into latents that a user's network can be tried on."""
+        return list(uniform - 0.5)
+
+    def offered_arguments(self) -> dict[str, object]:
+        """Return what a user's network is told when it is made, if it has parameters of these names."""
+        return {}
 
     def settings_at(self, point: np.ndarray) -> dict[str, object]:
         """Return the plugin's properties for a point [point_length]. What the hit decides is left out."""

@@ -19,6 +19,7 @@ from pipeline.model.features import FEATURES, OF_SHADOWS, about_normal
 from pipeline.model.gamut import SRGB, parse_gamut
 from pipeline.model.graph import Graph, Node, parse_graph
 from pipeline.model.latent_codes import Codes
+from pipeline.model.latent_coordinates import Coordinates
 from pipeline.model.latent_family import Family
 from pipeline.model.latent_relief import Relief
 from pipeline.model.latent_texture import LatentTexture
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 FORMAT = TensorFormat("model", version=4)
 MODEL_FILE = "model.safetensors"
 FEATURES_OF_VERSION_1 = set(list(FEATURES)[: list(FEATURES).index("wi_z")])
-KINDS_OF_LATENTS = {kind.kind: kind.parse for kind in (LatentTexture, Relief, Family, Codes)}
+KINDS_OF_LATENTS = {kind.kind: kind.parse for kind in (LatentTexture, Relief, Family, Codes, Coordinates)}
 
 
 class DenseLayer(NamedTuple):
@@ -92,6 +93,11 @@ class Model:
             block.of(flat)[:] = np.vstack([layer.weight.T, layer.bias])
         return flat
 
+    @cached_property
+    def fixed_weights(self) -> np.ndarray:
+        """The same for callers that only read it. They share one buffer, since tables can make it large."""
+        return self.flat_weights()
+
     def with_weights(self, flat: np.ndarray) -> "Model":
         return self.replace(layers=Model.of(self.encoding, self.graph, flat).layers, own_state={})
 
@@ -108,7 +114,8 @@ class Model:
             entries["mixture"] = self.mixture.stored()
         if len(self.layers) < 2 or self.graph != Graph.mlp(self.sizes):
             entries["graph"] = self.graph.nodes
-        _write(path, self.encoding, self.material, tensors, entries, self.own_state, self.mixture)
+        version = max(self.graph.format_version, self.mixture.format_version if self.mixture else 1)
+        _write(path, self.encoding, self.material, tensors, entries, self.own_state, version)
 
 
 def _write(
@@ -118,7 +125,7 @@ def _write(
     tensors: dict[str, np.ndarray],
     entries: dict[str, Any],
     own_state: dict[str, np.ndarray],
-    mixture: Mixture | None = None,
+    least_version: int = 1,
 ) -> None:
     fits_version_1 = entries.keys() <= {"mixture"} and set(encoding.features) <= FEATURES_OF_VERSION_1
     fits_version_1 &= not (own_state or encoding.horizon) and encoding.format_version < 4
@@ -126,7 +133,7 @@ def _write(
     tensors = tensors | latent_tensors | {OWN + name: array for name, array in own_state.items()}
     entries = {"encoding": encoding_entry, "material": material} | entries
     version = 1 if fits_version_1 else encoding.format_version
-    FORMAT.write(absolute(path), tensors, entries, version=max(version, mixture.format_version if mixture else 1))
+    FORMAT.write(absolute(path), tensors, entries, version=max(version, least_version))
 
 
 def save_uncaptured(path: PathLike, model: Model, reason: str) -> None:

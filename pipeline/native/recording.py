@@ -34,7 +34,7 @@ class NativeRecorder:
         fetch = texture_reading("texel", latents.texture)
         sampler = texture_reading("filtered", latents.texture)
         tangents = Tangents(*numbers[-TANGENT_LENGTH:])
-        if latents.has_parallax:
+        if latents.is_tile:
             lie = in_tile(SYMBOLIC, WI.terms(), tangents)
         else:
             lie = InTile(WI.terms(), image_handedness(SYMBOLIC, tangents) if model.encoding.y_against_v else None)

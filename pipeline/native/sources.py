@@ -111,8 +111,8 @@ def _model_source(path: Path, symbol: str, latents_file: str) -> _ModelSource:
         f"static const Selection SELECTIONS[] = {_braced(['{}', *selections])};",
     ]
 
-    texture = latents.texture
-    texels = texture.texels.tobytes() if texture else b""
+    grid = latents.uv_grid
+    texels = printer.texels()
     fields = {
         "name": _string(str(model.material.get("name"))),
         "file": _digest(path.read_bytes()),
@@ -121,9 +121,9 @@ def _model_source(path: Path, symbol: str, latents_file: str) -> _ModelSource:
         "point_length": recorder.point.length,
         "component_count": len(flags),
         "component_flags": "FLAGS",
-        "latents_file": _string(latents_file) if texture else "nullptr",
+        "latents_file": _string(latents_file) if texels else "nullptr",
         "latents": _digest(texels),
-        "texels_per_area": printer.number(texture.grid.texels_per_area if texture else 0.0),
+        "texels_per_area": printer.number(grid.texels_per_area if grid else 0.0),
         "bump_uv_size": printer.number(latents.bump_uv_size or 0.0),
         "reads_tangents": str(latents.y_follows_v or recorder.model.encoding.y_against_v).lower(),
         "prepare": PREPARE,
@@ -143,7 +143,7 @@ def _model_source(path: Path, symbol: str, latents_file: str) -> _ModelSource:
         text="\n\n".join(paragraphs),
         point_length=recorder.point.length,
         prepared_length=len(parts.prepare.results),
-        latents={latents_file: texels} if texture else {},
+        latents={latents_file: texels} if texels else {},
     )
 
 

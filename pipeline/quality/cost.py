@@ -77,6 +77,8 @@ def _stand_in(model: Model) -> Model:
 
     The numbers are compiled into the kernel. With these, Dr.Jit finds that kernel in its cache after the first fit.
     """
+    if model.graph.tables:  # Its numbers decide where it reads, and so how long that takes.
+        return model
     rng = np.random.default_rng(0)
     layers = [
         DenseLayer(*(rng.uniform(-0.1, 0.1, array.shape).astype(np.float32) for array in layer))
@@ -114,7 +116,7 @@ def evaluation_times(model: Model, domain: Domain) -> tuple[float, float | None]
     points = domain.held_out(rng, lanes)
     dr.eval(points.coordinates, points.surface.uv)
 
-    is_shared = model.graph.size > MAX_COMPILED_WEIGHTS
+    is_shared = model.graph.size_without_tables > MAX_COMPILED_WEIGHTS
     network = TracedNetwork(model, trainable=False, shared=is_shared)
     model = _stand_in(model)
     if not network.packet_mlp:  # That compiles no weights in, and its time depends on them.

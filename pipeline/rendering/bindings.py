@@ -70,11 +70,11 @@ class LevelBinding(Binding):
     def at(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool", is_from_eye: bool) -> list["mi.Float"]:
         if self.level is not None:
             return [max(self.level, self.min_level)]
-        texture = self.latents.texture
-        if texture is None or not is_from_eye:  # the length of a ray from a lamp says nothing of a pixel's footprint
+        grid = self.latents.uv_grid
+        if grid is None or not is_from_eye:  # the length of a ray from a lamp says nothing of a pixel's footprint
             return [self.min_level]
         spacing = camera.Spacing(self.pixel_angle, 0.0) if self.pixel_angle else camera.current_spacing()
-        level = footprint.level_at(si, texture.grid, spacing)
+        level = footprint.level_at(si, grid, spacing)
         if self.latents.bump_uv_size:
             level = footprint.level_for_bumps(si, level, self.latents.bump_uv_size)
         return [dr.maximum(level, self.min_level) if self.min_level else level]

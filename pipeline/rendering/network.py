@@ -68,7 +68,7 @@ class TracedNetwork:
         if self.constants is None or self.shared or is_freezing():  # a replay would keep its recording's constants
             outputs = traced.run_in_memory(self.graph, self.weights, inputs)
         else:
-            outputs = traced.run(self.graph, self.constants, inputs)
+            outputs = traced.run(self.graph, self.constants, inputs, self.weights)
         return mi.Color3f(*self.encoding.decode(traced.DRJIT, outputs, scale, gains))
 
     def _run_in_branch(self, inputs: Value, scale: "mi.Float", gains: Value, active: "mi.Bool") -> "mi.Color3f":

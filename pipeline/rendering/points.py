@@ -37,7 +37,7 @@ class PointBindings:
     def in_tile(self, si: "mi.SurfaceInteraction3f") -> InTile:
         """Return how the model's axes lie at a hit."""
         wi = self.mode.vector(si.wi)
-        if self.latents.has_parallax:
+        if self.latents.is_tile:
             return in_tile(self.mode.ops, wi, tangents_at(si))
         return InTile(wi, image_handedness(self.mode.ops, tangents_at(si)) if self.y_against_v else None)
 

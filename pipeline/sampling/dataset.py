@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import mitsuba as mi
 
-from pipeline.config import ModelConfig, TrainConfig
+from pipeline.config import ModelConfig, TrainConfig, has_own_loss
 from pipeline.domains.base import Domain
 from pipeline.errors import PipelineError
 from pipeline.materials.material import Material
@@ -61,6 +61,10 @@ class Dataset(ABC):
             log.warning(
                 f"loss={config.loss} does not learn the mean of noisy values, so the fit will be too dark. "
                 "Use loss=unbiased, which is the default for this material."
+            )
+        if self.material.traits.is_noisy and has_own_loss(config):
+            log.warning(
+                f"The values are noisy, and loss={config.loss} may not learn their mean, as loss=unbiased does."
             )
 
     def encoding(self, inputs: str = "features", latents: Latents | None = None) -> Encoding:

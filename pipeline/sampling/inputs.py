@@ -5,7 +5,7 @@ Where the material has a symmetry, the inputs that could break it are left out, 
 
 import dataclasses
 
-from pipeline.model.encoding import DIRECTIONS, Encoding
+from pipeline.model.encoding import DIRECTIONS, RUSINKIEWICZ, Encoding
 from pipeline.model.features import OF_SHADOWS, about_normal, plain_name
 from pipeline.model.latents import UNIFORM, Latents
 from pipeline.references.base import Reference
@@ -67,6 +67,13 @@ def _normal_mapped_features(traits: Traits, is_anisotropic: bool) -> tuple[str, 
     return _about_shading_normal(of_lobes) + FLAT
 
 
+def _side_features(traits: Traits) -> tuple[str, ...]:
+    """Return the inputs that tell the two sides apart, and reflection from transmission, where those differ."""
+    support = traits.support
+    has_two_sides = support.front and support.back and not traits.same_both_sides
+    return ("side",) * has_two_sides + ("transmitted",) * support.transmits
+
+
 def with_facing(encoding: Encoding, reference: Reference) -> Encoding:
     """Add the input that tells a shading normal that faces away from wi, if the material has such normals.
 
@@ -80,7 +87,7 @@ def with_facing(encoding: Encoding, reference: Reference) -> Encoding:
 
 def with_axes(encoding: Encoding, traits: Traits) -> Encoding:
     """Record that the material's y points against v, if mirroring y makes any difference to it."""
-    matters = encoding.latents.tilts or not traits.mirror_symmetric
+    matters = encoding.latents.tilts or encoding.latents.may_hide_normals or not traits.mirror_symmetric
     return dataclasses.replace(encoding, y_against_v=traits.y_against_v and matters)
 
 
@@ -94,12 +101,17 @@ def choose_encoding(
         is_anisotropic: What the reference's flags say. It counts where a normal map hides that from the probe.
     """
     latents = latents or UNIFORM
+    if latents.may_hide_normals:
+        traits = dataclasses.replace(traits, isotropic=False, mirror_symmetric=False)
     support = traits.support
     of_latents = tuple(f"latent.{index}" for index in range(latents.count))
     if inputs == "none" or not traits.is_smooth:  # A Lambertian material needs no direction.
         return Encoding(of_latents or ("side",), "exp", support, latents)
     if inputs == "directions":
         return Encoding(DIRECTIONS + of_latents, "exp", support, latents)
+    if inputs == "rusinkiewicz":
+        vectors = RUSINKIEWICZ if traits.isotropic and not latents.tilts else ("h_x", "h_y", *RUSINKIEWICZ[1:])
+        return Encoding(vectors + _side_features(traits) + of_latents, "exp", support, latents)
     if inputs == "fibre":
         return Encoding(FIBRE + of_latents, "exp", support, latents)
 
@@ -110,10 +122,7 @@ def choose_encoding(
         features += tuple(name for name in RELIEF if name not in features)
     if inputs == "few":
         features = tuple(name for name in features if plain_name(name) not in SPARE)
-    if support.front and support.back and not traits.same_both_sides:
-        features += ("side",)
-    if support.transmits:
-        features += ("transmitted",)
+    features += _side_features(traits)
     if support.eta != 1:
         features += _about_shading_normal(REFRACTION) if latents.tilts else REFRACTION
     return Encoding(features + of_latents, "exp", support, latents)

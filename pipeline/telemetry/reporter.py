@@ -108,7 +108,10 @@ class Reporter:
         """Stop the run if a weight is not finite. The losses do not show what the latest update did."""
         self.settle()
         self.publish()
-        if not all(tensor.isfinite().all() for tensor in (self.engine.weights, *self.engine.state.moments.values())):
+        state = self.engine.state
+        if not all(
+            tensor.isfinite().all() for tensor in (self.engine.weights, *state.moments.values(), *state.squares)
+        ):
             raise self._diverged("A weight or its gradient", self.engine.state.step)
 
     def _diverged(self, what: str, step: int) -> Diverged:

@@ -1,7 +1,6 @@
 """Checkpoints. A chunk depends only on the seed, its index and the latents, so the sampler has no state to save."""
 
 import dataclasses
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.config import TrainConfig, flatten, own_parts, stored_key, validate
+from pipeline.config import Settings, TrainConfig, flatten, own_parts, stored_key, validate
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import absolute
 from pipeline.materials.material import Fingerprint
@@ -38,7 +37,10 @@ MAY_CHANGE = (
     "profile",
 )
 # What naming a group again must agree with. The run may have overridden the group's other values.
-GROUP_KEYS = {"optimizer": ("optimizer.name",), "experiment": ("workload", "model.width", "model.depth")}
+GROUP_KEYS = {
+    "optimizer": ("optimizer.name",),
+    "experiment": ("workload", "model.width", "model.depth", "model._target_"),
+}
 
 
 def require_storable(state: State) -> None:
@@ -167,12 +169,14 @@ class Checkpoint:
         return dataclasses.replace(self, config=config, ending=self.ending if stays else None)
 
 
-def continued_config(saved: TrainConfig, asked: TrainConfig, typed: Iterable[str]) -> TrainConfig:
+def continued_config(saved: TrainConfig, settings: Settings) -> TrainConfig:
     """Return the saved run's settings, with the harmless changes that the user asks for. Refuse any other."""
-    typed = set(map(stored_key, typed))
+    asked = settings.config
+    typed = set(map(stored_key, settings.typed))
     before = flatten(dataclasses.asdict(dataclasses.replace(saved, bsdf={})))
     now = flatten(dataclasses.asdict(dataclasses.replace(asked, bsdf={})))
-    compared = typed.union(*(keys for group, keys in GROUP_KEYS.items() if group in typed))
+    of_groups = {key for group, keys in GROUP_KEYS.items() if group in typed for key in keys}
+    compared = typed | (of_groups & settings.chosen)  # What an experiment leaves open, a recipe may have set.
     if asked.init and absolute(asked.init) == absolute(saved.init or ""):
         now["init"] = before["init"]
     free = (*MAY_CHANGE, "steps", "stop.smape", "stop.seconds")

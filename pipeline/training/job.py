@@ -137,7 +137,7 @@ def _train(
         config = request.resolve(material, variant)
         kind = kind_of(material, config)
         _announce(kind.dataset)
-        kind.dataset.require_suitable(config)
+        kind.require_suitable()
         threads, spare = _threads(config, kind, cores)
         with using_threads(threads):
             own = own_parts_of(config, request.own)

@@ -154,7 +154,7 @@ def _plan(config: TrainConfig, has_encoder: bool, stored: Mapping[str, np.ndarra
     if has_encoder or config.texture.latents == "learned":
         return LearningPlan(is_encoded=has_encoder)
     updates = config.steps // (int(config.sampling.steps_per_launch) * config.sampling.reuse)
-    if config.texture.latents == "baked" or updates < FEWEST_UPDATES:
+    if config.texture.latents in ("baked", "none") or updates < FEWEST_UPDATES:
         return None
     return LearningPlan(samples=config.steps * config.batch_size // config.sampling.reuse)
 

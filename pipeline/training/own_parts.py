@@ -1,6 +1,7 @@
 """A user's network, loss and optimizer: from Python objects to names in the config, and back."""
 
 import dataclasses
+import functools
 import inspect
 import logging
 import sys
@@ -20,6 +21,7 @@ UNNAMED = "<python>."  # starts the name of what cannot be imported again, such 
 SHARED_KEYS = {"model": ("width", "depth", "activation"), "optimizer": ("lr",)}
 # The presets' rates suit our MLP. A SIREN diverges at them, and most networks in papers train near these.
 RATES_FOR_OWN_NETWORKS = {"soap": 0.003, "adam": 0.001}
+RATE_OF_TABLES = 0.6
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -58,7 +60,12 @@ def _with_arguments(group: str, config: TrainConfig, given: Callable[..., Any] |
     if not settings._target_:
         return None
     make = given or _located(f"{group}._target_", settings._target_)
-    return lambda *positional: make(*positional, **hydra.utils.instantiate(settings.arguments, _convert_="all"))
+
+    @functools.wraps(make, updated=())  # Its signature tells which of our offered arguments it wants.
+    def made(*positional: Any, **offered: Any) -> Any:
+        return make(*positional, **offered | hydra.utils.instantiate(settings.arguments, _convert_="all"))
+
+    return made
 
 
 def own_parts_of(config: TrainConfig, given: Own | None = None) -> Own:
@@ -74,13 +81,14 @@ def own_parts_of(config: TrainConfig, given: Own | None = None) -> Own:
 
 
 def layer_of_own_network(settings: Settings) -> dict[str, float]:
-    """Return the learning rate for a network of the user's own, if the choice is left to us."""
+    """Return the learning rates for a network of the user's own, if the choice is left to us."""
     config = settings.config
-    if not config.model._target_ or config.optimizer._target_ or "optimizer.lr" in settings.chosen:
+    if not config.model._target_ or config.optimizer._target_:
         return {}
     rate = RATES_FOR_OWN_NETWORKS[config.optimizer.name]
-    log.info(f"optimizer.lr={rate}, the default for a network of your own.")
-    return {"optimizer.lr": rate}
+    if "optimizer.lr" not in settings.chosen:
+        log.info(f"optimizer.lr={rate}, the default for a network of your own.")
+    return {"optimizer.lr": rate, "optimizer.table_lr": RATE_OF_TABLES}
 
 
 def with_shared_keys(config: TrainConfig, chosen: Collection[str], given: Own | None) -> TrainConfig:

@@ -63,6 +63,6 @@ def resumed(request: Request, folder: RunFolder) -> tuple[Request, Checkpoint | 
     material = request.material
     if material is None:
         material = _material_on_command_line(request.config.bsdf, stored.bsdf, typed)
-    config = continued_config(stored, request.config, typed)
+    config = continued_config(stored, request.settings)
     continued = Request(Settings(config), _with_stored_choices(material, stored.bsdf), request.own, is_resolved=True)
     return continued, checkpoint and checkpoint.under(config)

@@ -14,13 +14,14 @@ import dataclasses
 from dataclasses import dataclass
 
 from pipeline.config import Settings, TrainConfig, flatten, validate
+from pipeline.config.schema import EncoderConfig
 from pipeline.errors import PipelineError
 from pipeline.files import absolute
 from pipeline.kinds.choice import kind_of
 from pipeline.materials.material import Material
-from pipeline.model.model_file import read_model
 from pipeline.runtime import device_of
 from pipeline.sampling.stream import auto_steps_per_launch
+from pipeline.training.initial_model import model_of_init
 from pipeline.training.own_parts import layer_of_own_network, with_shared_keys
 from pipeline.training_engines.state import Own
 
@@ -44,9 +45,10 @@ class Request:
     def config(self) -> TrainConfig:
         return self.settings.config
 
-    def _layered(self, recipes: list[str]) -> TrainConfig:
+    def _layered(self, recipes: list[str], material: Material) -> TrainConfig:
         settings = self.settings
-        config = settings.over(settings.recipe(recipes), _layer_of_init(settings), layer_of_own_network(settings))
+        of_init = _layer_of_init(settings, material)
+        config = settings.over(settings.recipe(recipes), of_init, layer_of_own_network(settings))
         config = with_shared_keys(config, settings.chosen, self.own)
         if config.init:
             config = dataclasses.replace(config, init=str(absolute(config.init)))
@@ -59,25 +61,31 @@ class Request:
         """Return the config that repeats this run from any folder, on any device."""
         device = device_of(variant)
         kind = kind_of(material, self.config)
-        config = self.config if self.is_resolved else self._layered(kind.recipes(device))
+        config = self.config if self.is_resolved else self._layered(kind.recipes(device), material)
         if config.size == "auto" and not material.traits.is_smooth:  # Its network is never run.
             config = dataclasses.replace(config, size="fixed")
+
+        if kind.subject == "uniform" and "uniform" in (
+            config.applies_to or ()
+        ):  # The method works without latents too.
+            texture = dataclasses.replace(config.texture, latents="auto")
+            config = dataclasses.replace(config, texture=texture, encoder=EncoderConfig())
 
         sampling = config.sampling
         if sampling.steps_per_launch == "auto":
             count = min(auto_steps_per_launch(config.batch_size, device, kind.steps_per_launch[device]), config.steps)
-            sampling = dataclasses.replace(sampling, steps_per_launch=count)
+            sampling = dataclasses.replace(sampling, steps_per_launch=max(count, 1))
         return dataclasses.replace(config, bsdf=material.source, sampling=sampling, resume=None)
 
 
-def _layer_of_init(settings: Settings) -> dict[str, object]:
+def _layer_of_init(settings: Settings, material: Material) -> dict[str, object]:
     """Return the shape of the network that `init` names, and the bytes in a texel that it reads."""
     config = settings.config
     if not config.init:
         return {}
     path = absolute(config.init)
     is_own_network = bool(config.model._target_)
-    model = read_model(path, may_be_uncaptured=is_own_network)
+    model = model_of_init(config, material)
 
     shape: dict[str, object] = {"horizon": model.encoding.horizon}
     if not is_own_network and (stages := model.graph.stages):

@@ -13,8 +13,9 @@ from pipeline.frameworks.pytorch import Network, NeuralBSDF
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
 from pipeline.model.latents import Latents
-from pipeline.model.model_file import DenseLayer, Model, read_model
+from pipeline.model.model_file import DenseLayer, Model
 from pipeline.training.checkpoint import Checkpoint
+from pipeline.training.initial_model import model_of_init
 from pipeline.training_engines.eager import seed_pytorch
 from pipeline.training_engines.state import Own
 
@@ -46,9 +47,10 @@ def _shape_of(latents: Latents) -> tuple[str, int, int]:
     return latents.kind, latents.count, latents.normal_count
 
 
-def _initial_model(path: str, encoding: Encoding, is_own_network: bool) -> Model:
+def _initial_model(config: TrainConfig, material: Material, encoding: Encoding, is_own_network: bool) -> Model:
     """Read the model that `init` names, and make it read the new material's latents."""
-    model = read_model(path, may_be_uncaptured=is_own_network)
+    path = config.init
+    model = model_of_init(config, material)
     if model.encoding.output != encoding.output:
         raise PipelineError(f"init={path}: only one of the two is experiment=slice, and their networks differ.")
     theirs = model.encoding.latents
@@ -66,9 +68,9 @@ def _initial_model(path: str, encoding: Encoding, is_own_network: bool) -> Model
 
 def initial_latents(config: TrainConfig, material: Material) -> Latents | None:
     """Return the texture of the model that `init` names, if it is of this material. Its network was trained on that."""
-    if not config.init:
+    if not config.init or config.texture.latents == "none":
         return None
-    model = read_model(config.init, may_be_uncaptured=bool(config.model._target_))
+    model = model_of_init(config, material)
     texture = model.encoding.latents.texture
     if not (texture and material.matches(model.material["fingerprint"])):
         return None
@@ -79,17 +81,23 @@ def initial_latents(config: TrainConfig, material: Material) -> Latents | None:
 
 
 def starting_network(
-    config: TrainConfig, encoding: Encoding, own: Own, checkpoint: Checkpoint | None, device: str
+    config: TrainConfig, material: Material, encoding: Encoding, own: Own, checkpoint: Checkpoint | None, device: str
 ) -> Network:
     """Return the network before the first step. With a checkpoint, only its shape is right until that is restored."""
     initial = None
     if config.init and not checkpoint:
-        initial = _initial_model(config.init, encoding, is_own_network=bool(own.network))
+        initial = _initial_model(config, material, encoding, is_own_network=bool(own.network))
+        if not config.steps:  # It is scored as it is, and never learns this material's gamut.
+            encoding = dataclasses.replace(encoding, gamut=initial.encoding.gamut)
 
     if own.network:
         seed_pytorch(config.seed, 0, torch.device("cpu"))
         features = initial.encoding.features if initial else encoding.features
-        net = OwnBSDF(own.network, dataclasses.replace(encoding, features=features), device)
+        net = OwnBSDF(
+            own.network, dataclasses.replace(encoding, features=features), device, bool(config.optimizer.table_lr)
+        )
+        if config.engine != "compiled":  # torch.compile has no sparse gradients.
+            net.make_gradients_sparse()
         if initial:
             net.take_state(initial.own_state, f"init={config.init}")
         return net

@@ -113,7 +113,7 @@ class Trainer:
             encoding = dataclasses.replace(encoding, latents=learned.latents)
             self.spare_threads = 0  # The next chunk cannot be drawn until the latents have taken their step.
 
-        net = starting_network(config, encoding, own, checkpoint, device_of(mi.variant()))
+        net = starting_network(config, self.material, encoding, own, checkpoint, device_of(mi.variant()))
         self.state = State.start(net, config, own)
         self.state.learns_inputs = bool(learned)
         require_storable(self.state)
@@ -148,7 +148,7 @@ class Trainer:
         self.telemetry["warmup_s"] = time.perf_counter() - started
         log.info(
             f"Engine {engine.name} ({reason}) on {mi.variant()}, threads={torch.get_num_threads()}. "
-            f"Network {self.state.net.extra_repr()}, {engine.weights.numel():,} weights. "
+            f"Network {self.state.net.extra_repr()}, {self.state.net.parameter_count:,} weights. "
             f"Warm-up took {self.telemetry['warmup_s']:.2f} s."
         )
         return engine
@@ -290,7 +290,8 @@ class Trainer:
             return {}
         # The network of a material with no smooth part is never run.
         times = evaluation_times(model, self.kind.domain) if self.material.traits.is_smooth else (None, None)
-        cost = Cost(folder.model.stat().st_size, self.kind.source_bytes(), *times)
+        of_module = sum(array.nbytes for array in model.own_state.values())  # No renderer reads this second copy.
+        cost = Cost(folder.model.stat().st_size - of_module, self.kind.source_bytes(), *times)
         log.info(cost.describe())
         if hint := size_hint(self.config, metrics, model.graph.size, self.kind.spare_psnr):
             log.info(hint)
@@ -312,7 +313,7 @@ class Trainer:
             "steps": config.steps,
             "batch_size": config.batch_size,
             "steps_per_launch": self.stream.steps_per_launch,
-            "parameters": self.state.net.weights.numel(),
+            "parameters": self.state.net.parameter_count,
             "quality": metrics.as_dict(),
             "cost": self.report_cost(folder, metrics),
             "warnings": list(self.warnings),
@@ -333,8 +334,9 @@ class Trainer:
         """Do whatever is left of the run, and return its summary."""
         with closing(Board(folder.path)) as board:
             board.begin(self.state.step + 1)
-            if not self.material.traits.is_smooth:
-                log.info("It has no smooth part, so there is nothing to train.")
+            if not (self.material.traits.is_smooth and self.config.steps):
+                reason = "It has no smooth part" if self.config.steps else "It has steps=0"
+                log.info(f"{reason}, so there is nothing to train.")
                 self.telemetry |= UNTRAINED | {"variant": mi.variant()}
             elif self.state.step < self.state.last_step(self.config):
                 folder.summary.unlink(missing_ok=True)  # if the run is being extended

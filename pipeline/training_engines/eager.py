@@ -1,10 +1,13 @@
 """`engine=eager`: PyTorch's autograd, one operation at a time. Every other engine is tested against this one."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from pipeline.config import TrainConfig, own_parts
 from pipeline.frameworks.pytorch import flattened
+from pipeline.training_engines import table_steps
 from pipeline.training_engines.base import Engine, State, StepResult
 
 # 2⁶⁴ divided by the golden ratio. Its multiples lie far apart, so runs with different seeds share no step's seed.
@@ -56,7 +59,16 @@ class EagerEngine(Engine):
             return StepResult(self.state.own_optimizer.step(loss_anew, float(rate)), inputs.grad)
 
         loss = self.loss(leaves, batch, inputs)
-        variables = [*leaves, inputs] if self.state.learns_inputs else leaves
+        tables = self.state.net.tables()
+        variables = [*leaves, *tables, inputs] if self.state.learns_inputs else [*leaves, *tables]
         gradients = torch.autograd.grad(loss, variables, materialize_grads=True)  # An unused parameter gets zeros.
         self.descend(flattened(gradients[: len(leaves)]), rate)
-        return StepResult(loss.detach(), *gradients[len(leaves) :])
+        self._descend_tables(gradients[len(leaves) :], rate)
+        return StepResult(loss.detach(), *gradients[len(leaves) + len(tables) :])
+
+    def _descend_tables(self, gradients: Sequence[Tensor], rate: Tensor) -> None:
+        """The tables of a user's network follow the same schedule as its other weights, from a peak of their own."""
+        optimizer = self.config.optimizer
+        for table, squares, gradient in zip(self.state.net.tables(), self.state.squares, gradients, strict=False):
+            assert optimizer.table_lr
+            table_steps.descend(table.detach(), squares, gradient, rate * (optimizer.table_lr / optimizer.lr))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -10,7 +10,7 @@ from pipeline.config import TrainConfig
 from pipeline.frameworks.own_network import MakeNetwork
 from pipeline.frameworks.pytorch import Network
 from pipeline.model.tensor_file import OWN
-from pipeline.training_engines import losses, optimizers
+from pipeline.training_engines import losses, optimizers, table_steps
 from pipeline.training_engines.own_optimizer import MakeOptimizer, OwnOptimizer
 from pipeline.training_engines.schedule import Ending
 
@@ -32,6 +32,7 @@ class State:
     Attributes:
         leaves: The tensors that autograd differentiates by. They share their memory with the network's flat weights.
         moments: The state of Adam or SOAP. It is empty if there is an `own_optimizer`.
+        squares: For each of the network's tables, the sums that `table_steps.py` keeps.
         step: The number of steps done.
         ending: The plan to end the run early, once there is one.
         learns_inputs: Whether something in front of the network is learned too, so that `Engine.advance` will be
@@ -46,6 +47,7 @@ class State:
     step: int = 0
     ending: Ending | None = None
     learns_inputs: bool = False
+    squares: list[Tensor] = field(default_factory=list)
 
     @classmethod
     def start(cls, net: Network, config: TrainConfig, own: Own | None = None) -> "State":
@@ -60,7 +62,7 @@ class State:
         if own.optimizer:
             return cls(net, leaves, loss, moments={}, own_optimizer=OwnOptimizer(own.optimizer, leaves))
         moments = optimizers.initial_moments(config.optimizer, net.weights.detach(), net.shapes)
-        return cls(net, leaves, loss, moments)
+        return cls(net, leaves, loss, moments, squares=table_steps.initial_squares(net.tables(), config.batch_size))
 
     def last_step(self, config: TrainConfig) -> int:
         """Return the step at which the run is now planned to end."""
@@ -72,7 +74,8 @@ class State:
         They are the state's own memory, and not copies.
         """
         of_own_module = {OWN + name: tensor for name, tensor in self.net.other_state().items()}
-        return {"weights": self.net.weights.detach(), **self.moments, **of_own_module}
+        of_tables = {f"squares.{index}": squares for index, squares in enumerate(self.squares)}
+        return {"weights": self.net.weights.detach(), **self.moments, **of_own_module, **of_tables}
 
     def restore(self, tensors: Mapping[str, Tensor], step: int) -> None:
         """Go back to an earlier result of `tensors`. It copies in place, since engines hold on to the addresses."""

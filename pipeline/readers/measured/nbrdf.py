@@ -9,13 +9,16 @@ import numpy as np
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import require_file
 from pipeline.frameworks import traced
-from pipeline.model.encoding import Support
-from pipeline.model.graph import Graph
+from pipeline.model.encoding import RUSINKIEWICZ, Encoding, Support
+from pipeline.model.graph import Graph, Node
+from pipeline.model.model_file import DenseLayer, Model
+from pipeline.model.output import EXP_SHIFT
 from pipeline.readers.formats import FileRequest
 from pipeline.references.base import Facts, Reference
 
 MAX_BYTES = 2**24
 MAX_WEIGHTS = 2**15  # of a layer
+DARKEST = 1e-20  # stands for a BRDF of zero, which has no logarithm
 
 
 def _matrices(path: Path) -> list[np.ndarray]:
@@ -49,6 +52,35 @@ def read_weights(path: Path) -> tuple[Graph, np.ndarray]:
             f"{path} is not one of NBRDF's Keras files ({cause_of(error)}). Download it again."
         ) from None
     return graph, np.concatenate([matrix.ravel() for matrix in matrices])
+
+
+def read_as_model(path: Path) -> Model:
+    """Return the network in a file as one of our models, with the same values."""
+    graph, weights = read_weights(path)
+    encoding = Encoding(RUSINKIEWICZ)
+    first, *others = Model.of(encoding, graph, weights).layers
+
+    # The half vector's y is always zero. Three of our inputs run from -1 to 1, where NBRDF's run from 0 to 1.
+    weight = np.delete(first.weight, 1, axis=1)
+    is_stretched = np.float32([not name.startswith("difference_") for name in RUSINKIEWICZ])
+    first = DenseLayer(weight / (1 + is_stretched), first.bias + weight @ is_stretched / 2)
+
+    # Its output is ln(1 + f), and ours is ln(f) less a shift.
+    nodes = list(graph.nodes)
+    for op, number in (
+        ("exp", None),
+        ("sub", 1.0),
+        ("relu", None),
+        ("add", DARKEST),
+        ("log", None),
+        ("sub", EXP_SHIFT),
+    ):
+        latest = len(nodes)
+        if number is None:
+            nodes.append(Node(op, (latest,)))
+        else:
+            nodes += [Node("number", (), number), Node(op, (latest, latest + 1))]
+    return Model(encoding, [first, *others], {"name": path.stem, "fingerprint": None}, nodes=tuple(nodes))
 
 
 class Nbrdf(Reference):

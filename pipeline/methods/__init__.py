@@ -1,0 +1,1 @@
+"""The published methods, as any user could write them. Only the files in conf/experiment/ name them."""
