@@ -26,6 +26,7 @@ CHOICES = {
 }
 RAY_LOSS = "contrastive"  # It compares no values, so it is no choice: a reference that only scatters needs it.
 SUBJECTS = ("uniform", "textured", "patch", "family", "collection")  # what `applies_to` may list
+PIXEL_LOSS = "by_pixel"  # Likewise, photographs of an object need this one.
 RANGES = {
     "threads": (1, 256),
     "model.width": (1, 1024),
@@ -88,7 +89,7 @@ def validate(config: TrainConfig) -> None:
 
 def _check_choices_and_counts(config: TrainConfig) -> None:
     for key, choices in CHOICES.items():
-        if not (key == "loss" and (has_own_loss(config) or config.loss == RAY_LOSS)):
+        if not (key == "loss" and (has_own_loss(config) or config.loss in (RAY_LOSS, PIXEL_LOSS))):
             require_choice(key, _value_of(config, key), choices)
     if config.size is not None:
         require_choice("size", config.size, ("auto", "fixed"))

@@ -93,7 +93,7 @@ class Encoding:
         """The oldest version of the file formats, from 2 on, whose readers miss nothing of this encoding."""
         if self.y_against_v or self.support.reversed_back or self.gamut.is_wide or self.calibration:
             return 4
-        if any(name.startswith("difference_") for name in self.features):
+        if any(name.startswith("difference_") or name in ("mean_cos", "mean_log_cos") for name in self.features):
             return 4
         has_new_inputs = any(name.startswith("fibre_") or name == "facing" for name in self.features)
         return 3 if has_new_inputs else self.latents.format_version

@@ -243,6 +243,8 @@ FEATURES: dict[str, Callable[[Geometry], Array]] = {
     "near_h_y": lambda g: g.h[1] / g.ops.sqrt(g.sin2_h + 2e-3),
     "log_lit": lambda g: g.centred_log(g.ops.relu(g.wo[2]), 1e-2),
     "facing": _facing,
+    "mean_cos": lambda g: g.wi[2] + abs(g.wo[2]) - 1,
+    "mean_log_cos": lambda g: (g.centred_log(g.wi[2], 1e-2) + g.centred_log(abs(g.wo[2]), 1e-2)) / 2,
     "fibre_sin_i": lambda g: g.around_fibre[0][0],
     "fibre_cos_i": lambda g: g.around_fibre[0][1],
     "fibre_sin_turn": lambda g: g.turn_around_fibre[0],

@@ -2,19 +2,43 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from pipeline.model.ops import Array, Vector
 
 CHANNELS = 3
 WIDEST_VECTOR = 16  # floats, on any processor
+PIXEL_ROWS = 64  # in a row make one pixel of a photograph
 
 
 class RowKind:
-    """The numbers in the column `kind`. Two of the losses compare a second kind of row in a way of its own."""
+    """The numbers in the column `kind`. Three of the losses compare a second kind of row in a way of its own."""
 
     USUAL = 0.0
     COARSE = 1.0  # Its target is a random estimate of the mean over a block of texels.
     DECOY = 2.0  # Its direction is no ray of the simulator's: see `sampling/walks.py`.
+    PIXEL = 3.0  # It is one term of a pixel's sum: see `training_engines/pixel_loss.py`.
+
+
+@dataclass(frozen=True)
+class PixelTargets:
+    """The targets of a row under `loss=by_pixel`. Each is an RGB.
+
+    Attributes:
+        value: Of a usual row: its f·cos, in the gamut.
+        weight: Of a usual row: that of its error. Of a pixel's row: that of its f·cos in the sum.
+        low, high: The bounds of a pixel's sum. They are equal, unless the photograph is clipped there.
+    """
+
+    value: Sequence[Array]
+    weight: Sequence[Array]
+    low: Sequence[Array]
+    high: Sequence[Array]
+    COLUMNS: ClassVar[int] = 4 * CHANNELS
+
+    @classmethod
+    def of(cls, columns: Sequence[Array]) -> "PixelTargets":
+        return cls(columns[0:3], columns[3:6], columns[6:9], columns[9:12])
 
 
 @dataclass(frozen=True)
@@ -24,7 +48,7 @@ class Layout:
     inputs: int
     has_directions: bool = False
     point_length: int = 0
-    targets: int = CHANNELS  # A head's rows have as many as its loss needs.
+    targets: int = CHANNELS  # A head's rows, and a pixel's, have as many as their loss needs.
 
     @property
     def features(self) -> slice:

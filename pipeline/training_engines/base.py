@@ -11,7 +11,7 @@ from pipeline.config import TrainConfig, own_parts
 from pipeline.model.graph import Graph, Stage
 from pipeline.model.layout import CHANNELS, Layout
 from pipeline.training_engines import optimizers
-from pipeline.training_engines.formula import Formula
+from pipeline.training_engines.formula import Recorded
 from pipeline.training_engines.schedule import step_sizes
 from pipeline.training_engines.state import State
 
@@ -61,7 +61,7 @@ class Engine(ABC):
         self.state = state
         self.config = config
         self.weights = state.net.weights.detach()
-        targets = state.loss.targets if isinstance(state.loss, Formula) else CHANNELS
+        targets = state.loss.targets if isinstance(state.loss, Recorded) else CHANNELS
         self.layout = Layout(len(state.net.encoding.features), targets=targets)
         self.output = state.net.encoding.output
 

@@ -21,6 +21,7 @@ from pipeline.system import is_windows
 from pipeline.training_engines.base import Engine, State, fused_stages, why_not_fused
 from pipeline.training_engines.cuda.self_check import mismatch
 from pipeline.training_engines.eager import EagerEngine
+from pipeline.training_engines.formula import Recorded
 
 log = logging.getLogger(__name__)
 
@@ -174,6 +175,9 @@ def choose_engine(state: State, config: TrainConfig, batches: Tensor) -> tuple[E
     An engine that the user names either runs or raises an error. Only `engine=auto` falls back to another.
     """
     not_fused = why_not_fused(state, config)
+    lacks_the_loss = batches.is_cuda and isinstance(state.loss, Recorded)
+    if config.engine == "fused" and lacks_the_loss:
+        raise PipelineError(f"engine=fused has no loss={config.loss} on a GPU. Use engine=compiled.")
     if config.engine == "fused" and not_fused:
         raise PipelineError(f"engine=fused: {not_fused}. Use engine=eager or engine=compiled.")
     if config.engine != "auto":
@@ -187,7 +191,7 @@ def choose_engine(state: State, config: TrainConfig, batches: Tensor) -> tuple[E
 
     # Otherwise, take the fastest engine that starts.
     reason = "the fastest for this network"
-    for name in ("fused", "compiled"):
+    for name in ("compiled",) if lacks_the_loss else ("fused", "compiled"):
         try:
             return _STARTERS[name](state, config, batches), reason
         except PipelineError as error:

@@ -1,6 +1,7 @@
-"""The loss of a head. It is written against Ops, so PyTorch can run it, and the fused CPU kernel can take it in."""
+"""Losses that are written against Ops, so that PyTorch can run them, and the fused CPU kernel can take them in."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,17 +12,38 @@ from pipeline.frameworks.symbolic import SYMBOLIC, ArgumentDetail, Term, schedul
 from pipeline.model.head import RowError
 
 
-def _arguments(name: str, count: int) -> list[Term]:
+def arguments(name: str, count: int) -> list[Term]:
     return [Term("argument", detail=ArgumentDetail(name, count, index)) for index in range(count)]
 
 
-@dataclass(frozen=True, repr=False)
-class Formula:
-    """A `Loss` that is the mean of a row's error, for any number of outputs and of targets.
+class Recorded(ABC):
+    """A `Loss` whose record the fused CPU kernel differentiates.
 
     Attributes:
+        targets: How many columns of a row it reads.
         constant: The outputs that are the same for all inputs. Each is its bias alone.
     """
+
+    targets: int
+    constant: tuple[int, ...] = ()
+
+    @cached_property
+    @abstractmethod
+    def record(self) -> tuple[Term, list[Term]]:
+        """A row's error, and the terms that stand for the outputs in it."""
+
+    def __repr__(self) -> str:
+        """Return text that changes with what it computes. That names its kernel in the cache."""
+        error, outputs = self.record
+        steps, places = schedule([error])
+        listing = [(term.op, term.detail, [places[x] for x in term.operands]) for term in steps]
+        digest = hashlib.sha256(repr(listing).encode()).hexdigest()
+        return f"{type(self).__name__}({digest}, {len(outputs)}, {self.targets}, {self.constant})"
+
+
+@dataclass(frozen=True, repr=False)
+class Formula(Recorded):
+    """A head's loss: the mean of a row's error, for any number of outputs and of targets."""
 
     error: RowError
     outputs: int
@@ -34,13 +56,5 @@ class Formula:
 
     @cached_property
     def record(self) -> tuple[Term, list[Term]]:
-        """The recorded error, and the terms that stand for the outputs in it."""
-        outputs = _arguments("outputs", self.outputs)
-        return self.error(SYMBOLIC, outputs, _arguments("targets", self.targets)), outputs
-
-    def __repr__(self) -> str:
-        """Return text that changes with what it computes. That names its kernel in the cache."""
-        steps, places = schedule([self.record[0]])
-        listing = [(term.op, term.detail, [places[x] for x in term.operands]) for term in steps]
-        digest = hashlib.sha256(repr(listing).encode()).hexdigest()
-        return f"Formula({digest}, {self.outputs}, {self.targets}, {self.constant})"
+        outputs = arguments("outputs", self.outputs)
+        return self.error(SYMBOLIC, outputs, arguments("targets", self.targets)), outputs

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from pipeline.config import TrainConfig
+from pipeline.config.limits import PIXEL_LOSS
 from pipeline.frameworks.own_network import MakeNetwork
 from pipeline.frameworks.pytorch import Network
 from pipeline.model.tensor_file import OWN
 from pipeline.training_engines import losses, optimizers, table_steps
 from pipeline.training_engines.own_optimizer import MakeOptimizer, OwnOptimizer
+from pipeline.training_engines.pixel_loss import PixelLoss
 from pipeline.training_engines.schedule import Ending
 
 
@@ -34,6 +36,7 @@ class State:
         moments: The state of Adam or SOAP. It is empty if there is an `own_optimizer`.
         squares: For each of the network's tables, the sums that `table_steps.py` keeps.
         step: The number of steps done.
+        snapshot: The weights as they were when the chunk began, if the dataset reads the network.
         ending: The plan to end the run early, once there is one.
         learns_inputs: Whether something in front of the network is learned too, so that `Engine.advance` will be
             asked for the gradient by the inputs. Set it before an engine is made.
@@ -45,6 +48,7 @@ class State:
     moments: optimizers.Moments
     own_optimizer: OwnOptimizer | None = None
     step: int = 0
+    snapshot: Tensor | None = None
     ending: Ending | None = None
     learns_inputs: bool = False
     squares: list[Tensor] = field(default_factory=list)
@@ -56,6 +60,8 @@ class State:
         leaves = net.leaves()
         if own.loss:
             loss = losses.own_loss(own.loss)
+        elif config.loss == PIXEL_LOSS:
+            loss = PixelLoss(net.encoding.gamut)
         else:
             loss = losses.built_in_loss(losses.loss_name(config, net.encoding.output))
 
@@ -75,7 +81,13 @@ class State:
         """
         of_own_module = {OWN + name: tensor for name, tensor in self.net.other_state().items()}
         of_tables = {f"squares.{index}": squares for index, squares in enumerate(self.squares)}
-        return {"weights": self.net.weights.detach(), **self.moments, **of_own_module, **of_tables}
+        snapshot = {} if self.snapshot is None else {"snapshot": self.snapshot}
+        return {"weights": self.net.weights.detach(), **self.moments, **snapshot, **of_own_module, **of_tables}
+
+    def renew_snapshot(self) -> None:
+        """Let the next chunk be drawn with the weights as they are now."""
+        if self.snapshot is not None:
+            self.snapshot.copy_(self.net.weights.detach())
 
     def restore(self, tensors: Mapping[str, Tensor], step: int) -> None:
         """Go back to an earlier result of `tensors`. It copies in place, since engines hold on to the addresses."""

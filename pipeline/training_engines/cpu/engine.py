@@ -17,7 +17,7 @@ from pipeline.training_engines.base import Engine, State, fused_stages
 from pipeline.training_engines.cpu.exchange import StateAddresses
 from pipeline.training_engines.cpu.plan import KernelPlan, aligned_zeros, count_shards
 from pipeline.training_engines.cpu.steps import COUNTERS_LENGTH, StepArguments, StepConstants, kernel_for
-from pipeline.training_engines.formula import Formula
+from pipeline.training_engines.formula import Recorded
 from pipeline.training_engines.losses import loss_name
 
 _LINUX_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
@@ -59,7 +59,7 @@ class FusedCpuEngine(Engine):
         plan = KernelPlan(
             stages=fused_stages(state),
             row_length=self.layout.length,
-            loss=state.loss if isinstance(state.loss, Formula) else loss_name(config, self.output),
+            loss=state.loss if isinstance(state.loss, Recorded) else loss_name(config, self.output),
             exp_output=self.output == "exp",
             is_soap=config.optimizer.name == "soap",
             gradient_length=self.layout.gradient_length if state.learns_inputs else 0,

@@ -1,7 +1,8 @@
-"""The last layer of a head for one tile. Its loss is a `Formula`, whose record is differentiated and written out."""
+"""The last layer for one tile, if its loss is `Recorded`, as a head's is. We differentiate the record and write it out."""
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from pipeline.frameworks.derivatives import gradient
 from pipeline.frameworks.symbolic import ArgumentDetail, Term, schedule
@@ -12,7 +13,7 @@ from pipeline.training_engines.cpu.losses import exp, log
 from pipeline.training_engines.cpu.matmul import ProductShape, clear, each_vector, product, transpose
 from pipeline.training_engines.cpu.output_layer import OutputLayer
 from pipeline.training_engines.cpu.plan import TILE, KernelPlan
-from pipeline.training_engines.formula import Formula
+from pipeline.training_engines.formula import Recorded
 
 OPERATIONS: dict[str, Callable[..., Value]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "abs", "lt", "le", "gt", "ge")},
@@ -48,7 +49,7 @@ class FormulaLayer(OutputLayer):
 
     def __init__(self, plan: KernelPlan, inputs: Matrix, shared: Value, shard: Value, scratch: Value) -> None:
         super().__init__(plan, inputs, shared, shard, scratch)
-        assert isinstance(plan.loss, Formula)
+        assert isinstance(plan.loss, Recorded)
         self.formula = plan.loss
         self.transposed = plan.transposed_tile.within(scratch)
 
@@ -56,7 +57,9 @@ class FormulaLayer(OutputLayer):
         self._forward()
         features = self.plan.layers[0].stage.block.inputs
         transpose(self.transposed, labels.at(column=-features), TILE, self.plan.row_length)
-        self._replace_outputs_by_delta(self.transposed.at(features), error_weight * CHANNELS)  # A row has one error.
+        row_weight = error_weight * CHANNELS  # A row has one error.
+        errors = self._tile_errors(self.transposed.at(features), row_weight)
+        self.shard_loss.store(self.shard_loss.load() + errors.sum() * row_weight)
         self._backward()
 
     def _forward(self) -> None:
@@ -66,39 +69,46 @@ class FormulaLayer(OutputLayer):
         each_vector(ones, TILE, lambda column: ones.at(column=column).store(self.zero.like(1)))
         product(self.weights, self.transposed, ProductShape(self.channels, self.width + 1, TILE), self.delta)
 
-    def _replace_outputs_by_delta(self, targets: Matrix, row_weight: Value) -> None:
-        """Run the formula and its derivatives. The targets [targets, TILE] are followed by the rows' scales."""
-        error, outputs = self.formula.record
-        results = [error, *gradient(error, outputs)]
+    def _evaluate(
+        self, results: Sequence[Term], targets: Matrix, group: Index, other: Sequence[Value] = ()
+    ) -> list[Value]:
+        """Write a record for one group. The targets [targets, TILE] are followed by the rows' scales and kinds."""
+        arguments = {"outputs": self.delta.at(column=group * LANES), "targets": targets.at(column=group * LANES)}
 
-        def group_error(group: Index) -> Value:
-            arguments = {"outputs": self.delta.at(column=group * LANES), "targets": targets.at(column=group * LANES)}
+        def load(argument: ArgumentDetail) -> Value:
+            if argument.name == "other":
+                return other[argument.component]
+            if argument.name == "outputs" and argument.component in self.formula.constant:
+                return self.weights.at(argument.component, self.width).load().broadcast(LANES)
+            return arguments[argument.name].at(argument.component).vector()
 
-            def load(argument: ArgumentDetail) -> Value:
-                if argument.name == "outputs" and argument.component in self.formula.constant:
-                    return self.weights.at(argument.component, self.width).load().broadcast(LANES)
-                return arguments[argument.name].at(argument.component).vector()
+        return _written(self.code, results, load)
 
-            error, *slopes = _written(self.code, results, load)
-            is_row = arguments["targets"].at(self.formula.targets).vector() > 0  # A short tile ends with zeros.
-            for channel, slope in enumerate(slopes):
-                counts = is_row & (abs(slope) < float("inf"))
-                arguments["outputs"].at(channel).store(counts.select(slope * row_weight, 0))
-            return is_row.select(error, 0)
+    def _group_error(self, targets: Matrix, row_weight: Value, group: Index, other: Sequence[Value] = ()) -> Value:
+        """Return the errors of one group, and replace its outputs by their delta."""
+        recorded, outputs = self.formula.record
+        error, *slopes = self._evaluate([recorded, *gradient(recorded, outputs)], targets, group, other)
+        is_row = targets.at(self.formula.targets, group * LANES).vector() > 0  # A short tile ends with zeros.
+        for channel, slope in enumerate(slopes):
+            counts = is_row & (abs(slope) < float("inf"))
+            self.delta.at(channel, group * LANES).store(counts.select(slope * row_weight, 0))
+        return is_row.select(error, 0)
 
-        errors = self.code.sum(TILE // LANES, group_error, start=self.zero)
-        self.shard_loss.store(self.shard_loss.load() + errors.sum() * row_weight)
+    def _tile_errors(self, targets: Matrix, row_weight: Value) -> Value:
+        """Do `_group_error` for all groups, and return their sum, lane by lane."""
+        return self.code.sum(TILE // LANES, partial(self._group_error, targets, row_weight), start=self.zero)
 
     def _backward(self) -> None:
+        # The product's last vector may reach over the biases, so their sums wait in the free transposed tile.
         for channel in self.code.range(self.channels):
             delta = self.delta.at(channel)
             lanes = sum((delta.at(column=column).vector() for column in range(0, TILE, LANES)), self.zero)
-            bias = self.gradient.at(channel, self.width)
-            bias.store(bias.load() + lanes.sum())
+            self.transposed.at(channel).store(self.gradient.at(channel, self.width).load() + lanes.sum())
         for channel in self.formula.constant:
             clear(self.delta.at(channel), TILE)
 
-        # The product's last vector may reach over the biases. It adds nothing to them, since ReLU keeps padding at 0.
         shape = ProductShape(self.channels, TILE, self.width)
         product(self.delta, self.inputs, shape, self.gradient, start=self.gradient)
+        for channel in self.code.range(self.channels):
+            self.gradient.at(channel, self.width).store(self.transposed.at(channel).load())
         self._replace_inputs_by_delta()

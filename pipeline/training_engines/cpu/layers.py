@@ -17,6 +17,8 @@ from pipeline.training_engines.cpu.formula_layer import FormulaLayer
 from pipeline.training_engines.cpu.ir import Code, Matrix, Value
 from pipeline.training_engines.cpu.matmul import Cell, ProductShape, product
 from pipeline.training_engines.cpu.output_layer import OutputLayer
+from pipeline.training_engines.pixel_loss import PixelLoss
+from pipeline.training_engines.cpu.pixel_layer import PixelLayer
 from pipeline.training_engines.cpu.plan import TILE, KernelPlan, PlannedLayer
 
 
@@ -72,7 +74,8 @@ def add_tile_gradient(
         code.call(name, partial(_forward, layer), activations[i], layer.state(shared), activations[i + 1])
 
     labels = samples.at(column=plan.layers[0].stage.block.inputs)
-    last_layer = OutputLayer if isinstance(plan.loss, str) else FormulaLayer
+    recorded_layer = PixelLayer if isinstance(plan.loss, PixelLoss) else FormulaLayer
+    last_layer = OutputLayer if isinstance(plan.loss, str) else recorded_layer
     output_layer = last_layer(plan, activations[-1], shared, shard, scratch)
     output_layer.forward_and_backward(labels, error_weight)
 

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from pipeline.model.graph import Stage
 from pipeline.training_engines.cpu.host import LANES
 from pipeline.training_engines.cpu.ir import DOUBLE, FLOAT, Matrix, Value
-from pipeline.training_engines.formula import Formula
+from pipeline.training_engines.formula import Recorded
 
 TILE = 64  # samples
 CACHE_LINE = 16  # floats
@@ -147,7 +147,7 @@ class KernelPlan:
     Attributes:
         stages: The layers of the MLP.
         row_length: The floats in a sample's row, whose columns model/layout.py names.
-        loss: A key of `training_engines.losses.ERRORS`, or a head's formula.
+        loss: A key of `training_engines.losses.ERRORS`, or one that is recorded.
         exp_output: Whether the output activation is the exponential one, and not the linear one.
         is_soap: Whether the optimizer is SOAP, and not Adam.
         gradient_length: The floats in a row of gradients by the inputs, or 0 if the kernel gives none.
@@ -155,7 +155,7 @@ class KernelPlan:
 
     stages: Sequence[Stage]
     row_length: int
-    loss: str | Formula
+    loss: str | Recorded
     exp_output: bool
     is_soap: bool
     gradient_length: int = 0
@@ -185,7 +185,7 @@ class KernelPlan:
         self.double_temporaries = [scratch.take(side, side, DOUBLE) for _ in range(3 if self.is_soap else 0)]
 
         # A formula's layer reads a tile's last activations, and then its rows, with a sample in each lane.
-        longest_row = max(side, self.row_length) if isinstance(self.loss, Formula) else 0
+        longest_row = max(side, self.row_length) if isinstance(self.loss, Recorded) else 0
         self.transposed_tile = scratch.take(longest_row, TILE)
 
         self.shard_size = shard.size

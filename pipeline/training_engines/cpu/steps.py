@@ -37,6 +37,7 @@ SOURCE_PATTERNS = (
     "training_engines/formula.py",
     "training_engines/losses.py",
     "training_engines/optimizers.py",
+    "training_engines/pixel_loss.py",
     "frameworks/symbolic.py",
     "frameworks/derivatives.py",
     "model/*.py",
