@@ -17,7 +17,7 @@ SETTINGS = {"steps": 7, "batch_size": 96, "seed": 3, "sampling.steps_per_launch"
 
 def test_batches_are_the_trainers_rows(monkeypatch):
     seen, advance = [], Engine.advance
-    monkeypatch.setattr(Engine, "advance", lambda engine, rows: (seen.append(rows.clone()), advance(engine, rows))[1])
+    monkeypatch.setattr(Engine, "advance", lambda it, rows, *x: (seen.append(rows.clone()), advance(it, rows, *x))[1])
     pipeline.fit("glass", **SETTINGS)
     batches = list(pipeline.batches("glass", **SETTINGS))
     for batch, rows in zip(batches, torch.cat(seen[1:]), strict=True):  # the first call is the warm-up

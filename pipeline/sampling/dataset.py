@@ -3,18 +3,19 @@
 import dataclasses
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import mitsuba as mi
 
 from pipeline.config import ModelConfig, TrainConfig, has_own_loss
+from pipeline.config.limits import PIXEL_LOSS
 from pipeline.domains.base import Domain
 from pipeline.errors import PipelineError
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
 from pipeline.model.latents import Latents
-from pipeline.model.layout import RowKind
+from pipeline.model.layout import CHANNELS, RowKind
 from pipeline.references.rows import Rows
 from pipeline.sampling.inputs import choose_encoding, with_axes, with_facing
 
@@ -34,6 +35,14 @@ class Samples(NamedTuple):
     factor: "mi.Float" = 1.0  # by which the network's output is multiplied before it is compared with `value`
     kind: "mi.Float" = RowKind.USUAL
     site: Sequence["mi.Float"] = ()  # See `Points`.
+    more_targets: Sequence["mi.Float"] = ()  # that follow the value, for a loss that reads more
+
+
+class ChunkStart(NamedTuple):
+    """Where a run stands when a chunk is drawn."""
+
+    row: int  # the number of rows in all chunks before
+    network: Callable[..., "mi.Color3f"] | None = None  # its f·cos, of wi, wo and uv, if the dataset `reads_network`
 
 
 class Dataset(ABC):
@@ -43,11 +52,15 @@ class Dataset(ABC):
         rows_per_lane: The length of what `draw_rows` returns.
         marks_coarse_rows: Its samples at a texture's coarser levels are of the kind COARSE, for `loss=by_level`.
         keeps_negatives: Its loss can learn from a target that is negative even in the gamut, as noise can make one.
+        targets: How many numbers of a row its loss reads.
+        reads_network: Its samples depend on the network, as it was when their chunk began.
     """
 
     rows_per_lane = 1
     marks_coarse_rows = False
     keeps_negatives = False
+    targets = CHANNELS
+    reads_network = False
 
     def __init__(self, material: Material, domain: Domain) -> None:
         self.material = material
@@ -57,6 +70,8 @@ class Dataset(ABC):
         """Refuse resolved settings that cannot work with it, and warn of those that would work badly."""
         if config.loss == "contrastive":
             raise PipelineError("loss=contrastive is only for a reference that has nothing but scatter. Leave it out.")
+        if config.loss == PIXEL_LOSS:
+            raise PipelineError(f"loss={PIXEL_LOSS} is only for photographs of an object. Leave it out.")
         if self.material.traits.is_noisy and config.loss in BIASED_LOSSES:
             log.warning(
                 f"loss={config.loss} does not learn the mean of noisy values, so the fit will be too dark. "
@@ -87,6 +102,10 @@ class Dataset(ABC):
     def draw_rows(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> list[Samples]:
         """Trace all the samples that each lane gives."""
         return [self.draw(sampler, seed)]
+
+    def draw_chunk(self, sampler: "mi.Sampler", seed: "mi.UInt32", start: ChunkStart) -> list[Samples]:
+        """Do what `draw_rows` does. Only a dataset that changes as the run goes on needs `start`."""
+        return self.draw_rows(sampler, seed)
 
     @abstractmethod
     def held_out(self, count: int, seed: int, level: int = 0, reach: float = 0.0) -> Rows:

@@ -14,14 +14,17 @@ import mitsuba as mi
 from torch import Tensor
 
 from pipeline.domains.learned import LearnedLatents
+from pipeline.errors import PipelineError
 from pipeline.frameworks.traced import DRJIT
 from pipeline.frameworks.traced_latents import fetching, upload
+from pipeline.frameworks.traced_network import TracedModel
 from pipeline.model.encoding import Encoding
+from pipeline.model.graph import Graph
 from pipeline.model.latents import WithShadows
-from pipeline.model.layout import Layout, RowKind
+from pipeline.model.layout import CHANNELS, Layout, RowKind
 from pipeline.runtime import drjit_threads
 from pipeline.sampling import handoff
-from pipeline.sampling.dataset import Dataset, Samples
+from pipeline.sampling.dataset import ChunkStart, Dataset, Samples
 
 # Divisors of the default log_interval, so that every interval has the same number of launches.
 ROUND_COUNTS = (500, 250, 100, 50, 25, 20, 10, 5, 4, 2, 1)
@@ -69,13 +72,16 @@ class Stream:
         exposure: float = 1.0,
         learned: LearnedLatents | None = None,
     ) -> None:
+        if with_directions and dataset.targets != CHANNELS:
+            raise PipelineError("Photographs of an object give pixels, and no values for a loop of your own. Use fit.")
         self.dataset = dataset
         self.encoding = encoding
         self.exposure = exposure
         self.texels = learned.memory if learned else upload(encoding.latents)
         self.keeps_drawn = bool(learned)
         self.drawn: ChunkQueries | None = None
-        self.layout = Layout(len(encoding.features), with_directions, encoding.latents.point_length)
+        self.layout = Layout(len(encoding.features), with_directions, encoding.latents.point_length, dataset.targets)
+        self.network: TracedModel | None = None
         self.steps_per_launch = steps_per_launch
         self.samples_per_launch = steps_per_launch * batch_size
         self.shape = (steps_per_launch, batch_size, self.layout.length)
@@ -88,6 +94,11 @@ class Stream:
         self.sampler = mi.load_dict({"type": "independent"})
         # Without the hash, the run with the next seed would see the same chunks, shifted by one.
         self.first_seed = int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:4])
+
+    def read_network(self, graph: Graph) -> Tensor:
+        """Let the dataset evaluate a network. Return the memory from which each launch reads its weights."""
+        self.network = TracedModel(self.encoding, graph, dr.opaque(mi.Float, 0, graph.size), self.texels)
+        return handoff.to_torch(self.network.weights, (graph.size,))
 
     def launch(self, chunk: int) -> "mi.Float":
         """Evaluate a chunk's directions, inputs and targets, in one kernel whose source is always the same."""
@@ -103,7 +114,8 @@ class Stream:
         lanes = math.ceil(self.samples_per_launch / self.dataset.rows_per_lane)
         # Reseeding in place keeps the seed in memory. A literal would be compiled into the kernel.
         self.sampler.seed(seed, lanes)
-        rows = self.dataset.draw_rows(self.sampler, dr.opaque(mi.UInt32, seed))
+        start = ChunkStart(chunk * self.samples_per_launch, self.network.at_uv if self.network else None)
+        rows = self.dataset.draw_chunk(self.sampler, dr.opaque(mi.UInt32, seed), start)
         if self.dataset.marks_coarse_rows:
             has_begun = dr.opaque(mi.UInt32, chunk * self.steps_per_launch) >= UNMARKED_STEPS
             rows = [samples._replace(kind=dr.select(has_begun, samples.kind, RowKind.USUAL)) for samples in rows]
@@ -146,8 +158,9 @@ class Stream:
         # A sample is masked by giving it no scale and no target. It then adds nothing to any loss or gradient.
         target = dr.select(scale > 0, self._target(samples.value), 0)
         scale = dr.select(samples.is_known, scale * samples.factor, 0)
+        targets = [*target * self.exposure, *samples.more_targets]
         row = self.layout.row(
-            inputs, target * self.exposure, scale * self.exposure, samples.kind, samples.wi, samples.wo, samples.point
+            inputs, targets, scale * self.exposure, samples.kind, samples.wi, samples.wo, samples.point
         )
         return [mi.Float(column) for column in row]
 

@@ -88,6 +88,8 @@ def train(
             if learner and span.unused_fraction == 0:
                 with clock.phase("latents"):
                     learner.update(state)
+            if span.unused_fraction == 0:
+                state.renew_snapshot()
             reporter.add(losses)
 
             # The host waits for the device only here.

@@ -117,8 +117,6 @@ class Trainer:
         self.state = State.start(net, config, own)
         self.state.learns_inputs = bool(learned)
         require_storable(self.state)
-        if checkpoint:
-            checkpoint.restore(self.state)
 
         steps_per_launch = int(config.sampling.steps_per_launch)
         self.stream = Stream(
@@ -132,6 +130,12 @@ class Trainer:
         )
         if self.learner:
             self.learner.follow(self.stream)
+        if self.kind.dataset.reads_network and isinstance(net, NeuralBSDF) and net.graph.stages:
+            self.state.snapshot = self.stream.read_network(net.graph)
+            self.state.renew_snapshot()
+            self.spare_threads = 0
+        if checkpoint:
+            checkpoint.restore(self.state)
         interval = None if config.stop.smape else config.log_interval
         with stage("scoring"):
             self.validation = Validation(self.kind.dataset, net, interval, latents_change=bool(self.learner))

@@ -1,4 +1,4 @@
-"""The last layer for one tile, if its loss is `Recorded`, as a head's is. We differentiate the record and write it out."""
+"""The last layer for one tile, if its loss is `Recorded`, as a head's is. The record is differentiated here."""
 
 import operator
 from collections.abc import Callable, Sequence

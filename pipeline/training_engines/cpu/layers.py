@@ -17,9 +17,9 @@ from pipeline.training_engines.cpu.formula_layer import FormulaLayer
 from pipeline.training_engines.cpu.ir import Code, Matrix, Value
 from pipeline.training_engines.cpu.matmul import Cell, ProductShape, product
 from pipeline.training_engines.cpu.output_layer import OutputLayer
-from pipeline.training_engines.pixel_loss import PixelLoss
 from pipeline.training_engines.cpu.pixel_layer import PixelLayer
 from pipeline.training_engines.cpu.plan import TILE, KernelPlan, PlannedLayer
+from pipeline.training_engines.pixel_loss import PixelLoss
 
 
 def _forward(layer: PlannedLayer, inputs: Matrix, state: Value, outputs: Matrix) -> None:
