@@ -93,7 +93,7 @@ def test_a_surface_has_the_values_of_the_glsl(name):
     write_image("bumps.png", seed=1)
     path = write("a.mtlx", SURFACES[name], colorspace="acescg")
     queries = front_queries()
-    truth = np.maximum(glsl_values(path, *queries), 0)  # A colour in ACEScg may lie outside Rec. 709.
+    truth = glsl_values(path, *queries)  # A colour in ACEScg may lie outside Rec. 709, and then has a negative channel.
     assert smape(at_uv(load("materialx", path), *queries), truth) < 0.003
 
 
