@@ -9,7 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-from pipeline.readers.formats import MATERIAL_SUFFIXES, TABLE_SUFFIXES
+from pipeline.readers.formats import MATERIAL_SUFFIXES, TABLE_SUFFIXES, listings_in
 
 # Hydra's grammar rejects accents and brackets in a bare value, and reads 007 as a number.
 TEXT_KEYS = (
@@ -24,7 +24,7 @@ SWEEP_FLAGS = ("-m", "--multirun", "hydra.mode=MULTIRUN")
 def _material_files(value: str) -> list[str]:
     """Expand a folder or a pattern into the materials that it stands for, so that a sweep fits each of them."""
     path = os.path.expanduser(value)  # noqa: PTH111 - Path.expanduser raises on "~name"
-    if Path(path).is_file():
+    if Path(path).is_file() or (Path(path).is_dir() and listings_in(Path(path))):
         return [value]
     is_folder = Path(path).is_dir()
     found = map(str, Path(path).iterdir()) if is_folder else glob.glob(path, recursive=True)  # noqa: PTH207

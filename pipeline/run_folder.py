@@ -19,7 +19,7 @@ from pipeline.system import is_windows
 MAX_CONFIG_BYTES = 2**24
 LOG_LINE = rb"\d{4}-\d\d-\d\d [\d:,]+ (INFO|WARNING) "
 EVENTS_FILE = r"events\.out\.tfevents\.\d+\.\d{6}\.\d+"  # other programs put the host's name in theirs
-FINAL_PICTURES = ("final_sphere.png", "final_swatch.png")
+FINAL_PICTURES = ("final_sphere.png", "final_swatch.png", "final_photographs.png")
 # A network that no graph can express is evaluated as part of its run.
 EVALUATION_PICTURES = (
     *("evaluation_sphere.png", "evaluation_swatch.png", "albedo.png", "lobes.png"),

@@ -16,12 +16,10 @@ SMALLER = {
     "1-fit-and-render": {"steps=4000": f"steps=6000, {SMALL_NETWORK}", "height=128": "height=16"},
     "2-recompiles": {'"steps": 40, "log_interval": 10': '"steps": 8, "log_interval": 2', "[40, 0]": "[8, 0]"},
     "3-does-compile-pay": {"eager,compiled,fused": "eager,fused"},
-    "4-material-from-images": {
-        'experiment="tiny", steps=2000': 'model={"width": 8, "depth": 2}, steps=500',
-        "height=48": "height=8",
-        "spp=2048": "spp=256",
-        "steps = 80": "steps = 4",
-        'errors["start"] / 10': 'errors["start"]',
+    "4-material-from-photographs": {
+        "side = 128": "side = 16",
+        "count = 30": "count = 12",
+        "steps=4000": f"steps=100, {SMALL_NETWORK}",
     },
     "5-textures": {
         "steps=2000": f'steps=100, {SMALL_NETWORK}, texture={{"resolution": 4}}',

@@ -157,9 +157,15 @@ def bake(material: Probed, grid: Grid, channels: int) -> LatentTexture:
         normal = "vector"
         normals = baker.shading.as_vectors([level[-1] for level in other_channels])
         other_channels = [level[:-1] for level in other_channels]
-    normal_channels = len(normals[0]) if normal else 0
+    return as_texture(grid, normals, other_channels, normal, max(baker.normal_count, 1))
 
-    # Round each channel to bytes, over the range that it has in all levels.
+
+def as_texture(
+    grid: Grid, normals: list[np.ndarray], other_channels: list[np.ndarray], normal: str | None, normal_count: int = 1
+) -> LatentTexture:
+    """Round each level's channels [count, texels] to bytes, over the range that each has in all levels."""
+    normal_channels = len(normals[0]) if normal else 0
+    channels = normal_channels + len(other_channels[0])
     texels = np.empty((grid.starts[-1], channels), np.uint8)
     scales = []
     offsets = []
@@ -175,7 +181,7 @@ def bake(material: Probed, grid: Grid, channels: int) -> LatentTexture:
         spread = 1 if is_normal else SPREAD
         scales.append(step * spread)
         offsets.append(low * spread)
-    return LatentTexture(grid, texels, tuple(scales), tuple(offsets), normal, max(baker.normal_count, 1))
+    return LatentTexture(grid, texels, tuple(scales), tuple(offsets), normal, normal_count)
 
 
 def holds_textures(material: Probed, grid: Grid, channels: int) -> bool:

@@ -94,6 +94,9 @@ class TextureDomain(Domain):
         """Whether the material's y lies along v."""
         return Textures(self.surface).normal == "bump"
 
+    def _holds_textures(self) -> bool:
+        return holds_textures(self._probed, self.grid, self.settings.channels)
+
     def make_latents(self) -> Latents:
         grid = self.grid
         if self.settings.latents == "none":
@@ -122,7 +125,7 @@ class TextureDomain(Domain):
         for start, (width, height), fraction in zip(grid.starts, grid.sizes, self._level_fractions(), strict=False):
             has_enough = plan.samples is None or plan.samples * fraction >= FEWEST_SAMPLES * width * height
             if start == 0 and has_enough and plan.samples is not None:
-                has_enough = not holds_textures(self._probed, grid, self.settings.channels)
+                has_enough = not self._holds_textures()
             if has_enough and total - start <= MOST_LEARNED_TEXELS:
                 return start
             if has_enough:

@@ -22,7 +22,7 @@ from pipeline.telemetry.board import Board
 
 log = logging.getLogger(__name__)
 
-PREVIEWS = ("evaluation_sphere.png", "evaluation_swatch.png")
+PREVIEWS = ("evaluation_sphere.png", "evaluation_swatch.png", "evaluation_photographs.png")
 EARLIER_EVALUATION = ("evaluation.json", rb'(?s)\{(?=.*"smape":)(?=.*"log_error":)')
 
 

@@ -172,6 +172,10 @@ class Kind(ABC):
         mixture = self._sampling_lobes(encoding, fit) if self.material.traits.is_smooth else NO_LOBES
         return Lobes(mixture, self.delta_lobes(encoding))
 
+    def side_files(self) -> dict[str, bytes]:
+        """Return the files that a run keeps beside its model, by their paths in its folder."""
+        return {}
+
     # Scoring.
 
     @abstractmethod

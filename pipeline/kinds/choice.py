@@ -3,6 +3,7 @@
 from pipeline.config import TrainConfig
 from pipeline.kinds.base import Kind
 from pipeline.kinds.patch import PatchKind
+from pipeline.kinds.photographs import PhotographsKind
 from pipeline.kinds.slice import SliceKind
 from pipeline.kinds.table import TableKind
 from pipeline.kinds.texture import TextureKind
@@ -12,7 +13,17 @@ from pipeline.kinds.walks import WalksKind
 from pipeline.materials.material import Material
 from pipeline.model.latents import UNIFORM, Latents
 
-KINDS = (SliceKind, TableKind, FamilyKind, CollectionKind, PatchKind, TextureKind, WalksKind, UniformKind)
+KINDS = (
+    SliceKind,
+    TableKind,
+    FamilyKind,
+    CollectionKind,
+    PatchKind,
+    PhotographsKind,
+    TextureKind,
+    WalksKind,
+    UniformKind,
+)
 
 
 def kind_of(material: Material, config: TrainConfig, latents: Latents = UNIFORM) -> Kind:

@@ -9,6 +9,7 @@ from pipeline.errors import PipelineError, did_you_mean
 from pipeline.files import absolute, require_file
 from pipeline.readers.formats import (
     ASKED_FOR,
+    CAPTURE_KEYS,
     MATERIAL_SUFFIXES,
     MAX_BYTES,
     TEXTURE_SET,
@@ -45,7 +46,7 @@ def _checked_height(height: object) -> float | None:
 
 def parse(setting: Mapping[str, Any]) -> FileRequest:
     """Return what a dictionary whose `type` is one of FILE_TYPES asks for."""
-    known_keys = (*FILE_KEYS, *PRINCIPLED_KEYS)
+    known_keys = (*FILE_KEYS, *PRINCIPLED_KEYS, *CAPTURE_KEYS)
     if unknown := [key for key in setting if key not in known_keys]:
         raise PipelineError(
             f"bsdf.{unknown[0]} does not apply to a file, which takes path, id and parameters, and for a "
@@ -69,6 +70,7 @@ def parse(setting: Mapping[str, Any]) -> FileRequest:
         maps=dict(maps),
         constants=clean_constants({key: value for key, value in setting.items() if key in PRINCIPLED_KEYS}),
         height=_checked_height(setting.get("height")),
+        options={key: setting[key] for key in CAPTURE_KEYS if setting.get(key) is not None},
         type=setting.get("type", "file"),
     )
 
@@ -87,7 +89,7 @@ def as_setting(request: FileRequest) -> dict[str, Any]:
         setting["maps"] = dict(request.maps)
     if request.height:
         setting["height"] = request.height
-    return setting | dict(request.constants)
+    return setting | dict(request.constants) | dict(request.options)
 
 
 def file_of(given: object) -> Path | None:
@@ -118,6 +120,11 @@ def checked_format(request: FileRequest) -> Format:
         raise PipelineError(f"bsdf.maps applies to a folder or zip of maps, and {path} is not one. Leave it out.")
     if request.height and "height" not in file_format.keys:
         raise PipelineError(f"bsdf.height applies to a folder or zip of maps, and {path} is not one. Leave it out.")
+    if request.options and "options" not in file_format.keys:
+        key = next(iter(request.options))
+        raise PipelineError(
+            f"bsdf.{key} applies to photographs of a flat sample, and {path} is not those. Leave it out."
+        )
     if request.id is not None and "id" not in file_format.keys:
         raise PipelineError(f"bsdf.id applies to files of several materials, and {path} holds one. Leave it out.")
     if request.parameters and "parameters" not in file_format.keys:

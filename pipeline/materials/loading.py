@@ -21,6 +21,7 @@ from pipeline.materials.file_setting import file_of
 from pipeline.materials.material import Material
 from pipeline.materials.single import load_material
 from pipeline.readers.collection_folder import member_files
+from pipeline.readers.formats import listings_in
 from pipeline.readers.pbr_maps.material import PRINCIPLED_KEYS
 from pipeline.references.probing.probe import PAIRS, probe_surface, with_gamut
 
@@ -83,7 +84,7 @@ def material_for(config: TrainConfig, given: object = None) -> Material:
     settings = given if isinstance(given, Mapping) else {}
 
     path = file_of(given)
-    may_be_a_collection = path and path.is_dir() and not settings.get("maps")
+    may_be_a_collection = path and path.is_dir() and not (settings.get("maps") or listings_in(path))
     if path and may_be_a_collection and (files := member_files(path)):
         if keys := [key for key in settings if key in (*PRINCIPLED_KEYS, "height")]:
             raise PipelineError(f"bsdf.{keys[0]} applies to a folder of maps, and {path} is a collection.")

@@ -22,6 +22,11 @@ def decode_srgb(values: np.ndarray) -> np.ndarray:
     return np.where(values <= 0.04045, values / 12.92, ((np.maximum(values, 0) + 0.055) / 1.055) ** 2.4)
 
 
+def encode_srgb(values: np.ndarray) -> np.ndarray:
+    """Undo `decode_srgb`."""
+    return np.where(values <= 0.0031308, 12.92 * values, 1.055 * np.maximum(values, 0) ** (1 / 2.4) - 0.055)
+
+
 @dataclass(frozen=True)
 class Gamut:
     """A linear map of sRGB, which adds a multiple of the colour's brightness to each channel.

@@ -25,10 +25,12 @@ class Preview:
     fit: np.ndarray  # [size, size, 3], linear
     name: str = "sphere"  # of the shape
     rivals: Mapping[str, np.ndarray] = field(default_factory=dict)  # the same picture by simpler methods, by name
+    reference_name: str = "reference"
 
     def panels(self) -> dict[str, np.ndarray]:
         """Return what to show, by its labels."""
-        return comparison(self.reference, self.fit) | {name: display(image) for name, image in self.rivals.items()}
+        rivals = {name: display(image) for name, image in self.rivals.items()}
+        return comparison(self.reference, self.fit, self.reference_name) | rivals
 
 
 def display(linear: np.ndarray) -> np.ndarray:
@@ -51,9 +53,9 @@ def error(reference: np.ndarray, image: np.ndarray) -> np.ndarray:
     return np.minimum(ERROR_GAIN * np.abs(display(reference) - display(image)), 1)
 
 
-def comparison(reference: np.ndarray, image: np.ndarray) -> dict[str, np.ndarray]:
+def comparison(reference: np.ndarray, image: np.ndarray, name: str = "reference") -> dict[str, np.ndarray]:
     """Return the three panels that compare two linear images, by their labels."""
-    return {"reference": display(reference), "neural": display(image), f"error x{ERROR_GAIN}": error(reference, image)}
+    return {name: display(reference), "neural": display(image), f"error x{ERROR_GAIN}": error(reference, image)}
 
 
 def _labelled(panels: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -63,6 +63,12 @@ class Metrics:
     holds_outside: bool | None = None
     levels: dict[str, "Metrics"] | None = None
 
+    # Of photographs. `psnr` is then that of the held-out ones, and `each` has theirs.
+    held_out_photographs: int | None = None  # If it is zero, the figures are of photographs that were fitted.
+    psnr_of_plain_maps: float | None = None
+    psnr_of_nearest: float | None = None  # of the photograph whose directions are nearest
+    psnr_unseen: float | None = None  # against the plain maps, at directions that no photograph shows
+
     verdict: str | None = None  # "good" or "poor"
 
     def replace(self, **changes: Any) -> "Metrics":

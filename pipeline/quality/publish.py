@@ -38,6 +38,8 @@ COLUMNS = {
     "psnr": MetricColumn("PSNR", "{:.1f} dB"),
     "psnr_of_averaged_maps": MetricColumn("of averaged maps", "{:.1f} dB"),
     "psnr_of_flat_maps": MetricColumn("of flat maps", "{:.1f} dB"),
+    "psnr_of_plain_maps": MetricColumn("of plain maps", "{:.1f} dB"),
+    "psnr_of_nearest": MetricColumn("of the nearest photograph", "{:.1f} dB"),
     "render_error": MetricColumn("render error", "{:.2%}"),
 }
 
@@ -57,6 +59,10 @@ def _summary(metrics: Metrics) -> str:
         of_the_material = f" (the material's: {metrics.reference_reciprocity_error:.2%})"
     form = SHORT_SUMMARY if metrics.smape_own is None else LONG_SUMMARY
     text = form.format(**metrics.as_dict(), of_the_material=of_the_material)
+    if metrics.psnr_of_plain_maps is not None:
+        text += f", PSNR {metrics.psnr:.1f} dB (the plain maps': {metrics.psnr_of_plain_maps:.1f} dB)"
+    if metrics.held_out_photographs == 0:
+        text = text.replace("Held out", "No photograph is held out. On some that were fitted")
     if metrics.render_error is not None:
         text += f", render error {metrics.render_error:.2%}"
     if metrics.noise is not None:

@@ -59,5 +59,5 @@ def is_current(figures: Mapping[str, Any], is_renderable: bool = True) -> bool:
     metrics = Metrics.of(figures)
     if metrics.verdict is None:  # The slice has none.
         return True
-    needs_render_check = is_renderable and metrics.held_out_rows is None
+    needs_render_check = is_renderable and metrics.held_out_rows is None and metrics.held_out_photographs is None
     return metrics.left_out is not None and (metrics.render_error is not None or not needs_render_check)

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from pipeline.references.base import Reference
 
 MAX_BYTES = 2**32
+CAPTURE_FILE = "capture.json"
+CAPTURE_KEYS = ("held_out", "grey_card", "lamp_strength")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class FileRequest:
     maps: Mapping[str, Any] = field(default_factory=dict)  # for a role, the image of a texture set that has it
     constants: Mapping[str, Any] = field(default_factory=dict)  # values for keys of `principled`, beside a set
     height: float | None = None  # by which a set's height map displaces it, as a fraction of its width
+    options: Mapping[str, Any] = field(default_factory=dict)  # those of CAPTURE_KEYS that are set
     type: str = "file"  # or a key of ASKED_FOR
 
     @property
@@ -59,6 +62,8 @@ class Format:
 TEXTURE_SET = Format((".zip",), "graph_files:read_download", keys=("id", "parameters", "maps", "constants", "height"))
 PATCH = Format((".xml",), "patch_file:read", keys=("parameters",))
 GLTF = Format((".gltf", ".glb"), "graph_files:read_gltf", keys=("id",))
+FLAT_SAMPLE = Format((".lp",), "photographs.flat_sample:read", keys=("options",))  # or a CAPTURE_FILE, or their folder
+TABLE = Format((".npz", ".csv"), "measured.table:read", keys=("options",), plugin="table", is_table=True)
 FORMATS = (
     Format((".xml",), "descriptions.mitsuba_files:read_scene", keys=("id", "parameters")),
     Format((".yaml", ".yml", ".json"), "descriptions.mitsuba_files:read_text"),
@@ -68,23 +73,32 @@ FORMATS = (
     Format((".mtlx",), "graph_files:read_materialx", keys=("id", "parameters")),
     GLTF,
     TEXTURE_SET,
-    Format((".npz", ".csv"), "measured.table:read", plugin="table", is_table=True),
+    FLAT_SAMPLE,
+    TABLE,
 )
 
 # For each `bsdf.type` but "file", the formats that it takes. They come before any other with the same suffix.
 ASKED_FOR: dict[str, tuple[Format, ...]] = {
     "patch": (PATCH,),
-    "photos": (),
+    "photos": (FLAT_SAMPLE, TABLE),
 }
 
 MATERIAL_SUFFIXES = tuple(suffix for entry in FORMATS for suffix in entry.suffixes)
 TABLE_SUFFIXES = tuple(suffix for entry in FORMATS if entry.is_table for suffix in entry.suffixes)
 
 
+def listings_in(folder: Path) -> list[Path]:
+    """Return the files that make a folder a capture of a flat sample."""
+    files = sorted(file for file in folder.glob("*") if not file.name.startswith("."))
+    return [file for file in files if file.suffix.lower() in FLAT_SAMPLE.suffixes or file.name.lower() == CAPTURE_FILE]
+
+
 def format_of(path: Path) -> Format | None:
     """Return the format of a file or a folder, or None if its suffix is not known."""
     if path.is_dir():
-        return TEXTURE_SET
+        return FLAT_SAMPLE if listings_in(path) else TEXTURE_SET
+    if path.name.lower() == CAPTURE_FILE:
+        return FLAT_SAMPLE
     return next((entry for entry in FORMATS if path.suffix.lower() in entry.suffixes), None)
 
 

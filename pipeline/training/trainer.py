@@ -309,6 +309,8 @@ class Trainer:
             log.info(f"stop.{self.state.ending.reason} ended the run at step {config.steps} of {self.config.steps}.")
         if not (keeps_model or self.assessment):
             self.save_model(folder.model)
+        if side_files := self.kind.side_files():
+            Outputs(folder.path, "train").write(side_files)
         metrics = self.assess(folder, board, keeps_model)
 
         summary = {

@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
+from pipeline.errors import PipelineError
 from pipeline.readers.formats import FileRequest
 from pipeline.readers.measured.table_csv import read_csv
 from pipeline.readers.measured.table_npz import read_npz
+from pipeline.readers.photographs.flat_sample import of_table
+from pipeline.references.base import Reference
 from pipeline.references.rows import Rows
 from pipeline.references.table import Measurements
 
@@ -16,5 +19,13 @@ def read_table(path: Path) -> Rows:
     return read_csv(path)
 
 
-def read(request: FileRequest) -> Measurements:
-    return Measurements(read_table(request.path))
+def read(request: FileRequest) -> Reference:
+    """A table with uv is a flat sample, as photographs are."""
+    rows = read_table(request.path)
+    if rows.point is not None:
+        return of_table(request, rows)
+    if request.options or request.type == "photos":
+        raise PipelineError(
+            f"{request.path} has no uv, so it is no flat sample. Use bsdf=file, with no other key than bsdf.path."
+        )
+    return Measurements(rows)

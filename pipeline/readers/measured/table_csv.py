@@ -14,7 +14,7 @@ from pipeline.errors import PipelineError
 from pipeline.readers.measured.foreign import open_text, refuse_foreign_format
 from pipeline.readers.measured.table_angles import directions_from_angles
 from pipeline.readers.measured.table_header import Header, find_header, is_number, to_number
-from pipeline.readers.measured.table_headings import ANGLES, VECTORS
+from pipeline.readers.measured.table_headings import ANGLES, UV, VECTORS
 from pipeline.readers.measured.table_rows import (
     MAX_ROWS,
     listed,
@@ -166,9 +166,10 @@ def _to_rows(body: _Body) -> Rows:
         wi = np.column_stack([numbers[name] for name in VECTORS[:3]])
         wo = np.column_stack([numbers[name] for name in VECTORS[3:]])
 
-    channels = [column for column in columns if column.name not in (*VECTORS, *ANGLES)]
+    channels = [column for column in columns if column.name not in (*VECTORS, *ANGLES, *UV)]
     colours = np.column_stack([numbers[column.name] * (column.factor or 1.0) for column in channels])
-    return make_rows(wi, wo, colours, has_cosine=channels[0].name.startswith("value"), locate=locate)
+    rows = make_rows(wi, wo, colours, has_cosine=channels[0].name.startswith("value"), locate=locate)
+    return rows._replace(point=np.column_stack([numbers[name] for name in UV]) if "u" in numbers else None)
 
 
 def read_csv(path: Path) -> Rows:

@@ -10,6 +10,7 @@ from pipeline.errors import PipelineError
 
 VECTORS = ("wi_x", "wi_y", "wi_z", "wo_x", "wo_y", "wo_z")
 ANGLES = ("theta_i", "phi_i", "theta_o", "phi_o")
+UV = ("u", "v")
 # In the order of preference: colour before grey, and f·cos before f.
 VALUE_SETS = (("value_r", "value_g", "value_b"), ("brdf_r", "brdf_g", "brdf_b"), ("value",), ("brdf",))
 
@@ -30,6 +31,8 @@ _SPELLINGS = {
         for quantity in ("value", "brdf")
         for colour in ("red", "green", "blue")
     },
+    "u": "(uv (u|x|0)|u)",
+    "v": "(uv (v|y|1)|v)",
     "value": "value",
     "brdf": "brdf",
 }
@@ -87,7 +90,7 @@ def bare_unit(text: str) -> str:
 
 def unit_factor(name: str, unit: str) -> float | None:
     """What converts a column from this unit to ours, or None if the unit is not known."""
-    if name in VECTORS:
+    if name in (*VECTORS, *UV):
         known = _VECTOR_UNITS
     elif name in ANGLES:
         known = _ANGLE_UNITS
@@ -156,8 +159,10 @@ def _only_column(path: Path, header: Sequence[str], columns: Sequence[Column], n
 
 
 def choose_columns(path: Path, header: Sequence[str], columns: Sequence[Column]) -> list[Column]:
-    """Of the named columns, those to read: first the directions, and then the values."""
+    """Of the named columns, those to read: the directions, the values, and u and v if it has both."""
     wanted = _wanted_names({column.name for column in columns})
+    if {column.name for column in columns if column.is_understood}.issuperset(UV):
+        wanted += UV
     chosen = [_only_column(path, header, columns, name) for name in wanted]
 
     # phi_i may be left out, so a misspelt one would otherwise be taken for zero.

@@ -1,4 +1,4 @@
-"""A table in a NumPy archive: the arrays `wi`, `wo`, and `value` (f·cos) or `brdf` (f)."""
+"""A table in a NumPy archive: the arrays `wi`, `wo`, and `value` (f·cos) or `brdf` (f), and perhaps `uv`."""
 
 import logging
 import zipfile
@@ -36,7 +36,7 @@ def _load(path: Path) -> tuple[dict[str, np.ndarray], list[str]]:
     if not any(name in sizes for name in VALUES):
         raise PipelineError(f"{path} has no array value (f·cos) or brdf (f). {contents}")
 
-    ours = [name for name in (*DIRECTIONS, *VALUES) if name in sizes]
+    ours = [name for name in (*DIRECTIONS, *VALUES, "uv") if name in sizes]
     if any(sizes[name] > MAX_ARRAY_BYTES for name in ours):
         raise too_many_rows(path)
     with np.load(path) as stored:
@@ -57,15 +57,16 @@ def read_npz(path: Path) -> Rows:
     present = [name for name in VALUES if name in arrays]
     in_colour = [name for name in present if arrays[name].shape == (count, 3)]
     quantity = (in_colour or present)[0]
-    used = (*DIRECTIONS, quantity)
+    used = (*DIRECTIONS, quantity, *{"uv"} & arrays.keys())
 
     for name in used:
-        shapes: list[tuple[int, ...]] = [(count, 3)]
+        shapes: list[tuple[int, ...]] = [(count, 2 if name == "uv" else 3)]
         if name == quantity:
             shapes += [(count, 1), (count,)]
         if arrays[name].shape not in shapes:
             raise PipelineError(
-                f"{path}: {name} has the shape {list(arrays[name].shape)}. Give [N, 3], a row for each sample."
+                f"{path}: {name} has the shape {list(arrays[name].shape)}. "
+                f"Give [N, {shapes[0][1]}], a row for each sample."
             )
     require_row_count(path, count)
 
@@ -79,4 +80,4 @@ def read_npz(path: Path) -> Rows:
 
     if unused := [repr(name) for name in all_names if name not in used]:
         log.warning(f"{path}: only {listed(used)} are read. These arrays are not used: {listed(unused)}.")
-    return rows
+    return rows._replace(point=arrays.get("uv"))

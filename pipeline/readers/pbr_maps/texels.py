@@ -65,7 +65,7 @@ def _channels(role: str, entry: Map, image: MapImage) -> np.ndarray:
     return image.pixels[..., [entry.channel]]
 
 
-def _curl(normals: np.ndarray) -> float:
+def curl(normals: np.ndarray) -> float:
     """The evidence for DirectX's convention, in standard errors, from normals [height, width, 3] between 0 and 1.
 
     The slopes of a height field have no curl. That makes this score negative for OpenGL, and positive for DirectX.
@@ -136,9 +136,9 @@ def _encoded_normals(image: MapImage) -> Texels:
 def _to_opengl(normals: Texels, entry: Map) -> None:
     convention = entry.convention
     if convention is None:
-        curl = _curl(normals.values)
-        if abs(curl) > CLEAR_CURL:
-            convention = "directx" if curl > 0 else "opengl"
+        evidence = curl(normals.values)
+        if abs(evidence) > CLEAR_CURL:
+            convention = "directx" if evidence > 0 else "opengl"
             normals.remark = " (measured)"
         else:
             convention = entry.assumed_convention

@@ -1,0 +1,70 @@
+"""A flat sample as a reference. It gives the values of its plain maps, and holds what the photographs add to those."""
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+
+import mitsuba as mi
+
+from pipeline.references.base import Reference
+from pipeline.references.mitsuba_bsdf import MitsubaBsdf
+from pipeline.references.photographed import checks
+from pipeline.references.photographed.capture import Capture
+from pipeline.references.photographed.plain_maps import PlainMaps, Surveyor, fit_maps
+from pipeline.references.photographed.seen import Seen
+
+log = logging.getLogger(__name__)
+
+MOST_LEFT_OUT = 1 / 4  # of the photographs. If more have faults, the maps that showed those are not to be trusted.
+MOST_NAMED = 20
+
+
+class FlatSample(MitsubaBsdf):
+    """Make one with `FlatSample.fitted_to`.
+
+    Attributes:
+        fitted: The photographs that the maps were fitted to, and that the network may see.
+        held_out: Those that only score the result.
+        knows_strength: Whether the lamps' strength was given, and so the material's brightness is no guess.
+    """
+
+    def __init__(
+        self, capture: Capture, maps: PlainMaps, fitted: Sequence[int], held_out: Sequence[int], knows_strength: bool
+    ) -> None:
+        super().__init__(mi.load_dict(maps.description()), digest=capture.digest, is_set_of_maps=True)
+        self.capture = capture
+        self.maps = maps
+        self.fitted = fitted
+        self.held_out = held_out
+        self.knows_strength = knows_strength
+
+    @classmethod
+    def fitted_to(cls, capture: Capture, held_out_count: int, strength: float | None) -> "FlatSample":
+        """Fit the maps, and name the photographs that disagree with them. `strength` is as `PlainMaps` has it."""
+        held_out = capture.best_surrounded(held_out_count)
+        fitted = [photo for photo in range(len(capture)) if photo not in held_out]
+        surveyor = Surveyor(capture, fitted)
+        survey = surveyor.survey(strength)
+        maps = fit_maps(capture, fitted, survey)
+
+        if axes := checks.flipped_axes(surveyor, survey):
+            log.warning(
+                f"The photographs fit far better with the {axes} of all cameras and lamps flipped. "
+                "x must point to the pictures' right, and y to their top."
+            )
+        elif faults := checks.faulty_photographs(capture, maps):
+            are_few = len(faults) <= MOST_LEFT_OUT * len(capture)
+            named = [f"{capture.names[photo]} {fault}." for photo, fault in faults.items()][:MOST_NAMED]
+            fate = "are left out" if are_few else "are too many to leave out, so the fit will be poor"
+            log.warning(f"{len(faults)} of the photographs disagree with the others, and {fate}. {' '.join(named)}")
+            if are_few:
+                fitted, held_out = ([photo for photo in some if photo not in faults] for some in (fitted, held_out))
+                maps = fit_maps(capture, fitted, Surveyor(capture, fitted).survey(strength))
+        return cls(capture, maps, fitted, held_out, knows_strength=strength is not None)
+
+    @cached_property
+    def seen(self) -> Seen:
+        return Seen(self.capture, self.fitted, self.maps)
+
+    def after_probe(self, is_noisy: bool) -> Reference:
+        return self
