@@ -1,5 +1,5 @@
 # In place of the defaults in train.yaml, for a material from the RGL database.
 model: {activation: smelu, horizon: 0.25}
-optimizer: {lr: 0.02, refresh_interval: 10}
+optimizer: {lr: 0.02, beta2: 0.98, warmup_steps: 1000, refresh_interval: 10}
 sampling: {reuse: 8}
-steps: 28000
+steps: 24000
