@@ -19,8 +19,13 @@ class Projection:
 
         If the rows have fewer components, the other latents are zero.
         """
-        mean = rows.mean(axis=0)
-        _, deviations, axes = np.linalg.svd((rows - mean) / np.sqrt(len(rows)), full_matrices=False)
+        mean = rows.mean(axis=0, dtype=float)
+        centred = rows - mean
+        if len(rows) > rows.shape[1]:  # Their covariance has the same components, and is far smaller.
+            _, variances, axes = np.linalg.svd(centred.T @ centred / len(rows), hermitian=True)
+            deviations = np.sqrt(variances)
+        else:
+            _, deviations, axes = np.linalg.svd(centred / np.sqrt(len(rows)), full_matrices=False)
         deviations = deviations[:count]
         axes = axes[:count].T
 
@@ -49,9 +54,9 @@ class Projection:
         return Projection(self.matrix @ left @ right, self.shift @ left @ right + centre)
 
     def traced(self, numbers: list["mi.Float"]) -> list["mi.Float"]:
-        """Apply it in Dr.Jit."""
+        """Apply it in Dr.Jit, to as many of the numbers as it takes."""
         latents = []
         for weights, shift in zip(self.matrix.T.tolist(), self.shift.tolist(), strict=True):
-            terms = (number * weight for number, weight in zip(numbers, weights, strict=True))
+            terms = (number * weight for number, weight in zip(numbers, weights, strict=False))
             latents.append(sum(terms, mi.Float(shift)))
         return latents

@@ -5,7 +5,6 @@ delta lobes, every MIP level and uv outside the unit square. Here each side scat
 `sample`, and the mean weights, which are what a white sky would show, are compared in groups of similar rays.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -92,32 +91,27 @@ def fit_energy(model: Model, surface: Surface, rays: Rays, points: np.ndarray) -
     return _by_hemisphere(rays.wi, wo, energy), latents.T
 
 
-def _groups(rays: Rays, latents: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield masks [N] of similar rays. An error on one kind of texel must not cancel an error on another."""
-    for is_on_side in (rays.wi[:, 2] > 0, rays.wi[:, 2] < 0):
-        cosines = np.abs(rays.wi[:, 2])
-        for low, high in pairwise(COSINE_BANDS):
-            yield is_on_side & (cosines >= low) & (cosines < high)
-        for latent in latents:
-            low, high = np.quantile(latent, (0.25, 0.75))
-            yield is_on_side & (latent <= low)
-            yield is_on_side & (latent >= high)
+def _groups(rays: Rays, latents: np.ndarray) -> np.ndarray:
+    """Return masks [groups, N] of similar rays. An error on one kind of texel must not cancel an error on another."""
+    cosines = np.abs(rays.wi[:, 2])
+    lows, highs = np.quantile(latents, (0.25, 0.75), axis=1)[..., None] if len(latents) else (0, 0)
+    bands = [(cosines >= low) & (cosines < high) for low, high in pairwise(COSINE_BANDS)]
+    groups = np.vstack([*bands, latents <= lows, latents >= highs])
+    groups = np.vstack([groups & (rays.wi[:, 2] > 0), groups & (rays.wi[:, 2] < 0)])
+    return groups[groups.sum(axis=1) >= MIN_GROUP]
 
 
 def worst_error(source: np.ndarray, fit: np.ndarray, rays: Rays, latents: np.ndarray) -> float:
     """Return the largest relative difference between two energies [N, 6] in any group, beyond what noise explains."""
-    worst = 0.0
-    difference = fit - source
-    for group in _groups(rays, latents):
-        count = int(group.sum())
-        if count < MIN_GROUP:
-            continue
-        in_group = difference[group]
-        standard_error = in_group.std(axis=0) / np.sqrt(count)
-        certain = np.abs(in_group.mean(axis=0)) - SIGNIFICANCE * standard_error
-        brightness = source[group].mean(axis=0).reshape(2, 3).sum(axis=0).max()
-        worst = max(worst, float(certain.max() / max(brightness, DARK)))
-    return worst
+    groups = _groups(rays, latents)
+    counts = groups.sum(axis=1, keepdims=True)
+    difference = (fit - source).astype(float)
+    means = groups @ np.hstack([difference, difference**2, source[:, :3] + source[:, 3:]]) / counts
+    mean, mean_square, colour = np.split(means, [6, 12], axis=1)
+
+    standard_error = np.sqrt(np.maximum(mean_square - mean**2, 0) / counts)
+    certain = np.abs(mean) - SIGNIFICANCE * standard_error
+    return float((certain / np.maximum(colour.max(axis=1, keepdims=True), DARK)).max(initial=0))
 
 
 class RenderCheck(NamedTuple):

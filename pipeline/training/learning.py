@@ -34,7 +34,7 @@ from pipeline.training_engines.state import State
 
 log = logging.getLogger(__name__)
 
-FEWEST_UPDATES = 32  # With fewer, `auto` leaves the latents as they were baked.
+FEWEST_UPDATES = 16  # With fewer, `auto` leaves the latents as they were baked.
 WARM_UP_UPDATES = 8  # The first gradients come from a network that knows nothing yet.
 LAST_FRACTION = 0.05  # Of the peak rate. From there on the latents stay, and the network settles on their very bytes.
 PENDING = "pending"  # names the gradients of an unfinished chunk in a checkpoint

@@ -138,7 +138,9 @@ class Trainer:
             checkpoint.restore(self.state)
         interval = None if config.stop.smape else config.log_interval
         with stage("scoring"):
-            self.validation = Validation(self.kind.dataset, net, interval, latents_change=bool(self.learner))
+            # Its samples are at the finest level, whose entries come first.
+            latents_change = bool(learned and learned.first == 0)
+            self.validation = Validation(self.kind.dataset, net, interval, latents_change)
 
     @console.phase("compiling")
     @stage("compiling")
