@@ -15,9 +15,10 @@ import pipeline
 from pipeline.exports.writing import export
 from pipeline.frameworks.host import new_sampler
 from pipeline.materials.single import load_material
+from pipeline.model.encoding import Support
 from pipeline.model.model_file import read_model
 from pipeline.references.surface import Surface
-from pipeline.references.textured.polish import with_spread_glint
+from pipeline.references.textured.polish import cut_glint, gathered_glint
 from pipeline.references.textured.textures import Textures
 from pipeline.rendering.preview import plane_scene
 from pipeline.run_folder import RunFolder
@@ -107,12 +108,24 @@ def test_a_spread_glint_keeps_its_energy_and_its_tail():
     offset = radius * mi.warp.square_to_uniform_disk(sampler.next_2d())
     wi, wo = mi.Vector3f(0, 0, 1), dr.normalize(mi.Vector3f(offset.x, offset.y, 1))
     value = surface.raw(wi, wo)
-    spread = with_spread_glint(value, surface, wi, wo, mi.Vector3f(*sampler.next_2d(), sampler.next_1d())).x.numpy()
+    cut = cut_glint(value, surface, wi, wo, mi.Vector3f(*sampler.next_2d(), sampler.next_1d()), 0.006)
+    spread = (cut.below + cut.spread).x.numpy()
 
     assert spread.mean() * np.pi * radius**2 == pytest.approx(0.8, rel=0.03)
     assert spread.max() < value.x.numpy().max() / 15
     is_tail = dr.norm(offset).numpy() > 0.025
     np.testing.assert_array_equal(spread[is_tail], value.x.numpy()[is_tail])
+
+
+@pytest.mark.parametrize("wi", [(0, 0, 1), (0.8, 0, 0.6), (0, 0.6, -0.8)])
+def test_a_gathered_glint_reflects_all_of_its_energy_about_the_normal(wi):
+    radius = 0.1
+    wi = mi.Vector3f(wi)
+    normal = dr.normalize(mi.Vector3f(0.1, -0.2, wi.z / dr.abs(wi.z)))
+    offset = mi.warp.square_to_uniform_cone(new_sampler(0, 2**18).next_2d(), np.cos(radius))
+    wo = mi.Frame3f(mi.reflect(wi, normal)).to_world(offset)
+    value = gathered_glint(Support(reflects_back=True), wi, wo, [normal.x, normal.y]).numpy()
+    assert value.mean() * 2 * np.pi * (1 - np.cos(radius)) == pytest.approx(1, rel=0.04)
 
 
 @pytest.mark.slow

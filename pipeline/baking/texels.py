@@ -15,6 +15,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
+from pipeline.baking.beyond_textures import BeyondTextures
 from pipeline.baking.normals import ShadingNormals
 from pipeline.baking.projection import Projection
 from pipeline.baking.texel_probe import OfTexels, TexelProbe, Values, as_variable, evaluated
@@ -100,7 +101,7 @@ class _Baker(TexelProbe):
     def holds_textures(self, count: int) -> bool:
         return self._projection_of_textures(np.vstack(self._study(probes=0)), count) is not None
 
-    def bake_channels(self, count: int) -> list[np.ndarray]:
+    def bake_channels(self, count: int, is_polished: bool) -> list[np.ndarray]:
         """Return the channels [count, texels] of each level."""
         probes = len(self.wi)
         probe_part = np.s_[:, : self._probed_numbers]
@@ -116,18 +117,18 @@ class _Baker(TexelProbe):
             of_probes = of_probes.turned_towards(described, of_textures(rows[texture_part]))
 
         def channels_of(level: int) -> np.ndarray:
+            describe = self._descriptor(level, 0 if of_textures and level == 0 else probes)
+            to_channels = of_probes.traced
             if of_textures and level == 0:
-                projection = of_textures
-                describe = self._descriptor(0, probes=0)
-            else:
-                projection = of_probes
-                describe = self._descriptor(level, probes)
+                to_channels = of_textures.traced
+            elif of_textures and level == 1 and is_polished:
+                to_channels = BeyondTextures(studied[1], self._probed_numbers, of_textures).traced
 
             def project(index: "mi.UInt32") -> Values:
                 # Evaluated by itself, this is the study's kernel again, which took seconds to compile.
                 descriptor = describe(index)
                 dr.eval(descriptor)
-                return projection.traced(descriptor[: len(projection.matrix)])
+                return to_channels(descriptor)
 
             return evaluated(project, self.texels_of(level))
 
@@ -145,12 +146,12 @@ def _byte_scale(values: np.ndarray, is_normal: bool) -> tuple[float, float]:
     return low, step
 
 
-def bake(material: Probed, grid: Grid, channels: int) -> LatentTexture:
+def bake(material: Probed, grid: Grid, channels: int, is_polished: bool = False) -> LatentTexture:
     """Return the material's latent texture, with `channels` bytes for each texel of the grid."""
     baker = _Baker(material, grid, channels)
     normal = baker.textures.normal
     normals = baker.shading.levels
-    other_channels = baker.bake_channels(channels - 2 * baker.normal_count)
+    other_channels = baker.bake_channels(channels - 2 * baker.normal_count, is_polished)
 
     has_spare_channel = baker.textures.count + 3 <= channels or not other_channels[0][-1].any()
     if baker.textures.has_one_normal_map and has_spare_channel:

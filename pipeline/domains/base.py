@@ -31,6 +31,15 @@ class Points(NamedTuple):
         return Points([replicated(number, copies) for number in self.coordinates], self.surface.replicated(copies))
 
 
+class Lesson(NamedTuple):
+    """What the network is taught for a pair of directions. The first two are those of a `Target`."""
+
+    value: "mi.Color3f"
+    is_known: "mi.Bool"
+    is_erratic: "mi.Bool"  # It may hide glints that no latents foretell, so that only its mean can be learned.
+    glint: "mi.Color3f | None" = None  # energy that is not in `value`, and is reflected about the latents' normal
+
+
 class TestPoint(NamedTuple):
     """One point at which the fit is scored as a uniform material."""
 
@@ -75,9 +84,9 @@ class Domain(ABC):
         """Return what to train on at these points."""
         return points.surface.using(sampler).target(wi, wo)
 
-    def is_coarse(self, points: Points) -> "mi.Bool":
-        """Tell which of these points stand for the mean over a block of texels."""
-        return mi.Bool(False)
+    def lesson(self, points: Points, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Lesson:
+        """Return the `target` in the form that a network learns best."""
+        return Lesson(*self.target(points, wi, wo, sampler), is_erratic=mi.Bool(False))
 
     def guide(self, points: Points, sampler: "mi.Sampler") -> Surface:
         """Return the surface whose own samples may choose wo at these points, without biasing the fit."""

@@ -39,10 +39,9 @@ class AllDirections(Dataset):
         points = self.domain.draw(sampler, seed)
         points = points._replace(surface=points.surface.replace(repeats=self.repeats))
         wi, wo = self.draw_pair(sampler, points, seed)
-        value, is_known = self.domain.target(points, wi, wo, sampler)
-        is_coarse = self.domain.is_coarse(points) if self.marks_coarse_rows else mi.Bool(False)
-        kind = dr.select(is_coarse, RowKind.COARSE, RowKind.USUAL)
-        return Samples(wi, wo, value, is_known, points.coordinates, kind=kind, site=points.site)
+        value, is_known, is_erratic, glint = self.domain.lesson(points, wi, wo, sampler)
+        kind = dr.select(is_erratic & self.marks_coarse_rows, RowKind.COARSE, RowKind.USUAL)
+        return Samples(wi, wo, value, is_known, points.coordinates, kind=kind, site=points.site, glint=glint)
 
     def held_out(self, count: int, seed: int, level: int = 0, reach: float = 0.0) -> Rows:
         """Half of the directions follow the material, and half the cosine, as a renderer's do."""

@@ -35,6 +35,7 @@ class Samples(NamedTuple):
     factor: "mi.Float" = 1.0  # by which the network's output is multiplied before it is compared with `value`
     kind: "mi.Float" = RowKind.USUAL
     site: Sequence["mi.Float"] = ()  # See `Points`.
+    glint: "mi.Color3f | None" = None  # See `Lesson`.
     more_targets: Sequence["mi.Float"] = ()  # that follow the value, for a loss that reads more
 
 

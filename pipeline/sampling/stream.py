@@ -22,6 +22,7 @@ from pipeline.model.encoding import Encoding
 from pipeline.model.graph import Graph
 from pipeline.model.latents import WithShadows
 from pipeline.model.layout import CHANNELS, Layout, RowKind
+from pipeline.references.textured.polish import gathered_glint
 from pipeline.runtime import drjit_threads
 from pipeline.sampling import handoff
 from pipeline.sampling.dataset import ChunkStart, Dataset, Samples
@@ -154,9 +155,12 @@ class Stream:
             self.drawn = ChunkQueries(samples.wi, samples.wo, list(latents), list(samples.site or point), list(shadows))
             dr.schedule(*self.drawn)
         inputs, scale = self.encoding.encode(DRJIT, samples.wi, samples.wo, latents)
+        value = samples.value
+        if samples.glint is not None:
+            value = value + samples.glint * gathered_glint(self.encoding.support, samples.wi, samples.wo, latents[:2])
 
         # A sample is masked by giving it no scale and no target. It then adds nothing to any loss or gradient.
-        target = dr.select(scale > 0, self._target(samples.value), 0)
+        target = dr.select(scale > 0, self._target(value), 0)
         scale = dr.select(samples.is_known, scale * samples.factor, 0)
         targets = [*target * self.exposure, *samples.more_targets]
         row = self.layout.row(

@@ -1,10 +1,16 @@
 """The polished areas of a textured material. From afar, each of their texels is a tiny and very bright glint."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import drjit as dr
 import mitsuba as mi
 import numpy as np
 
 from pipeline.frameworks.host import on_host
+from pipeline.frameworks.traced import DRJIT
+from pipeline.model.encoding import Support
+from pipeline.model.features import Geometry
 from pipeline.model.latent_texture import Grid
 from pipeline.references.surface import Surface
 
@@ -12,7 +18,17 @@ POINTS = 4096
 POLISHED_DENSITY = 1e4  # of a sample, per steradian. It is that at the peak of a lobe whose alpha is about 0.003.
 POLISHED_FRACTION = 0.002  # of the samples
 BRIGHTEST = 200.0  # f·cos. What a glint has above this is spread out.
-GLINT_RADIUS = 0.01  # in radians: the disc of directions that it is spread over
+# A gathered glint falls off as (1 + (angle / width)²) to the minus this power. That hides under a polished lobe's tail.
+GATHERED_WIDTH = 0.008
+GATHERED_POWER = 6
+
+
+class CutGlint(NamedTuple):
+    """A surface's value, taken apart at the height BRIGHTEST."""
+
+    below: "mi.Color3f"  # f·cos, up to the cut
+    energy: "mi.Color3f"  # what lies above the cut, over all directions
+    spread: "mi.Color3f"  # f·cos of that energy, when it is spread over a small disc
 
 
 def has_polished_areas(surface: Surface, grid: Grid) -> bool:
@@ -27,10 +43,25 @@ def has_polished_areas(surface: Surface, grid: Grid) -> bool:
     return bool(on_host(is_narrow, rng.random((POINTS, 2)), rng.random((POINTS, 3))).mean() > POLISHED_FRACTION)
 
 
-def with_spread_glint(
-    value: "mi.Color3f", surface: Surface, wi: "mi.Vector3f", wo: "mi.Vector3f", numbers: "mi.Vector3f"
-) -> "mi.Color3f":
-    """Return the surface's `value` with the top of its glint cut off, and spread over a small disc.
+def _on_disc(wi: "mi.Vector3f", wo: "mi.Vector3f") -> tuple["mi.Vector2f", "mi.Float"]:
+    """Return the x and y of the half vector, and the area in that plane of a unit of solid angle around wo.
+
+    Transmitted light has no such simple half vector, so half of its own x and y stand in.
+    """
+    h = dr.normalize(wi + wo)
+    is_reflected = wi.z * wo.z > 0
+    return dr.select(is_reflected, h.xy, wo.xy / 2), dr.abs(dr.select(is_reflected, h.z / dr.dot(wo, h), wo.z)) / 4
+
+
+def cut_glint(
+    value: "mi.Color3f",
+    surface: Surface,
+    wi: "mi.Vector3f",
+    wo: "mi.Vector3f",
+    numbers: "mi.Vector3f",
+    radius: "mi.Float",
+) -> CutGlint:
+    """Cut the top off the glint in the surface's `value`, and spread it over a disc of half vectors with this radius.
 
     A rare sample that hits a glint would throw the network far off. A higher roughness would prevent that too, but it
     brightens the lobe's whole tail. This keeps both the tail and the energy. The light above the cut is estimated by
@@ -38,5 +69,17 @@ def with_spread_glint(
     """
     drawn = surface.drawn(wi, numbers.z, mi.Point2f(numbers.xy))
     above_cut = dr.maximum(drawn.weight - BRIGHTEST / drawn.sample.pdf, 0)
-    is_near = drawn.is_valid & ~drawn.is_delta & (dr.norm(wo - drawn.sample.wo) < GLINT_RADIUS)
-    return dr.minimum(value, BRIGHTEST) + dr.select(is_near, above_cut / (dr.pi * GLINT_RADIUS**2), 0)
+    energy = dr.select(drawn.is_valid & ~drawn.is_delta, above_cut, 0)
+    place, area = _on_disc(wi, wo)
+    centre, _ = _on_disc(wi, drawn.sample.wo)
+    is_near = (dr.norm(place - centre) < radius) & (wo.z * drawn.sample.wo.z > 0)
+    spread = dr.select(is_near, energy * area / (dr.pi * radius**2), 0)
+    return CutGlint(dr.minimum(value, BRIGHTEST), energy, spread)
+
+
+def gathered_glint(support: Support, wi: "mi.Vector3f", wo: "mi.Vector3f", normal: Sequence["mi.Float"]) -> "mi.Float":
+    """Return f·cos of a glint that reflects a unit of energy about the shading normal with this x and y."""
+    g = Geometry(DRJIT, *(support.turned(DRJIT, wi, w) for w in (wi, wo)), support.eta, normal).tilted
+    peak = (GATHERED_POWER - 1) / (dr.pi * GATHERED_WIDTH**2)
+    density = peak * (1 + g.sin2_h / GATHERED_WIDTH**2) ** -GATHERED_POWER
+    return dr.select(g.is_transmitted, 0, density / (4 * dr.maximum(g.cos_d, 1e-3)))
