@@ -122,7 +122,7 @@ def test_a_gathered_glint_reflects_all_of_its_energy_about_the_normal(wi):
     radius = 0.1
     wi = mi.Vector3f(wi)
     normal = dr.normalize(mi.Vector3f(0.1, -0.2, wi.z / dr.abs(wi.z)))
-    offset = mi.warp.square_to_uniform_cone(new_sampler(0, 2**18).next_2d(), np.cos(radius))
+    offset = mi.warp.square_to_uniform_cone(new_sampler(0, 2**18).next_2d(), float(np.cos(radius)))
     wo = mi.Frame3f(mi.reflect(wi, normal)).to_world(offset)
     value = gathered_glint(Support(reflects_back=True), wi, wo, [normal.x, normal.y]).numpy()
     assert value.mean() * 2 * np.pi * (1 - np.cos(radius)) == pytest.approx(1, rel=0.04)

@@ -12,5 +12,7 @@ texture:
 loss: pipeline.methods.nvidia.cube_root_l1
 optimizer:
   lr: 0.01
+sampling:
+  reuse: 1
 steps: 4000
 batch_size: 2048

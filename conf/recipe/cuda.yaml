@@ -1,4 +1,4 @@
-# In place of the defaults in train.yaml, for a uniform material on a GPU, where a step costs its launches.
+# On top of a material's other recipes, on a GPU. A step costs its launches there, so it takes fewer and larger ones.
 model: {activation: smelu}
 optimizer: {refresh_interval: 5, beta2: 0.99, warmup_steps: 100}
 sampling: {reuse: 1}

@@ -2,5 +2,5 @@
 model: {width: 64, horizon: 0.25}
 texture: {channels: 12}
 optimizer: {lr: 0.01}
-steps: 10000
-batch_size: 4096
+steps: 15000
+batch_size: 2048

@@ -300,7 +300,8 @@ class TextureDomain(Domain):
         *colours, weight, x, y, square, known_taps = sums
         below, spread, energy = (mi.Color3f(*colours[i : i + 3]) / dr.maximum(known_taps, 1) for i in (0, 3, 6))
         variance = square / weight - (x * x + y * y) / (weight * weight)
-        may_gather = self.textures.has_one_normal and not self.material.traits.support.transmits
+        has_its_normal = self.textures.has_one_normal and self.settings.latents != "none"
+        may_gather = has_its_normal and not self.material.traits.support.transmits
         is_gathered = (point.z <= 1) & (variance < AGREEING_NORMALS**2) & may_gather
         value = below + dr.select(is_gathered, 0, spread)
         return Lesson(value, known_taps > 0, is_coarse & ~is_gathered, dr.select(is_gathered, energy, 0))

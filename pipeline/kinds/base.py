@@ -49,6 +49,11 @@ class Rung(NamedTuple):
 VARYING_DIFFUSE = (Rung("none", 8, 1, effort=0.25), Rung("none", 12, 2, effort=0.25))
 
 
+def for_device(device: str, recipes: list[str], *on_a_gpu: str) -> list[str]:
+    """Return the recipes, and on "cuda" these further ones on top."""
+    return [*recipes, *on_a_gpu] if device == "cuda" else recipes
+
+
 class Lobes(NamedTuple):
     """What a renderer needs beside the network."""
 
@@ -125,7 +130,7 @@ class Kind(ABC):
 
     def smooth_recipes(self, device: str) -> list[str]:
         """Return the `recipes` of a material that has a smooth part to train on."""
-        return []
+        return for_device(device, [], "cuda")
 
     def noise_recipes(self) -> list[str]:
         """Return the recipes that make a fit learn the mean of noisy values."""

@@ -55,7 +55,8 @@ class MipmappedKind(Kind):
         recipes = super().recipes(device)
         return [*recipes, "coordinates"] if self.config.texture.latents == "none" else recipes
 
-    def smooth_recipes(self, device: str) -> list[str]:
+    def recipes_of_levels(self) -> list[str]:
+        """Return the recipes that every kind over uv starts from."""
         return [*(self.noise_recipes() or ["levels"]), "texture"]
 
     def rungs(self) -> tuple[Rung, ...]:

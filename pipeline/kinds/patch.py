@@ -7,7 +7,7 @@ curve of albedo.
 import dataclasses
 import logging
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import drjit as dr
 import mitsuba as mi
@@ -17,6 +17,7 @@ from pipeline.config import TrainConfig
 from pipeline.domains.base import Points
 from pipeline.domains.patch import PatchDomain
 from pipeline.frameworks.host import columns_to_device
+from pipeline.kinds.base import for_device
 from pipeline.kinds.mipmapped import MipmappedKind
 from pipeline.materials.material import Material
 from pipeline.quality import images, swatch
@@ -70,7 +71,6 @@ class PatchDirections(AllDirections):
 class PatchKind(MipmappedKind):
     domain: PatchDomain
     subject = "patch"
-    steps_per_launch: ClassVar = {"cpu": 50, "cuda": 50}  # Each launch must also trace every shape anew.
 
     @staticmethod
     def takes(material: Material, config: TrainConfig) -> bool:
@@ -84,7 +84,7 @@ class PatchKind(MipmappedKind):
         return PatchDirections(self.material, self.domain, self.config)
 
     def smooth_recipes(self, device: str) -> list[str]:
-        return [*super().smooth_recipes(device), "patch"]
+        return for_device(device, [*self.recipes_of_levels(), "patch"], "cuda", "texture_cuda", "patch_cuda")
 
     def score_rival(self, rows: Rows, level: int) -> Metrics:
         assert rows.point is not None

@@ -68,6 +68,10 @@ class SliceKind(Kind):
     def dataset(self) -> Slice:
         return Slice(self.material, self.domain)
 
+    def smooth_recipes(self, device: str) -> list[str]:
+        """It is the same job on every device."""
+        return []
+
     def fit_lobes(self, encoding: Encoding, fit: Values) -> Lobes:
         return Lobes(mixture=None)
 

@@ -11,6 +11,7 @@ from pipeline.baking.normals import normal_count
 from pipeline.config import TrainConfig
 from pipeline.domains.texture import TextureDomain
 from pipeline.frameworks.host import on_host
+from pipeline.kinds.base import for_device
 from pipeline.kinds.mipmapped import MipmappedKind
 from pipeline.materials.material import Material
 from pipeline.quality import images, swatch
@@ -49,8 +50,10 @@ class TextureKind(MipmappedKind):
         return TextureDomain(self.material, self.config.texture)
 
     def smooth_recipes(self, device: str) -> list[str]:
-        recipes = super().smooth_recipes(device)
-        return [*recipes, "normals"] if normal_count(Textures(self.material.surface)) > 1 else recipes
+        recipes = self.recipes_of_levels()
+        if normal_count(Textures(self.material.surface)) > 1:
+            recipes.append("normals")
+        return for_device(device, recipes, "cuda", "texture_cuda")
 
     def score_rival(self, rows: Rows, level: int) -> Metrics:
         if level == 0 or self.material.traits.is_noisy:

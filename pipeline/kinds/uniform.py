@@ -3,7 +3,7 @@
 from typing import Any
 
 from pipeline.config import TrainConfig
-from pipeline.kinds.base import Kind, Rung
+from pipeline.kinds.base import Kind, Rung, for_device
 from pipeline.lobe_fitting.delta_probe import fit_delta
 from pipeline.lobe_fitting.lobe_fit import Values, fit_lobes
 from pipeline.materials.material import Material
@@ -49,7 +49,7 @@ class UniformKind(Kind):
         recipes += self.noise_recipes()
         if material.description and material.description.get("type") == "hair":
             recipes.append("fibre")
-        return [*recipes, "cuda"] if device == "cuda" else recipes
+        return for_device(device, recipes, "cuda")
 
     def rungs(self) -> tuple[Rung, ...]:
         return RUNGS if self.material.is_glossy else (LAMBERTIAN, *RUNGS)

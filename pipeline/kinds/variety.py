@@ -6,7 +6,7 @@ from pipeline.config import TrainConfig
 from pipeline.domains.collection import CollectionDomain
 from pipeline.domains.family import FamilyDomain
 from pipeline.domains.variety import Variety
-from pipeline.kinds.base import VARYING_DIFFUSE, Kind, Rung
+from pipeline.kinds.base import VARYING_DIFFUSE, Kind, Rung, for_device
 from pipeline.lobe_fitting import heads
 from pipeline.lobe_fitting.lobe_fit import Values
 from pipeline.materials.material import Material
@@ -63,7 +63,7 @@ class FamilyKind(VarietyKind):
         return isinstance(material.variety, FamilyDomain)
 
     def smooth_recipes(self, device: str) -> list[str]:
-        return [*self.noise_recipes(), "family"]
+        return for_device(device, [*self.noise_recipes(), "family"], "cuda")
 
     def plot(self, pair: Pair, metrics: Metrics) -> Plot:
         return domain_plots.plot_ranges(pair, self.domain)
@@ -78,7 +78,7 @@ class CollectionKind(VarietyKind):
         return isinstance(material.variety, CollectionDomain)
 
     def smooth_recipes(self, device: str) -> list[str]:
-        return [*self.noise_recipes(), "collection"]
+        return for_device(device, [*self.noise_recipes(), "collection"], "cuda", "collection_cuda")
 
     def plot(self, pair: Pair, metrics: Metrics) -> Plot:
         return domain_plots.plot_members(self.material.name, metrics)

@@ -1,0 +1,2 @@
+# On top of cuda.yaml, for a collection.
+steps: 7000
