@@ -41,7 +41,7 @@ def main(config: BenchConfig) -> None:
         if path and not Path(path).expanduser().exists():
             raise PipelineError(f"{key}={path} does not exist.")
     for material in config.rendered or ():
-        path = material != suite.FIBRES and material_setting(material).get("path")
+        path = None if material == suite.FIBRES else material_setting(material).get("path")
         if path and not Path(path).expanduser().exists():
             raise PipelineError(f"rendered names {material}, which is neither a preset nor a file.")
 

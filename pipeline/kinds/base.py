@@ -169,7 +169,7 @@ class Kind(ABC):
         analytic_noise = noise(analytic)
         if analytic_noise <= TOLERABLE_NOISE:
             return analytic
-        learned = heads.fit_learned_lobes(self.domain, encoding)
+        learned = heads.fit_learned_lobes(self.domain, encoding, self.config.lobes == "few")
         return learned if noise(learned) < WORTHWHILE_NOISE * analytic_noise else analytic
 
     def fit_lobes(self, encoding: Encoding, fit: Values) -> Lobes:

@@ -36,7 +36,8 @@ LOBE_STEPS = 600
 DELTA_WIDTHS = (16, 16)
 DELTA_STEPS = 3000
 STARTING_ALPHAS = (0.05, 0.3)
-FEW_LOBE_WIDTHS = (6,)  # These two are for `lobes=few`.
+FEW_LOBE_WIDTHS = (6,)  # These three are for `lobes=few`.
+FEW_LEARNED_WIDTHS = (16, 16)
 FEW_STARTING_ALPHAS = (0.15,)
 LEARNED_WIDTHS = (24, 24)
 LEARNED_STEPS = 1000
@@ -130,11 +131,12 @@ def fit_sampling_head(domain: "Domain", encoding: Encoding, is_glossy: bool, are
     return _fit_mixture(_scattered_in(domain, encoding), encoding, starts, widths, LOBE_STEPS)
 
 
-def fit_learned_lobes(domain: "Domain", encoding: Encoding) -> Mixture:
+def fit_learned_lobes(domain: "Domain", encoding: Encoding, are_few: bool = False) -> Mixture:
     """Return sampling lobes whose directions the head gives too."""
     learned = [Lobe("learned", False, (STARTING_WIDTH, STARTING_WIDTH))] * len(learned_lobes.STARTS)
     cosines = [Lobe("cosine", transmits) for transmits in encoding.support.crossings]
-    return _fit_mixture(_scattered_in(domain, encoding), encoding, learned + cosines, LEARNED_WIDTHS, LEARNED_STEPS)
+    widths = FEW_LEARNED_WIDTHS if are_few else LEARNED_WIDTHS
+    return _fit_mixture(_scattered_in(domain, encoding), encoding, learned + cosines, widths, LEARNED_STEPS)
 
 
 def refit_sampling_head(model: Model) -> Mixture | None:
