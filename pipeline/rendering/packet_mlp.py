@@ -10,7 +10,6 @@ the memory that one thread works in. Each call leaves its inputs there, and retu
 to the same desk. The last call evaluates the network, and frees the desk.
 """
 
-import ctypes
 import functools
 import operator
 import os
@@ -247,7 +246,7 @@ class PacketMlp:
         packet = packet_call.packet_size()
         shape = _Shape(first.block.inputs, first.block.outputs, len(stages) - 1, first.activation, packet)
         with _COMPILING:
-            self.function = ctypes.cast(_library(shape).function("mlp", 4), ctypes.c_void_p).value or 0
+            self.function = _library(shape).address("mlp")
 
         desks = np.zeros(DESK_COUNT * sum(shape.desk_parts), np.float32)
         self.memory = traced.resident(mi.Float(np.concatenate([_padded_weights(stages, weights, shape), desks])))

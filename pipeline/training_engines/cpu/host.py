@@ -66,10 +66,14 @@ class NativeLibrary:
         self.loader.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
         self.loader.finalize_object()
 
+    def address(self, name: str) -> int:
+        """Return where the function `name` lies, for as long as this library lives."""
+        return self.loader.get_function_address(name)
+
     def function(self, name: str, arguments: int) -> Callable[..., None]:
         """Return the function `name`, which takes this many arguments, each an address or an integer.
 
         It runs without Python's global interpreter lock, and is valid for as long as this library lives.
         """
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)
-        return signature(self.loader.get_function_address(name))
+        return signature(self.address(name))
