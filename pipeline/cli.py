@@ -13,9 +13,10 @@ from pipeline.readers.formats import MATERIAL_SUFFIXES, TABLE_SUFFIXES, listings
 
 # Hydra's grammar rejects accents and brackets in a bare value, and reads 007 as a number.
 TEXT_KEYS = (
-    *("bsdf.path", "bsdf.id", "resume", "init", "run", "runs", "material", "scene", "out", "name"),
+    *("bsdf.path", "bsdf.id", "resume", "init", "run", "runs", "material", "scene", "out", "name", "labels"),
     *("hydra.run.dir", "hydra.sweep.dir"),
 )
+LIST_KEYS = ("run", "labels")  # These may also be a list of texts.
 FIXED_KEYS = "hydra.job.config.override_dirname.exclude_keys"
 FILE_NAME_KEYS = r"bsdf\.((.+\.)?filename|maps\.\w+(\.file)?)"  # these are text too
 SWEEP_FLAGS = ("-m", "--multirun", "hydra.mode=MULTIRUN")
@@ -55,6 +56,26 @@ def _escape_interpolations(text: str) -> str:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
+def _listed_paths(text: str) -> list[str]:
+    """Split a list at its commas, but for those inside a path that exists, such as the folder of a sweep's job."""
+    pieces = text.split(",")
+    paths = []
+    while pieces:
+        joined = [",".join(pieces[:count]).strip() for count in range(1, len(pieces) + 1)]
+        count = max((count for count, path in enumerate(joined, start=1) if _exists(path)), default=1)
+        paths.append(joined[count - 1])
+        del pieces[:count]
+    return [path for path in paths if path]
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111 - these never raise
+
+
+def _quoted(texts: list[str]) -> str:
+    return ",".join(QuotedString(text, Quote.single).with_quotes() for text in texts)
+
+
 def quote_text(argument: str, is_sweep: bool) -> str:
     """Quote the value of a `key=value` argument whose key takes text, unless the user has quoted it."""
     key, _, value = argument.partition("=")
@@ -62,15 +83,20 @@ def quote_text(argument: str, is_sweep: bool) -> str:
     if not _needs_quotes(name, value):
         return argument
 
+    is_list = value.startswith("[") and value.endswith("]") and not (is_sweep or _exists(value))
+    if name in LIST_KEYS and is_list:
+        if value[1:].lstrip().startswith(("'", '"')):
+            return argument
+        return f"{key}=[{_quoted([_escape_interpolations(path) for path in _listed_paths(value[1:-1])])}]"
+
     values = [value]
     if not name.startswith("hydra."):  # in Hydra's own keys, ${...} is meant
-        if is_sweep and not os.path.exists(value):  # noqa: PTH110 - never raises
+        if is_sweep and not _exists(value):
             values = value.split(",")
         if is_sweep and name == "bsdf.path":
             values = [file for pattern in values for file in _material_files(pattern)]
         values = [_escape_interpolations(text) for text in values]
-    quoted = [QuotedString(text, Quote.single).with_quotes() for text in values]
-    return f"{key}={','.join(quoted)}"
+    return f"{key}={_quoted(values)}"
 
 
 def _fixed_key(argument: str) -> str | None:

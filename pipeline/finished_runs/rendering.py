@@ -28,7 +28,7 @@ def _render_alone(network: dict[str, Any], latents: Latents, job: RenderJob, out
     return render_both(None, mi.load_dict(scene), job.spp, output)
 
 
-def _why_alone(material: object) -> str | None:
+def why_alone(material: object) -> str | None:
     """Return why there is no reference to render, given the `bsdf` setting or a Python object."""
     if isinstance(material, Mapping) and not material:
         return "To compare it, name its material with material=FILE."
@@ -46,7 +46,7 @@ def render_run(folder: RunFolder, job: RenderJob, given: object = None) -> dict[
     variant = choose_render_variant(job.variant, torch.cuda.is_available())
     network = {"type": "neural", "filename": str(folder.model)}
 
-    if reason := _why_alone(config.bsdf if given is None else given):
+    if reason := why_alone(config.bsdf if given is None else given):
         log.info(f"{folder.model} is rendered alone. {reason}")
         with using_variant(variant):
             plugin.register()

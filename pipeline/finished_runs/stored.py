@@ -16,6 +16,7 @@ from pipeline.kinds.choice import kind_of
 from pipeline.materials.file_setting import FILE_TYPES
 from pipeline.materials.fingerprint import was_misread
 from pipeline.materials.loading import material_for
+from pipeline.materials.material import Material
 from pipeline.model.model_file import Model, read_model
 from pipeline.model.parameters import Role
 from pipeline.quality.pair import Pair
@@ -63,6 +64,18 @@ def _require_material(folder: RunFolder, config: TrainConfig, model: Model) -> N
         )
 
 
+def require_fit_of(material: Material, folder: RunFolder, model: Model) -> None:
+    """Refuse a model that was fitted to another material."""
+    fingerprint = model.material["fingerprint"]  # It is None once the user has changed the weights.
+    if was_misread(material.fingerprint, fingerprint):
+        log.warning(f"{folder.model} was fitted by a release that misread {material.name}. Fit it again.")
+    elif fingerprint is not None and not material.matches(fingerprint):
+        raise PipelineError(
+            f"{material.name} has changed since {folder.model} was trained, or is not its material. "
+            "Restore it, name the right one with material=, or retrain."
+        )
+
+
 @contextmanager
 def reopened(
     folder: RunFolder, variant: str, given: object = None, net: Network | None = None
@@ -80,12 +93,5 @@ def reopened(
 
     with using_variant(choose_variant(variant, torch.cuda.is_available())):
         material = material_for(config, given)
-        fingerprint = model.material["fingerprint"]  # It is None once the user has changed the weights.
-        if was_misread(material.fingerprint, fingerprint):
-            log.warning(f"{folder.model} was fitted by a release that misread {material.name}. Fit it again.")
-        elif fingerprint is not None and not material.matches(fingerprint):
-            raise PipelineError(
-                f"{material.name} has changed since {folder.model} was trained, or is not its material. "
-                "Restore it, name the right one with material=, or retrain."
-            )
+        require_fit_of(material, folder, model)
         yield kind_of(material, config, model.encoding.latents), Pair(material, net or NeuralBSDF(model))

@@ -1,6 +1,9 @@
 """The interface of a kind of material. Code outside this package asks a kind what to do, and never which it is."""
 
+import logging
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -27,9 +30,12 @@ from pipeline.quality.metrics import Metrics
 from pipeline.quality.pair import Pair
 from pipeline.quality.plots import Plot
 from pipeline.references.probing.traits import NOTABLE_DELTA_SHARE
+from pipeline.rendering.preview import preview_scene
 from pipeline.runtime import device_of
 from pipeline.sampling.all_directions import AllDirections
 from pipeline.sampling.dataset import Dataset
+
+log = logging.getLogger(__name__)
 
 NO_LOBES = Mixture((), (0.0, 0.0, 0.0))
 TOLERABLE_NOISE = 1.5  # of analytic lobes, over the material's own
@@ -160,7 +166,7 @@ class Kind(ABC):
     def delta_lobes(self, encoding: Encoding) -> Delta | None:
         return heads.fit_delta_head(self.domain, encoding) if self.material.traits.has_delta else None
 
-    def _sampling_lobes(self, encoding: Encoding, fit: Values) -> Mixture:
+    def sampling_lobes(self, encoding: Encoding, fit: Values) -> Mixture:
         """Return analytic lobes, or learned ones where those are too noisy and these do better."""
         analytic = self.analytic_lobes(encoding, fit)
         if self.material.traits.is_noisy:  # Its own samples are no standard to hold the lobes to.
@@ -174,7 +180,7 @@ class Kind(ABC):
 
     def fit_lobes(self, encoding: Encoding, fit: Values) -> Lobes:
         """Return the lobes to render a trained network with. `fit` gives its values."""
-        mixture = self._sampling_lobes(encoding, fit) if self.material.traits.is_smooth else NO_LOBES
+        mixture = self.sampling_lobes(encoding, fit) if self.material.traits.is_smooth else NO_LOBES
         return Lobes(mixture, self.delta_lobes(encoding))
 
     def side_files(self) -> dict[str, bytes]:
@@ -226,6 +232,32 @@ class Kind(ABC):
     def plot(self, pair: Pair, metrics: Metrics) -> Plot:
         """Return the plot that `evaluate` draws."""
 
+    @contextmanager
+    def source_scene(self, height: int) -> Iterator["mi.Scene"]:
+        """Yield the scene that shows the material. By default, it has a sphere for each of some points."""
+        surfaces = [point.surface for point in renders.points_shown(self.domain).values()]
+        with ExitStack() as stack:
+            for surface in surfaces:
+                stack.enter_context(surface.as_given())
+            bsdfs = [surface.as_bsdf() if surface.is_one_point else surface.bsdf for surface in surfaces]
+            yield mi.load_dict(preview_scene(bsdfs, height))
+
+    def fit_scene(self, network: dict[str, Any], height: int) -> "mi.Scene":
+        """Return the same scene with the fit, whose plugin is `network`."""
+        shown = renders.points_shown(self.domain)
+        if len(shown) > 1:
+            log.info(f"From left to right: {'; '.join(shown)}.")
+        fits = [network | self.latents.settings_at(point.coordinates) for point in shown.values()]
+        return mi.load_dict(preview_scene(fits, height))
+
     def render(self, network: dict[str, Any], job: renders.RenderJob, output: renders.Output) -> dict[str, Any]:
-        """Path-trace the fit, whose plugin is `network`, beside its source. Return what render.json holds."""
-        return renders.render_spheres(self.domain, network, self.latents, job, output)
+        """Path-trace the fit beside its source. Return what render.json holds."""
+        with self.source_scene(job.height) as source:
+            fit = self.fit_scene(network, job.height)
+            return renders.render_both(source, fit, job.spp, output, self.render_more(source, fit, job, output))
+
+    def render_more(
+        self, source: "mi.Scene", fit: "mi.Scene", job: renders.RenderJob, output: renders.Output
+    ) -> dict[str, float]:
+        """Write any further pictures of the two scenes' materials, and return their figures."""
+        return {}

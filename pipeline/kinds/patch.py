@@ -6,6 +6,8 @@ curve of albedo.
 
 import dataclasses
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -25,7 +27,7 @@ from pipeline.quality.assessment import SHORT, Assessment, Effort
 from pipeline.quality.flat_render import render_flat
 from pipeline.quality.metrics import Metrics, psnr_on
 from pipeline.quality.pair import Pair
-from pipeline.quality.renders import Output, RenderJob, render_both
+from pipeline.quality.renders import Output, RenderJob
 from pipeline.quality.verdict import POOR_PSNR, is_over, is_under
 from pipeline.references.geometry.patch import Patch
 from pipeline.references.rows import Rows
@@ -52,6 +54,10 @@ def _direction(sampler: "mi.Sampler", side: "mi.Float") -> "mi.Vector3f":
     is_uniform = sampler.next_1d() < UNIFORM_FRACTION
     w = dr.select(is_uniform, mi.warp.square_to_uniform_hemisphere(square), mi.warp.square_to_cosine_hemisphere(square))
     return mi.Vector3f(w.x, w.y, w.z * side)
+
+
+def _scene_of(surface: dict[str, Any], height: int) -> "mi.Scene":
+    return mi.load_dict(relief_scene(surface, height, RENDERED_TILES), parallel=False)
 
 
 class PatchDirections(AllDirections):
@@ -113,20 +119,21 @@ class PatchKind(MipmappedKind):
             clauses.append(f"a level's albedo is over {POOR_ALBEDO_ERROR:.0%} off")
         return clauses
 
-    def render(self, network: dict[str, Any], job: RenderJob, output: Output) -> dict[str, Any]:
+    @contextmanager
+    def source_scene(self, height: int) -> Iterator["mi.Scene"]:
+        yield _scene_of(self.domain.patch.tile.repeated(range(RENDERED_TILES), range(RENDERED_TILES)), height)
+
+    def fit_scene(self, network: dict[str, Any], height: int) -> "mi.Scene":
+        return _scene_of(tiled_plane(network, RENDERED_TILES), height)
+
+    def render_more(self, source: "mi.Scene", fit: "mi.Scene", job: RenderJob, output: Output) -> dict[str, float]:
         """Render the real geometry, beside the fit on a plane and beside flat maps."""
-
-        def scene_of(surface: dict[str, Any]) -> "mi.Scene":
-            return mi.load_dict(relief_scene(surface, job.height, RENDERED_TILES), parallel=False)
-
-        geometry = scene_of(self.domain.patch.tile.repeated(range(RENDERED_TILES), range(RENDERED_TILES)))
-        neural = scene_of(tiled_plane(network, RENDERED_TILES))
         rendered = {
-            "real geometry": scenes.render(geometry, job.spp, seed=0),
-            "neural, on a plane": scenes.render(neural, job.spp, seed=0),
-            "flat maps": render_flat(neural, self.domain.flat_maps().surface_at(np.zeros(3)), job.spp),
+            "real geometry": scenes.render(source, job.spp, seed=0),
+            "neural, on a plane": scenes.render(fit, job.spp, seed=0),
+            "flat maps": render_flat(fit, self.domain.flat_maps().surface_at(np.zeros(3)), job.spp),
         }
         output.picture("relief", {label: images.display(image) for label, image in rendered.items()})
         of_maps = images.psnr(rendered["real geometry"], rendered["flat maps"])
         log.info(f"Flat maps have an image PSNR of {of_maps:.1f} dB. {output.folder / 'relief.png'} shows all three.")
-        return render_both(geometry, neural, job.spp, output, {"psnr_of_flat_maps": of_maps})
+        return {"psnr_of_flat_maps": of_maps}

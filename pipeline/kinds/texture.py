@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import mitsuba as mi
@@ -20,7 +22,7 @@ from pipeline.quality.assessment import SHORT, Assessment, Effort
 from pipeline.quality.at_points import DIRECTIONS, TEST_POINTS, with_albedo
 from pipeline.quality.metrics import Metrics, psnr_on
 from pipeline.quality.pair import Pair
-from pipeline.quality.renders import Output, RenderJob, render_both
+from pipeline.quality.renders import Output, RenderJob
 from pipeline.quality.verdict import POOR_PSNR, POOR_RENDER_ERROR
 from pipeline.references.rows import Rows
 from pipeline.references.textured.textures import Textures
@@ -109,29 +111,30 @@ class TextureKind(MipmappedKind):
             )
         return super().hint(metrics)
 
-    def render(self, network: dict[str, Any], job: RenderJob, output: Output) -> dict[str, Any]:
+    @contextmanager
+    def source_scene(self, height: int) -> Iterator["mi.Scene"]:
         with self.material.surface.as_given():
-            return _render_planes(self.material.surface.bsdf, mi.load_dict(network), job, output)
+            yield mi.load_dict(plane_scene(self.material.surface.bsdf, height))
 
+    def fit_scene(self, network: dict[str, Any], height: int) -> "mi.Scene":
+        return mi.load_dict(plane_scene(network, height))
 
-def _render_planes(source: "mi.BSDF", network: "mi.BSDF", job: RenderJob, output: Output) -> dict[str, Any]:
-    """Render a lit square, and a plane that recedes, at so few samples that the source aliases."""
-    far_source = mi.load_dict(plane_scene(source, job.height, RECEDING_TILES))
-    far_network = mi.load_dict(plane_scene(network, job.height, RECEDING_TILES))
-    converged = scenes.render(far_source, max(4 * job.spp, 64 * FEW_SAMPLES), seed=2)
-    aliased = scenes.render(far_source, FEW_SAMPLES, seed=0)
-    filtered = scenes.render(far_network, FEW_SAMPLES, seed=0)
+    def render_more(self, source: "mi.Scene", fit: "mi.Scene", job: RenderJob, output: Output) -> dict[str, float]:
+        """Render a plane that recedes, at so few samples that the source aliases."""
+        far_source, far_fit = (
+            mi.load_dict(plane_scene(scene.shapes()[0].bsdf(), job.height, RECEDING_TILES)) for scene in (source, fit)
+        )
+        converged = scenes.render(far_source, max(4 * job.spp, 64 * FEW_SAMPLES), seed=2)
+        aliased = scenes.render(far_source, FEW_SAMPLES, seed=0)
+        filtered = scenes.render(far_fit, FEW_SAMPLES, seed=0)
 
-    panels = {"converged": converged, f"source, {FEW_SAMPLES} spp": aliased, f"neural, {FEW_SAMPLES} spp": filtered}
-    output.picture("receding", {label: images.display(image) for label, image in panels.items()})
-    psnr = images.psnr(converged, filtered)
-    psnr_of_source = images.psnr(converged, aliased)
-    log.info(
-        f"On a receding plane at {FEW_SAMPLES} samples a pixel, against a converged image: the network "
-        f"{psnr:.1f} dB, the source {psnr_of_source:.1f} dB."
-    )
-
-    near_source = mi.load_dict(plane_scene(source, job.height))
-    near_network = mi.load_dict(plane_scene(network, job.height))
-    receding = {"receding_psnr": psnr, "receding_psnr_of_source": psnr_of_source}
-    return render_both(near_source, near_network, job.spp, output, receding)
+        few = f"{FEW_SAMPLES} spp"
+        panels = {"converged": converged, f"source, {few}": aliased, f"neural, {few}": filtered}
+        output.picture("receding", {label: images.display(image) for label, image in panels.items()})
+        psnr = images.psnr(converged, filtered)
+        psnr_of_source = images.psnr(converged, aliased)
+        log.info(
+            f"On a receding plane at {FEW_SAMPLES} samples a pixel, against a converged image: the network "
+            f"{psnr:.1f} dB, the source {psnr_of_source:.1f} dB."
+        )
+        return {"receding_psnr": psnr, "receding_psnr_of_source": psnr_of_source}

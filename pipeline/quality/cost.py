@@ -61,6 +61,11 @@ def _bytes_of_parameter(value: object) -> int:
     return np.float32().nbytes if isinstance(value, float) else 0
 
 
+def model_bytes(path: Path, model: Model) -> int:
+    """Return the size of a model's file, without its copy of a user's module, which no renderer reads."""
+    return path.stat().st_size - sum(array.nbytes for array in model.own_state.values())
+
+
 def source_bytes(material: Material) -> int | None:
     """Count a material's parameters, decoded textures and meshes, and its files of measurements."""
     total = sum(map(_bytes_of_parameter, _values_of(material.surface.reference.held_parameters())))

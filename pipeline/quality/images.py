@@ -1,10 +1,11 @@
 """Comparing two images as a display shows them, and writing pictures."""
 
 import io
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -84,7 +85,18 @@ def labelled_row(panels: Mapping[str, np.ndarray]) -> bytes:
     return png.getvalue()
 
 
-def to_png(figure: "Figure") -> bytes:
+def to_png(figure: "Figure", dpi: int = 110, **options: Any) -> bytes:
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=110)
+    figure.savefig(png, format="png", dpi=dpi, **options)
     return png.getvalue()
+
+
+def to_pdf(figure: "Figure", **options: Any) -> bytes:
+    """Return a PDF with TrueType fonts, since publishers refuse Matplotlib's default Type 3."""
+    from matplotlib import rc_context
+
+    logging.getLogger("fontTools").setLevel(logging.WARNING)  # It tells of every table that it embeds.
+    pdf = io.BytesIO()
+    with rc_context({"pdf.fonttype": 42}):
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None}, **options)
+    return pdf.getvalue()

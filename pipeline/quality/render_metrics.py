@@ -67,12 +67,12 @@ def _noise(halves: np.ndarray) -> float:
     return float(np.sqrt(np.mean((second - first) ** 2)) / 2)
 
 
-def flip(reference: np.ndarray, neural: np.ndarray) -> float | None:
-    """Return the mean of NVIDIA's FLIP error, or None where its package is not installed."""
+def flip_map(reference: np.ndarray, neural: np.ndarray) -> np.ndarray | None:
+    """Return NVIDIA's FLIP error [height, width], or None where its package is not installed."""
     if not importlib.util.find_spec("flip_evaluator"):
         return None
     import flip_evaluator
 
     # In its HDR mode, an all-black reference ends the process.
-    _, mean, _ = flip_evaluator.evaluate(images.display(reference), images.display(neural), "LDR", applyMagma=False)
-    return float(mean)
+    errors, _, _ = flip_evaluator.evaluate(images.display(reference), images.display(neural), "LDR", applyMagma=False)
+    return errors[..., 0]

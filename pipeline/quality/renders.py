@@ -4,7 +4,7 @@ import dataclasses
 import json
 import logging
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,16 +14,14 @@ import numpy as np
 import torch
 
 from pipeline.config import require_range
-from pipeline.domains.base import Domain
+from pipeline.domains.base import Domain, TestPoint
 from pipeline.errors import PipelineError, cause_of
 from pipeline.files import as_json
-from pipeline.model.latents import Latents
 from pipeline.ownership import Outputs
 from pipeline.quality import images
 from pipeline.quality.publish import publish_picture
-from pipeline.quality.render_metrics import Halves, RenderMetrics, flip
+from pipeline.quality.render_metrics import Halves, RenderMetrics, flip_map
 from pipeline.rendering import plugin, scenes
-from pipeline.rendering.preview import preview_scene
 from pipeline.rendering.scenes import RECORD_FILE, SCENE_FILE
 from pipeline.run_folder import new_output_folder
 from pipeline.runtime import choose_render_variant, using_variant
@@ -76,7 +74,8 @@ class Output:
 def _compare(reference: Halves, neural: Halves, output: Output) -> dict[str, Any]:
     """Write the two images with their error, and return the metrics."""
     metrics = RenderMetrics.between(reference.pixels, neural.pixels)
-    flip_error = flip(reference.image, neural.image)
+    errors = flip_map(reference.image, neural.image)
+    flip_error = None if errors is None else float(errors.mean())
     of_flip = "" if flip_error is None else f", FLIP {flip_error:.4f}"
     of_fit = f"{metrics.psnr_of_fit:.1f} dB" if metrics.psnr_of_fit else "below what this noise can show"
     log.info(
@@ -113,23 +112,9 @@ def render_both(
     return results
 
 
-def render_spheres(
-    domain: Domain, network: dict[str, Any], latents: Latents, job: RenderJob, output: Output
-) -> dict[str, Any]:
-    """Render a sphere for each of some points of the domain."""
-    shown = list(domain.test_points(ROW // 2 + 1).items())[:ROW]
-    if len(shown) > 1:
-        log.info(f"From left to right: {'; '.join(name for name, _ in shown)}.")
-
-    references = []
-    fits = []
-    with ExitStack() as stack:
-        for _, (point, surface) in shown:
-            stack.enter_context(surface.as_given())
-            references.append(surface.as_bsdf() if surface.is_one_point else surface.bsdf)
-            fits.append(network | latents.settings_at(point))
-        reference_scene = mi.load_dict(preview_scene(references, job.height))
-        return render_both(reference_scene, mi.load_dict(preview_scene(fits, job.height)), job.spp, output)
+def points_shown(domain: Domain) -> dict[str, TestPoint]:
+    """Return the points of a domain that each get a sphere, from left to right."""
+    return dict(list(domain.test_points(ROW // 2 + 1).items())[:ROW])
 
 
 @console.phase("rendering the scene")

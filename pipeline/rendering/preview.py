@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import drjit as dr
 import mitsuba as mi
 import numpy as np
 
@@ -11,6 +12,7 @@ from pipeline import spherical
 # Direction (x right, y up, z to the camera), angular radius, and radiance of each lamp.
 LAMPS = (((-0.55, 0.6, 0.58), 0.33, 7.0), ((0.85, 0.1, 0.52), 0.45, 1.5), ((0.5, 0.5, -0.7), 0.4, 3.0))
 SPACING = 2.25  # of spheres with radius 1
+FLOOR = "floor"  # the id of the one shape that does not show the material
 CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])  # of the unit square
 
 
@@ -52,7 +54,7 @@ def preview_scene(materials: Sequence[Any], height: int) -> dict[str, Any]:
             },
         },
         "studio": _environment(),
-        "floor": {
+        FLOOR: {
             "type": "rectangle",
             "to_world": transform().rotate([0, 1, 0], 30).rotate([1, 0, 0], -90).scale(70),
             "bsdf": {"type": "diffuse", "reflectance": checks},
@@ -120,3 +122,17 @@ def relief_scene(surface: dict[str, Any], height: int, tiles: int) -> dict[str, 
 def tiled_plane(material: Any, tiles: int) -> dict[str, Any]:
     """Return the surface for `relief_scene` that is flat, and whose u and v are its x and y."""
     return {"plane": _quad(material, tiles * CORNERS, uv=tiles * CORNERS)}
+
+
+def material_pixels(scene: "mi.Scene") -> np.ndarray:
+    """Tell which pixels [height, width] of one of these scenes show the material."""
+    sensor = scene.sensors()[0]
+    width, height = sensor.film().size()
+    x, y = dr.meshgrid(*((dr.arange(mi.Float, count) + 0.5) / count for count in (width, height)))
+    ray, _ = sensor.sample_ray(0, 0, mi.Point2f(x, y), mi.Point2f(0.5))
+    hit = scene.ray_intersect_preliminary(ray)
+    is_material = hit.is_valid()
+    for shape in scene.shapes():
+        if shape.id() == FLOOR:
+            is_material &= hit.shape != mi.ShapePtr(shape)
+    return is_material.numpy().reshape(height, width)

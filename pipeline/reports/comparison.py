@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pipeline.reports.runs import Group, short_value, values_at
+from pipeline.reports.runs import Group, label_of, short_value, values_at
 
 MATERIAL_SETTINGS = ("bsdf", "vary", "sampling.uv")
 HIGHER_IS_BETTER = ("psnr",)
@@ -11,19 +11,19 @@ HIGHER_IS_BETTER = ("psnr",)
 Values = tuple[str, ...]  # of several settings
 
 
-def _describes_material(key: str) -> bool:
+def describes_material(key: str) -> bool:
     return any(key == name or key.startswith((f"{name}.", f"{name}@")) for name in MATERIAL_SETTINGS)
 
 
 def _material_of(group: Group) -> str:
     row = group.rows[0]
     return repr(
-        [entry for entry in row.settings.items() if _describes_material(entry[0]) and entry[0] not in row.choices]
+        [entry for entry in row.settings.items() if describes_material(entry[0]) and entry[0] not in row.choices]
     )
 
 
 def _material_keys(groups: Sequence[Group], keys: list[str]) -> list[str]:
-    if own := [key for key in keys if _describes_material(key)]:
+    if own := [key for key in keys if describes_material(key)]:
         return own
     # The user's own config group may set the material. Then each material has just one value of it.
     count = len({_material_of(group) for group in groups})
@@ -64,6 +64,11 @@ class Comparison:
     @property
     def is_grid(self) -> bool:
         return len(self.networks) > 1 and len(self.materials) > 1
+
+    def name_of(self, network: Values) -> str:
+        """Return what a plot or a figure calls a network."""
+        group = next(group for group in self.groups_of(network) if group)
+        return label_of(group.rows[0], self.network_keys)
 
     def groups_of(self, network: Values) -> list[Group | None]:
         """One row of the grid."""

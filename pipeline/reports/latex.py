@@ -1,7 +1,7 @@
 """A sweep's groups as a `booktabs` table for a paper."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pipeline.reports.comparison import Comparison
@@ -18,7 +18,10 @@ PAPER_METRICS = {
     "smape": PaperMetric(r"SMAPE (\%)", 100),
     "psnr": PaperMetric("PSNR (dB)", 1),
     "parameters": PaperMetric("weights", 1),
-    "train_s": PaperMetric("time (s)", 1),
+    "model_bytes": PaperMetric("size (kB)", 1e-3),
+    "train_s": PaperMetric("training time (s)", 1),
+    "render_ns": PaperMetric("render time (ns a sample)", 1),
+    "flip": PaperMetric(r"FLIP of the render ($\times 10^{-3}$)", 1e3),
 }
 ESCAPES = str.maketrans(
     {
@@ -38,6 +41,12 @@ ESCAPES = str.maketrans(
 MISSING = "--"
 
 
+def paper_metrics(groups: Iterable[Group]) -> list[str]:
+    """Return those that any of the groups has."""
+    known = {metric for group in groups for row in group.rows for metric in row.figures}
+    return [metric for metric in PAPER_METRICS if metric in known]
+
+
 def _escaped(texts: Sequence[str]) -> list[str]:
     return [text.translate(ESCAPES) for text in texts]
 
@@ -47,7 +56,7 @@ def _line(cells: Sequence[str]) -> str:
 
 
 def _cell(comparison: Comparison, group: Group | None, metric: str) -> str:
-    """The mean to three significant digits, and the standard deviation to as many decimals."""
+    """The mean to three significant digits, and the standard deviation to as many decimals, if those show it."""
     if group is None or (mean := group.mean(metric)) is None:
         return MISSING
     factor = PAPER_METRICS[metric].factor
@@ -55,8 +64,8 @@ def _cell(comparison: Comparison, group: Group | None, metric: str) -> str:
     text = f"{mean * factor:.{decimals}f}"
     if comparison.is_best(group, metric):
         text = rf"\mathbf{{{text}}}"
-    if spread := group.spread(metric):
-        text += rf" \pm {spread * factor:.{decimals}f}"
+    if spread := round((group.spread(metric) or 0) * factor, decimals):
+        text += rf" \pm {spread:.{decimals}f}"
     return f"${text}$"
 
 
@@ -79,8 +88,9 @@ def _networks_by_materials(comparison: Comparison) -> str:
     """A column for each material, and for each metric a block with a row for each network."""
     width = len(comparison.network_keys) + len(comparison.materials)
     body = []
-    for metric, form in PAPER_METRICS.items():
-        body += [r"\midrule", _line([rf"\multicolumn{{{width}}}{{l}}{{\emph{{{form.heading}}}}}"])]
+    for metric in paper_metrics(comparison.groups.values()):
+        heading = PAPER_METRICS[metric].heading
+        body += [r"\midrule", _line([rf"\multicolumn{{{width}}}{{l}}{{\emph{{{heading}}}}}"])]
         for network, labels in comparison.networks.items():
             cells = [_cell(comparison, group, metric) for group in comparison.groups_of(network)]
             body.append(_line([*_escaped(labels), *cells]))
@@ -93,10 +103,11 @@ def latex_table(groups: list[Group]) -> str:
     if comparison.is_grid:
         return _networks_by_materials(comparison)
 
+    metrics = paper_metrics(groups)
     body = [r"\midrule"]
     for group in groups:
         labels = [short_value(key, value) for key, value in group.settings.items()]
-        cells = [_cell(comparison, group, metric) for metric in PAPER_METRICS]
+        cells = [_cell(comparison, group, metric) for metric in metrics]
         body.append(_line([*_escaped(labels), str(len(group.rows)), *cells]))
     keys = list(groups[0].settings) if groups else []
-    return _tabular(_escaped(keys), ["runs", *(form.heading for form in PAPER_METRICS.values())], body)
+    return _tabular(_escaped(keys), ["runs", *(PAPER_METRICS[metric].heading for metric in metrics)], body)

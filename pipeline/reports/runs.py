@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,12 +13,15 @@ from typing import Any
 
 from pipeline.config import flatten
 from pipeline.config.composition import stored_key
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, cause_of
+from pipeline.ownership import present_digest
 from pipeline.quality.verdict import ignores_negatives
 from pipeline.references.probing.traits import NOTABLE_DELTA_SHARE
 from pipeline.reports.names import read_names
 from pipeline.run_folder import RunFolder
 from pipeline.stages import STAGES
+
+log = logging.getLogger(__name__)
 
 # The keys of a summary that get a column, and their form on the terminal.
 METRICS = {
@@ -31,7 +35,12 @@ METRICS = {
     "warmup_s": "{:.1f}",
     "train_s": "{:.2f}",
     "log_error": "{:.2e}",
+    "model_bytes": "{:,.0f}",
+    "model_ns": "{:.1f}",
+    "render_ns": "{:.0f}",  # This and the next come from a figure, and not from the summary.
+    "flip": "{:.4f}",
 }
+FIGURE_RECORD = "figure.json"
 # Of several settings that tell the same runs apart, the report keeps the one that ranks highest. Others rank 0.
 SETTING_RANKS = {"variant": -1, "threads": -1, "bsdf.path": 1, "bsdf.id": 1}
 
@@ -52,7 +61,8 @@ class Row:
 
 def _add_summary(row: Row, summary: dict[str, Any]) -> None:
     quality = summary["quality"]
-    row.figures = {key: float(value) for key, value in (summary | quality).items() if key in METRICS}
+    found = summary | quality | summary.get("cost", {})
+    row.figures = {key: float(value) for key, value in found.items() if key in METRICS}
     row.figures |= {key: int(row.figures[key]) for key in ("parameters", "recompiles")}
     row.settings |= {key: summary[key] for key in ("variant", "engine", "threads")}
     row.stages = {name: float(summary["stages"][name]) for name in STAGES if name in summary.get("stages", ())}
@@ -65,7 +75,7 @@ def _add_summary(row: Row, summary: dict[str, Any]) -> None:
         row.status = "stale: its figures ignore its material's negative values. resume= scores it again."
 
 
-def _read_run(folder: RunFolder, name: str) -> Row:
+def read_run(folder: RunFolder, name: str) -> Row:
     row = Row(name)
     try:
         settings = flatten(dataclasses.asdict(folder.read_config()))
@@ -106,9 +116,25 @@ def read_runs(root: Path) -> list[Row]:
         return folder.path.parent, digits, folder.path.name
 
     runs.sort(key=job_order)
-    rows = [_read_run(folder, folder.path.relative_to(root.absolute()).as_posix()) for folder in runs]
+    rows = [read_run(folder, folder.path.relative_to(root.absolute()).as_posix()) for folder in runs]
     _share_names(rows)
     return rows
+
+
+def add_renders(rows: list[Row], root: Path, record: Path) -> None:
+    """Give each run what a figure has measured of it, unless its model has changed since."""
+    try:
+        fits = [fit for material in json.loads(record.read_bytes())["materials"] for fit in material["fits"]]
+        by_digest = {
+            fit["sha256"]: {key: float(fit[key]) for key in ("render_ns", "flip") if fit[key] is not None}
+            for fit in fits
+        }
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        log.warning(f"{record} cannot be read ({cause_of(error)}), so the report has no render times.")
+        return
+    for row in rows:
+        if row.figures:
+            row.figures |= by_digest.get(present_digest(RunFolder(root / row.name).model), {})
 
 
 def differing_settings(rows: list[Row]) -> list[str]:
@@ -146,6 +172,12 @@ def short_value(key: str, value: Any) -> str:
     if value is None:
         return ""
     return Path(value).name if key.endswith((".path", ".filename")) else str(value)
+
+
+def label_of(row: Row, keys: Sequence[str]) -> str:
+    """Name a run by these of its settings. The option of a config group, such as `nbrdf`, speaks for itself."""
+    values = {key: short_value(key, row.settings.get(key)) for key in keys}
+    return ", ".join(value if key in row.choices else f"{key}={value}" for key, value in values.items() if value)
 
 
 def short_name(row: Row) -> str:

@@ -4,17 +4,33 @@ import logging
 from pathlib import Path
 
 from pipeline.ownership import Outputs
-from pipeline.quality.images import to_png
+from pipeline.quality.images import to_pdf, to_png
 from pipeline.reports.comparison import Comparison
 from pipeline.reports.latex import latex_table
 from pipeline.reports.plots import quality_against_cost
-from pipeline.reports.runs import Row, differing_settings, grouped, read_runs, telling_settings
+from pipeline.reports.runs import (
+    FIGURE_RECORD,
+    Row,
+    add_renders,
+    differing_settings,
+    grouped,
+    read_runs,
+    telling_settings,
+)
 from pipeline.reports.spreadsheets import csv_bytes, groups_csv
 from pipeline.reports.terminal import comparison_table, groups_table, stages_table, terminal_table, wall_times
 
 log = logging.getLogger(__name__)
 
+FILES = ("report.csv", "report-groups.csv", "report.tex", "report.png", "report-plots.pdf")
 EARLIER_REPORT = ("report.csv", rb"\xef\xbb\xbfrun,.*,status\r")
+
+
+def report_outputs(out: Path) -> Outputs:
+    """Return where a report goes. A folder in which it would replace the user's files is refused."""
+    outputs = Outputs(out, "report")
+    outputs.require_replaceable(FILES, EARLIER_REPORT)
+    return outputs
 
 
 def _terminal_keys(rows: list[Row], keys: list[str]) -> list[str]:
@@ -26,6 +42,9 @@ def _terminal_keys(rows: list[Row], keys: list[str]) -> list[str]:
 
 def write_report(root: Path, out: Path) -> None:
     rows = read_runs(root)
+    records = (folder / FIGURE_RECORD for folder in (out, root))
+    if record := next(filter(Path.is_file, records), None):
+        add_renders(rows, root, record)
     keys = differing_settings(rows)
     groups = grouped(rows, keys)
     comparison = Comparison.of(groups)
@@ -39,13 +58,13 @@ def write_report(root: Path, out: Path) -> None:
         sections.append(stages_table(rows))
     log.info("\n".join([*sections, *wall_times(rows)]))
 
+    plots = quality_against_cost(groups)
     files = {
         "report.csv": csv_bytes(rows, keys),
         "report-groups.csv": groups_csv(groups, [key for key in keys if key != "seed"]),
         "report.tex": latex_table(groups).encode(errors="backslashreplace"),
-        "report.png": to_png(quality_against_cost(groups)),
+        "report.png": to_png(plots),
+        "report-plots.pdf": to_pdf(plots),
     }
-    outputs = Outputs(out, "report")
-    outputs.require_replaceable(files, EARLIER_REPORT)
-    outputs.write(files)
+    report_outputs(out).write(files)
     log.info(f"Wrote {', '.join(files)} to {out}")

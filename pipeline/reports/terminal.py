@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from pipeline.reports.comparison import Comparison
-from pipeline.reports.latex import PAPER_METRICS
+from pipeline.reports.latex import paper_metrics
 from pipeline.reports.runs import METRICS, Group, Row, short_name, short_value
 from pipeline.stages import STAGES, name_the_largest
 from pipeline.telemetry.console import markdown_table
@@ -29,11 +29,12 @@ def _mean_and_spread(group: Group, metric: str) -> str:
 
 
 def groups_table(groups: list[Group]) -> str:
+    metrics = paper_metrics(groups)
     lines = []
     for group in groups:
         settings = [short_value(key, value) for key, value in group.settings.items()]
-        lines.append([*settings, str(len(group.rows)), *(_mean_and_spread(group, name) for name in PAPER_METRICS)])
-    table = markdown_table([*groups[0].settings, "runs", *PAPER_METRICS], lines)
+        lines.append([*settings, str(len(group.rows)), *(_mean_and_spread(group, name) for name in metrics)])
+    table = markdown_table([*groups[0].settings, "runs", *metrics], lines)
     return f"Over seeds, as mean ± standard deviation:\n{table}"
 
 

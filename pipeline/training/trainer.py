@@ -29,7 +29,7 @@ from pipeline.model.latents import Latents
 from pipeline.model.model_file import Model, read_model, save_uncaptured
 from pipeline.ownership import Outputs
 from pipeline.quality.assessment import Assessment
-from pipeline.quality.cost import Cost, evaluation_times
+from pipeline.quality.cost import Cost, evaluation_times, model_bytes
 from pipeline.quality.hints import size_hint
 from pipeline.quality.metrics import Metrics
 from pipeline.quality.pair import Pair, on_arrays
@@ -296,8 +296,7 @@ class Trainer:
             return {}
         # The network of a material with no smooth part is never run.
         times = evaluation_times(model, self.kind.domain) if self.material.traits.is_smooth else (None, None)
-        of_module = sum(array.nbytes for array in model.own_state.values())  # No renderer reads this second copy.
-        cost = Cost(folder.model.stat().st_size - of_module, self.kind.source_bytes(), *times)
+        cost = Cost(model_bytes(folder.model, model), self.kind.source_bytes(), *times)
         log.info(cost.describe())
         if hint := size_hint(self.config, metrics, model.graph.size, self.kind.spare_psnr):
             log.info(hint)
