@@ -11,6 +11,7 @@ from pathlib import Path
 import drjit as dr
 import mitsuba as mi
 import numpy as np
+from captures import shadowed_stack
 from materialx_files import image, node, open_pbr, write, write_image
 from texture_sets import write_set
 from tiles import ball_on_a_floor
@@ -71,6 +72,11 @@ def patch():
     return ball_on_a_floor(Path())
 
 
+def photographs():
+    folder = Path("photographs")
+    return folder if folder.exists() else shadowed_stack(folder)  # Taking them needs rays, and reading them does not.
+
+
 # For each, the function that makes it in the current variant, and its settings.
 MATERIALS = {
     "estimates": (Estimates, {}),
@@ -79,6 +85,7 @@ MATERIALS = {
     "materialx": (materialx, {}),
     "gltf": (gltf, {}),
     "learned": (maps, {"texture.latents": "learned"}),
+    "photographs": (photographs, {}),
     "patch": (patch, {"texture.resolution": 32}),
 }
 RAY_TRACED = ("patch",)  # The stand-in has no OptiX.
@@ -107,6 +114,7 @@ TIMED_KINDS = {
     "patch": lambda folder: ["bsdf=patch", f"bsdf.path={ball_on_a_floor(folder)['path']}"],
     "family": lambda folder: ["bsdf=gold", "vary.alpha=[0.05,0.5]"],
     "collection": lambda folder: [f"bsdf.path={write_collection(folder)}"],
+    "photographs": lambda folder: [f"bsdf.path={shadowed_stack(folder / 'stack')}"],
     "table": lambda folder: [f"bsdf.path={write_table(folder)}"],
 }
 if measured := sorted(Path(os.environ.get("RGL_MATERIALS", os.devnull)).absolute().glob("*_rgb.bsdf")):

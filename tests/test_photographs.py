@@ -125,7 +125,7 @@ def test_a_table_with_uv_is_a_flat_sample(is_stack):
 
 
 def shadowed(folder):
-    return {"type": "photos", "path": str(captures.shadowed_stack(folder)), "lamp_strength": IRRADIANCE}
+    return {"type": "photos", "path": str(captures.shadowed_stack(folder)), "lamp_strength": IRRADIANCE, "held_out": 2}
 
 
 @pytest.fixture
@@ -156,7 +156,7 @@ def test_a_coarse_level_is_the_mean_of_the_photographs(run):
 
 
 def test_the_run_says_what_it_does_not_know_and_is_evaluated_again(run):
-    assert "of all pairs of directions were never seen" in (run.directory / "train.log").read_text("utf-8")
+    assert "Its cameras are 0° off its normal, its lamps 9° to 69°" in (run.directory / "train.log").read_text("utf-8")
     assert Image.open(run.directory / "final_photographs.png").width > 3 * SIDE
     assert run.evaluate()["psnr"] == pytest.approx(run.summary["quality"]["psnr"], abs=0.01)
     assert (run.directory / "directions.png").exists()

@@ -3,4 +3,4 @@ loss: by_level
 model: {width: 64}
 texture: {channels: 16}
 sampling: {reuse: 2}
-steps: 24000
+steps: 16000

@@ -2,4 +2,4 @@
 optimizer: {refresh_interval: 5}
 sampling: {steps_per_launch: 25, reuse: 1}
 batch_size: 8192
-steps: 8000
+steps: 5000

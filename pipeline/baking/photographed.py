@@ -47,6 +47,7 @@ def _components(sample: FlatSample, known: np.ndarray, count: int) -> np.ndarray
     matrix = matrix / np.maximum(np.linalg.norm(matrix, axis=0) * LEAST_DEVIATION * rows.shape[1] ** 0.5, 1)
 
     blocks = np.array_split(residuals, -(-len(residuals) // BLOCK))
+    matrix = matrix.astype(np.float32)
     projected = np.vstack([block.reshape(len(block), -1).astype(np.float32) @ matrix for block in blocks])
     return (projected - columns @ (explained @ matrix)).T.reshape(count, *known.shape[1:])
 

@@ -1,7 +1,9 @@
 """A flat sample that is known by photographs. It is judged on those that are held out, and elsewhere by its maps."""
 
+import logging
 import math
 from functools import cached_property
+from typing import Any
 
 from pipeline.config import TrainConfig
 from pipeline.domains.photographs import PhotographsDomain
@@ -14,9 +16,12 @@ from pipeline.quality.held_out_photographs import Comparison, plot_directions
 from pipeline.quality.metrics import Metrics, psnr_on
 from pipeline.quality.pair import Pair
 from pipeline.quality.plots import Plot
+from pipeline.quality.renders import Output, RenderJob
 from pipeline.quality.verdict import POOR_NOISE, POOR_PSNR, is_over, is_under
 from pipeline.references.photographed.sample import FlatSample
 from pipeline.sampling.photographed import Photographed
+
+log = logging.getLogger(__name__)
 
 SLACK = 1.0  # dB, by which a fit may be under a rival
 POOR_UNSEEN_PSNR = 25.0
@@ -77,3 +82,7 @@ class PhotographsKind(TextureKind):
 
     def plot(self, pair: Pair, metrics: Metrics) -> Plot:
         return plot_directions(self.material.name, self.domain.sample)
+
+    def render(self, network: dict[str, Any], job: RenderJob, output: Output) -> dict[str, Any]:
+        log.info("Photographs cannot be rendered, so the reference in these pictures is their plain maps.")
+        return super().render(network, job, output)

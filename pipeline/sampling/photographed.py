@@ -33,6 +33,12 @@ SQRT_3_FRACTION = 0xBB67AE85  # in 32 bits
 OF_THE_VIEW = ("theta_i", "cos_o")  # These inputs tell how far a pair of directions is from a view from above.
 
 
+def _angles(cosines: np.ndarray) -> str:
+    """Return the range of their angles, in words."""
+    least, most = np.rint(np.degrees(np.arccos(np.clip([cosines.max(), cosines.min()], 0, 1))))
+    return f"{least:.0f}°" if least == most else f"{least:.0f}° to {most:.0f}°"
+
+
 class Photographed(AllDirections):
     """Its `held_out` rows are those of the plain maps. `pixels_of` gives rows of the photographs themselves."""
 
@@ -46,6 +52,10 @@ class Photographed(AllDirections):
 
     def require_suitable(self, config: TrainConfig) -> None:
         super().require_suitable(config)
+        if config.sampling.uv:
+            raise PipelineError(
+                "sampling.uv does not apply to photographs. Fit them, and then one point of their maps/."
+            )
         if config.sampling.held_out != defaults().sampling.held_out:
             raise PipelineError("sampling.held_out is for a table's rows. Hold out photographs with +bsdf.held_out=N.")
 
@@ -118,12 +128,11 @@ class Photographed(AllDirections):
     def caveat(self) -> str:
         sample = self.sample
         pairs = sample.seen.pairs
-        views, lamps = (np.degrees(np.arccos(np.clip(pairs[:, z], 0, 1))) for z in (2, 5))
         widest = np.degrees(np.arccos(np.clip((pairs[:, :3] * pairs[:, 3:]).sum(axis=1).min(), -1, 1)))
         text = (
-            f"It was seen from {views.min():.0f}° to {views.max():.0f}° off its normal, under lamps from "
-            f"{lamps.min():.0f}° to {lamps.max():.0f}°, and at most {widest:.0f}° from the camera. "
-            f"{1 - self.covered:.0%} of all pairs of directions were never seen, and there the fit follows plain maps."
+            f"Its cameras are {_angles(pairs[:, 2])} off its normal, its lamps {_angles(pairs[:, 5])}, and the two are "
+            f"at most {widest:.0f}° apart. The other directions, {1 - self.covered:.0%} of all pairs, were never seen, "
+            "and there the fit follows plain maps."
         )
         if not sample.knows_strength:
             text += " Its brightness is a guess: to fix that, give +bsdf.grey_card=[u,v] or +bsdf.lamp_strength=E."

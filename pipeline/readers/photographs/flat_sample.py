@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import logging
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +23,7 @@ from pipeline.stages import stage
 
 log = logging.getLogger(__name__)
 
-PHOTOS_FOR_EACH_HELD_OUT = 16
+PHOTOS_FOR_EACH_HELD_OUT = 25
 MOST_HELD_OUT = 8  # by default
 GREY_CARD_REFLECTANCE = 0.18
 GREY_CARD_RADIUS = 0.01  # as a fraction of the picture's width
@@ -36,7 +37,7 @@ def _is_number(value: object, low: float, high: float) -> bool:
 def _held_out_count(capture: Capture, asked: object) -> int:
     most = min(len(capture) - MIN_PHOTOS, len(capture) // 2)
     if asked is None:
-        return min(max(round(len(capture) / PHOTOS_FOR_EACH_HELD_OUT), 1), MOST_HELD_OUT, most)
+        return min(math.ceil(len(capture) / PHOTOS_FOR_EACH_HELD_OUT), MOST_HELD_OUT, most)
     if not (isinstance(asked, int) and _is_number(asked, 0, most)):
         raise PipelineError(f"bsdf.held_out={asked} is out of range. Give a number of photographs from 0 to {most}.")
     return asked

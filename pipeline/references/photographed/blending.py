@@ -4,7 +4,7 @@ Only the nearest photographs take part in each blend, so its cost does not grow 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,10 @@ import numpy as np
 from pipeline import spherical
 from pipeline.references.photographed.capture import Capture
 
-BLENDED = 12  # photographs in one blend
+BLENDED = 16  # photographs in one blend
 MOST_LEFT_OUT = 96  # photographs that are predicted from their neighbours, to compare kernels
+TOLERANCE = 0.15  # dB. A kernel that predicts this much worse than the best gets 1/e of its share.
+LEAST_SHARE = 0.1  # of the best kernel's
 BLOCK = 512  # blends at a time
 
 
@@ -65,28 +67,38 @@ class Blender:
         blocks = np.array_split(pairs, math.ceil(len(pairs) / BLOCK))
         return np.vstack([np.argsort(-x @ self.pairs.T, kind="stable")[:, skipped : skipped + count] for x in blocks])
 
-    def blends(self, pairs: np.ndarray, kernel: Kernel, skipped: int = 0) -> Blends:
+    def blends(self, pairs: np.ndarray, shares: Mapping[Kernel, float], skipped: int = 0) -> Blends:
+        """Return the mean of what some kernels give, by their shares."""
         members = self.nearest(pairs, BLENDED, skipped)
         known = self.pairs[members]
-        among = kernel(np.linalg.norm(known[:, :, None] - known[:, None], axis=3))
-        towards = kernel(np.linalg.norm(known - pairs[:, None], axis=2))
-        weights = np.linalg.solve(among + kernel.noise * np.eye(members.shape[1]), towards[..., None])[..., 0]
+        among = np.sqrt(np.maximum(4 - 2 * known @ known.swapaxes(1, 2), 0))
+        towards = np.linalg.norm(known - pairs[:, None], axis=2)[..., None]
+        weights = np.zeros(members.shape)
+        for kernel, share in shares.items():
+            covariance = kernel(among) + kernel.noise * np.eye(members.shape[1])
+            weights += share * np.linalg.solve(covariance, kernel(towards))[..., 0]
         padding = ((0, 0), (0, BLENDED - members.shape[1]))
         return Blends(np.pad(members, padding), np.pad(weights, padding).astype(np.float32))
 
     def errors(self, values: np.ndarray, kernel: Kernel) -> np.ndarray:
         """Return the mean squared error of each photograph of `left_out`, when it is predicted from the others."""
-        predicted = self.blends(self.pairs[self.left_out], kernel, skipped=1)(values)
+        predicted = self.blends(self.pairs[self.left_out], {kernel: 1}, skipped=1)(values)
         return np.square(predicted - values[self.left_out]).reshape(len(predicted), -1).mean(axis=1)
 
-    def best_kernel(self, values: np.ndarray) -> tuple[Kernel, float]:
-        """Return the kernel that predicts pictures [photographs, ...] best, and its mean error in dB."""
-        decibels = [float(np.mean(10 * np.log10(self.errors(values, kernel) + 1e-12))) for kernel in KERNELS]
-        return KERNELS[np.argmin(decibels)], min(decibels)
+    def decibels(self, pictures: np.ndarray) -> np.ndarray:
+        """Return the mean error of each of KERNELS, for pictures [photographs, ...]."""
+        return np.array([np.mean(10 * np.log10(self.errors(pictures, kernel) + 1e-12)) for kernel in KERNELS])
+
+    def best_kernels(self, pictures: np.ndarray) -> dict[Kernel, float]:
+        """Return the kernels that predict the pictures about equally well, each with its share."""
+        decibels = self.decibels(pictures)
+        shares = np.exp((decibels.min() - decibels) / TOLERANCE)
+        shares[shares < LEAST_SHARE] = 0
+        return {kernel: share / shares.sum() for kernel, share in zip(KERNELS, shares, strict=True) if share}
 
     def smooth_part(self, numbers: np.ndarray) -> np.ndarray:
         """Return the part of a number for each photograph that follows its directions, and so is not just noise."""
         errors = [self.errors(numbers, kernel).mean() for kernel in KERNELS]
         if min(errors) > np.var(numbers) / 2:
             return np.full_like(numbers, numbers.mean())
-        return self.blends(self.pairs, KERNELS[np.argmin(errors)])(numbers)
+        return self.blends(self.pairs, {KERNELS[np.argmin(errors)]: 1})(numbers)

@@ -3,7 +3,7 @@
 The sample lies about the origin. x points to the pictures' right, y to their top, and z to the camera.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -92,7 +92,7 @@ class Capture:
         """Each photograph's wi and wo [photos, 3], at the sample's centre."""
         return spherical.normalized(self.cameras[:, :3]), spherical.normalized(self.lamps[:, :3])
 
-    def distances(self, photos: Sequence[int], others: Sequence[int]) -> np.ndarray:
+    def distances(self, photos: Iterable[int], others: Iterable[int]) -> np.ndarray:
         """Return how far apart [photos, others] the photographs' pairs of directions are, in about radians."""
         pairs = np.hstack(self.central_directions).astype(np.float32)
         return np.sqrt(np.maximum(4 - 2 * pairs[list(photos)] @ pairs[list(others)].T, 0))
@@ -158,7 +158,8 @@ class TracedCapture:
             numbers = [dr.gather(mi.Float, self.directions, 6 * self._index(photo, texel) + i) for i in range(6)]
             return Lit(mi.Vector3f(*numbers[:3]), mi.Vector3f(*numbers[3:]), mi.Float(1))
         signs = mi.Vector4f(*mirror, 1, 1)
-        return self.lit_from(*(signs * dr.gather(mi.Vector4f, self.places, 2 * photo + i) for i in (0, 1)), texel)
+        camera, lamp = (signs * dr.gather(mi.Vector4f, self.places, 2 * photo + i) for i in (0, 1))
+        return self.lit_from(camera, lamp, texel)
 
     def lit_from(self, camera: "mi.Vector4f", lamp: "mi.Vector4f", texel: "mi.UInt32") -> Lit:
         """Return the same for any camera and lamp."""

@@ -41,7 +41,9 @@ def _flipped_lamps(capture: Capture, maps: PlainMaps, photos: Sequence[int]) -> 
     )
     is_flipped = (np.min(flipped, axis=0) < FLIPPED_ERROR * as_given) & (as_given > NOTABLE_ERROR**2)
     axes = np.array(list(MIRRORS))[np.argmin(flipped, axis=0)]
-    return {photos[i]: f"fits far better with its lamp's {axes[i]} flipped" for i in np.flatnonzero(is_flipped)}
+    return {
+        photos[i]: f"fits far better with its lamp's {axes[i]} flipped" for i in np.flatnonzero(is_flipped).tolist()
+    }
 
 
 def _edge_spectra(colours: np.ndarray, is_valid: np.ndarray) -> np.ndarray:

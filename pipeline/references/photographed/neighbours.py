@@ -24,7 +24,7 @@ def _box_sums(images: np.ndarray) -> np.ndarray:
     return sums
 
 
-def _pulled_and_pushed(sums: np.ndarray, weights: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+def _pulled_and_pushed(sums: np.ndarray, weights: np.ndarray, fallback: np.ndarray | float) -> np.ndarray:
     height, width = sums.shape[-2:]
     if height * width == 1:
         return (sums + 1e-3 * fallback) / (weights + 1e-3)
@@ -33,7 +33,7 @@ def _pulled_and_pushed(sums: np.ndarray, weights: np.ndarray, fallback: np.ndarr
     return (_box_sums(sums) + WIDER_WEIGHT * wider) / (_box_sums(weights) + WIDER_WEIGHT)
 
 
-def neighbourhood_means(values: np.ndarray, certainty: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+def neighbourhood_means(values: np.ndarray, certainty: np.ndarray, fallback: np.ndarray | float = 0.0) -> np.ndarray:
     """Return the mean of the values [..., height, width] around each texel, weighted by a certainty from 0 to 1.
 
     The less certain a texel's surroundings are, the further it reaches (pull-push, Gortler et al. 1996). Where nothing

@@ -185,7 +185,7 @@ def _hedged(values: np.ndarray, doubt: float) -> np.ndarray:
     """
 
     def blurred(planes: np.ndarray) -> np.ndarray:
-        return neighbourhood_means(planes, np.full_like(planes, HEDGING_CERTAINTY), np.float32(0))
+        return neighbourhood_means(planes, np.full_like(planes, HEDGING_CERTAINTY))
 
     own = Parameters(*values)
     usual = Parameters(*blurred(values))
@@ -215,7 +215,7 @@ def fit_maps(capture: Capture, photos: Sequence[int], survey: Survey) -> PlainMa
         settled(np.reshape(start, (-1, 1, 1, 1)), STEPS_APART, FIRST_STIFFNESS) for start in (usual, opposite)
     )
     vote = of_first - of_second
-    of_neighbours = neighbourhood_means(vote.clip(-MOST_VOTE, MOST_VOTE), np.ones_like(vote), np.float32(0))
+    of_neighbours = neighbourhood_means(vote.clip(-MOST_VOTE, MOST_VOTE), np.ones_like(vote))
     is_opposite = vote + NEIGHBOURS_VOTE * of_neighbours > LEAST_VOTE
     values, _ = settled(np.where(is_opposite, second, first), STEPS_TOGETHER, stiffness=1)
 

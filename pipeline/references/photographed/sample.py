@@ -6,7 +6,7 @@ from functools import cached_property
 
 import mitsuba as mi
 
-from pipeline.references.base import Reference
+from pipeline.references.base import Facts, Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
 from pipeline.references.photographed import checks
 from pipeline.references.photographed.capture import Capture
@@ -32,6 +32,7 @@ class FlatSample(MitsubaBsdf):
         self, capture: Capture, maps: PlainMaps, fitted: Sequence[int], held_out: Sequence[int], knows_strength: bool
     ) -> None:
         super().__init__(mi.load_dict(maps.description()), digest=capture.digest, is_set_of_maps=True)
+        self.facts = Facts(is_noisy=False, is_textured=True)  # even if its maps came out even
         self.capture = capture
         self.maps = maps
         self.fitted = fitted

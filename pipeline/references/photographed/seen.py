@@ -57,6 +57,7 @@ class Seen:
     def __init__(self, capture: Capture, photos: Sequence[int], maps: PlainMaps) -> None:
         self.capture = capture
         self.photos = list(photos)
+        self.traced_photos = uploaded(mi.UInt32, np.array(photos, np.uint32))
         self.maps = maps
         self.blender = Blender(capture, photos)
 
@@ -66,10 +67,10 @@ class Seen:
 
         texels = capture.spread_texels(COMPARED_SIDE).ravel()
         alone, beside_maps = (self._on_host(self._residuals(texels, trust)) for trust in (0.0, 1.0))
-        gain = self.blender.best_kernel(alone)[1] - self.blender.best_kernel(beside_maps)[1]
+        gain = self.blender.decibels(alone).min() - self.blender.decibels(beside_maps).min()
         is_scattered = capture.directions is not None
         self.trust = 1.0 if is_scattered else float(np.clip(gain / TRUSTED_GAIN, 0, 1))
-        self.kernel, _ = self.blender.best_kernel(alone + self.trust * (beside_maps - alone))
+        self.kernels = self.blender.best_kernels(alone + self.trust * (beside_maps - alone))
         self.residuals = self._residuals(np.arange(capture.height * capture.width), self.trust)
 
         self.count = max(VIRTUAL_PHOTOS, 2 * len(photos))
@@ -118,7 +119,7 @@ class Seen:
         places = places + np.einsum("nk,nkc->nc", shares, offsets)
         for place in (places[:, :3], places[:, 4:7]):
             place[:, 2] = np.maximum(place[:, 2], LOWEST * np.linalg.norm(place, axis=1))
-        return np.hstack([places, *blender.blends(blender.pairs_of(places), self.kernel)])
+        return np.hstack([places, *blender.blends(blender.pairs_of(places), self.kernels)])
 
     def _packet(self, number: "mi.UInt32", place: int) -> "mi.Vector4f":
         return dr.gather(mi.Vector4f, self.virtual, number * (2 + BLENDED // 2) + place)
@@ -130,8 +131,9 @@ class Seen:
         if self.capture.directions is None:
             wi, wo, _ = traced.lit_from(self._packet(number, 0), self._packet(number, 1), texel)
         else:
-            photos = uploaded(mi.UInt32, np.array(self.photos, np.uint32))
-            wi, wo, _ = traced.lit(dr.gather(mi.UInt32, photos, mi.UInt32(self._packet(number, 2).x)), texel)
+            wi, wo, _ = traced.lit(
+                dr.gather(mi.UInt32, self.traced_photos, mi.UInt32(self._packet(number, 2).x)), texel
+            )
         return Virtual(number, texel, wi, wo)
 
     def correction(self, pixel: Virtual, wi: "mi.Vector3f", wo: "mi.Vector3f", is_moved: "mi.Bool") -> "mi.Color3f":
