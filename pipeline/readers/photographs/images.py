@@ -49,6 +49,11 @@ def _linear_values(largest: int) -> np.ndarray:
     return decode_srgb(np.arange(largest + 1) / largest).astype(np.float32)
 
 
+def shape_of(path: Path) -> tuple[int, ...]:
+    """Return an image's height and width."""
+    return _pixels(path)[0].shape[:2]
+
+
 def read_photograph(path: Path) -> Photograph:
     """Read an image. Integers are sRGB and clip at their largest value, whereas floats are linear."""
     pixels, digest = _pixels(path)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.errors import PipelineError
-from pipeline.readers.photographs.images import Photograph, read_mask, read_photograph
+from pipeline.readers.photographs.images import Photograph, read_mask, read_photograph, shape_of
 from pipeline.readers.photographs.listings import Listing
 from pipeline.references.photographed.capture import Capture, packed
 
@@ -87,7 +87,7 @@ def read_stack(listing: Listing) -> Capture:
         raise PipelineError(
             f"{listing.path} has {len(files):,} photographs, and a capture must have {MIN_PHOTOS} to {MAX_PHOTOS:,}."
         )
-    shape = read_photograph(files[0]).is_valid.shape
+    shape = shape_of(files[0])
     factor = _reduction(listing, *shape)
     cameras = np.array([entry.camera for entry in listing.entries])
     lamps = np.array([entry.lamp for entry in listing.entries])
