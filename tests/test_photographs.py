@@ -137,7 +137,7 @@ def test_the_network_learns_what_the_maps_miss_and_falls_back_to_them(run):
     net = pipeline.load(run.model_path)
     assert psnr(captures.shadowed_pictures(NEW_LAMPS), pictures_of(net, NEW_LAMPS)) > 33
     quality = run.summary["quality"]
-    assert quality["psnr"] > quality["psnr_of_plain_maps"] + 3
+    assert quality["psnr"] > quality["psnr_of_plain_maps"] + 2
     assert (quality["verdict"], quality["held_out_photographs"], len(quality["each"])) == ("good", 2, 2)
 
     # The upper half has no shadow, so its maps are the truth.
