@@ -10,6 +10,7 @@ out: null # a folder; by default export/ in the run's, or beside the scene
 name: neural # of the files, and the start of each function's name; for to=mitsuba, the BSDF's type
 goal:
   psnr: 40.0 # for to=gltf: in dB from the network. A standard material that reaches it ships alone
+  pixels: 2048 # that a unit of uv spans in the pictures where this is measured
 networks: auto # for to=gltf: auto ships those that the goal needs; or all, or none
 
 hydra:

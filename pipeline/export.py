@@ -14,6 +14,7 @@ from pipeline.telemetry import console
 @dataclass
 class ExportGoal:
     psnr: float = Aims.psnr
+    pixels: int = Aims.pixels
 
 
 @dataclass
@@ -34,7 +35,7 @@ def main(config: ExportConfig) -> None:
     if config.run and config.scene:
         raise PipelineError("run and scene are both set. Name one of them.")
     out = absolute(config.out) if config.out else None
-    aims = Aims(config.goal.psnr, config.networks)
+    aims = Aims(config.goal.psnr, config.networks, config.goal.pixels)
     with console.phase("exporting"):
         if config.scene:
             export_scene(absolute(config.scene), config.to, out, config.name, aims)

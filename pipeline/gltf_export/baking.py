@@ -18,7 +18,8 @@ from pipeline.model.head import HeadTask
 from pipeline.model.latent_texture import Grid
 from pipeline.model.ops import Array, Ops
 
-SEARCHED_TEXELS = 256  # at which the extensions are chosen
+SEARCHED_TEXELS = 96  # at which the extensions are chosen
+AMPLE = 3.0  # With so many dB over the goal there, no extension is added. It would cost maps, and follow noise.
 FITTED_TEXELS = 4096
 CANDIDATES = 2**15  # from which those are drawn
 BAND = 2**14  # texels that go through the head at once
@@ -55,15 +56,6 @@ def _varied(candidates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     chosen = np.arange(FITTED_TEXELS)
     chosen[1::2] = rng.choice(len(candidates), FITTED_TEXELS // 2, p=oddness / oddness.sum())
     return chosen
-
-
-def _known_normals(subject: Subject, uv: np.ndarray) -> Values:
-    """Return the x and y of the shading normals that the latents hold."""
-    latents = subject.model.encoding.latents
-    seen = subject.scatterer(uv, np.tile([0.0, 0.0, 1.0], (len(uv), 1))).latents
-    y_sign = -1 if latents.y_follows_v else 1
-    names = ("normal", "coat_normal")[: latents.normal_count]
-    return {name: np.column_stack([seen[2 * k], y_sign * seen[2 * k + 1]]) for k, name in enumerate(names)}
 
 
 def _added_error(count: int, ops: Ops, outputs: Sequence[Array], targets: Sequence[Array]) -> Array:
@@ -114,15 +106,15 @@ def baked(subject: Subject, grid: Grid, goal: float) -> Values:
     inputs = (descriptors[texels] - mean) / deviation
 
     # Choose the extensions and the maps at a few texels.
-    trial = at_texels(subject, _centres(grid, texels))
-    few = trial.first(SEARCHED_TEXELS)
-    search = Search(subject, Shader(few, subject.inner_ior), goal, _known_normals(subject, few.uv))
+    few = at_texels(subject, _centres(grid, texels[:SEARCHED_TEXELS]), views=16)
+    search = Search(subject, Shader(few, subject.inner_ior), goal + AMPLE, subject.normals(few.uv))
 
     # Each of the others starts from the most similar of those, with its own normals.
+    trial = at_texels(subject, _centres(grid, texels), views=6)
     nearest = _square_distances(inputs, inputs[:SEARCHED_TEXELS]).argmin(axis=1)
     start = {name: value[nearest] for name, value in search.solution.unknowns.items()}
-    start |= {name: value for name, value in _known_normals(subject, trial.uv).items() if name in search.free}
-    solution = descend(Shader(trial, subject.inner_ior), [start], steps=5, fixed=search.constant)
+    start |= {name: value for name, value in subject.normals(trial.uv).items() if name in search.free}
+    solution = descend(Shader(trial, subject.inner_ior), [start], steps=4, fixed=search.constant)
 
     bands = np.split(descriptors, range(BAND, len(descriptors), BAND))
     numbers = _spread(inputs, solution, search.free, [(band - mean) / deviation for band in bands])

@@ -12,9 +12,11 @@ from pipeline.quality.images import decibels
 
 NUDGE = 2e-3  # of an unknown, for a finite difference
 SCOUTING_STEPS = 6  # from each start. Only the best goes on.
+FINAL_STEPS = 10
 LEAST_GAIN = 0.7  # in dB, for which an extension is worth having
+LEAST_GAIN_WITH_MAPS = 1.5  # Free at each point, it gains about half of this by following the noise.
 MOST_LOSS = 0.2  # in dB, for which a map may become a constant
-AMPLE = 10.0  # With so many dB over the goal, no further extension is tried.
+NEARLY = 0.05  # A constant metalness this close to 0 or 1 becomes that.
 
 
 class Solution(NamedTuple):
@@ -31,8 +33,8 @@ class Solution(NamedTuple):
 
 def _toned(radiance: np.ndarray) -> np.ndarray:
     """Return about what a display shows. It has no hard end, so that a highlight still has a gradient."""
-    radiance = np.maximum(radiance, 0) + np.float32(1e-4)
-    return np.sqrt(radiance / (1 + np.float32(0.5) * radiance))
+    radiance = np.maximum(radiance, 0) + np.float32(2e-5)
+    return (radiance / np.sqrt(1 + radiance * radiance)) ** np.float32(1 / 2.2)
 
 
 def by_name(names: Sequence[str], numbers: np.ndarray) -> Values:
@@ -67,14 +69,18 @@ class _Problem:
         searches, points, count = free.shape
         nudge = np.where(free + NUDGE > self.high, -NUDGE, NUDGE)
         nudged = free + nudge * np.eye(count + 1, count, -1)[:, None, None]
-        values = self.shader.of_values(as_parameters(self.unknowns(nudged.reshape(-1, points, count))))
-        pixels = _toned(self.shader.trial.light @ values).reshape(count + 1, searches, points, -1)
+        parameters = as_parameters(self.unknowns(nudged.reshape(-1, points, count)))
+        misses = [
+            (_toned(self.shader.trial.light @ self.shader.of_values(parameters, viewer)) - self.target) * share**0.5
+            for viewer, share in self.shader.viewers.items()
+        ]
+        residuals = np.concatenate(misses, axis=2).reshape(count + 1, searches, points, -1)
 
-        residual = pixels[0] - self.target.reshape(points, -1)
-        jacobian = np.moveaxis(pixels[1:] - pixels[0], 0, 2) / nudge[..., None].astype(np.float32)
-        size = residual.shape[-1]
+        residual = residuals[0]
+        jacobian = np.moveaxis(residuals[1:] - residual, 0, 2) / nudge[..., None].astype(np.float32)
+        size = self.target[0].size
         gradient = (jacobian @ residual[..., None])[..., 0] / size
-        return [(residual**2).mean(axis=-1), gradient, jacobian @ jacobian.swapaxes(2, 3) / size]
+        return [(residual**2).sum(axis=-1) / size, gradient, jacobian @ jacobian.swapaxes(2, 3) / size]
 
     def step(self, free: np.ndarray, gradient: np.ndarray, curvature: np.ndarray, damping: np.ndarray) -> np.ndarray:
         """Return the next guess. A number that presses against its bound stays there."""
@@ -104,7 +110,7 @@ def descend(shader: Shader, starts: Sequence[Values], steps: int, fixed: Collect
     return Solution(problem.unknowns(free[best]), errors[best], curvature[best])
 
 
-def _searched(shader: Shader, known: Values, starts: Sequence[Start], steps: int) -> Solution:
+def _searched(shader: Shader, known: Values, starts: Sequence[Start]) -> Solution:
     """Scout from each start, which adds to what is known or replaces it, and then follow the best."""
     points = len(shader.trial.uv)
     spread = [
@@ -112,7 +118,7 @@ def _searched(shader: Shader, known: Values, starts: Sequence[Start], steps: int
         for start in starts
     ]
     scouted = descend(shader, [known | start for start in spread], SCOUTING_STEPS)
-    return descend(shader, [scouted.unknowns], steps)
+    return descend(shader, [scouted.unknowns], FINAL_STEPS)
 
 
 def _typical(solution: Solution, name: str, free: Sequence[str]) -> np.ndarray:
@@ -132,38 +138,53 @@ class Search:
         constant: The unknowns that are the same at all points.
     """
 
-    def __init__(self, subject: Subject, shader: Shader, goal: float, normals: Values) -> None:
-        """`normals` has the x and y [P, 2] of the shading normals that are known already."""
+    def __init__(self, subject: Subject, shader: Shader, enough: float, normals: Values) -> None:
+        """Nothing is added past a PSNR of `enough`. `normals` has the x and y [P, 2] of those that are known."""
         self.shader = shader
         self.constant: list[str] = []
-        self.varies = len(shader.trial.uv) > 1
-        steps = 4 if self.varies else 12
+        varies = len(shader.trial.uv) > 1
+        self.least_gain = LEAST_GAIN_WITH_MAPS if varies else LEAST_GAIN
 
         def with_normals(starts: Sequence[Start]) -> list[Start]:
-            return [{name: normals.get(name, x) for name, x in start.items()} for start in starts]  # type: ignore[misc]
+            return [{name: normals.get(name, x) for name, x in start.items()} for start in starts]
 
-        self.solution = _searched(shader, {}, with_normals(core_starts(subject)), steps)
+        self.solution = _searched(shader, {}, with_normals(core_starts(subject)))
+        extensions = []  # the unknowns that each has added
         for starts in extension_starts(subject):
-            if self.solution.psnr > goal + AMPLE:
+            if self.solution.psnr > enough:
                 break
-            extended = _searched(shader, self.solution.unknowns, with_normals(starts), steps)
-            if extended.psnr > self.solution.psnr + LEAST_GAIN:
+            extended = _searched(shader, self.solution.unknowns, with_normals(starts))
+            if extended.psnr > self.solution.psnr + self.least_gain:
+                extensions.append(extended.unknowns.keys() - self.solution.unknowns.keys())
                 self.solution = extended
-        if self.varies:
-            self._find_constants(goal)
+        if varies:
+            self._find_constants(enough)
+        for names in reversed(extensions):
+            self._try_without(names)
+
+    def _try_without(self, names: Collection[str]) -> None:
+        """An extension may have gained only by leading the search to a better place, or by a map that it has lost."""
+        start = {name: value for name, value in self.solution.unknowns.items() if name not in names}
+        simpler = descend(self.shader, [start], SCOUTING_STEPS, self.constant)
+        if simpler.psnr > self.solution.psnr - self.least_gain:
+            self.solution = simpler
+            self.constant = [name for name in self.constant if name in start]
 
     @property
     def free(self) -> list[str]:
         return [name for name in self.solution.unknowns if name not in self.constant]
 
-    def _find_constants(self, goal: float) -> None:
+    def _find_constants(self, enough: float) -> None:
         """Give up each map that glTF does not have, and each that the others can make up for."""
         extensions_first = self.free[::-1]
         for name in sorted(extensions_first, key=lambda name: UNKNOWNS[name].has_map):
             if name == "base_colour":  # Something must be left to fit.
                 continue
-            start = self.solution.unknowns | {name: _typical(self.solution, name, self.free)}
+            typical = _typical(self.solution, name, self.free)
+            if name == "metallic":  # An artist expects a plain 0 or 1, and 0 needs no channel.
+                typical = np.where(abs(typical - typical.round()) < NEARLY, typical.round(), typical)
+            start = self.solution.unknowns | {name: typical}
             simpler = descend(self.shader, [start], steps=3, fixed=[*self.constant, name])
-            if not UNKNOWNS[name].has_map or simpler.psnr > min(self.solution.psnr - MOST_LOSS, goal + AMPLE):
+            if not UNKNOWNS[name].has_map or simpler.psnr > min(self.solution.psnr - MOST_LOSS, enough):
                 self.solution = simpler
                 self.constant.append(name)

@@ -92,7 +92,7 @@ class _Materials:
                 self._require_unchanged(dressing)
                 subject = Subject(self.shipment.model(path))
                 seen = dressing.material | ({"alphaMode": "OPAQUE"} if dressing.has_alphas else {})
-                psnr = psnr_of(self.asset, seen, examination(subject))
+                psnr = psnr_of(self.asset, seen, examination(subject, self.shipment.aims.pixels))
                 if self.shipment.aims.wants_network(is_needed=False):
                     keeps = ["alpha"] * dressing.has_alphas
                     network_bytes = self.shipment.add_network(material, subject, texCoord=dressing.uv_set, keeps=keeps)

@@ -18,9 +18,10 @@ from pipeline.model.ops import NUMPY
 from pipeline.references.gltf.asset import Json
 from pipeline.references.gltf.parameters import NEAREST, WRAPS
 from pipeline.references.lobes.image import Addressing
+from pipeline.references.textured.image_files import decode
 
 DIRECTIONS = ("normal", "coat_normal", "anisotropy_direction")  # No factor scales these.
-QUALITIES = (70, 85, 92, 96, None)  # of a JPEG, and lastly a PNG
+STEPS = (22, 16, 12, 9, 6, 4, 2)  # to which a JPEG may round its coefficients
 SMALLEST_SIDE = 64  # to which an image is halved. One that small costs next to nothing.
 LINEAR, TRILINEAR = 9729, 9987  # filters, by OpenGL's numbers
 
@@ -31,6 +32,10 @@ class Slot(NamedTuple):
     extension: str | None  # after KHR_materials_
     key: str
     channels: dict[str, str]  # of the image, for each parameter that it holds
+
+    @property
+    def is_of_normals(self) -> bool:
+        return self.key.lower().endswith("normaltexture")
 
 
 SLOTS = (
@@ -94,29 +99,24 @@ class Placement:
         xy = (direction[..., :2] - 0.5) @ (turn.T if onto_surface else turn) + 0.5
         return np.concatenate([xy, direction[..., 2:]], axis=-1)
 
-    def sampled(self, texels: np.ndarray, uv: np.ndarray, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """Return an image [height, width, channels] at uv [N, 2]. Its texels are decoded before they are mixed."""
+    def sampled(self, texels: np.ndarray, uv: np.ndarray, linear: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Return an image [height, width, channels] at uv [N, 2]. Its texels are made linear before they are mixed."""
         grid = dataclasses.replace(self.grid, width=texels.shape[1], height=texels.shape[0])
         corners = grid.corners(NUMPY, *grid.to_square(*uv.T), level=0.0)
-        return sum(weight[:, None] * decode(texels[y.astype(int), x.astype(int)]) for x, y, weight in corners)
+        return sum(weight[:, None] * linear(texels[y.astype(int), x.astype(int)]) for x, y, weight in corners)
 
 
-class Encoded(NamedTuple):
-    """An image file, and its texels as a viewer decodes them."""
+def encoded(image: Image.Image, step: int | None) -> bytes:
+    """Return a JPEG that rounds to this step, or without one a PNG.
 
-    content: bytes
-    texels: np.ndarray  # bytes [height, width, channels]
-
-
-def encoded(image: Image.Image, quality: int | None) -> Encoded:
-    """Return a JPEG of this quality, or without one a PNG."""
+    A JPEG usually spares the low frequencies, as suits a photograph. One step for all gives data the least error.
+    """
     file = io.BytesIO()
-    if quality:
-        image.save(file, "JPEG", quality=quality, subsampling=0)
-        image = Image.open(file)
+    if step:
+        image.save(file, "JPEG", qtables=[[step] * 64], subsampling=0, optimize=True)
     else:
         image.save(file, "PNG")
-    return Encoded(file.getvalue(), np.atleast_3d(np.asarray(image)))
+    return file.getvalue()
 
 
 def as_image(fractions: np.ndarray) -> Image.Image:
@@ -129,7 +129,8 @@ class Map:
 
     Attributes:
         factors: Of each parameter that the slot holds.
-        file: The image as it will be shipped, once `shrink` has chosen it.
+        file: The image as it will be shipped, which is to be chosen from `files`.
+        texels: Its bytes [height, width, channels], as a viewer decodes them.
     """
 
     def __init__(self, slot: Slot, values: Values, placement: Placement) -> None:
@@ -149,22 +150,27 @@ class Map:
             value = value / np.float32(self.factors[name])
             fractions[..., channels] = encode_srgb(value) if name.endswith("colour") else value
         self.image = as_image(np.flip(fractions, placement.flips))
-        self.file = Encoded(b"", np.atleast_3d(np.asarray(self.image)))
+        self.file = b""
+        self.texels = np.atleast_3d(np.asarray(self.image))
+
+    def take(self, file: bytes) -> None:
+        self.file = file
+        self.texels = np.atleast_3d(decode(file, "a stand-in's map"))
 
     def at(self, uv: np.ndarray) -> Values:
         """Return its parameters [N, channels] as a viewer finds them at uv [N, 2]."""
         values = {name: np.full((len(uv), len(self.slot.channels[name])), x) for name, x in self.factors.items()}
         for name, channels in self.channels.items():
-            decode = decode_srgb if name.endswith("colour") else np.asarray
-            fractions = self.placement.sampled(self.file.texels, uv, lambda x: decode(x[:, channels] / 255))  # noqa: B023
+            linear = decode_srgb if name.endswith("colour") else np.asarray
+            fractions = self.placement.sampled(self.texels, uv, lambda x: linear(x[:, channels] / 255))  # noqa: B023
             values[name] *= self.placement.turned(fractions, onto_surface=True) if name in DIRECTIONS else fractions
         return values
 
     def reference_in(self, glb: Glb) -> Json:
         """Add its file to an asset, and return what a material names it by."""
-        return {"index": glb.texture(self.file.content, self.placement.sampler())} | self.placement.transform()
+        return {"index": glb.texture(self.file, self.placement.sampler())} | self.placement.transform()
 
-    def _files(self) -> Iterator[Encoded]:
+    def files(self) -> Iterator[bytes]:
         """Yield the ways to store it, from about the smallest to the exact one."""
         halvings = max(max(self.image.size) // SMALLEST_SIDE, 1).bit_length() - 1
         for level in range(halvings, -1, -1):
@@ -173,12 +179,11 @@ class Map:
             bands = [band.resize(size, Image.Resampling.BOX) for band in self.image.split()] if level else []
             image = Image.merge(self.image.mode, bands) if level else self.image
             is_lossless = self.image.mode == "RGBA" or self.placement.grid.is_nearest or max(size) <= SMALLEST_SIDE
-            qualities = (None,) if is_lossless else QUALITIES[2:3] if level > 1 else QUALITIES[: -1 if level else None]
-            yield from (encoded(image, quality) for quality in qualities)
-
-    def shrink(self, is_good_enough: Callable[[], bool]) -> None:
-        """Take the smallest file with which the material is good enough."""
-        for file in self._files():
-            self.file = file
-            if is_good_enough():
-                return
+            if is_lossless:
+                yield encoded(image, None)
+            else:
+                yield from (
+                    encoded(image, step) for step in (STEPS[1::2] if level == 1 else STEPS[3::3] if level else STEPS)
+                )
+        if not is_lossless:
+            yield encoded(self.image, None)

@@ -14,7 +14,7 @@ from pipeline.gltf_export.stand_in import StandIn
 from pipeline.gltf_export.subject import Subject
 from pipeline.gltf_export.trials import under_one_lamp
 from pipeline.model.model_file import Model
-from pipeline.quality import images
+from pipeline.quality.images import decibels
 from pipeline.references.gltf.asset import Json
 from pipeline.references.gltf.networks import NETWORKS, VERSION, packed_latents, packed_model
 from pipeline.telemetry import console
@@ -29,6 +29,7 @@ class Row(NamedTuple):
     stand_in_bytes: int
     network_bytes: int | None  # None without a network, and 0 if an earlier material has brought it
     source_bytes: int | None
+    psnr_under_a_lamp: float | None = None
 
 
 def description(material: Json) -> str:
@@ -41,26 +42,28 @@ def table(rows: Sequence[Row]) -> str:
     def size(count: int | None, otherwise: str = "") -> str:
         return otherwise if count is None else f"{count:,}"
 
+    def closeness(row: Row) -> str:
+        of_sphere = "" if row.psnr is None else f"{row.psnr:.1f} dB"
+        return (
+            of_sphere if row.psnr_under_a_lamp is None else f"{of_sphere} (single points: {row.psnr_under_a_lamp:.1f})"
+        )
+
+    def cells(row: Row) -> list[str]:
+        network = "shared" if row.network_bytes == 0 else size(row.network_bytes, "none")
+        return [row.name, row.stand_in, closeness(row), size(row.stand_in_bytes), network, size(row.source_bytes)]
+
     headings = ["material", "stand-in", "from its network", "its bytes", "network's bytes", "source's bytes"]
-    cells = [
-        [
-            *(row.name, row.stand_in, "" if row.psnr is None else f"{row.psnr:.1f} dB", size(row.stand_in_bytes)),
-            "shared" if row.network_bytes == 0 else size(row.network_bytes, "none"),
-            size(row.source_bytes),
-        ]
-        for row in rows
-    ]
-    return console.markdown_table(headings, cells)
+    return console.markdown_table(headings, list(map(cells, rows)))
 
 
-def _first_level(subject: Subject, goal: float) -> int:
+def _first_level(subject: Subject, aims: Aims) -> int:
     """Return the coarsest MIP level that, seen from close by, is within the goal of the finest."""
     latents = subject.model.encoding.latents
     if not latents.texture or latents.has_parallax or subject.model.delta:  # One lamp shows no delta lobe.
         return 0
-    finest = under_one_lamp(subject, subject.sides[0]).pixels
+    finest = under_one_lamp(subject, aims.pixels)
     for level in range(1, len(latents.texture.grid.sizes)):
-        if images.psnr(finest, under_one_lamp(subject.at_level(level), subject.sides[0]).pixels) < goal:
+        if decibels(finest.error_of_pixels(under_one_lamp(subject.at_level(level), aims.pixels).pixels)) < aims.psnr:
             return level - 1
     return len(latents.texture.grid.sizes) - 1
 
@@ -88,7 +91,7 @@ class Shipment:
 
     def _network(self, subject: Subject) -> int:
         model = subject.model
-        first_level = _first_level(subject, self.aims.psnr)
+        first_level = _first_level(subject, self.aims)
         program = Program(model, first_level)
         entry = program.facts | {
             "name": str(model.material.get("name")),
@@ -127,7 +130,7 @@ class Shipment:
         subject = Subject(self.model(path), settings)
         key = (path, as_text(settings))
         if key not in self._stand_ins:
-            self._stand_ins[key] = StandIn(subject, self.aims.psnr)
+            self._stand_ins[key] = StandIn(subject, self.aims)
         stand_in = self._stand_ins[key]
 
         before = len(self.glb.binary)
@@ -138,5 +141,6 @@ class Shipment:
             network_bytes = self.add_network(material, subject, **use)
         self._given.append((material, stand_in))
         of_source = source_bytes(path, subject.model, settings.get("member"))
-        self.rows.append(Row(name, description(material), stand_in.psnr, own_bytes, network_bytes, of_source))
+        sizes = (own_bytes, network_bytes, of_source)
+        self.rows.append(Row(name, description(material), stand_in.psnr, *sizes, stand_in.psnr_under_a_lamp))
         return material

@@ -1,6 +1,6 @@
 """The values of a standard glTF material in a trial. The BSDF is the one with which we read glTF."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import drjit as dr
@@ -16,6 +16,7 @@ from pipeline.references.lobes.lobe import MaterialLobes
 from pipeline.references.lobes.plugin import NARROWEST_FITTED, ShadingPoint
 
 Values = dict[str, np.ndarray]  # [..., channels] for each of some attributes of `Parameters`
+Viewer = type[GltfMaterial]  # what a renderer makes of those
 THINNEST_FILM, THICKEST_FILM = 0.0, 1000.0  # in nm
 DEFAULT_IOR = 1.5
 
@@ -31,8 +32,8 @@ class _PerLane(TexturedValue):
         return list(self.channels)
 
 
-def _material_of(values: Values, row: "mi.UInt32", inner_ior: float | None) -> GltfMaterial:
-    """Return the material that has, in each lane, this row of the values."""
+def _parameters_of(values: Values, row: "mi.UInt32", inner_ior: float | None) -> Parameters:
+    """Return the parameters that have, in each lane, this row of the values."""
     parameters = Parameters(None, {"alphaMode": "BLEND"})  # type: ignore[arg-type]  # It reads no texture.
     parameters.is_solid = inner_ior is not None
     parameters.ior = inner_ior or DEFAULT_IOR
@@ -44,14 +45,22 @@ def _material_of(values: Values, row: "mi.UInt32", inner_ior: float | None) -> G
     columns = (dr.gather(mi.Float, flat, row * table.shape[1] + column) for column in range(table.shape[1]))
     for name, value in values.items():
         channels = tuple(next(columns) for _ in range(value.shape[1]))
-        setattr(parameters, name, channels[0] if name == "film_ior" else _PerLane((1.0,), name=name, channels=channels))
-    return GltfMaterial(parameters, "a stand-in")
+        setattr(
+            parameters, name, channels[0] if name.endswith("ior") else _PerLane((1.0,), name=name, channels=channels)
+        )
+    return parameters
 
 
 class Shader:
-    """Evaluates materials at the samples of one trial, which it keeps on the device."""
+    """Evaluates materials at the samples of one trial, which it keeps on the device.
 
-    def __init__(self, trial: Trial, inner_ior: float | None = None) -> None:
+    `viewers` are those that a fit is to please, each with its share of the error. By default, that is glTF itself.
+    """
+
+    def __init__(
+        self, trial: Trial, inner_ior: float | None = None, viewers: Mapping[Viewer, float] | None = None
+    ) -> None:
+        self.viewers = viewers or {GltfMaterial: 1.0}
         self.trial = trial
         self.inner_ior = inner_ior
         self.uv, self.wi, self.wo = (
@@ -59,11 +68,11 @@ class Shader:
         )
         self.kinds = uploaded(mi.Int32, trial.kinds.astype(np.int32))
 
-    def of_values(self, values: Values) -> np.ndarray:
+    def of_values(self, values: Values, viewer: Viewer = GltfMaterial) -> np.ndarray:
         """Return [N, P, V, S, 3], given the parameters [N, P, channels] of N materials at each point."""
         values = {name: value.reshape(-1, value.shape[-1]) for name, value in values.items()}
         rows = len(values["base_colour"])
-        return self._shaded(rows, lambda row: _material_of(values, row, self.inner_ior))
+        return self._shaded(rows, lambda row: viewer(_parameters_of(values, row, self.inner_ior), "a stand-in"))
 
     def of_material(self, material: GltfMaterial) -> np.ndarray:
         """Return [P, V, S, 3] of a material that was read from a file."""

@@ -7,26 +7,29 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.gltf_export.aims import Aims
 from pipeline.gltf_export.baking import baked
+from pipeline.gltf_export.compromise import compromise
 from pipeline.gltf_export.fitting import Search
 from pipeline.gltf_export.glb import Glb
 from pipeline.gltf_export.maps import SLOTS, Map, Placement
 from pipeline.gltf_export.shading import THICKEST_FILM, THINNEST_FILM, Shader, Values
+from pipeline.gltf_export.shrinking import shrink
 from pipeline.gltf_export.subject import Subject
-from pipeline.gltf_export.trials import Trial, examination, under_many_studios
+from pipeline.gltf_export.trials import Trial, examination, under_many_studios, under_one_lamp
 from pipeline.gltf_export.unknowns import as_parameters
 from pipeline.quality.images import decibels
 from pipeline.references.gltf.asset import Asset, Json
 from pipeline.references.gltf.material import GltfMaterial
 from pipeline.references.gltf.parameters import Parameters
 
-MARGIN = 0.5  # in dB over the goal, which shrinking the maps leaves, since it looks at the pictures that judge them
-SLACK = 0.5  # in dB, that shrinking may cost a stand-in which has none to spare
+AMPLE = 10.0  # With so many dB over the goal, a uniform material takes no further extension.
 THICKNESS = 0.1  # of a solid. A path tracer asks only whether it is 0, and a rasteriser bends light over this length.
 # For each parameter, its extension after KHR_materials_, and its key there.
 FACTORS = {
     "transmission": ("transmission", "transmissionFactor"),
     "anisotropy": ("anisotropy", "anisotropyStrength"),
+    "ior": ("ior", "ior"),
     "specular": ("specular", "specularFactor"),
     "specular_colour": ("specular", "specularColorFactor"),
     "coat": ("clearcoat", "clearcoatFactor"),
@@ -55,65 +58,48 @@ class StandIn:
     Attributes:
         maps: The images of the parameters that vary.
         factors: The other parameters, and what multiplies each map.
-        psnr: Against the network, of the material as it is read back from a file.
+        psnr: Against the network, of the material as it is read back from a file. It is that of a sphere.
+        psnr_under_a_lamp: The same of a textured material's single points, which is far stricter.
     """
 
-    def __init__(self, subject: Subject, goal: float) -> None:
+    def __init__(self, subject: Subject, aims: Aims) -> None:
+        goal = aims.psnr
         self.subject = subject
         self.maps: list[Map] = []
+        self.psnr_under_a_lamp: float | None = None
+        trials = examination(subject, aims.pixels)
         if subject.grid:
-            values = as_parameters(baked(subject, subject.grid, goal))
+            self.factors = self._with_maps(as_parameters(baked(subject, subject.grid, goal)))
+            lamp, *spheres = (Shader(x, subject.inner_ior) for x in (under_one_lamp(subject, aims.pixels), *trials))
+            shrink(self.maps, self.factors, lamp, spheres, goal)
+            self.psnr = self._psnr_of_file(trials)
+            self.psnr_under_a_lamp = self._psnr_of_file([under_one_lamp(subject)])
         else:
-            search = Search(subject, Shader(under_many_studios(subject), subject.inner_ior), goal, normals={})
-            values = as_parameters({name: x[None] for name, x in search.solution.unknowns.items()})
-        self.factors = self._with_maps(values)
+            self._fit_uniform(trials, goal)
 
-        trials = examination(subject)
-        if self.maps:
-            self._shrink_maps([Shader(trial, subject.inner_ior) for trial in trials], goal)
-        self.psnr = self._psnr_of_file(trials)
+    def _fit_uniform(self, trials: Sequence[Trial], goal: float) -> None:
+        def take(unknowns: Values) -> None:
+            self.factors = {name: value[0] for name, value in as_parameters(unknowns).items()}
+            self.psnr = self._psnr_of_file(trials)
+
+        studios = under_many_studios(self.subject)
+        closest = Search(self.subject, Shader(studios, self.subject.inner_ior), goal + AMPLE, normals={}).solution
+        take(closest.unknowns)
+        if self.psnr < goal and "transmission" not in closest.unknowns:
+            take(compromise(studios, closest))
 
     def _with_maps(self, values: Values) -> Values:
         """Make a map of each slot in which something varies, and return the factors."""
         factors = {name: value[0, 0] for name, value in values.items()}
         for slot in SLOTS:
             held = [values[name] for name in slot.channels if name in values]
-            is_tilted = slot.key.lower().endswith("normaltexture") and any(
-                abs(x[0, 0, :2] - 0.5).max() > 2e-3 for x in held
-            )
+            is_tilted = slot.is_of_normals and any(
+                abs(x[0, 0, :2] - 0.5).max() > 1 / 510 for x in held
+            )  # No factor can.
             if self.subject.grid and (is_tilted or any(x.shape[:2] != (1, 1) for x in held)):
                 self.maps.append(Map(slot, values, Placement.of(self.subject.grid)))
                 factors |= {name: np.full(len(factors[name]), x) for name, x in self.maps[-1].factors.items()}
         return factors
-
-    def _shrink_maps(self, shaders: Sequence[Shader], goal: float) -> None:
-        """Each map may add an equal part of the error that the goal still allows. Normals need most, and go last."""
-        shaders = shaders[::-1]  # A single lamp shows most, and costs least.
-
-        def at_points(maps: Sequence[Map]) -> list[Values]:
-            return [{name: x for one in maps for name, x in one.at(shader.trial.uv).items()} for shader in shaders]
-
-        def error(index: int, changed: Sequence[Map] = ()) -> float:
-            shader = shaders[index]
-            values = known[index] | {name: x for one in changed for name, x in one.at(shader.trial.uv).items()}
-            return shader.trial.error(shader.of_values(values)[0])
-
-        known = [
-            {name: np.tile(x, (len(shader.trial.uv), 1)) for name, x in self.factors.items()} | of_maps
-            for shader, of_maps in zip(shaders, at_points(self.maps), strict=True)
-        ]
-        indices = range(len(shaders))
-        least = max(map(error, indices))
-        allowed = 10 ** (-(goal + MARGIN) / 10)
-        if least > allowed:
-            allowed = least * 10 ** (SLACK / 10) if decibels(least) < goal else 10 ** (-goal / 10)
-
-        ordered = sorted(self.maps, key=lambda one: (len(one.image.mode), "ormal" in one.slot.key))
-        for done, one in enumerate(ordered):
-            errors = [error(index) for index in indices]
-            limits = [x + (allowed - x) / (len(ordered) - done) for x in errors]
-            one.shrink(lambda: all(error(index, [one]) <= limits[index] for index in indices))  # noqa: B023
-            known = [old | new for old, new in zip(known, at_points([one]), strict=True)]
 
     def _psnr_of_file(self, trials: Sequence[Trial]) -> float:
         glb = Glb()

@@ -90,6 +90,14 @@ class Subject:
         directions = list(wi.T.astype(np.float32))
         return Scatterer(self.model, NUMPY, arrays.run, directions, seen, is_radiance=False, handedness=handedness)
 
+    def normals(self, uv: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the x and y [N, 2] of the shading normals that the latents hold, by their names in a stand-in."""
+        latents = self.model.encoding.latents
+        seen = self.scatterer(uv, np.tile([0.0, 0.0, 1.0], (len(uv), 1))).latents
+        y_sign = -1 if latents.y_follows_v else 1
+        names = ("normal", "coat_normal")[: latents.normal_count]
+        return {name: np.column_stack([seen[2 * k], y_sign * seen[2 * k + 1]]) for k, name in enumerate(names)}
+
     def values(self, scatterer: Scatterer, wo: np.ndarray) -> np.ndarray:
         """Return f·cos [S, N, 3] towards wo [S, N, 3]."""
         if not scatterer.is_smooth:

@@ -1,6 +1,7 @@
 """Pictures of a network, in which a stand-in is fitted and judged. Both are shaded from the very same directions."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -18,9 +19,10 @@ from pipeline.rendering.preview import studio_radiance
 SMOOTH = -1  # as a sample's kind. Any other is the place of a delta lobe in KINDS
 LATTICE_STEPS = (0.7548777, 0.5698403)  # whose multiples cover a square evenly (Roberts's R2 sequence)
 NEAREST_ANGLE, FARTHEST_ANGLE = 3e-4, 1.0  # of the samples around a highlight, in radians
-STUDIOS = 48  # under which a uniform material is fitted
-LAMPS = 5  # in each of those
-LAMP_RADII = (0.08, 0.45)  # in radians
+LAMPS = 5  # in a random studio
+LARGEST_LAMP = 0.6  # its radius, in radians
+LEAST_PIXELS = 512  # across one tile of a texture in a picture that judges it, however often it repeats
+MAX_POINTS_ACROSS = 4  # a pixel
 VALUES_AT_A_TIME = 2**14
 
 
@@ -36,6 +38,7 @@ class Trial:
     Attributes:
         kinds: [S]. A smooth sample's value is f·cos towards its wo, and a delta lobe's is its fraction of the light.
         is_striped: Whether that fraction is multiplied by `stripes`.
+        group: So many points in a row lie in one pixel of the picture, which shows their mean.
     """
 
     uv: np.ndarray  # [P, 2]
@@ -45,15 +48,15 @@ class Trial:
     is_striped: bool
     light: np.ndarray  # [P, V, K, S]
     pixels: np.ndarray  # [P, V, K, 3], of the network
+    group: int = 1
 
     def error(self, values: np.ndarray) -> float:
         """Return the mean squared error on a display, given a stand-in's values [P, V, S, 3]."""
-        return float(np.mean((images.display(self.light @ values) - images.display(self.pixels)) ** 2))
+        return self.error_of_pixels(self.light @ values)
 
-    def first(self, count: int) -> "Trial":
-        """Return the trial of its first points."""
-        parts = ("uv", "wi", "wo", "light", "pixels")
-        return dataclasses.replace(self, **{name: getattr(self, name)[:count] for name in parts})
+    def error_of_pixels(self, pixels: np.ndarray) -> float:
+        ours, theirs = (x.reshape(-1, self.group, *x.shape[1:]).mean(axis=1) for x in (self.pixels, pixels))
+        return float(np.mean((images.display(ours) - images.display(theirs)) ** 2))
 
 
 def _stacked(vector: Vector, shape: tuple[int, ...]) -> np.ndarray:
@@ -130,6 +133,18 @@ def _in_bands(function: Callable[..., tuple[np.ndarray, ...]], rows: int, *array
     return [np.nan_to_num(np.concatenate(parts)).astype(np.float32) for parts in zip(*bands, strict=True)]
 
 
+def _faces_the_eye(subject: Subject, uv: np.ndarray, wi: np.ndarray) -> np.ndarray:
+    """Tell [P, V] where the shading normals face wi [P, V, 3]. A trial is black elsewhere.
+
+    Each renderer has its own way with a normal that faces away, and no parameter of a material imitates another's.
+    """
+    faces = np.ones(wi.shape[:2], bool)
+    for xy in subject.normals(uv).values():
+        normal = np.column_stack([xy, np.sqrt(np.maximum(1 - (xy**2).sum(axis=1), 0))])
+        faces &= (wi @ normal[..., None])[..., 0] * wi[..., 2] > 0
+    return faces
+
+
 def _sampled(subject: Subject, uv: np.ndarray, wi: np.ndarray, count: int, has_parallax: bool = True) -> Trial:
     """Return the trial under one white sky. In place of its pixels, it has each sample's value."""
     rng = np.random.default_rng(0)
@@ -154,6 +169,7 @@ def _sampled(subject: Subject, uv: np.ndarray, wi: np.ndarray, count: int, has_p
     rows = _in_bands(band, max(VALUES_AT_A_TIME // count, 1), uv.repeat(views, axis=0), wi.reshape(-1, 3))
     wo, weights, values = (x.reshape(points, views, *x.shape[1:]) for x in rows)
     kinds = np.array([SMOOTH] * (wo.shape[2] - len(KINDS)) + list(range(len(KINDS))))
+    weights *= _faces_the_eye(subject, uv, wi)[..., None]
     return Trial(uv, wi.astype(np.float32), wo, kinds, is_striped, weights[:, :, None], values)
 
 
@@ -171,66 +187,82 @@ def _sunflower(count: int, side: float = 1.0) -> np.ndarray:
 # What a stand-in is fitted in.
 
 
-def under_many_studios(subject: Subject) -> Trial:
-    """Return a uniform material under random studios, each of which has a dim sky and a few round lamps."""
+def _under_studios(sampled: Trial, count: int, smallest_lamp: float) -> Trial:
+    """Light each view by random studios, each of which has a dim sky and a few round lamps."""
     rng = np.random.default_rng(1)
-    views = 16 if subject.model.encoding.is_isotropic else 48
-    sampled = _sampled(subject, np.zeros((1, 2)), _sunflower(views, subject.sides[0])[None], count=512)
-
-    radiance = np.full((views, STUDIOS, len(sampled.kinds)), 0.15, np.float32)
+    points, views, samples, _ = sampled.wo.shape
+    radiance = np.full((points, views, count, samples), 0.15, np.float32)
     for _ in range(LAMPS):
-        axes = spherical.uniform_sphere(rng, views * STUDIOS).reshape(views, STUDIOS, 3)
-        radius = np.exp(rng.uniform(*np.log(LAMP_RADII), (views, STUDIOS, 1)))
-        offset = (1 - axes @ sampled.wo[0].swapaxes(1, 2)) / (1 - np.cos(radius))
-        radiance += np.clip(2 - 2 * offset, 0, 1) * 0.5 / radius**2  # Each lamp gives about as much light.
+        axes = spherical.uniform_sphere(rng, points * views * count).reshape(points, views, count, 3)
+        radius = np.exp(rng.uniform(*np.log([smallest_lamp, LARGEST_LAMP]), (*axes.shape[:3], 1))).astype(np.float32)
+        offset = (1 - axes.astype(np.float32) @ sampled.wo.swapaxes(2, 3)) / (1 - np.cos(radius))
+        radiance += np.clip(2 - 2 * offset, 0, 1) * (0.5 / radius**2)  # Each lamp gives about as much light.
     return _lit(sampled, sampled.light * radiance)
 
 
-def at_texels(subject: Subject, uv: np.ndarray) -> Trial:
-    """Return some points of a textured material under single lamps, and under a white sky."""
-    views = _sunflower(8, subject.sides[0])
-    sampled = _sampled(subject, uv, np.broadcast_to(views, (len(uv), *views.shape)), count=8, has_parallax=False)
-    lamps = np.eye(len(sampled.kinds)) * np.where(sampled.kinds == SMOOTH, np.pi, 1.0) * (sampled.light > 0)
-    return _lit(sampled, np.concatenate([lamps, sampled.light], axis=2))
+def under_many_studios(subject: Subject) -> Trial:
+    """Return the trial of a uniform material."""
+    views = _sunflower(16 if subject.model.encoding.is_isotropic else 48, subject.sides[0])
+    return _under_studios(_sampled(subject, np.zeros((1, 2)), views[None], count=512), count=48, smallest_lamp=0.08)
 
 
-# What it is judged in. These are the pictures in which a fit is held against its source.
+def at_texels(subject: Subject, uv: np.ndarray, views: int) -> Trial:
+    """Return the trial of some points of a textured material. Each has views of its own, and few samples."""
+    height, turn, _ = _lattice(views, len(uv), np.random.default_rng(4))
+    wi = spherical.from_angles(subject.sides[0] * np.sqrt(1 - 0.999 * height.T), 2 * np.pi * turn.T)
+    sampled = _sampled(subject, uv, wi, count=24, has_parallax=False)
+    return _under_studios(sampled, count=8, smallest_lamp=0.3)
 
 
-def _random_uv(subject: Subject, count: int, rng: np.random.Generator) -> np.ndarray:
-    square = rng.random((2, count))
-    return np.column_stack(subject.grid.from_square(*square) if subject.grid else square)
+# What it is judged in.
 
 
-def _in_the_studio(subject: Subject, side: float) -> Trial:
+def _random_pixels(subject: Subject, count: int, pixels: float, rng: np.random.Generator) -> tuple[np.ndarray, int]:
+    """Return the uv [count × G, 2] of G points in each of some pixels, and G. A unit of uv spans so many pixels."""
+    grid = subject.grid
+    if not grid:
+        return np.zeros((count, 2)), 1
+    texels = min(grid.texels_per_area**0.5 / pixels, max(grid.width, grid.height) / LEAST_PIXELS)  # across a pixel
+    side = min(max(math.ceil(texels), 1), MAX_POINTS_ACROSS)
+    offsets = (np.indices((side, side)).reshape(2, 1, -1) + 0.5) / side * texels
+    square = rng.random((2, count, 1)) + offsets / np.array([grid.width, grid.height])[:, None, None]
+    return np.column_stack(grid.from_square(*square.reshape(2, -1) % 1)), side * side
+
+
+def _in_the_studio(subject: Subject, side: float, pixels: int) -> Trial:
     """Return the pixels of a sphere in the preview's studio."""
-    points, count = (1024, 96) if subject.grid else (256, 512)
-    normal = _sunflower(points)
+    count, samples = (2048, 128) if subject.grid else (256, 512)
+    uv, group = _random_pixels(subject, count, pixels, np.random.default_rng(2))
+    normal = _sunflower(count).repeat(group, axis=0)
     tangent = spherical.normalized(np.cross([0, 1, 0], normal))
     to_world = np.stack([tangent, np.cross(normal, tangent), side * normal], axis=1)[:, None]
-    sampled = _sampled(subject, _random_uv(subject, points, np.random.default_rng(2)), to_world[..., 2], count)
-    return _lit(sampled, sampled.light * studio_radiance(sampled.wo @ to_world).swapaxes(2, 3))
+    sampled = _sampled(subject, uv, to_world[..., 2], max(samples // group, 16))
+    lit = _lit(sampled, sampled.light * studio_radiance(sampled.wo @ to_world).swapaxes(2, 3))
+    return dataclasses.replace(lit, group=group)
 
 
-def under_one_lamp(subject: Subject, side: float, count: int = 2**15) -> Trial:
-    """Return pixels that are each under one distant lamp. Half of the lamps are near the mirror direction."""
+def under_one_lamp(subject: Subject, pixels: int | None = None, count: int = 2**14) -> Trial:
+    """Return pixels that are each under one distant lamp. Half of the lamps are near the mirror direction.
+
+    Without `pixels`, they are single points, and none is left out. That is how a textured fit itself is scored.
+    """
     rng = np.random.default_rng(3)
-    uv = _random_uv(subject, count, rng)
+    uv, group = _random_pixels(subject, count, pixels or math.inf, rng)
     wi, wo = (spherical.cosine_hemisphere(rng.random((count, 2))) for _ in range(2))
     wo[::2] = spherical.normalized(wi * [-1, -1, 1] + 0.1 * wo)[::2]
-    wi, wo = (spherical.on_side(w, side).astype(np.float32) for w in (wi, wo))
+    wi, wo = (spherical.on_side(w, subject.sides[0]).astype(np.float32).repeat(group, axis=0) for w in (wi, wo))
 
     def band(uv: np.ndarray, wi: np.ndarray, wo: np.ndarray) -> tuple[np.ndarray]:
         return (subject.values(subject.scatterer(uv, wi), wo[None])[0],)
 
     (values,) = _in_bands(band, VALUES_AT_A_TIME, uv, wi, wo)
-    light = np.full((count, 1, 1, 1), np.pi, np.float32)
-    return Trial(uv, wi[:, None], wo[:, None, None], np.array([SMOOTH]), False, light, np.pi * values[:, None, None])
+    light = np.full((len(uv), 1, 1, 1), np.pi, np.float32)
+    if pixels:
+        light *= _faces_the_eye(subject, uv, wi[:, None])[..., None, None]
+    kinds = np.array([SMOOTH])
+    return Trial(uv, wi[:, None], wo[:, None, None], kinds, False, light, light * values[:, None, None], group)
 
 
-def examination(subject: Subject) -> list[Trial]:
+def examination(subject: Subject, pixels: int) -> list[Trial]:
     """Return the trials whose worst PSNR is that of a stand-in."""
-    trials = [_in_the_studio(subject, side) for side in subject.sides]
-    if subject.grid:
-        trials += [under_one_lamp(subject, side) for side in subject.sides]
-    return trials
+    return [_in_the_studio(subject, side, pixels) for side in subject.sides]

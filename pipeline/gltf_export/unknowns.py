@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.gltf_export.shading import Values
 from pipeline.gltf_export.subject import Subject
 
-Start = Mapping[str, float | Sequence[float]]
+Start = Mapping[str, float | Sequence[float] | np.ndarray]
 
 
 class Unknown(NamedTuple):
@@ -32,8 +32,9 @@ UNKNOWNS = {
     "alpha": Unknown(1, 0, 1),
     "transmission": Unknown(1, 0, 1),
     "anisotropy": Unknown(2, -1, 1),
+    "ior": Unknown(1, 1.01, 4, has_map=False),
     "specular": Unknown(1, 0, 1, has_map=False),
-    "specular_colour": Unknown(3, 0, 5),  # Its square times 0.04 is the reflectance head-on.
+    "specular_colour": Unknown(3, 0, 8),  # Its square scales the reflectance head-on.
     "coat": Unknown(1, 0, 1),
     "coat_roughness": Unknown(1, 0, 1),
     "coat_normal": Unknown(2, -1, 1),

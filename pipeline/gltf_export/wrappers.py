@@ -22,7 +22,7 @@ from pipeline.scenes.gltf_meshes import Mesh
 BASE_COLOUR, _, NORMAL, *_ = SLOTS
 EMISSION = Slot(None, "emissiveTexture", {"emitted_colour": "rgb"})
 PATTERN_SIDE = 512  # of the image of a texture that is not a bitmap
-QUALITY = 96  # of a JPEG
+JPEG_STEP = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _hit(uv: "mi.Point2f") -> "mi.SurfaceInteraction3f":
 def _added(glb: Glb, slot: Slot, values: Values, grid: Grid) -> tuple[Json, Map]:
     """Add a map to an asset, and return a reference to it."""
     one = Map(slot, values, Placement.of(grid))
-    one.file = encoded(one.image, None if one.image.mode == "RGBA" else QUALITY)
+    one.take(encoded(one.image, None if one.image.mode == "RGBA" else JPEG_STEP))
     return one.reference_in(glb), one
 
 

@@ -157,12 +157,15 @@ class GltfMaterial(LobeMaterial):
         fibres = lobe.sheen(facets.frame, lambda wo: mi.Color3f(sheen.value(facets.wi, wo, roughness)), on_way_in)
         return scaled([fibres], colour) + [below.attenuated(left_over) for below in base]
 
+    def _coat_facets(self, hit: ShadingPoint) -> Microfacets:
+        alpha = dr.square(self.given.coat_roughness.number(hit.si))
+        return Microfacets(self._frame(hit, self._coat_normal(hit.si)), hit.wi, alpha, alpha, hit.narrowest)
+
     def _under_coat(self, base: list[MaterialLobe], hit: ShadingPoint) -> list[MaterialLobe]:
         if self.given.coat.is_zero:
             return base
         si = hit.si
-        alpha = dr.square(self.given.coat_roughness.number(si))
-        facets = Microfacets(self._frame(hit, self._coat_normal(si)), hit.wi, alpha, alpha, hit.narrowest)
+        facets = self._coat_facets(hit)
         weight = self.given.coat.number(si) * fresnel.schlick(fresnel.head_on(COAT_IOR), facets.cos_i)
         coat = facets.reflection(lambda cosine: mi.Color3f(1), facets.correlated_masking)
         return scaled(coat, weight) + scaled(base, 1 - weight)

@@ -71,6 +71,17 @@ def _sheen(at: Point, weight: Value, color: Value, roughness: Value, normal: Val
     return Closure({part: _colour(color * weight)}, throughput=mi.Color3f(1 - albedo * weight[0]))
 
 
+def ggx_albedos(alpha: "mi.Float", cosine: "mi.Float") -> tuple["mi.Float", "mi.Float"]:
+    """Return what GGX reflects under Schlick's curve, for each unit of its colour head-on and of that at 90°."""
+
+    def polynomial(coefficients: Sequence[Sequence[float]]) -> "mi.Float":
+        constant, linear, square = (a + alpha * (b + alpha * c) for a, b, c in coefficients)
+        return constant + cosine * (linear + cosine * square)
+
+    head_on = dr.clip(polynomial(_A_NUMERATOR) / polynomial(_A_DENOMINATOR), 0, 1)
+    return head_on, dr.clip(polynomial(_B_NUMERATOR) / polynomial(_B_DENOMINATOR), 0, 1)
+
+
 class _Specular:
     """What the three microfacet nodes share: a GGX surface, with Turquin's (2019) compensation for lost energy."""
 
@@ -99,12 +110,7 @@ class _Specular:
             mirrored = mi.reflect(at.hit.wi, mi.Normal3f(frame.n))
             self.reflecting_facets = Microfacets(frame, mirrored, alpha_x, alpha_y, at.hit.narrowest)
 
-        self.albedo_0 = dr.clip(self._polynomial(_A_NUMERATOR) / self._polynomial(_A_DENOMINATOR), 0, 1)
-        self.albedo_90 = dr.clip(self._polynomial(_B_NUMERATOR) / self._polynomial(_B_DENOMINATOR), 0, 1)
-
-    def _polynomial(self, coefficients: Sequence[Sequence[float]]) -> "mi.Float":
-        constant, linear, square = (a + self.alpha * (b + self.alpha * c) for a, b, c in coefficients)
-        return constant + self.facets.cos_i * (linear + self.facets.cos_i * square)
+        self.albedo_0, self.albedo_90 = ggx_albedos(self.alpha, self.facets.cos_i)
 
     def _compensation(self, reflectance: "mi.Color3f") -> "mi.Color3f":
         return 1 + reflectance * (dr.rcp(self.albedo_0 + self.albedo_90) - 1)
