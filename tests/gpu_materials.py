@@ -13,11 +13,13 @@ import mitsuba as mi
 import numpy as np
 from captures import shadowed_stack
 from materialx_files import image, node, open_pbr, write, write_image
+from object_scenes import heap
 from texture_sets import write_set
 from tiles import ball_on_a_floor
 
 import pipeline
 from pipeline import spherical
+from pipeline.runtime import using_variant
 
 COAT = {"type": "roughdielectric", "distribution": "ggx", "alpha": 0.2}
 GLOSSY = {"type": "roughplastic", "distribution": "ggx", "alpha": 0.25}
@@ -106,6 +108,11 @@ def write_collection(folder):
     return folder / "members"
 
 
+def write_object(folder):
+    with using_variant("llvm_ad_rgb"):
+        return heap(folder / "heap")["path"]
+
+
 # For each, a function that writes its files into a folder, and returns the arguments of its default command.
 TIMED_KINDS = {
     "uniform": lambda folder: ["bsdf=gold"],
@@ -115,6 +122,7 @@ TIMED_KINDS = {
     "family": lambda folder: ["bsdf=gold", "vary.alpha=[0.05,0.5]"],
     "collection": lambda folder: [f"bsdf.path={write_collection(folder)}"],
     "photographs": lambda folder: [f"bsdf.path={shadowed_stack(folder / 'stack')}"],
+    "object": lambda folder: ["bsdf=photos", f"bsdf.path={write_object(folder)}"],
     "table": lambda folder: [f"bsdf.path={write_table(folder)}"],
 }
 if measured := sorted(Path(os.environ.get("RGL_MATERIALS", os.devnull)).absolute().glob("*_rgb.bsdf")):

@@ -28,4 +28,5 @@ class TracedModel(NamedTuple):
         encoding = self.encoding
         point = [*uv, 0.0][: encoding.latents.point_length]
         inputs, scale = encoding.encode(traced.DRJIT, wi, wo, latents_at(encoding.latents, point, self.texels))
-        return mi.Color3f(*encoding.decode(traced.DRJIT, traced.run_in_memory(self.graph, self.weights, inputs), scale))
+        outputs = traced.run_in_memory(self.graph, self.weights, inputs)
+        return mi.Color3f(*encoding.decode(traced.DRJIT, outputs, scale, encoding.gains(traced.DRJIT, wi)))

@@ -2,6 +2,7 @@
 
 from pipeline.config import TrainConfig
 from pipeline.kinds.base import Kind
+from pipeline.kinds.object_scene import ObjectKind, TexturedObjectKind
 from pipeline.kinds.patch import PatchKind
 from pipeline.kinds.photographs import PhotographsKind
 from pipeline.kinds.slice import SliceKind
@@ -14,6 +15,8 @@ from pipeline.materials.material import Material
 from pipeline.model.latents import UNIFORM, Latents
 
 KINDS = (
+    TexturedObjectKind,
+    ObjectKind,
     SliceKind,
     TableKind,
     FamilyKind,

@@ -122,9 +122,7 @@ def checked_format(request: FileRequest) -> Format:
         raise PipelineError(f"bsdf.height applies to a folder or zip of maps, and {path} is not one. Leave it out.")
     if request.options and "options" not in file_format.keys:
         key = next(iter(request.options))
-        raise PipelineError(
-            f"bsdf.{key} applies to photographs of a flat sample, and {path} is not those. Leave it out."
-        )
+        raise PipelineError(f"bsdf.{key} applies to photographs, and {path} is not those. Leave it out.")
     if request.id is not None and "id" not in file_format.keys:
         raise PipelineError(f"bsdf.id applies to files of several materials, and {path} holds one. Leave it out.")
     if request.parameters and "parameters" not in file_format.keys:

@@ -34,12 +34,11 @@ def _at_best_gain(radiance: np.ndarray, photograph: np.ndarray) -> np.ndarray:
 
 
 class Compared(NamedTuple):
-    """One photograph and its three predictions, each a radiance [height, width, 3] that is zero where it is masked."""
+    """One photograph and its two predictions, each a radiance [height, width, 3] that is zero where it is masked."""
 
     photograph: np.ndarray
     fit: np.ndarray
     plain_maps: np.ndarray
-    nearest: np.ndarray
     metrics: Metrics
 
 
@@ -63,8 +62,8 @@ def _compare(pair: Pair, dataset: Photographed, photo: int) -> Compared:
     is_exact = flags == 0
     metrics = value_errors(rows.value[is_exact], (predictions[0] / light)[is_exact])
     metrics = metrics.replace(psnr=of_fit, psnr_of_plain_maps=of_maps, psnr_of_nearest=of_nearest)
-    fit, plain_maps, of_neighbour = (x.reshape(*texels.shape, 3) for x in predictions)
-    return Compared(photograph.reshape(fit.shape), fit, plain_maps, of_neighbour, metrics)
+    fit, plain_maps = (x.reshape(*texels.shape, 3) for x in predictions[:2])
+    return Compared(photograph.reshape(fit.shape), fit, plain_maps, metrics)
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,7 @@ class Comparison:
     """The photographs that a fit is scored on, by their names."""
 
     each: dict[str, Compared]
+    rival: str = "plain maps"
 
     @classmethod
     def of(cls, pair: Pair, dataset: Photographed, photos: Sequence[int]) -> "Comparison":
@@ -90,9 +90,11 @@ class Comparison:
         """A row for each photograph."""
 
         def column(index: int) -> np.ndarray:
-            return np.vstack([np.pad(one[:3][index], ((0, GAP), (0, 0), (0, 0))) for one in self.each.values()])[:-GAP]
+            pictures = [one[:3][index] for one in self.each.values()]
+            width = max(picture.shape[1] for picture in pictures)
+            return np.vstack([np.pad(x, ((0, GAP), (0, width - x.shape[1]), (0, 0))) for x in pictures])[:-GAP]
 
-        return Preview(column(0), column(1), "photographs", {"plain maps": column(2)}, reference_name="photograph")
+        return Preview(column(0), column(1), "photographs", {self.rival: column(2)}, reference_name="photograph")
 
 
 def plot_directions(name: str, sample: FlatSample) -> Plot:

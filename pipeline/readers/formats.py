@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 2**32
 CAPTURE_FILE = "capture.json"
-CAPTURE_KEYS = ("held_out", "grey_card", "lamp_strength")
+CAPTURE_KEYS = ("held_out", "grey_card", "lamp_strength", "textured")
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ TEXTURE_SET = Format((".zip",), "graph_files:read_download", keys=("id", "parame
 PATCH = Format((".xml",), "patch_file:read", keys=("parameters",))
 GLTF = Format((".gltf", ".glb"), "graph_files:read_gltf", keys=("id",))
 FLAT_SAMPLE = Format((".lp",), "photographs.flat_sample:read", keys=("options",))  # or a CAPTURE_FILE, or their folder
+OBJECT_SCENE = Format((".xml",), "photographs.object_scene:read", keys=("id", "parameters", "options"))
 TABLE = Format((".npz", ".csv"), "measured.table:read", keys=("options",), plugin="table", is_table=True)
 FORMATS = (
     Format((".xml",), "descriptions.mitsuba_files:read_scene", keys=("id", "parameters")),
@@ -80,7 +81,7 @@ FORMATS = (
 # For each `bsdf.type` but "file", the formats that it takes. They come before any other with the same suffix.
 ASKED_FOR: dict[str, tuple[Format, ...]] = {
     "patch": (PATCH,),
-    "photos": (FLAT_SAMPLE, TABLE),
+    "photos": (FLAT_SAMPLE, TABLE, OBJECT_SCENE),
 }
 
 MATERIAL_SUFFIXES = tuple(suffix for entry in FORMATS for suffix in entry.suffixes)

@@ -45,7 +45,7 @@ def _tile_of(file: SceneFile) -> Tile:
     return Tile.of([shape for shape in scene.shapes() if shape.class_name() != "Instance"], instances)
 
 
-def _digest(file: SceneFile, request: FileRequest) -> str:
+def digest_of_scene(file: SceneFile, request: FileRequest) -> str:
     """It covers the scene's text, and every mesh and image that the scene names."""
     paths = list(file.files)
     for properties in (file.nodes[index].props for index in range(len(file.nodes))):
@@ -61,4 +61,4 @@ def read(request: FileRequest) -> Patch:
     file = SceneFile(request.path, request.parameters)
     _check_nodes(file)
     tile = _tile_of(file)
-    return Patch(tile, request.label, _digest(file, request))
+    return Patch(tile, request.label, digest_of_scene(file, request))

@@ -59,8 +59,11 @@ def _announce(dataset: Dataset) -> None:
 
 
 def _is_ray_traced(setting: object) -> bool:
-    """Tell whether a material's setting names a patch, or maps that are displaced."""
-    return isinstance(setting, Mapping) and (setting.get("type") == "patch" or setting.get("height") is not None)
+    """Tell whether a material's setting names a patch, maps that are displaced, or a photographed object's scene."""
+    if not isinstance(setting, Mapping):
+        return False
+    is_object = setting.get("type") == "photos" and str(setting.get("path")).lower().endswith(".xml")
+    return is_object or setting.get("type") == "patch" or setting.get("height") is not None
 
 
 def _device_and_reason(variant: str) -> str:

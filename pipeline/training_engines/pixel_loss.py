@@ -22,7 +22,9 @@ from pipeline.training_engines.formula import Recorded, arguments
 from pipeline.training_engines.losses import FLOOR
 
 HALF = PIXEL_ROWS // 2
-LARGEST_MISS = 3.0  # A pixel that is further off, as one with a firefly is, pulls no harder.
+# A row that outweighs its whole pixel by this much counts only by its logarithm, so that no step is thrown by it.
+SPIKE = 4.0
+SPIKE_COST = 0.15  # of what is over that. Otherwise a fit could hide light in spikes that few rows find.
 SOFTNESS = 0.2  # of a usual row's error, which is a square up to this logarithm and straight beyond it
 
 
@@ -33,21 +35,30 @@ class PixelLoss(Recorded):
     gamut: Gamut = SRGB
     targets = PixelTargets.COLUMNS
 
-    def terms(self, prediction: Sequence[Array], targets: Sequence[Array]) -> list[Array]:
-        """Return what a row adds to its half's estimate of the pixel's red, green and blue."""
+    def _tamed(self, ops: Ops, prediction: Sequence[Array], targets: Sequence[Array]) -> tuple[list[Array], Array]:
+        """Return a row's `terms`, and by how much they are over SPIKE, as a logarithm."""
         weight = PixelTargets.of(targets).weight
-        return [x * w for x, w in zip(self.gamut.to_srgb(prediction), weight, strict=True)]
+        terms = [x * w for x, w in zip(self.gamut.to_srgb(prediction), weight, strict=True)]
+        times = 1 + ops.relu((abs(terms[0]) + abs(terms[1]) + abs(terms[2])) / (CHANNELS * SPIKE) - 1)
+        excess = ops.log(times)
+        return [term * ((1 + excess) / times) for term in terms], excess
+
+    def terms(self, ops: Ops, prediction: Sequence[Array], targets: Sequence[Array]) -> list[Array]:
+        """Return what a row adds to its half's estimate of the pixel's red, green and blue."""
+        return self._tamed(ops, prediction, targets)[0]
 
     def error(
         self, ops: Ops, prediction: Sequence[Array], targets: Sequence[Array], kind: Array, other: Sequence[Array]
     ) -> Array:
         """Return a row's error. `other` is the estimate of the pixel's other half, which counts as a constant."""
         row = PixelTargets.of(targets)
-        of_pixel = of_plain_model = 0.0
-        for channel, term in enumerate(self.terms(prediction, targets)):
+        terms, excess = self._tamed(ops, prediction, targets)
+        of_pixel = excess * (CHANNELS * HALF * SPIKE * SPIKE_COST)
+        of_plain_model = 0.0
+        for channel, term in enumerate(terms):
             low, high = row.low[channel], row.high[channel]
             goal = ops.select(other[channel] < low, low, ops.select(other[channel] > high, high, other[channel]))
-            miss = -ops.minimum(-ops.minimum(other[channel] - goal, LARGEST_MISS), LARGEST_MISS)
+            miss = other[channel] - goal
             of_pixel = of_pixel + miss * (HALF * term - goal)  # The mean of the bracket over a half is its own miss.
 
             log_ratio = ops.log((prediction[channel] + FLOOR) / (row.value[channel] + FLOOR))
@@ -57,7 +68,7 @@ class PixelLoss(Recorded):
 
     def __call__(self, prediction: Tensor, targets: Tensor, scale: Tensor, kind: Tensor) -> Tensor:
         columns = targets.unbind()
-        halves = (term.view(-1, 2, HALF) for term in self.terms(prediction.detach().unbind(), columns))
+        halves = (term.view(-1, 2, HALF) for term in self.terms(TORCH, prediction.detach().unbind(), columns))
         other = [half.sum(2, keepdim=True).flip(1).expand_as(half).flatten() for half in halves]
         return self.error(TORCH, prediction.unbind(), columns, kind, other).mean()
 
@@ -71,7 +82,7 @@ class PixelLoss(Recorded):
     @cached_property
     def recorded_terms(self) -> list[Term]:
         _, prediction, targets, _ = self._recorded_row
-        return self.terms(prediction, targets)
+        return self.terms(SYMBOLIC, prediction, targets)
 
     @cached_property
     def record(self) -> tuple[Term, list[Term]]:

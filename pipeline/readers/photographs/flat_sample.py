@@ -80,6 +80,8 @@ def _strength(capture: Capture, options: Mapping[str, Any]) -> float | None:
 
 
 def _fitted(capture: Capture, options: Mapping[str, Any]) -> FlatSample:
+    if "textured" in options:
+        raise PipelineError("bsdf.textured applies to an object, and a flat sample is always textured. Leave it out.")
     held_out = _held_out_count(capture, options.get("held_out"))
     strength = _strength(capture, options)
     digest = hashlib.sha256(f"{capture.digest} {held_out} {strength and f'{strength:.4g}'}".encode()).hexdigest()

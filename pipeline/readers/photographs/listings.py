@@ -45,7 +45,8 @@ class Listing(NamedTuple):
     mask: Path | None = None
 
 
-def _key(name: str) -> str:
+def name_key(name: str) -> str:
+    """Return what two spellings of a file's name have in common."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -58,7 +59,7 @@ class _Images:
         self.all = [file for file in files if file.suffix.lower() in PHOTO_SUFFIXES and not file.name.startswith(".")]
         self.by_stem: dict[str, list[Path]] = {}
         for file in self.all:
-            self.by_stem.setdefault(_key(file.stem), []).append(file)
+            self.by_stem.setdefault(name_key(file.stem), []).append(file)
 
     def find(self, written: str, where: str) -> Path | None:
         """Return the image at that path; or else the one that is most like it, of those with the same stem."""
@@ -67,10 +68,10 @@ class _Images:
             return as_written
 
         def likeness(file: Path) -> tuple[bool, ...]:
-            same_folder = _key(file.parent.name) == _key(path.parent.name)
-            return _key(file.suffix) == _key(path.suffix), same_folder, file.parent == self.folder
+            same_folder = name_key(file.parent.name) == name_key(path.parent.name)
+            return name_key(file.suffix) == name_key(path.suffix), same_folder, file.parent == self.folder
 
-        candidates = self.by_stem.get(_key(path.stem), []) or self.by_stem.get(_key(path.name), [])
+        candidates = self.by_stem.get(name_key(path.stem), []) or self.by_stem.get(name_key(path.name), [])
         best = [file for file in candidates if likeness(file) == max(map(likeness, candidates))]
         if len(best) > 1:
             raise PipelineError(f"{where}: {written} may be {best[0]} or {best[1]}. Write its path from that file.")

@@ -42,7 +42,7 @@ def _block_sums(image: np.ndarray, factor: int) -> np.ndarray:
     return image
 
 
-def _reduced(photograph: Photograph, factor: int) -> Photograph:
+def reduced(photograph: Photograph, factor: int) -> Photograph:
     """A block is valid if most of it is, and clipped if any of it is."""
     if factor == 1:
         return photograph
@@ -107,7 +107,7 @@ def read_stack(listing: Listing) -> Capture:
     for index, file in enumerate(files):
         photograph = read_photograph(file)
         _require_shape(file, photograph.is_valid.shape, files[0], shape)
-        radiance, is_clipped, is_valid, of_file = _reduced(
+        radiance, is_clipped, is_valid, of_file = reduced(
             photograph._replace(is_valid=photograph.is_valid & mask), factor
         )
         if not is_valid.any():

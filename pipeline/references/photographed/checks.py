@@ -1,11 +1,18 @@
 """Finding photographs that do not agree with the maps that all of them gave."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.references.photographed.capture import MISSING, Capture
 from pipeline.references.photographed.plain_maps import PlainMaps, Survey, Surveyor
+
+log = logging.getLogger(__name__)
+
+MOST_LEFT_OUT = 1 / 4  # of the photographs. If more have faults, the model that showed those is not to be trusted.
+MOST_NAMED = 20
 
 MIRRORS = {"x": (-1, 1), "y": (1, -1), "x and y": (-1, -1)}
 LATTICE_SIDE = 32
@@ -55,6 +62,34 @@ def _edge_spectra(colours: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
     return np.fft.rfft2(slopes, roots.shape[1:])
 
 
+class Alignment(NamedTuple):
+    """The correlation of a photograph's edges with a render's, as they lie and at the shift that suits them best."""
+
+    in_place: float
+    best: float
+    right: int
+    down: int
+
+    @property
+    def is_shifted(self) -> bool:
+        is_far = max(abs(self.right), abs(self.down)) > 1  # A low lamp moves the edges of shadows by a pixel.
+        return is_far and self.best > max(self.in_place + SHIFTED_CORRELATION, LEAST_CORRELATION)
+
+
+def alignments(photographs: np.ndarray, renders: np.ndarray, is_valid: np.ndarray) -> list[Alignment]:
+    """Compare pictures [photos, height, width, 3], where they are valid."""
+    seen, fit = (_edge_spectra(colours, is_valid) for colours in (photographs, renders))
+    reach = int(LARGEST_SHIFT * min(is_valid.shape[1:]))
+    shifts = np.arange(-reach, reach + 1)
+
+    found = []
+    for correlation in np.fft.irfft2((seen * fit.conj()).sum(axis=1), is_valid.shape[1:]):
+        nearby = correlation[np.ix_(shifts, shifts)]
+        down, right = shifts[list(np.unravel_index(nearby.argmax(), nearby.shape))].tolist()
+        found.append(Alignment(float(correlation[0, 0]), float(nearby.max()), right, down))
+    return found
+
+
 def _shifted_pictures(capture: Capture, maps: PlainMaps, photos: Sequence[int]) -> dict[int, str]:
     side = min(CROP_SIDE, capture.height, capture.width)
     if side < LEAST_SIDE:
@@ -65,18 +100,12 @@ def _shifted_pictures(capture: Capture, maps: PlainMaps, photos: Sequence[int]) 
 
     pixels = capture.pixels_at(photos, texels)
     rendered = np.minimum(maps.rendered(capture, photos, texels), pixels[..., :3].max())
-    seen, fit = (_edge_spectra(colours, pixels[..., 3] != MISSING) for colours in (pixels, rendered))
-    shifts = np.arange(-int(LARGEST_SHIFT * side), int(LARGEST_SHIFT * side) + 1)
-    correlations = np.fft.irfft2((seen * fit.conj()).sum(axis=1), (side, side))
-
-    faults = {}
-    for photo, correlation in zip(photos, correlations, strict=True):
-        nearby = correlation[np.ix_(shifts, shifts)]
-        down, right = shifts[list(np.unravel_index(nearby.argmax(), nearby.shape))]
-        is_far = max(abs(down), abs(right)) > 1  # A low lamp moves the edges of shadows by a pixel.
-        if is_far and nearby.max() > max(correlation[0, 0] + SHIFTED_CORRELATION, LEAST_CORRELATION):
-            faults[photo] = f"does not line up: it is {right:+d} texels to the right and {down:+d} down"
-    return faults
+    found = zip(photos, alignments(pixels, rendered, pixels[..., 3] != MISSING), strict=True)
+    return {
+        photo: f"does not line up: it is {each.right:+d} texels to the right and {each.down:+d} down"
+        for photo, each in found
+        if each.is_shifted
+    }
 
 
 def faulty_photographs(capture: Capture, maps: PlainMaps) -> dict[int, str]:
@@ -89,6 +118,17 @@ def faulty_photographs(capture: Capture, maps: PlainMaps) -> dict[int, str]:
         # A flipped lamp also moves the shading, so that finding wins.
         faults |= _shifted_pictures(capture, maps, photos) | _flipped_lamps(capture, maps, photos)
     return dict(sorted(faults.items()))
+
+
+def left_out(names: Sequence[str], faults: Mapping[int, str]) -> list[int]:
+    """Name the photographs that have faults, and return those to leave out."""
+    if not faults:
+        return []
+    are_few = len(faults) <= MOST_LEFT_OUT * len(names)
+    named = [f"{names[photo]} {fault}." for photo, fault in faults.items()][:MOST_NAMED]
+    fate = "are left out" if are_few else "are too many to leave out, so the fit will be poor"
+    log.warning(f"{len(faults)} of the photographs disagree with the others, and {fate}. {' '.join(named)}")
+    return list(faults) if are_few else []
 
 
 def flipped_axes(surveyor: Surveyor, survey: Survey) -> str | None:

@@ -15,9 +15,6 @@ from pipeline.references.photographed.seen import Seen
 
 log = logging.getLogger(__name__)
 
-MOST_LEFT_OUT = 1 / 4  # of the photographs. If more have faults, the maps that showed those are not to be trusted.
-MOST_NAMED = 20
-
 
 class FlatSample(MitsubaBsdf):
     """Make one with `FlatSample.fitted_to`.
@@ -53,14 +50,9 @@ class FlatSample(MitsubaBsdf):
                 f"The photographs fit far better with the {axes} of all cameras and lamps flipped. "
                 "x must point to the pictures' right, and y to their top."
             )
-        elif faults := checks.faulty_photographs(capture, maps):
-            are_few = len(faults) <= MOST_LEFT_OUT * len(capture)
-            named = [f"{capture.names[photo]} {fault}." for photo, fault in faults.items()][:MOST_NAMED]
-            fate = "are left out" if are_few else "are too many to leave out, so the fit will be poor"
-            log.warning(f"{len(faults)} of the photographs disagree with the others, and {fate}. {' '.join(named)}")
-            if are_few:
-                fitted, held_out = ([photo for photo in some if photo not in faults] for some in (fitted, held_out))
-                maps = fit_maps(capture, fitted, Surveyor(capture, fitted).survey(strength))
+        elif faulty := checks.left_out(capture.names, checks.faulty_photographs(capture, maps)):
+            fitted, held_out = ([photo for photo in some if photo not in faulty] for some in (fitted, held_out))
+            maps = fit_maps(capture, fitted, Surveyor(capture, fitted).survey(strength))
         return cls(capture, maps, fitted, held_out, knows_strength=strength is not None)
 
     @cached_property
