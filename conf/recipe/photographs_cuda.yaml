@@ -1,5 +1,3 @@
-# On top of photographs.yaml, on a GPU, where a step costs its launches. Each launch is one step of the latents.
-optimizer: {refresh_interval: 5}
-sampling: {steps_per_launch: 25, reuse: 1}
-batch_size: 8192
-steps: 5000
+# On top of texture_cuda.yaml, for photographs. At their width, SOAP's bases are refreshed in PyTorch, which takes longer.
+optimizer: {refresh_interval: 10}
+steps: 2500

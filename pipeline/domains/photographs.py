@@ -15,6 +15,7 @@ class PhotographsDomain(TextureDomain):
     """Its surface is that of the plain maps."""
 
     finest_fraction = 0.7
+    is_polished = False  # The maps are never so smooth.
 
     @property
     def sample(self) -> FlatSample:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.config import TrainConfig
 from pipeline.domains.photographs import PhotographsDomain
-from pipeline.kinds.base import Rung
+from pipeline.kinds.base import Rung, for_device
 from pipeline.kinds.texture import TextureKind
 from pipeline.materials.material import Material
 from pipeline.quality.assessment import SHORT, Assessment, Effort
@@ -45,7 +45,7 @@ class PhotographsKind(TextureKind):
         return Photographed(self.material, self.domain, self.config)
 
     def smooth_recipes(self, device: str) -> list[str]:
-        return ["texture", "photographs", *["photographs_cuda"] * (device == "cuda")]
+        return for_device(device, ["texture", "photographs"], "cuda", "texture_cuda", "photographs_cuda")
 
     def rungs(self) -> tuple[Rung, ...]:
         return ()
