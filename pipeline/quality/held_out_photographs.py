@@ -16,7 +16,7 @@ from pipeline.references.photographed.capture import MISSING
 from pipeline.references.photographed.sample import FlatSample
 from pipeline.sampling.photographed import Photographed
 
-LONGEST_SIDE = 256  # A larger picture is scored and shown at every second or third pixel, and so on.
+LONGEST_SIDE = 400  # A larger picture is scored and shown at every second or third pixel, and so on.
 MOST_SCORED = 12
 GAINS = np.geomspace(1 / 2, 2, 41)
 GAIN_STRIDE = 7  # pixels
