@@ -17,17 +17,24 @@ from PIL import Image
 import pipeline
 
 FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-background-networking", "--disable-quic"]
+# With these, SwiftShader's Vulkan is a WebGPU adapter. Without the last three, its canvases stay empty.
+WEBGPU_FLAGS = [
+    "--enable-unsafe-webgpu",
+    "--enable-features=Vulkan",
+    "--use-vulkan=swiftshader",
+    "--use-webgpu-adapter=swiftshader",
+]
 NODE_MODULES = Path(sys.prefix, "node_modules")  # where `make test` puts three.js
 PATIENCE = 300_000  # milliseconds
 
 
 @contextmanager
-def chromium():
+def chromium(*more_flags):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         program = shutil.which("chromium") or shutil.which("chromium-browser")
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+        yield playwright.chromium.launch(executable_path=program, args=[*FLAGS, *more_flags])
 
 
 @contextmanager

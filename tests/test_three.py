@@ -1,90 +1,52 @@
-"""`to=three` in Chromium, against Mitsuba."""
+"""`to=three` in Chromium, against Mitsuba. The full tests hold every renderer to the same truths."""
 
 import io
 import re
-import sys
 from pathlib import Path
 
 import mitsuba as mi
 import numpy as np
 import pytest
 from browsers import (
-    NODE_MODULES,
-    chromium,
     decoded,
     in_mitsuba,
     in_srgb,
-    mesh_of,
     psnr,
-    served,
     sheet_in_pytorch,
     watched_page,
-    write_sky,
 )
 from helpers import ROOT, thinned
 from PIL import Image
 from stored_models import COLOUR, KINDS, stored, with_keys
+from three_sites import LAMP, NEEDS_THREE, RENDERERS, three_js_sites
 
-import pipeline
 from pipeline.exports.writing import export
 from pipeline.model.model_file import read_model
 from pipeline.run_folder import RunFolder
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(sys.platform != "linux", reason="it runs the system's Chromium"),
-    pytest.mark.skipif(not (NODE_MODULES / "three").exists(), reason="three.js is missing: install npm, and make test"),
-]
+pytestmark = NEEDS_THREE
 
 SIZE = 64
 EYE = [0, 0, 4]
 FOV = 30
-LAMP = {"type": "directional", "direction": [-1, -2, -3], "irradiance": 2.0}
-LAMP_IN_THREE = "const lamp = new THREE.DirectionalLight('white', 2); lamp.position.set(1, 2, 3);"
 IN_THREE = {"2-family": {"roughness": 0.3, "base_color": COLOUR}, "2-collection": {"member": "gold"}}
 
 
-class Site:
-    """A served folder with three.js and a sky, and a page on three_stage.html."""
-
-    def __init__(self, folder, address, page):
-        self.folder = folder
-        self.address = address
-        self.page = page
-        (folder / "node_modules").symlink_to(NODE_MODULES)
-        (folder / "stage.html").symlink_to(ROOT / "tests/three_stage.html")
-        write_sky(folder / "sky.hdr")
-        page.goto(f"{address}/stage.html")
-        page.wait_for_function("window.stage")
-
-    @property
-    def sky(self):
-        """The sky as a Mitsuba emitter. three.js starts a map at another azimuth."""
-        turn = mi.ScalarTransform4f().rotate([0, 1, 0], 90)
-        return {"type": "envmap", "filename": str(self.folder / "sky.hdr"), "to_world": turn}
-
-    def run(self, kind, script, argument=None):
-        """Run a script that has `material`, `lamp` and `argument`, and return its result."""
-        if not (self.folder / kind).exists():
-            export(RunFolder.finished(stored(kind)), "three", self.folder / kind)
-        start = f"const material = await stage.load('{self.address}/{kind}/neural.js'); {LAMP_IN_THREE}"
-        return self.page.evaluate(f"async (argument) => {{ {start} {script} }}", argument)
-
-    def mitsuba_mesh(self, geometry, kind, wrapped=lambda bsdf: bsdf, **properties):
-        """Return one of three.js's geometries with the plugin on it."""
-        lists = "[g.attributes.position, g.attributes.normal, g.attributes.uv, g.index].map(x => [...x.array])"
-        positions, normals, uvs, faces = self.page.evaluate(f"() => {{ const g = {geometry}; return {lists}; }}")
-        pipeline.register()
-        bsdf = mi.load_dict({"type": "neural", "filename": str(stored(kind)), "shared": True, **properties})
-        return mesh_of(positions, normals, np.reshape(uvs, (-1, 2)) * [1, -1] + [0, 1], faces, wrapped(bsdf))
-
-
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    mi.set_variant("llvm_ad_rgb")  # this runs before the fixture that sets it for each test
-    folder = tmp_path_factory.mktemp("site")
-    with chromium() as browser, served(folder) as address, watched_page(browser) as page:
-        yield Site(folder, address, page)
+def sites(tmp_path_factory):
+    with three_js_sites(tmp_path_factory.mktemp("site")) as site_for:
+        yield site_for
+
+
+@pytest.fixture(params=thinned(RENDERERS, "webgl"))
+def site(sites, request):
+    return sites(request.param)
+
+
+@pytest.fixture
+def webgl(sites):
+    """The site for what only WebGLRenderer has, or what is the same for every renderer."""
+    return sites("webgl")
 
 
 def within_sphere(picture):
@@ -109,16 +71,16 @@ def keeping_energy(inner):
     return bsdf
 
 
-def test_the_manuals_example_matches_mitsuba(site):
+def test_the_manuals_example_matches_mitsuba(webgl):
     (example,) = re.findall(r"```html\n(.*?)```", (ROOT / "docs/export.md").read_text("utf-8"), re.DOTALL)
-    (site.folder / "index.html").write_text(example)
-    export(RunFolder.finished(stored("2-textured")), "three", site.folder)
-    with watched_page(site.page.context.browser, viewport={"width": 2 * SIZE, "height": 2 * SIZE}) as page:
-        page.goto(site.address)
+    (webgl.folder / "index.html").write_text(example)
+    export(RunFolder.finished(stored("2-textured")), "three", webgl.folder)
+    with watched_page(webgl.page.context.browser, viewport={"width": 2 * SIZE, "height": 2 * SIZE}) as page:
+        page.goto(webgl.address)
         found = np.asarray(Image.open(io.BytesIO(page.locator("canvas").screenshot())).convert("RGB")) / 255
 
-    ball = site.mitsuba_mesh("new THREE.SphereGeometry(1, 64, 32)", "2-textured", level=0)
-    expected = in_mitsuba({"ball": ball, "sky": site.sky, "lamp": LAMP}, EYE, FOV, 2 * SIZE, spp=36, max_depth=2)
+    ball = webgl.mitsuba_mesh("new THREE.SphereGeometry(1, 64, 32)", "2-textured", level=0)
+    expected = in_mitsuba({"ball": ball, "sky": webgl.sky, "lamp": LAMP}, EYE, FOV, 2 * SIZE, spp=36, max_depth=2)
     assert psnr(within_sphere(found), within_sphere(expected)) > 29
 
 
@@ -232,11 +194,11 @@ def test_an_ao_map_darkens_as_it_does_three_s_own_material(site):
         const pictures = [from(40, [sheet, ambient], 1)];
         material.setValues({{ aoMap, needsUpdate: true }});
         pictures.push(from(40, [sheet, ambient], 1));
-        const pixel = new Uint8Array(4), gl = stage.renderer.getContext();
+        const context = new OffscreenCanvas(1, 1).getContext("2d");
         material.aoMapIntensity = 0;
         from(40, [sheet, ambient], 1);
-        gl.readPixels(0, 0, 1, 1, gl.RGBA, gl.UNSIGNED_BYTE, pixel);
-        const color = `rgb(${{pixel.slice(0, 3)}})`; // the albedo
+        context.drawImage(stage.renderer.domElement, 0, 0);
+        const color = `rgb(${{context.getImageData(0, 0, 1, 1).data.slice(0, 3)}})`; // the albedo
         sheet.material = new THREE.MeshPhysicalMaterial({{ color, specularIntensity: 0, aoMap }});
         return [...pictures, from(40, [sheet, ambient], 1)];"""
     open_sky, occluded, stock = map(decoded, site.run("2-horizon", script))
@@ -254,7 +216,7 @@ def test_the_colours_of_vertices_and_instances_tint_it(site):
     assert psnr(decoded(site.run("2-horizon", script)), expected) > 45
 
 
-def test_a_users_hook_runs_beside_the_network(site):
+def test_a_users_hook_runs_beside_the_network(webgl):
     script = f"""{SHEET} const pictures = [];
         for (const factor of ["vec3(0.5, 1, 1)", "vec3(1, 0.2, 1)"]) {{
             const earlier = pictures.length ? material.onBeforeCompile : () => {{}};
@@ -269,16 +231,43 @@ def test_a_users_hook_runs_beside_the_network(site):
             pictures.push(from(4));
         }}
         return pictures;"""
-    for url, factor in zip(site.run("2-horizon", script), ([0.5, 1, 1], [0.5, 0.2, 1]), strict=True):
+    for url, factor in zip(webgl.run("2-horizon", script), ([0.5, 1, 1], [0.5, 0.2, 1]), strict=True):
         assert psnr(decoded(url), in_srgb(lit_sheet("2-horizon") * factor)) > 45
 
 
-def test_repeat_can_be_assigned(site):
+@pytest.mark.parametrize("renderer", thinned(RENDERERS[1:], "webgpu"))
+def test_a_users_nodes_run_beside_the_network(sites, renderer):
+    script = f"""{SHEET} const {{ output, vec4 }} = stage.webgpu.TSL;
+        material.outputNode = output.mul(vec4(0.5, 0.2, 1, 1));
+        return from(4);"""
+    expected = in_srgb(lit_sheet("2-horizon") * [0.5, 0.2, 1])
+    assert psnr(decoded(sites(renderer).run("2-horizon", script)), expected) > 45
+
+
+@pytest.mark.full
+def test_a_change_shows_in_the_next_frame(site):
+    """One mesh stays in one scene, where WebGPURenderer skips the uniforms of what it takes to be unchanged."""
+    script = """const ball = new THREE.Mesh(new THREE.SphereGeometry(), material);
+        const scene = new THREE.Scene().add(ball);
+        const sky = await stage.sky("sky.hdr");
+        const grey = new THREE.DataTexture(new Uint8Array(4 * 64 * 32).fill(128), 64, 32);
+        Object.assign(grey, { mapping: sky.mapping, needsUpdate: true });
+        const changes = [() => {}, () => { material.member = "gold"; }, () => { scene.environment = grey; }];
+        scene.environment = sky;
+        const frames = changes.map((change) => { change(); return stage.frame(scene, { size: 16 }); });
+        const fresh = new THREE.Mesh(ball.geometry, material.clone());
+        return [...frames, stage.picture([fresh], { size: 16, environment: grey })];"""
+    chalk, gold, under_grey, afresh = map(decoded, site.run("2-collection", script))
+    assert max(psnr(chalk, gold), psnr(gold, under_grey)) < 30
+    assert psnr(under_grey, afresh) > 45
+
+
+def test_repeat_can_be_assigned(webgl):
     script = """return [new THREE.Vector2(2, 3), [4, 5], 6].map((value) => {
         material.repeat = value;
         return material.clone().repeat.toArray();
     });"""
-    assert site.run("2-textured", script) == [[2, 3], [4, 5], [6, 6]]
+    assert webgl.run("2-textured", script) == [[2, 3], [4, 5], [6, 6]]
 
 
 @pytest.mark.parametrize(
@@ -296,7 +285,7 @@ def test_repeat_can_be_assigned(site):
         ("2-textured", "await load({ latentsUrl: await changed() })", "another model's latents"),
     ],
 )
-def test_a_wrong_parameter_or_another_models_latents_are_refused(site, kind, statement, words):
+def test_a_wrong_parameter_or_another_models_latents_are_refused(webgl, kind, statement, words):
     script = f"""const load = (values) => stage.load("./{kind}/neural.js", values);
         async function changed() {{
             const bytes = new Uint8Array(await (await fetch("{kind}/neural_latents.ktx2")).arrayBuffer());
@@ -305,13 +294,13 @@ def test_a_wrong_parameter_or_another_models_latents_are_refused(site, kind, sta
         }}
         try {{ {statement}; }} catch (error) {{ return error.message; }}
         return "accepted";"""
-    assert words in site.run(kind, script)
+    assert words in webgl.run(kind, script)
 
 
-def test_parameters_keep_names_that_are_not_ascii(site):
-    export(RunFolder.finished(with_keys("größe", "grüße")), "three", site.folder / "renamed")
+def test_parameters_keep_names_that_are_not_ascii(webgl):
+    export(RunFolder.finished(with_keys("größe", "grüße")), "three", webgl.folder / "renamed")
     script = f"{SHEET} material.setValues(argument); return from(4);"
-    found = decoded(site.run("renamed", script, {"größe": 0.3, "grüße": COLOUR}))
+    found = decoded(webgl.run("renamed", script, {"größe": 0.3, "grüße": COLOUR}))
     assert psnr(found, in_srgb(lit_sheet("2-family"))) > 40
 
 
@@ -348,8 +337,7 @@ def test_properties_choose_the_material_and_a_clone_keeps_its_own(site, kind):
 
 @pytest.mark.full
 def test_it_takes_shadows_tone_mapping_and_area_lights(site):
-    script = """const { RectAreaLightUniformsLib } = await import("three/addons/lights/RectAreaLightUniformsLib.js");
-        RectAreaLightUniformsLib.init();
+    script = """await stage.allowAreaLights();
         const wall = Object.assign(new THREE.Mesh(new THREE.PlaneGeometry(3, 3), material), { receiveShadow: true });
         const blind = Object.assign(new THREE.Mesh(new THREE.BoxGeometry(2, 2, 0.1)), { castShadow: true });
         blind.position.set(1, 2, 3).multiplyScalar(0.7);
@@ -386,25 +374,25 @@ def test_a_cut_out_shows_what_is_behind_it(site):
     assert np.corrcoef(found.ravel(), expected.ravel())[0, 1] > 0.95
 
 
-def test_another_reader_finds_every_level_in_the_ktx2_file(site):
+def test_another_reader_finds_every_level_in_the_ktx2_file(webgl):
     script = """const { read } = await import("three/addons/libs/ktx-parse.module.js");
         const file = read(new Uint8Array(await (await fetch("2-textured/neural_latents.ktx2")).arrayBuffer()));
         const [format] = file.dataFormatDescriptor;
         const facts = [file.vkFormat, file.layerCount, format.transferFunction, format.samples.length];
         return [facts, file.levels.map((level) => [...level.levelData])];"""
-    facts, levels = site.run("2-textured", script)
+    facts, levels = webgl.run("2-textured", script)
     texture = read_model(stored("2-textured")).encoding.latents
     assert facts == [37, len(texture.scale) // 4, 1, 4]  # R8G8B8A8_UNORM, with a linear transfer function
     for found, texels in zip(levels, texture.levels(), strict=True):
         np.testing.assert_array_equal(np.dstack(np.reshape(found, (-1, *texels.shape[:2], 4))), texels)
 
 
-def test_a_name_stays_text_and_a_wrong_one_is_named(site):
+def test_a_name_stays_text_and_a_wrong_one_is_named(webgl):
     model = read_model(stored("2-collection"))
     name = "é */ `${x}` \u2028\n</script> /*MODEL*/ null"
     model.replace(material=model.material | {"name": name}).save("named.safetensors")
-    export(RunFolder.finished(Path("named.safetensors")), "three", site.folder / "named")
+    export(RunFolder.finished(Path("named.safetensors")), "three", webgl.folder / "named")
     script = "try { material.member = 'lead'; } catch (error) { return [material.name, error.message]; }"
-    found, message = site.run("named", script)
+    found, message = webgl.run("named", script)
     assert found == name
     assert "The members are: chalk" in message

@@ -1,4 +1,4 @@
-"""What the page and the three.js module share: a model's GLSL, and what JavaScript must know of it."""
+"""What the page and the three.js modules share: their scripts, and what JavaScript must know of a model."""
 
 import json
 from collections.abc import Sequence

@@ -1,5 +1,6 @@
 """A model's recorded functions as data, from which a browser prints its own shader. docs/gltf.md has the format."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -37,19 +38,21 @@ class Program:
         facts: What a renderer must know of the model beside those.
     """
 
-    def __init__(self, model: Model, first_level: int = 0) -> None:
+    def __init__(self, model: Model, first_level: int = 0, uses: Collection[str] = ("raster", "path")) -> None:
         self.weights = bytearray()
         self._offsets: dict[bytes, int] = {}
         self._activations: Json = {}
 
         recorder = Recorder(model, has_samplers=True)
         # A rasteriser refracts once, but its lights are all outside. The way out would undo the change of radiance.
-        uses = {
+        recorded = {
             "raster": [recorder.eval(is_radiance=False), recorder.environment(is_radiance=False)],
             "path": [recorder.eval(), recorder.pdf(), recorder.draw()],
         }
         self.document: Json = {"activations": self._activations}
-        for use, functions in uses.items():
+        for use, functions in recorded.items():
+            if use not in uses:
+                continue
             parts = split([_from_level(function, first_level) for function in functions], fixed=(WI, *recorder.point))
             self.document[use] = {x.name: self._function(x) for x in (parts.prepare, *parts.functions)}
 
@@ -58,7 +61,8 @@ class Program:
             "hasBack": has_back(model),
             "isCutOut": bool(model.delta and "null" in model.delta.kinds),
             "refracts": refracts(model),
-            "hasParallax": latents.has_parallax,
+            "isTile": latents.is_tile,
+            "texelsPerArea": latents.uv_grid.texels_per_area if latents.uv_grid else 1.0,
             "yFollowsV": latents.y_follows_v,
             "lobeCount": recorder.lobe_count,
         }

@@ -1,43 +1,64 @@
-"""An ES module whose `loadMaterial()` gives a material for three.js."""
+"""ES modules for three.js: one model's material, and the plugin that draws the networks of a glTF asset.
 
+Both are the same material, which prints its shader from a `Program`, for WebGLRenderer or for WebGPURenderer.
+"""
+
+import base64
 import zlib
+from collections.abc import Sequence
 
 from pipeline.exports import browser
-from pipeline.exports.functions import has_back
 from pipeline.exports.ktx2 import ktx2_bytes
+from pipeline.exports.ownership import WRITER
 from pipeline.exports.printer import title
-from pipeline.exports.shaders import Glsl
+from pipeline.exports.program import Program
 from pipeline.model.model_file import Model
 
-USAGE = """\
-//   import {{ loadMaterial }} from "./{name}.js";
-//   mesh.material = await loadMaterial();
-//
-// It is for three.js's WebGLRenderer. The comment above the class NeuralMaterial lists the material's properties."""
+PLUGIN_FILE = "neural-gltf.js"  # No export's name has a hyphen.
+MATERIAL_SCRIPTS = (
+    "network_parts/printer.js",
+    *(f"three_parts/{name}.js" for name in ("lighting", "webgl", "wgsl", "nodes", "material")),
+)
+
+PROPERTIES = (
+    "It is for WebGLRenderer and WebGPURenderer. The comment above the class NeuralMaterial lists its properties."
+)
+MODULE_USAGE = """\
+  import {{ loadMaterial }} from "./{name}.js";
+  mesh.material = await loadMaterial();"""
+PLUGIN_USAGE = f"""\
+  import {{ NeuralMaterials }} from "./{PLUGIN_FILE}";
+  const loader = new GLTFLoader().register((parser) => new NeuralMaterials(parser));"""
+
+
+def _module(header: Sequence[str], *scripts: str) -> str:
+    comment = "\n".join(f"// {line}".rstrip() for line in header)
+    sources = (browser.part(*script.split("/")) for script in (*MATERIAL_SCRIPTS, *scripts))
+    return "\n".join([f'{comment}\n\nimport * as THREE from "three";\n', *sources])
+
+
+def loader_plugin() -> bytes:
+    """Return the plugin for GLTFLoader. It is the same for every asset."""
+    about = "A plugin for three.js's GLTFLoader, which makes the networks of an asset its materials."
+    header = [about, WRITER, "", *PLUGIN_USAGE.splitlines(), "", PROPERTIES]
+    return _module(header, "network_parts/extension.js", "three_parts/plugin.js").encode()
 
 
 def module_files(model: Model, name: str) -> dict[str, bytes]:
     """Return the module, and then its latents if it has any."""
-    printer = Glsl(model, "neural")
-    recorder = printer.recorder
-    latents_file = f"{name}_latents.ktx2"
-    latents = ktx2_bytes(printer.texture) if printer.texture else b""
-    # A rasteriser refracts once, but its lights are all outside. The way out would undo the first change of radiance.
-    functions = [recorder.eval(is_radiance=False), recorder.environment(is_radiance=False)]
-    settings = browser.controls(model) | {
+    program = Program(model, uses=["raster"])
+    settings = program.facts | {
         "name": str(model.material.get("name")),
-        "hasBack": has_back(model),
-        "isCutOut": bool(model.delta and "null" in model.delta.kinds),
-        "texture": printer.texture
-        and {"file": latents_file, "wrap": printer.texture.grid.wrap, "checksum": zlib.adler32(latents)},
-        "shader": browser.shader(printer, functions),
-        "lighting": browser.part("three_parts", "lighting.glsl"),
+        "program": program.document,
+        "weights": base64.b64encode(program.weights).decode(),
     }
-    header = [*(f"// {line}" for line in title(model)), "//", USAGE.format(name=name)]
-    if printer.texture:
-        header.append(f"// Keep {latents_file} beside this file.")
-    module = browser.part("three_parts", "material.js").replace("/*MODEL*/ null", browser.as_json(settings))
-    files = {f"{name}.js": "\n".join([*header, "", module]).encode()}
-    if printer.texture:
-        files[latents_file] = latents
-    return files
+    header = [*title(model), "", *MODULE_USAGE.format(name=name).splitlines(), "", PROPERTIES]
+    files = {}
+    if texture := model.encoding.latents.texture:
+        file = f"{name}_latents.ktx2"
+        files[file] = ktx2_bytes(texture)
+        settings["texture"] = {"file": file, "wrap": texture.grid.wrap, "checksum": zlib.adler32(files[file])}
+        header.append(f"Keep {file} beside this file.")
+
+    before, _, after = _module(header, "three_parts/module.js").rpartition("/*MODEL*/ null")
+    return {f"{name}.js": f"{before}{browser.as_json(settings)}{after}".encode()} | files

@@ -107,7 +107,6 @@ class Shipment:
                 "channels": len(texture.scale),
                 "firstLevel": first_level,
                 "wrap": texture.grid.wrap,
-                "texelsPerArea": texture.grid.texels_per_area,
             }
         extensions = self.glb.document.setdefault("extensions", {})
         networks = extensions.setdefault(NETWORKS, {"version": VERSION, "networks": []})["networks"]

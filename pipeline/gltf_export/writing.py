@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pipeline.errors import PipelineError
+from pipeline.exports import three
 from pipeline.exports.ownership import require_replaceable
 from pipeline.exports.writing import require_name
 from pipeline.files import write_atomically, writing
@@ -26,15 +27,19 @@ log = logging.getLogger(__name__)
 def _export(ship: Callable[[], Shipment], out: Path, name: str, aims: Aims) -> Path:
     require_name(name)
     path = out / f"{name}.glb"
+    loader_plugin = three.loader_plugin()
     with writing(out):
         require_replaceable(out, {path.name: b"glTF"}, name)
+        require_replaceable(out, {three.PLUGIN_FILE: loader_plugin}, name)
 
     with using_variant(choose_variant("llvm_ad_rgb", torch_has_cuda=False)):
         plugin.register()
         shipment = ship()
     content = shipment.glb.content()
     write_atomically(path, content)
+    write_atomically(out / three.PLUGIN_FILE, loader_plugin)
     log.info(f"{table(shipment.rows)}\nWrote {path}, which has {len(content):,} bytes.")
+    log.info(f"In three.js, {three.PLUGIN_FILE}, beside it, draws any networks that it has.")
     return path
 
 
