@@ -101,14 +101,17 @@ def mesh_of(positions, normals, uvs, faces, bsdf):
     return mesh
 
 
-def in_mitsuba(objects, eye, fov, size, spp, max_depth=-1):
-    """Return a path-traced picture of the origin, as a browser shows it: in sRGB, from 0 to 1."""
+def in_mitsuba(objects, eye, fov, size, spp, max_depth=-1, at_centres=False):
+    """Return a path-traced picture of the origin, as a browser shows it: in sRGB, from 0 to 1.
+
+    With `at_centres`, each sample lies in the middle of its stratum, which for one sample is the pixel.
+    """
     sensor = {
         "type": "perspective",
         "fov": fov,
         "to_world": mi.ScalarTransform4f().look_at(eye, [0, 0, 0], [0, 1, 0]),
         "film": {"type": "hdrfilm", "width": size, "height": size, "rfilter": {"type": "box"}},
-        "sampler": {"type": "multijitter", "sample_count": spp},
+        "sampler": {"type": "multijitter", "sample_count": spp, "jitter": not at_centres},
     }
     scene = {"type": "scene", "integrator": {"type": "path", "max_depth": max_depth}, "sensor": sensor, **objects}
     return in_srgb(np.array(mi.render(mi.load_dict(scene))))

@@ -28,7 +28,9 @@ from browsers import (
     watched_page,
     write_sky,
 )
+from gltf_pictures import source_scene
 from helpers import in_full, thinned
+from neural_assets import edited, scores_by_cell, shapes_of, write_mixed_chart
 from stored_models import KINDS, exported, stored
 from texture_sets import write_set
 
@@ -94,7 +96,7 @@ def dropped(page, path):
         canvas.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
     }"""
     page.evaluate(script, [path.name, base64.b64encode(path.read_bytes()).decode()])
-    page.wait_for_function("() => !byId('notice').textContent.includes('Reading')")
+    page.wait_for_function("() => !byId('notice').textContent.includes('Reading')", polling=50)
     return page.text_content("#notice")
 
 
@@ -125,7 +127,7 @@ def studio_of(page):
     return mi.Bitmap(rgb.reshape(512, 1024, 3).copy())
 
 
-def same_scene(uniforms, shape, sky, spp):
+def same_scene(uniforms, shapes, sky, spp):
     """Render the page's scene in Mitsuba. The lamp is a far sphere."""
     radiance = uniforms["lamp_irradiance"][0] / (2 * np.pi * (1 - LAMP_COSINE))
     lamp = {
@@ -134,7 +136,7 @@ def same_scene(uniforms, shape, sky, spp):
         "radius": FAR * np.sqrt(1 - LAMP_COSINE**2),
         "emitter": {"type": "area", "radiance": radiance},
     }
-    objects = {"shape": shape, "sky": {"type": "envmap", "bitmap": sky}} | ({"lamp": lamp} if radiance else {})
+    objects = {**shapes, "sky": {"type": "envmap", "bitmap": sky}} | ({"lamp": lamp} if radiance else {})
     return in_mitsuba(objects, uniforms["eye"], FOV, uniforms["size"][0], spp)
 
 
@@ -150,7 +152,7 @@ def test_it_converges_to_mitsubas_picture(kind, opened):
     properties = {"2-collection": {"member": "chalk"}, "2-family": {}}.get(kind, KINDS[kind][2])
     bsdf = plugin(kind, **{"level": 0} if "level" in properties else properties)
     ball = sphere(bsdf, is_textured="level" in properties)
-    expected = same_scene(page.evaluate("renderer.uniforms"), ball, mi.Bitmap("sky.hdr"), spp=2 * passes)
+    expected = same_scene(page.evaluate("renderer.uniforms"), {"ball": ball}, mi.Bitmap("sky.hdr"), spp=2 * passes)
     assert expected.std() > 0.03
     assert psnr(found, expected) > (40 if kind == "2-textured" else 35)
 
@@ -166,7 +168,7 @@ def test_left_idle_in_its_studio_it_shows_the_source(material, opened, fitted):
     found = picture(page, MAX_PASSES)
     source = load_material(RunFolder(run.directory).read_config().bsdf).surface.reference.bsdf
     ball = sphere(source, is_textured=material is write_set)
-    assert psnr(found, same_scene(page.evaluate("renderer.uniforms"), ball, studio_of(page), 4096)) > 35
+    assert psnr(found, same_scene(page.evaluate("renderer.uniforms"), {"ball": ball}, studio_of(page), 4096)) > 35
 
 
 def glb_bytes(gltf, binary):
@@ -228,7 +230,38 @@ def test_a_dropped_shape_is_path_traced_and_a_bad_file_is_named(kind, opened):
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     normals = np.repeat(normals / np.linalg.norm(normals, axis=1, keepdims=True), 3, axis=0)
     sheet = mesh_of(corners, normals, uvs, np.arange(12), plugin(kind, level=0))
-    assert psnr(found, same_scene(page.evaluate("renderer.uniforms"), sheet, mi.Bitmap(str(sky)), spp=256)) > 35
+    assert (
+        psnr(found, same_scene(page.evaluate("renderer.uniforms"), {"sheet": sheet}, mi.Bitmap(str(sky)), spp=256)) > 35
+    )
+
+
+def test_a_dropped_asset_has_each_material_on_its_own_meshes(opened):
+    page = opened(exported("2-horizon", "web"), script=NO_FRAMES)
+    path, names = write_mixed_chart(Path("chart.glb").absolute())
+    damaged = edited(path, "damaged.glb", lambda _, network, program: program["path"].pop("pdf_prepared"))
+    assert "damaged.glb cannot be used: a network is damaged" in dropped(page, damaged)
+    assert dropped(page, write_sky("sky.hdr")) == dropped(page, path) == ""
+    assert not page.is_visible("#figures")
+
+    # The page shrinks the chart into the unit sphere. From this far, it just fills the picture.
+    radius = np.hypot(2, 2)
+    eye = np.array([0, 0, 2 / 0.3])
+    script = """([eye, passes]) => {
+        renderer.setSize(24, 24);
+        Object.assign(renderer.uniforms, { eye, lamp: normalized([2, 2, 3]) });
+        renderer.passes = 0;
+        renderer.advance(assetTracer, programs[1], passes);
+        return canvas.toDataURL();
+    }"""
+    found = decoded(page.evaluate(script, [list(eye / radius), 512]))
+    uniforms = page.evaluate("renderer.uniforms") | {"eye": eye.tolist()}
+    expected = same_scene(uniforms, shapes_of(source_scene(path)), mi.Bitmap("sky.hdr"), spp=1024)
+    scores = scores_by_cell(found, expected, names)
+    assert min(scores.values()) > 35, scores
+
+    page.select_option("[name=shape]", "chart.glb, in this page's material")
+    assert page.evaluate("assetTracer") is None
+    assert page.is_visible("#figures")
 
 
 def touch(page, *strokes):
@@ -496,7 +529,8 @@ def test_without_scripts_it_says_so(browser):
 
 def test_the_network_is_called_from_one_place():
     """Direct3D's compiler inlines every call, and takes seconds for each."""
-    assert exported("2-delta", "web").read_text().count("neural_eval_prepared(") == 2  # with its definition
+    page = exported("2-delta", "web").read_text()
+    assert page.count("neural_eval_prepared(") == 3  # with its definitions, for the page's model and for an asset
 
 
 def test_a_name_stays_text_and_missing_webgl_is_said(opened):

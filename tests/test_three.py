@@ -171,7 +171,7 @@ def test_glass_loses_no_light(site):
 
 
 @pytest.mark.parametrize("light", thinned(["lamp", "sky"], "lamp"))
-def test_thin_metal_is_as_smooth_as_three_s_own(site, fitted, light):
+def test_thin_metal_is_as_smooth_as_three_s_own(site, webgl, fitted, light):
     """A wire that is two pixels wide crosses the pixels at a slant. Its brightness should not change along it."""
     polished = {"type": "roughconductor", "distribution": "ggx", "alpha": 0.003}
     fitted(polished, experiment="tiny", steps=500).export("three", site.folder / "polished")
@@ -184,7 +184,8 @@ def test_thin_metal_is_as_smooth_as_three_s_own(site, fitted, light):
             wire.material = x;
             return stage.picture([wire, lamp], { size: 32, eye: [0, 0, 40], fov: 3, environment });
         });"""
-    ours, stock = (decoded(url).sum(axis=(1, 2)) for url in site.run("polished", script, light))
+    ours = decoded(site.run("polished", script, light)[0]).sum(axis=(1, 2))
+    stock = decoded(webgl.run("polished", script, light)[1]).sum(axis=(1, 2))
     assert ours.std() / ours.mean() < 1.15 * stock.std() / stock.mean()
 
 

@@ -1,21 +1,18 @@
 """The plugin for GLTFLoader, under each of three.js's renderers, against Mitsuba."""
 
 import re
-import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
-import mitsuba as mi
 import numpy as np
 import pytest
-from browsers import decoded, in_mitsuba, in_srgb, psnr
+from browsers import decoded, in_mitsuba, psnr
 from gltf_assets import AssetBuilder, paint
-from gltf_pictures import block_means, source_scene
+from gltf_pictures import source_scene
 from helpers import ROOT, thinned
-from neural_assets import edited, write_chart
+from neural_assets import edited, scores_by_cell, shapes_of, write_chart
 from stored_models import stored
 from three_sites import LAMP, LAMP_IN_THREE, NEEDS_THREE, RENDERERS, three_js_sites
 
-import pipeline
 from pipeline.errors import PipelineError
 from pipeline.exporting import export_scene
 from pipeline.exports import three
@@ -24,11 +21,13 @@ from pipeline.references.gltf.networks import NETWORKS
 
 pytestmark = NEEDS_THREE
 
-SIZE = 96
+SIZE = 192
 VIEW = {"size": SIZE, "eye": [0, 0, 6], "fov": float(np.degrees(2 * np.arctan(1.5 / 6)))}  # from -1.5 to 1.5
 SCENE = """<scene version="3.0.0">
     <shape type="rectangle">
-        <transform name="to_world"><scale value="0.7"/><rotate y="1" angle="20"/><translate x="-0.7" y="0.7"/></transform>
+        <transform name="to_world">
+            <scale x="0.7" y="-0.7"/><rotate y="1" angle="20"/><translate x="-0.7" y="0.7"/>
+        </transform>
         <bsdf type="neural"><string name="filename" value="{textured}"/><float name="level" value="0"/></bsdf>
     </shape>
     <shape type="sphere">
@@ -69,14 +68,9 @@ def run(site, script):
 
 
 def under_the_lamp(scene_file):
-    """Return Mitsuba's picture of a scene's shapes. As in a rasteriser, the lamp is the only light."""
-    tree = ElementTree.parse(scene_file)
-    for element in [x for x in tree.getroot() if x.tag in ("emitter", "integrator")]:
-        tree.getroot().remove(element)
-    tree.write(bare := scene_file.with_name("bare.xml"))
-    pipeline.register()
-    shapes = {f"shape{index}": shape for index, shape in enumerate(mi.load_file(str(bare)).shapes())}
-    return in_mitsuba(shapes | {"lamp": LAMP}, VIEW["eye"], VIEW["fov"], SIZE, spp=16, max_depth=2)
+    """Return Mitsuba's picture of a scene's shapes. As a rasteriser's, it has one lamp, and one sample a pixel."""
+    objects = shapes_of(scene_file) | {"lamp": LAMP}
+    return in_mitsuba(objects, VIEW["eye"], VIEW["fov"], SIZE, spp=1, max_depth=2, at_centres=True)
 
 
 def test_the_manuals_five_lines_draw_a_whole_asset_as_mitsuba_does(sites, folder):
@@ -90,34 +84,24 @@ def test_the_manuals_five_lines_draw_a_whole_asset_as_mitsuba_does(sites, folder
     assert len(example.splitlines()) == 5
     (folder / "example.js").write_text(f"export const scene = new THREE.Scene();\n{example}")
     script = """const { scene } = await import("./example.js");
-        return stage.frame(scene.add(lamp), { ...view, size: 3 * view.size });"""
+        return stage.frame(scene.add(lamp), view);"""
     pictures = {renderer: decoded(run(sites(renderer), script)) for renderer in RENDERERS}
 
-    # A rasteriser takes one sample a pixel, so it draws finer, and its light is averaged.
     expected = under_the_lamp(scene_file)
     for renderer, picture in pictures.items():
-        linear = np.where(picture < 0.04045, picture / 12.92, ((picture + 0.055) / 1.055) ** 2.4)
-        of_mitsuba, of_webgl = psnr(in_srgb(block_means(linear, 3)), expected), psnr(picture, pictures["webgl"])
+        of_mitsuba, of_webgl = psnr(picture, expected), psnr(picture, pictures["webgl"])
         print(f"{renderer}: {of_mitsuba:.1f} dB from Mitsuba, and {of_webgl:.1f} dB from WebGLRenderer")
         assert of_mitsuba > 35
         assert of_webgl > 40
 
 
-def inner_cells(picture):
-    """Return the chart's squares, without the pixels at their edges."""
-    side = SIZE // 3
-    return [
-        picture[y + 1 : y + side - 1, x + 1 : x + side - 1] for y in (0, side, 2 * side) for x in (0, side, 2 * side)
-    ]
-
-
-@pytest.mark.parametrize("renderer", thinned(RENDERERS, "webgl", "webgpu"))
+@pytest.mark.parametrize("renderer", thinned(RENDERERS, "webgpu"))
 def test_each_use_of_a_network_matches_mitsuba(sites, chart, renderer):
     path, names = chart
-    found = decoded(run(sites(renderer), "return stage.picture([(await load('chart.glb')).scene, lamp], view);"))
+    script = "return stage.picture([(await load('chart.glb')).scene, lamp], view);"
+    found = decoded(run(sites(renderer), script))
     expected = under_the_lamp(source_scene(path))
-    scores = {name: psnr(*pair) for name, *pair in zip(names, inner_cells(found), inner_cells(expected), strict=True)}
-    print(scores)
+    scores = scores_by_cell(found, expected, names)
     assert min(scores.values()) > 35, scores
 
 
@@ -133,11 +117,12 @@ def test_the_renderers_agree_under_every_kind_of_light(sites, chart, renderer):
         blind.material.colorWrite = blind.material.depthWrite = false;
         blind.position.set(0.5, 1, 1.5);
         lamp.castShadow = true;
-        const others = [new THREE.PointLight("red", 5), new THREE.SpotLight("lime", 5), new THREE.RectAreaLight("blue", 3, 2, 2)];
+        const others = [new THREE.PointLight("red", 5), new THREE.SpotLight("lime", 5)];
+        others.push(new THREE.RectAreaLight("blue", 3, 2, 2));
         others.forEach((light, index) => light.position.set(index - 1, 0.5, 2));
         const environment = await stage.sky("sky.hdr");
         return [[[lamp]], [[lamp, blind]], [others], [[new THREE.HemisphereLight("white", "red")], environment]]
-            .map(([lights, environment]) => stage.picture([scene, ...lights], { ...view, environment }));"""
+            .map(([lights, environment]) => stage.picture([scene, ...lights], { ...view, size: 48, environment }));"""
     found, expected = ([decoded(url) for url in run(sites(kind), script)] for kind in (renderer, "webgl"))
     assert psnr(found[0], found[1]) < 25
     for picture, of_webgl in zip(found, expected, strict=True):
@@ -147,10 +132,11 @@ def test_the_renderers_agree_under_every_kind_of_light(sites, chart, renderer):
 def test_an_asset_without_networks_is_left_as_three_loads_it(sites, folder):
     asset = AssetBuilder()
     asset.write(folder / "plain.gltf", asset.square(paint(texture=asset.texture())))
-    script = """return (await Promise.all([load("plain.gltf"), new GLTFLoader().loadAsync("plain.gltf")])).map(({ scene }) => {
-        const { material } = scene.children[0];
-        return [material.constructor.name, Object.keys(material), stage.picture([scene, lamp], { size: 16 })];
-    });"""
+    script = """const assets = await Promise.all([load("plain.gltf"), new GLTFLoader().loadAsync("plain.gltf")]);
+        return assets.map(({ scene }) => {
+            const { material } = scene.children[0];
+            return [material.constructor.name, Object.keys(material), stage.picture([scene, lamp], { size: 16 })];
+        });"""
     with_plugin, without = run(sites("webgl"), script)
     assert with_plugin == without
 

@@ -33,7 +33,7 @@ PLUGIN_USAGE = f"""\
 
 def _module(header: Sequence[str], *scripts: str) -> str:
     comment = "\n".join(f"// {line}".rstrip() for line in header)
-    sources = (browser.part(*script.split("/")) for script in (*MATERIAL_SCRIPTS, *scripts))
+    sources = map(browser.part, (*MATERIAL_SCRIPTS, *scripts))
     return "\n".join([f'{comment}\n\nimport * as THREE from "three";\n', *sources])
 
 

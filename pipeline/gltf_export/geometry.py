@@ -51,7 +51,10 @@ def mesh_of(shape: "mi.Shape", kind: str, flips_normals: bool) -> Mesh | None:
             hit = shape.eval_parameterization(uv)
             return hit.p, hit.sh_frame.n
 
-        return _facing(*on_host(surface, np.clip(uv, INSIDE, 1 - INSIDE)), uv, triangles)
+        # The edge is extrapolated from two points inside it, or the seam would be a crack.
+        near, far = (on_host(surface, np.clip(uv, margin, 1 - margin)) for margin in (INSIDE, 2 * INSIDE))
+        positions, normals = (2 * a - b for a, b in zip(near, far, strict=True))
+        return _facing(positions, normals, uv, triangles)
     if not shape.is_mesh():
         return None
 

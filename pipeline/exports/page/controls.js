@@ -27,7 +27,7 @@ function showFigures(figures) {
   }
 }
 
-/** Adds a list of [name, value] choices, and uses the first. Returns a function that adds one more, and uses it. */
+/** Adds a list of [name, value] choices, and uses the first. Returns a function that adds more, and uses the last. */
 function addList(name, choices, use) {
   const label = add(byId("controls"), "label");
   add(label, "span", { textContent: name });
@@ -40,8 +40,8 @@ function addList(name, choices, use) {
   choices.forEach(offer);
   list.oninput = () => use(values[list.selectedIndex]);
   list.oninput();
-  return (choice) => {
-    offer(choice);
+  return (...more) => {
+    more.forEach(offer);
     list.selectedIndex = values.length - 1;
     list.oninput();
   };

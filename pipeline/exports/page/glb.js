@@ -1,4 +1,4 @@
-// Reading the triangles of a binary glTF file. Its images, animations and morph targets are not used.
+// Reading the triangles of a binary glTF file. Its animations, skins and morph targets are not used.
 const MAX_TRIANGLES = 500_000;
 const GLB = { mark: "glTF", firstChunk: 12, chunkHeader: 8 }; // in bytes
 const MODES = { triangles: 4, strip: 5, fan: 6 };
@@ -13,7 +13,7 @@ const COMPONENTS = {
   5126: { read: "getFloat32", bytes: 4 },
 };
 
-/** Returns the file's JSON, and a function that gives an accessor's count and a reader of its elements. */
+/** Returns the file's JSON, and two functions: one gives a buffer view's bytes, and one an accessor's count and reader. */
 function openGlb(buffer) {
   const text = (start, length) => new TextDecoder().decode(buffer.slice(start, start + length));
   if (text(0, 4) !== GLB.mark) throw new Error("it is not a binary glTF file");
@@ -22,6 +22,13 @@ function openGlb(buffer) {
   const compression = gltf.extensionsRequired?.find((name) => /draco|meshopt/.test(name));
   if (compression) throw new Error(`it is compressed with ${compression}. Save it without compression`);
   const binaryStart = GLB.firstChunk + 2 * GLB.chunkHeader + jsonLength;
+
+  function view(index) {
+    const { buffer: which, byteOffset = 0, byteLength } = gltf.bufferViews[index] ?? {};
+    if (which === undefined || gltf.buffers[which].uri) throw new Error("some of it is in another file");
+    if (binaryStart + byteOffset + byteLength > buffer.byteLength) throw new Error("it is cut short");
+    return buffer.slice(binaryStart + byteOffset, binaryStart + byteOffset + byteLength);
+  }
 
   function accessor(index) {
     const { bufferView, byteOffset = 0, componentType, normalized: isFraction, count, type, sparse } = gltf.accessors[index];
@@ -36,7 +43,7 @@ function openGlb(buffer) {
     const at = (element) => Array.from({ length }, (_, k) => decoded(data[read](element * stride + k * bytes, true)));
     return { count, at };
   }
-  return { gltf, accessor };
+  return { gltf, view, accessor };
 }
 
 /** Returns a node's transform as four columns: three axes and a translation. */
@@ -74,6 +81,8 @@ function* primitivesUnder(gltf, accessor, indices, parent) {
   }
 }
 
+const primitivesOf = (gltf, accessor) => primitivesUnder(gltf, accessor, gltf.scenes?.[gltf.scene ?? 0]?.nodes ?? [], columnsOf({}));
+
 /** Yields each reference to a texture in a material, however deep in its extensions. */
 function* texturesOf(part) {
   for (const [key, value] of Object.entries(part ?? {})) {
@@ -82,15 +91,19 @@ function* texturesOf(part) {
   }
 }
 
+/** Returns the map of uv that a KHR_texture_transform gives. */
+function mapOf({ offset = [0, 0], rotation = 0, scale = [1, 1] } = {}) {
+  const [cos, sin] = [Math.cos(rotation), Math.sin(rotation)];
+  return [cos * scale[0], sin * scale[1], offset[0], -sin * scale[0], cos * scale[1], offset[1]];
+}
+
 /** Returns the map that restores uvs which are stored as integers. KHR_mesh_quantization keeps it in the material. */
 function dequantization(gltf, { attributes, material }) {
   if ((gltf.accessors[attributes.TEXCOORD_0]?.componentType ?? FLOAT) === FLOAT) return SAME_UV;
   const own = gltf.materials?.[material];
   const textures = [...texturesOf(own?.pbrMetallicRoughness), ...texturesOf(own)]; // the base's come first
   const transforms = textures.map(({ texCoord, extensions }) => ({ texCoord, ...extensions?.KHR_texture_transform }));
-  const { offset = [0, 0], rotation = 0, scale = [1, 1] } = transforms.find(({ texCoord }) => !texCoord) ?? {};
-  const [cos, sin] = [Math.cos(rotation), Math.sin(rotation)];
-  return [cos * scale[0], sin * scale[1], offset[0], -sin * scale[0], cos * scale[1], offset[1]];
+  return mapOf(transforms.find(({ texCoord }) => !texCoord));
 }
 
 function addPrimitive(corners, accessor, { attributes, indices, mode = MODES.triangles }, columns, toUv) {
@@ -152,10 +165,9 @@ function fitIntoSphere(corners) {
 /** Returns the corners of the file's scene, and whether all of it has uvs. `ownMap` is the model's own map of uv. */
 function readGlb(buffer, ownMap = SAME_UV) {
   const { gltf, accessor } = openGlb(buffer);
-  const roots = gltf.scenes?.[gltf.scene ?? 0]?.nodes ?? [];
   const corners = [];
   let hasUvs = true;
-  for (const { primitive, columns } of primitivesUnder(gltf, accessor, roots, columnsOf({}))) {
+  for (const { primitive, columns } of primitivesOf(gltf, accessor)) {
     // A fit of this very file has the map already.
     const toUv = dequantization(gltf, primitive);
     const isInModel = toUv.every((x, k) => Math.abs(x - ownMap[k]) <= 1e-5 * (1 + Math.abs(x)));

@@ -10,6 +10,7 @@ const PLANE_LEAN = 2.1; // how much more the plane faces the eye than the lamp. 
 
 let renderer = null;
 let programs = null; // until they are compiled, and after a failure
+let assetTracer = null; // which takes the place of the first of those, while an asset shows its own materials
 let isFrameRequested = false;
 let hasChanged = false; // since the last frame
 let passesAFrame = 1;
@@ -50,7 +51,8 @@ function frame() {
   const scale = Math.min(devicePixelRatio, Math.sqrt(MAX_PIXELS / (canvas.clientWidth * canvas.clientHeight)));
   renderer.setSize(...[canvas.clientWidth, canvas.clientHeight].map((side) => Math.max(Math.ceil(scale * side), 1)));
   Object.assign(renderer.uniforms, { eye: view.eye, lamp: view.lamp });
-  renderer.advance(...programs, Math.min(passesAFrame, MAX_PASSES - renderer.passes));
+  const [ownTracer, display] = programs;
+  renderer.advance(assetTracer ?? ownTracer, display, Math.min(passesAFrame, MAX_PASSES - renderer.passes));
   requestFrame();
 }
 
@@ -79,10 +81,22 @@ function addModelControls() {
   }
 }
 
+/** Returns the path tracer's source, around the functions of a material. */
+const tracerOf = (...material) => [settings.shaders.scene, ...material, settings.shaders.path].join("\n");
+
 function addSceneControls() {
+  const ofOwnModel = [...byId("controls").children, byId("material"), byId("figures")];
+  function show({ corners, asset, tracer = null }) {
+    if (asset) renderer.setAsset(asset);
+    renderer.setShape(corners);
+    assetTracer = tracer;
+    for (const element of ofOwnModel) element.hidden = Boolean(asset);
+    restart();
+  }
+
   const facing = normalized(combined([view.back, view.lamp], [PLANE_LEAN, 1]));
   const shapes = [["Sphere", []], ["Plane", plane(facing, settings.refracts)], ["Ring", ring()]];
-  const addShape = addList("Shape", shapes, (corners) => { renderer.setShape(corners); restart(); });
+  const addShape = addList("Shape", shapes.map(([name, corners]) => [name, { corners }]), show);
   const addMap = addList("Environment", [["Studio", studio()]], (map) => { renderer.setEnvironment(map); restart(); });
   addSlider("Lamp", { low: 0, high: 6, initial: 1.5 }, (irradiance) => setUniform("lamp_irradiance", irradiance));
   addSlider("Exposure", { low: 1 / 16, high: 16, initial: 1, isLogarithmic: true }, (exposure) => {
@@ -95,8 +109,16 @@ function addSceneControls() {
   async function open(file) {
     if (/\.hdr$/i.test(file.name)) return addMap([file.name, readHdr(await file.arrayBuffer())]);
     if (!/\.glb$/i.test(file.name)) throw new Error("only .hdr and .glb files can");
-    const { corners, hasUvs } = readGlb(await file.arrayBuffer(), settings.texture?.toUv);
-    addShape([file.name, corners]);
+    const buffer = await file.arrayBuffer();
+    const { corners, hasUvs } = readGlb(buffer, settings.texture?.toUv);
+    if (isOurAsset(openGlb(buffer).gltf)) {
+      const { shader, note, ...shape } = await readAsset(buffer, renderer);
+      const tracer = await renderer.compiled(tracerOf(settings.shaders.standard, shader));
+      renderer.setAsset(shape.asset); // which throws if it is too large, before the list offers it
+      addShape([`${file.name}, in this page's material`, { corners }], [file.name, { ...shape, tracer }]);
+      return note;
+    }
+    addShape([file.name, { corners }]);
     return settings.texture && !hasUvs && `${file.name} lacks uvs, so the texture is projected from the front.`;
   }
   acceptFiles(async (files) => {
@@ -116,7 +138,7 @@ async function start() {
   const clock = setInterval(showProgress, 1000);
   showProgress();
   try {
-    const compiling = Promise.all(settings.shaders.map((source) => renderer.compiled(source)));
+    const compiling = Promise.all([tracerOf(settings.shaders.model), settings.shaders.display].map((source) => renderer.compiled(source)));
     addModelControls();
     addSceneControls();
     if (settings.texture) await renderer.setLatents(settings.texture);

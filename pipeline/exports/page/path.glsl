@@ -3,7 +3,6 @@ uniform highp sampler2D earlier_mean;
 uniform int earlier_passes;
 uniform vec2 size;
 uniform vec3 eye;
-uniform float least_level;
 uniform int two; // A compiler cannot unroll a loop up to this, and so compiles the network only once.
 out vec4 mean;
 
@@ -71,7 +70,9 @@ vec3 radiance(vec3 origin, vec3 direction) {
     int bounce = 0;
     neural_Sample drawn;
     do {
-        // Do the work of the hit.
+        // Do the work of the hit. An asset's material may tilt the normal, and may glow.
+        vec3 untilted = hit.normal;
+        gathered += throughput * meet_material(hit);
         vec3 point = origin + hit.t * direction;
         mat3 frame = shading_frame(hit, direction);
         vec3 wi = -direction * frame;
@@ -90,7 +91,9 @@ vec3 radiance(vec3 origin, vec3 direction) {
         int query = 0;
         do {
             value_to_light = value;
-            value = neural_eval_prepared(prepared, query == 0 ? to_light * frame : drawn.wo NEURAL_TEXTURES);
+            vec3 wo = query == 0 ? to_light * frame : drawn.wo;
+            value = neural_eval_prepared(prepared, wo NEURAL_TEXTURES);
+            if (dot(frame * wo, untilted) * dot(frame[2], untilted) * wo.z < 0.0) value = vec3(0.0); // a tilt must not leak light
         } while (++query < two);
 
         // Add the light, unless the shape is in its way.

@@ -1,5 +1,6 @@
 // WebGL2: compiling the shaders, keeping the textures, and adding passes to the picture.
 const TABLE_WIDTH = 2048; // as in shapes.glsl
+const POOL_WIDTH = 4096; // as in standard.glsl
 const LARGEST_HALF_FLOAT = 65000;
 const WHOLE_SCREEN = `#version 300 es
 void main() { gl_Position = vec4(gl_VertexID & 1, gl_VertexID >> 1, 0.25, 0.5) * 4.0 - 1.0; }`;
@@ -98,6 +99,31 @@ class Renderer {
     this.#setTable("corners", corners);
     this.#setTable("nodes", nodes);
     this.uniforms.node_count = [nodes.length / 8];
+  }
+
+  /** Returns an image's RGBA bytes. A 2D canvas would multiply them by their alpha. */
+  texelsOf(bitmap) {
+    const { gl } = this;
+    const texels = new Uint8Array(4 * bitmap.width * bitmap.height);
+    this.#replace("image");
+    gl.texImage2D(gl.TEXTURE_2D, 0, gl.RGBA8, gl.RGBA, gl.UNSIGNED_BYTE, bitmap);
+    gl.bindFramebuffer(gl.FRAMEBUFFER, this.framebuffer);
+    gl.framebufferTexture2D(gl.FRAMEBUFFER, gl.COLOR_ATTACHMENT0, gl.TEXTURE_2D, this.#textures.image, 0);
+    gl.readPixels(0, 0, bitmap.width, bitmap.height, gl.RGBA, gl.UNSIGNED_BYTE, texels);
+    return texels;
+  }
+
+  /** A device has few samplers, so all of an asset's images and latents share one texture. */
+  setAsset({ materials, table, pool }) {
+    const { gl } = this;
+    const rowsOf = ({ data }) => data.length / (4 * POOL_WIDTH);
+    const rows = pool.reduce((sum, block) => sum + rowsOf(block), 1);
+    if (rows > gl.getParameter(gl.MAX_TEXTURE_SIZE)) throw new Error("its textures are too large for this device");
+    this.#setTable("triangle_materials", materials);
+    this.#setTable("materials", table);
+    this.#replace("pool");
+    gl.texStorage2D(gl.TEXTURE_2D, 1, gl.RGBA8, POOL_WIDTH, rows);
+    for (const block of pool) gl.texSubImage2D(gl.TEXTURE_2D, 0, 0, block.row, POOL_WIDTH, rowsOf(block), gl.RGBA, gl.UNSIGNED_BYTE, block.data);
   }
 
   setSize(width, height) {

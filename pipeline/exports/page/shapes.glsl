@@ -11,9 +11,10 @@ struct Hit {
     vec3 dp_du, dp_dv;
     vec3 normal; // for shading
     vec3 face_normal;
+    int triangle;
 };
 
-const Hit MISS = Hit(-1.0, vec2(0.0), vec3(1.0, 0.0, 0.0), vec3(0.0, 1.0, 0.0), vec3(0.0, 0.0, 1.0), vec3(0.0, 0.0, 1.0));
+const Hit MISS = Hit(-1.0, vec2(0.0), vec3(1.0, 0.0, 0.0), vec3(0.0, 1.0, 0.0), vec3(0.0, 0.0, 1.0), vec3(0.0, 0.0, 1.0), 0);
 
 vec4 entry(highp sampler2D table, int index) {
     return texelFetch(table, ivec2(index % TABLE_WIDTH, index / TABLE_WIDTH), 0);
@@ -30,7 +31,7 @@ Hit hit_sphere(vec3 origin, vec3 direction) {
     vec3 p = normalize(origin + t * direction);
     vec2 uv = vec2(fract(atan(p.x, p.z) / PI + 0.5), acos(clamp(p.y, -1.0, 1.0)) / PI);
     vec3 east = vec3(p.z + 1e-9, 0.0, -p.x);
-    return Hit(t, uv, PI * east, PI * cross(normalize(east), p), p, p);
+    return Hit(t, uv, PI * east, PI * cross(normalize(east), p), p, p, 0);
 }
 
 // Returns the ray's length, and the weights of the second and third corners (Möller and Trumbore 1997).
@@ -61,7 +62,7 @@ Hit on_triangle(int triangle, vec3 found) {
     vec3 dp_du = has_uvs ? (dv.y * to_b.xyz - dv.x * to_c.xyz) / uv_area : to_b.xyz;
     vec3 dp_dv = has_uvs ? (to_b.w * to_c.xyz - to_c.w * to_b.xyz) / uv_area : -to_c.xyz;
     vec3 face_normal = normalize(cross(to_b.xyz, to_c.xyz));
-    return Hit(found.x, vec2(position.w, normal.w), dp_du, dp_dv, normalize(normal.xyz), face_normal);
+    return Hit(found.x, vec2(position.w, normal.w), dp_du, dp_dv, normalize(normal.xyz), face_normal, triangle);
 }
 
 // A node has two entries: its box's low corner and the node that follows its subtree, and then the high corner and its
