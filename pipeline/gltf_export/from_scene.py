@@ -175,7 +175,7 @@ class SceneAsset:
         """Add a shape's mesh, and return its index in a list. That is empty if the shape has no triangles."""
         properties = self.scene.nodes[shape].props
         loaded = self.scene.loaded(shape, has_children=False)
-        mesh = geometry.mesh_of(loaded, self._kind(shape), properties.get("flip_normals", False))
+        mesh = geometry.mesh_of(loaded, properties)
         if mesh is None or not len(mesh.triangles):
             self.left_out.add(f"shapes of the type {self._kind(shape)}" if mesh is None else "shapes with no area")
             return []

@@ -10,7 +10,7 @@ from pipeline.references.gltf.asset import Json
 from pipeline.scenes.gltf_meshes import Mesh
 
 # The quads along u and along v of each shape that is not a mesh.
-TESSELLATIONS = {"sphere": (64, 32), "disk": (1, 48), "cylinder": (48, 1)}
+TESSELLATIONS = {"sphere": (64, 32), "disk": (4, 48), "cylinder": (48, 1)}
 INSIDE = 1e-4  # Mitsuba finds no point on the very edge of a shape's uv.
 
 
@@ -42,8 +42,19 @@ def sphere(repeats: int) -> Mesh:
     return _facing(points, points, uv * [repeats, 1], triangles)
 
 
-def mesh_of(shape: "mi.Shape", kind: str, flips_normals: bool) -> Mesh | None:
+def _disk(to_world: np.ndarray, sign: int) -> Mesh:
+    """Its u is the radius and its v the angle. Mitsuba's `eval_parameterization` has another map."""
+    uv, triangles = _grid(*TESSELLATIONS["disk"])
+    points = uv[:, :1] * spherical.from_angles(np.zeros(len(uv)), 2 * np.pi * uv[:, 1])
+    return _facing(points, np.tile([0.0, 0.0, sign], (len(uv), 1)), uv, triangles).moved(to_world)
+
+
+def mesh_of(shape: "mi.Shape", properties: "mi.Properties") -> Mesh | None:
     """Return a shape in the world, or None if it is of a kind that has no triangles, as hair is."""
+    kind = properties.plugin_name()
+    sign = -1 if properties.get("flip_normals", False) else 1
+    if kind == "disk":
+        return _disk(np.array(properties.get("to_world", mi.ScalarTransform4f()).matrix), sign)
     if kind in TESSELLATIONS:
         uv, triangles = _grid(*TESSELLATIONS[kind])
 
@@ -61,7 +72,6 @@ def mesh_of(shape: "mi.Shape", kind: str, flips_normals: bool) -> Mesh | None:
     positions = np.array(shape.vertex_positions_buffer()).reshape(-1, 3)
     triangles = np.array(shape.faces_buffer()).reshape(-1, 3).astype(np.int64)
     uv = np.array(shape.vertex_texcoords_buffer()).reshape(-1, 2) if shape.has_vertex_texcoords() else None
-    sign = -1 if flips_normals else 1
     if shape.has_vertex_normals() and not shape.has_face_normals():
         return _facing(positions, sign * np.array(shape.vertex_normals_buffer()).reshape(-1, 3), uv, triangles)
     return Mesh(triangles[:, ::sign], {"POSITION": positions} | ({} if uv is None else {"TEXCOORD_0": uv}))
