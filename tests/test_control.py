@@ -5,15 +5,19 @@ from pathlib import Path
 import mitsuba as mi
 import numpy as np
 import pytest
+from gpu_materials import maps, patch, write_collection, write_table
 from helpers import events, interrupted, random_pairs, same_weights, write_rgl
 from safetensors import safe_open
 
 import pipeline
 from pipeline import config
 from pipeline.frameworks.host import on_host
+from pipeline.materials.loading import material_for
 from pipeline.materials.single import load_material
 from pipeline.quality.pair import on_arrays
 from pipeline.reports.sweep import write_report
+from pipeline.training.settings import Request
+from pipeline.training_engines.choice import triton_problem
 
 
 def smape(run):
@@ -116,7 +120,7 @@ def test_a_recipe_fills_in_only_what_was_left_alone():
     made = asked.over(asked.recipe(["texture", "patch"]))
     assert (made.batch_size, made.model.width, made.model.activation, made.optimizer.lr) == (1024, 18, "smelu", 0.01)
     stacked = config.defaults(["measured", "cuda"])
-    assert (stacked.model.horizon, stacked.steps, stacked.sampling.reuse) == (0.25, 3000, 1)
+    assert (stacked.model.horizon, stacked.steps, stacked.sampling.reuse) == (0.25, 8000, 1)
 
 
 @pytest.mark.slow
@@ -134,3 +138,21 @@ def test_a_lifted_horizon_is_stored_rendered_and_inherited():
     assert pipeline.fit("diffuse", init=run, steps=1).net.encoding.horizon == 0.25
     with pytest.raises(pipeline.PipelineError, match=r"model.horizon=2.0 is out of range"):
         pipeline.fit(flat, model={"horizon": 2})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["uniform", "texture", "patch", "family", "collection", "table"])
+def test_every_kind_takes_large_batches_on_a_gpu_and_keeps_its_network(kind, tmp_path):
+    make = {
+        "texture": maps,
+        "patch": patch,
+        "collection": lambda: write_collection(tmp_path),
+        "table": lambda: write_table(tmp_path, rows=1024),
+    }.get(kind, lambda: config.load_preset("bsdf", "gold"))
+    request = Request(config.settings_from({"vary": {"alpha": [0.1, 0.5]}} if kind == "family" else {}))
+    material = material_for(request.config, make())
+    on_cpu, on_gpu = (request.resolve(material, variant) for variant in ("llvm_ad_rgb", "cuda_ad_rgb"))
+    assert on_gpu.batch_size >= 4 * on_cpu.batch_size
+    assert on_gpu.steps * on_gpu.batch_size > on_cpu.steps * on_cpu.batch_size
+    assert (on_gpu.model.width, on_gpu.loss, on_gpu.texture) == (on_cpu.model.width, on_cpu.loss, on_cpu.texture)
+    assert triton_problem(on_gpu) in (None, "on CUDA it needs Triton, which is not installed")

@@ -88,7 +88,7 @@ def test_each_step_gives_its_gradient_by_the_inputs(name, graph_compiler):
 
 @pytest.mark.slow
 def test_learning_beats_baking_and_resumes_exactly(monkeypatch):
-    settings = SETTINGS | {"steps": 1200, "log_interval": 250, "texture.channels": 4}
+    settings = SETTINGS | {"steps": 1200, "log_interval": 270, "texture.channels": 4}
     baked = pipeline.fit(crowded(), **settings, **{"texture.latents": "baked"})
     learned = pipeline.fit(crowded(), **settings, threads=2)
     assert error_of(learned.net, crowded()) < 0.95 * error_of(baked.net, crowded())
@@ -96,7 +96,7 @@ def test_learning_beats_baking_and_resumes_exactly(monkeypatch):
     continued = pipeline.fit(crowded(), init=learned, steps=1, quiet=True)
     assert torch.equal(continued.net.latents, learned.net.latents)
 
-    # It stops in the middle of a chunk, and goes on with another number of threads.
+    # It stops in the middle of its last pass over a chunk, and goes on with another number of threads.
     interrupted(monkeypatch, crowded(), out="cut", **settings, threads=1)
     pipeline.fit(crowded(), resume="cut", quiet=True)
     assert same_weights(learned.directory, Path("cut"))

@@ -12,8 +12,11 @@ from helpers import interaction, python_bsdf
 from PIL import Image
 
 import pipeline
+from pipeline.config import compose
+from pipeline.domains.base import Points
 from pipeline.exports.writing import export
 from pipeline.frameworks.host import new_sampler
+from pipeline.kinds.choice import kind_of
 from pipeline.materials.single import load_material
 from pipeline.model.encoding import Support
 from pipeline.model.model_file import read_model
@@ -98,6 +101,26 @@ def test_a_polished_set_is_fitted_as_it_is(tmp_path):
     fit = neural(run.model_path, level=0)
     found = np.mean([albedo(fit, uv=(u, 0.125), count=2**14) for u in (0.125, 0.375, 0.625, 0.875)])
     assert found == pytest.approx(albedo(source), rel=0.15)
+
+
+def test_level_1_of_a_polished_set_keeps_the_averaged_maps_and_all_the_light_of_its_glints(tmp_path):
+    material = load_material({"type": "file", "path": str(write_polished_set(tmp_path / "set")), "metallic": 1})
+    dataset = kind_of(material, compose({"loss": "by_level"})).dataset
+    finest, second, *_ = dataset.domain.make_latents().levels()
+    roughness = 3  # the channel after the normal's
+    averaged = finest[..., roughness].reshape(8, 2, 8, 2).mean(axis=(1, 3))
+    assert np.ptp(averaged) > 200
+    np.testing.assert_allclose(second[..., roughness], averaged, atol=1)
+
+    # Over a cone around the mirror direction, the value and the gathered glint add up to the metal's reflectance.
+    count, cosine = 2**17, 0.995
+    sampler = new_sampler(0, count)
+    wi, wo = mi.Vector3f(0, 0, 1), mi.warp.square_to_uniform_cone(sampler.next_2d(), cosine)
+    point = dataset.domain.point(sampler.next_2d() * [1, 0.5], mi.Float(1), mi.Bool(True))
+    lesson = dataset.domain.lesson(Points(list(point), material.surface), wi, wo, sampler)
+    assert lesson.is_erratic.numpy().mean() < 0.2
+    light = lesson.value.x * (2 * np.pi * (1 - cosine)) + lesson.glint.x
+    assert light.numpy().mean() == pytest.approx(0.79, rel=0.03)
 
 
 def test_a_spread_glint_keeps_its_energy_and_its_tail():

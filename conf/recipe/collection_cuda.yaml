@@ -1,2 +1,2 @@
 # On top of cuda.yaml, for a collection.
-steps: 7000
+steps: 18000

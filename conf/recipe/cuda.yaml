@@ -2,5 +2,5 @@
 model: {activation: smelu}
 optimizer: {refresh_interval: 5, beta2: 0.99, warmup_steps: 100}
 sampling: {reuse: 1}
-batch_size: 16384
-steps: 3000
+batch_size: 8192
+steps: 8000

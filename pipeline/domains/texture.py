@@ -7,8 +7,7 @@ import copy
 import itertools
 import logging
 import time
-from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import drjit as dr
 import mitsuba as mi
@@ -16,6 +15,7 @@ import numpy as np
 
 from pipeline.baking.texels import bake, describe, holds_textures
 from pipeline.config import TextureConfig
+from pipeline.domains import polished
 from pipeline.domains.base import Domain, Lesson, Points, TestPoint, run_choice
 from pipeline.domains.learned import LearnedLatents, LearningPlan
 from pipeline.domains.learned_texels import LearnedTexels, Rates
@@ -28,7 +28,7 @@ from pipeline.model.latent_texture import Grid, LatentTexture
 from pipeline.model.latents import Latents
 from pipeline.references.probing.traits import Probed
 from pipeline.references.surface import Surface, Target
-from pipeline.references.textured.polish import cut_glint, has_polished_areas
+from pipeline.references.textured.polish import has_polished_areas
 from pipeline.references.textured.textures import Textures
 
 log = logging.getLogger(__name__)
@@ -39,12 +39,7 @@ UNBAKED_FINEST_FRACTION = 0.7  # Under `texture.latents=none`, samples must teac
 FULL_LEVELS = 6  # These share the rest evenly. Each coarser one gets half as many as the one before.
 FOCUS_TEXELS = 2**17  # `texture.focus` goes to the first level with fewer, which is the finest that a run can learn.
 BETWEEN_FRACTION = 0.2  # of the coarse samples lie between texels and between levels, and the rest at a texel's centre
-GLINT_JITTER = 0.02  # in radians: a little more than one step of an 8-bit normal map turns a reflection by
-GATHERED_JITTER = 0.012  # up to level 1, where it spreads the samples over a gathered glint
 POLISHED_SECOND_FRACTION = 0.1  # of the samples move from level 0 to level 1, which must be nearly as sharp.
-# The radii over which glints are spread, up to level 2 and from level 5 on. A larger block's own normals hide more.
-GLINT_RADII = (0.006, 0.012)
-AGREEING_NORMALS = 0.015  # The standard deviation under which a small block's glints are gathered into one.
 POLISHED_NORMAL_RATE = 0.001  # A learned normal must not stray by more than a polished lobe is wide.
 
 # A block's mean is taken from so many taps a side. A noisy reference takes one, since more rows help it more.
@@ -55,9 +50,6 @@ MOST_LEARNED_TEXELS = 2**23
 MOST_ENCODED_TEXELS = 2**21
 
 JITTER_STEP = (0.7549, 0.5698)  # of a low-discrepancy sequence in the square (Roberts 2018)
-GLINT_STEP = (0.8192, 0.6710, 0.5497)  # of the same in the cube
-
-AtTap = Callable[[Surface, "mi.UInt32"], list["mi.Float"]]
 
 
 class TextureDomain(Domain):
@@ -185,7 +177,7 @@ class TextureDomain(Domain):
         return self.surface.at(*self._uv_within(point, place))
 
     def _block_sums(
-        self, point: "mi.Vector3f", sampler: "mi.Sampler", most_taps: int, at: AtTap, results: int, lanes: int
+        self, point: "mi.Vector3f", sampler: "mi.Sampler", most_taps: int, at: polished.AtTap, results: int, lanes: int
     ) -> list["mi.Float"]:
         """Add up the `results` numbers of `at(texel, number)` over stratified taps in the point's block."""
         jitter = sampler.next_2d()
@@ -269,42 +261,13 @@ class TextureDomain(Domain):
         return level > 0
 
     def lesson(self, points: Points, wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> Lesson:
-        if self.is_polished:
-            return self._polished_lesson(mi.Vector3f(*points.coordinates), wi, wo, sampler)
-        return Lesson(*self.target(points, wi, wo, sampler), is_erratic=self.is_coarse(points))
-
-    def _polished_lesson(
-        self, point: "mi.Vector3f", wi: "mi.Vector3f", wo: "mi.Vector3f", sampler: "mi.Sampler"
-    ) -> Lesson:
-        """Return the block's mean, with the top of each texel's glint spread out.
-
-        Up to level 1, glints that lie close together are instead gathered into one, about the latents' normal. That is
-        as predictable as level 0, and can be fitted in the same way. The loss for a mean would give it a halo.
-        """
-        first_numbers = mi.Vector3f(*sampler.next_2d(), sampler.next_1d())
-        radius = dr.lerp(*GLINT_RADII, dr.clip((point.z - 2) / 3, 0, 1))
-        is_coarse = point.z > 0
-
-        def at(texel: Surface, number: "mi.UInt32") -> list["mi.Float"]:
-            value, is_known = texel.target(wi, wo)
-            numbers = first_numbers + mi.Float(number) * mi.Vector3f(*GLINT_STEP)
-            cut = cut_glint(value, texel, wi, wo, numbers - dr.floor(numbers), radius)
-            top = [dr.select(is_coarse & is_known, x, 0) for x in (*cut.spread, *cut.energy)]
-            # The normals count as much as they glint.
-            weight = dr.max(cut.energy) + 1e-3
-            x, y, _ = self.textures.normals(texel)[0]
-            moments = [weight, weight * x, weight * y, weight * (x * x + y * y)]
-            return [*dr.select(is_coarse, cut.below, value), *top, *moments, dr.select(is_known, 1.0, 0.0)]
-
-        sums = self._block_sums(point, sampler, TRAINING_TAPS, at, 14, dr.width(wi, wo, point))
-        *colours, weight, x, y, square, known_taps = sums
-        below, spread, energy = (mi.Color3f(*colours[i : i + 3]) / dr.maximum(known_taps, 1) for i in (0, 3, 6))
-        variance = square / weight - (x * x + y * y) / (weight * weight)
+        if not self.is_polished:
+            return Lesson(*self.target(points, wi, wo, sampler), is_erratic=self.is_coarse(points))
+        point = mi.Vector3f(*points.coordinates)
+        block_sums = partial(self._block_sums, point, sampler, TRAINING_TAPS, lanes=dr.width(wi, wo, point))
         has_its_normal = self.textures.has_one_normal and self.settings.latents != "none"
         may_gather = has_its_normal and not self.material.traits.support.transmits
-        is_gathered = (point.z <= 1) & (variance < AGREEING_NORMALS**2) & may_gather
-        value = below + dr.select(is_gathered, 0, spread)
-        return Lesson(value, known_taps > 0, is_coarse & ~is_gathered, dr.select(is_gathered, energy, 0))
+        return polished.lesson(block_sums, point.z, wi, wo, sampler, self.textures, may_gather)
 
     def guide(self, points: Points, sampler: "mi.Sampler") -> Surface:
         """At a coarse level, that is a texel from anywhere.
@@ -330,11 +293,8 @@ class TextureDomain(Domain):
         return has_normals and not self.surface.is_noisy and has_polished_areas(self.surface, self.grid)
 
     def least_jitter(self, points: Points) -> "mi.Float":
-        """A map has few distinct normals, so in polished areas even a `guide` from elsewhere aims at the glints."""
-        if not self.is_polished:
-            return 0.0
         _, _, level = points.coordinates
-        return dr.select(level > 1, GLINT_JITTER, dr.select(level > 0, GATHERED_JITTER, 0.0))
+        return polished.least_jitter(level) if self.is_polished else 0.0
 
     # Scoring.
 
