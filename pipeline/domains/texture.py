@@ -288,7 +288,7 @@ class TextureDomain(Domain):
 
     @cached_property
     def is_polished(self) -> bool:
-        """Whether it has normals, and a lobe narrower than one step of an 8-bit normal map. Only then does it glint."""
+        """Whether it has normals, and a lobe only a few steps of an 8-bit normal map wide. Only then does it glint."""
         has_normals = bool(self.textures.normal)
         return has_normals and not self.surface.is_noisy and has_polished_areas(self.surface, self.grid)
 

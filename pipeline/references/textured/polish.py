@@ -15,7 +15,7 @@ from pipeline.model.latent_texture import Grid
 from pipeline.references.surface import Surface
 
 POINTS = 4096
-POLISHED_DENSITY = 1e4  # of a sample, per steradian. It is that at the peak of a lobe whose alpha is about 0.003.
+POLISHED_DENSITY = 75.0  # of a sample, per steradian. It is that at the peak of a lobe whose alpha is about 0.03.
 POLISHED_FRACTION = 0.002  # of the samples
 BRIGHTEST = 200.0  # f·cos. What a glint has above this is spread out.
 # A gathered glint falls off as (1 + (angle / width)²) to the minus this power. That hides under a polished lobe's tail.
