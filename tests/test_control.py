@@ -120,7 +120,7 @@ def test_a_recipe_fills_in_only_what_was_left_alone():
     made = asked.over(asked.recipe(["texture", "patch"]))
     assert (made.batch_size, made.model.width, made.model.activation, made.optimizer.lr) == (1024, 18, "smelu", 0.01)
     stacked = config.defaults(["measured", "cuda"])
-    assert (stacked.model.horizon, stacked.steps, stacked.sampling.reuse) == (0.25, 8000, 1)
+    assert (stacked.model.horizon, stacked.steps, stacked.sampling.reuse) == (0.25, 12000, 1)
 
 
 @pytest.mark.slow

@@ -1,2 +1,2 @@
 # On top of cuda.yaml, for a collection.
-steps: 18000
+steps: 28000
