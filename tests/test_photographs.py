@@ -162,6 +162,14 @@ def test_the_run_says_what_it_does_not_know_and_is_evaluated_again(run):
     assert (run.directory / "directions.png").exists()
 
 
+def test_with_none_held_out_a_photograph_is_not_its_own_nearest():
+    capture = {"type": "photos", "path": captures.shadowed_stack(Path("stack")), "held_out": 0}
+    up = torch.tensor([0.0, 0.0, 1.0])
+    quality = pipeline.score(lambda wi, wo, **_: 0.1 * (wo @ up)[:, None].expand(-1, 3), capture)
+    assert quality["held_out_photographs"] == 0
+    assert 10 < quality["psnr_of_nearest"] < 30
+
+
 @pytest.mark.slow
 def test_a_run_resumes_exactly_and_never_sees_what_is_held_out(monkeypatch):
     folder = captures.shadowed_stack(Path("stack"))

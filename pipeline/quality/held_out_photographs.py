@@ -50,7 +50,8 @@ def _compare(pair: Pair, dataset: Photographed, photo: int) -> Compared:
     rows, light, flags = dataset.pixels_of(np.full(texels.size, photo), texels.ravel())
     is_valid = flags != MISSING
 
-    nearest = sample.fitted[int(capture.distances([photo], sample.fitted).argmin())]
+    others = [other for other in sample.fitted if other != photo]
+    nearest = others[int(capture.distances([photo], others).argmin())]
     rivals = (sample.maps.rendered(capture, [photo], texels), capture.pixels_at([nearest], texels)[..., :3])
     photograph = rows.value * light * is_valid[:, None]
     predictions = [
