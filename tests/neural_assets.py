@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import mitsuba as mi
 import numpy as np
 from browsers import psnr
-from gltf_assets import UV, AssetBuilder, paint
+from gltf_assets import HALF_TURN, UV, AssetBuilder, paint
 from stored_models import COLOUR, stored
 
 import pipeline
@@ -68,16 +68,19 @@ def _standard_materials(asset):
         return asset.square(material)
 
     tilted = asset.texture([[[200, 170, 220]] * 2] * 2, rotation=1.0)
+    moved = asset.texture(wraps=(33648, 33071), scale=[2, 2])
     return {
-        "moved texture": asset.square(paint(texture=asset.texture(wraps=(33648, 33071), scale=[2, 2]))),
-        "blended": asset.square(paint((0.1, 0.2, 0.9, 0.5), alphaMode="BLEND")),
-        "turned normals": asset.square(paint(normalTexture=tilted)),
+        "moved texture": asset.square(paint(texture=moved, emissiveFactor=[0.3] * 3, emissiveTexture=asset.texture())),
+        "blended, turned normals": asset.square(paint((0.6, 0.7, 0.9, 0.7), alphaMode="BLEND", normalTexture=tilted)),
+        "filmed": rough(
+            0.4, 1, "iridescence", iridescenceFactor=1, iridescenceIor=1.8, iridescenceThicknessMaximum=300
+        ),
         "brushed": rough(0.3, 1, "anisotropy", anisotropyStrength=0.7, anisotropyRotation=0.6),
         "coated": rough(0.6, 1, "clearcoat", clearcoatFactor=1, clearcoatRoughnessFactor=0.3),
         "tinted": rough(0.3, 0, "specular", specularFactor=0.8, specularColorFactor=[0, 4, 9]),
         "frosted": rough(0.4, 0, "transmission", transmissionFactor=0.8),
         "dense": rough(0.4, 0, "ior", ior=2.5),
-        "lamp": asset.square(paint(emissiveFactor=[0.5] * 3, emissiveTexture=asset.texture())),
+        "culled": asset.square(paint()) | {"rotation": HALF_TURN},
     }
 
 

@@ -53,7 +53,7 @@ def _model_shader(model: Model) -> str:
         *bodies,
         *(f"uniform {kind} {name};" for name, kind in (uniforms | printer.resources()).items()),
         "uniform float least_level;",
-        "vec3 meet_material(Hit hit) { return vec3(0.0); }",
+        "vec3 meet_material(Hit hit, vec3 direction) { return vec3(0.0); }",
         f"#define NEURAL_POINT {printer.more_arguments()}",
         f"#define NEURAL_TEXTURES {printer.more_prepared_arguments()}",
         f"const float NEURAL_TEXELS = {printer.number(texels)}; // in a unit square of uv",

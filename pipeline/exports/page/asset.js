@@ -2,14 +2,15 @@
 const OUR_GENERATOR = "Written by python -m pipeline.export.";
 const MAX_IMAGE_SIDE = 2048; // A larger image is scaled down.
 const SAMPLER = { wraps: [10497, 33648, 33071], nearest: 9728 }; // by OpenGL's numbers
-const DRAWN_EXTENSIONS = ["emissive_strength", "ior", "specular", "transmission", "anisotropy", "clearcoat"].map((name) => `KHR_materials_${name}`);
+const DRAWN_EXTENSIONS = ["emissive_strength", "ior", "specular", "transmission", "anisotropy", "clearcoat", "iridescence"]
+  .map((name) => `KHR_materials_${name}`);
 
 const isOurAsset = (gltf) => gltf.asset?.generator === OUR_GENERATOR || Boolean(gltf.extensions?.[EXTENSION]);
 const uvSetOf = ({ texCoord = 0, extensions }) => extensions?.KHR_texture_transform?.texCoord ?? texCoord;
 
 /** Returns a material's slots in the order of standard.glsl, each as a factor of four numbers and perhaps a texture. */
 function slotsOf({ pbrMetallicRoughness: core = {}, extensions = {}, ...material }) {
-  const [strength, , specular, transmission, anisotropy, coat] = DRAWN_EXTENSIONS.map((name) => extensions[name] ?? {});
+  const [strength, , specular, transmission, anisotropy, coat, film] = DRAWN_EXTENSIONS.map((name) => extensions[name] ?? {});
   const everywhere = (x) => [x, x, x, x];
   const { scale = 1 } = material.normalTexture ?? {};
   return Object.entries({
@@ -23,6 +24,8 @@ function slotsOf({ pbrMetallicRoughness: core = {}, extensions = {}, ...material
     anisotropy: [[1, 1, anisotropy.anisotropyStrength ?? 0, 1], anisotropy.anisotropyTexture],
     coat: [everywhere(coat.clearcoatFactor ?? 0), coat.clearcoatTexture],
     coatRoughness: [everywhere(coat.clearcoatRoughnessFactor ?? 0), coat.clearcoatRoughnessTexture],
+    iridescence: [everywhere(film.iridescenceFactor ?? 0), film.iridescenceTexture],
+    filmThickness: [everywhere(1), film.iridescenceThicknessTexture],
   }).map(([name, [factor, texture]]) => ({ name, factor, texture }));
 }
 
@@ -100,9 +103,13 @@ class AssetReader {
       if (![...DRAWN_EXTENSIONS, EXTENSION].includes(name)) this.leftOut.add(name);
     }
 
-    const { KHR_materials_ior: refraction, KHR_materials_anisotropy: anisotropy } = material.extensions ?? {};
+    const [refraction, anisotropy, film, volume] = ["ior", "anisotropy", "iridescence", "volume"]
+      .map((name) => material.extensions?.[`KHR_materials_${name}`]);
+    const isSolid = network ? network.refracts : volume?.thicknessFactor > 0; // Light must meet a solid's back to leave it.
     const cutoff = (isUsed("alpha") && { MASK: material.alphaCutoff ?? 0.5, BLEND: -1 }[material.alphaMode]) || 0;
     const entries = [place, refraction?.ior ?? 1.5, cutoff, anisotropy?.anisotropyRotation ?? 0];
+    entries.push(film?.iridescenceIor ?? 1.3, film?.iridescenceThicknessMinimum ?? 100, film?.iridescenceThicknessMaximum ?? 400);
+    entries.push(Number(!material.doubleSided && !isSolid));
     for (const { factor, texture } of slots) entries.push(...factor, ...await this.#texture(texture, uvSet));
     if (network) {
       const member = network.members.indexOf(use.settings?.member ?? network.members[0]);

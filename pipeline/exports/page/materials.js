@@ -40,8 +40,8 @@ float NEURAL_TEXELS, NEURAL_Y_ALONG_V, NEURAL_BACK_TURN;
 bool NEURAL_HAS_BACK;
 ${shaders.map(({ source }) => source).join("\n")}
 
-vec3 meet_material(inout Hit hit) {
-    read_material(hit);
+vec3 meet_material(inout Hit hit, vec3 direction) {
+    read_material(hit, direction);
     ${conventionsOf("", { texelsPerArea: 1 })}
     ${ifNetwork(conventionsOf)}
     return coverage * given[EMISSION].rgb;

@@ -72,7 +72,7 @@ vec3 radiance(vec3 origin, vec3 direction) {
     do {
         // Do the work of the hit. An asset's material may tilt the normal, and may glow.
         vec3 untilted = hit.normal;
-        gathered += throughput * meet_material(hit);
+        gathered += throughput * meet_material(hit, direction);
         vec3 point = origin + hit.t * direction;
         mat3 frame = shading_frame(hit, direction);
         vec3 wi = -direction * frame;

@@ -6,12 +6,13 @@ const float MIN_ALPHA = 0.002;
 
 // The slots of a material, as in asset.js. Each is a factor times a texture.
 const int BASE = 0, EMISSION = 1, SPECULAR_COLOUR = 2, METAL_ROUGH = 3, NORMAL = 4, SPECULAR = 5, TRANSMISSION = 6;
-const int ANISOTROPY = 7, COAT = 8, COAT_ROUGHNESS = 9, SLOTS = 10;
+const int ANISOTROPY = 7, COAT = 8, COAT_ROUGHNESS = 9, IRIDESCENCE = 10, FILM_THICKNESS = 11, SLOTS = 12;
 const int SRGB_SLOTS = 3; // the first
 
 int first_entry; // of the hit's material
 vec4 given[SLOTS];
 vec4 numbers; // its network or -1, its index of refraction, its alpha's cutoff, and its anisotropy's rotation
+vec4 more_numbers; // its film's index of refraction, least and greatest thickness, and 1 if its back is culled
 float coverage; // the part of the surface that is there
 
 // The wraps are 0 to repeat, 1 to mirror and 2 to clamp.
@@ -51,7 +52,7 @@ vec4 trilinear(int row, ivec2 sides, int levels, float wrap, vec2 st, float leve
 
 // A slot has four entries: its factor; its image's row, width, height and whether it is filtered; and the two rows of
 // its map of uv, each with a wrap.
-vec4 of_slot(int slot, int part) { return entry(materials, first_entry + 1 + 4 * slot + part); }
+vec4 of_slot(int slot, int part) { return entry(materials, first_entry + 2 + 4 * slot + part); }
 
 vec4 slot_at(int slot, vec2 uv) {
     vec4 image = of_slot(slot, 1);
@@ -76,17 +77,19 @@ void apply_normal_map(inout Hit hit) {
     hit.normal = normalize(mat3(x, dot(y, along[1]) > 0.0 ? -y : y, hit.normal) * given[NORMAL].xyz);
 }
 
-// Reads the hit's material. A material's first entry has its `numbers`, and its slots and its network's settings follow.
-void read_material(inout Hit hit) {
+// Reads the hit's material. Its first two entries have its numbers, and its slots and its network's settings follow.
+void read_material(inout Hit hit, vec3 direction) {
     first_entry = int(entry(triangle_materials, hit.triangle >> 2)[hit.triangle & 3]);
     numbers = entry(materials, first_entry);
+    more_numbers = entry(materials, first_entry + 1);
     for (int slot = 0; slot < SLOTS; slot++) given[slot] = slot_at(slot, hit.uv);
     float cutoff = numbers.z; // below zero to blend
     coverage = cutoff < 0.0 ? given[BASE].a : float(given[BASE].a >= cutoff);
+    if (more_numbers.w > 0.0 && dot(direction, hit.face_normal) * dot(hit.normal, hit.face_normal) > 0.0) coverage = 0.0;
     apply_normal_map(hit);
 }
 
-vec4 setting(int index) { return entry(materials, first_entry + 1 + 4 * SLOTS + index); }
+vec4 setting(int index) { return entry(materials, first_entry + 2 + 4 * SLOTS + index); }
 
 // GGX microfacets, whose first alpha lies along `tangent`.
 struct Facets { vec2 tangent, alpha; };
@@ -126,21 +129,59 @@ vec3 reflected(Facets facets, vec3 wi, vec2 square) {
     return reflect(-wi, along_tangent(Facets(facets.tangent * vec2(1.0, -1.0), facets.alpha), normal));
 }
 
-vec3 schlick(vec3 head_on, float cosine) { return mix(head_on, vec3(1.0), pow(clamp(1.0 - cosine, 1e-6, 1.0), 5.0)); }
+vec3 schlick(vec3 colour, float cosine) { return mix(colour, vec3(1.0), pow(clamp(1.0 - cosine, 1e-6, 1.0), 5.0)); }
+
+vec3 head_on(vec3 ior, float outer_ior) {
+    vec3 amplitude = (ior - outer_ior) / (ior + outer_ior);
+    return amplitude * amplitude;
+}
+
+// Returns the colour of the fringes of two rays, whose paths differ by so many nm and whose phases by a shift.
+// Each lane is a Gaussian peak of a colour matching function: two of X, and those of Y and Z.
+vec3 fringes(float path_difference, vec3 shift) {
+    const vec4 HEIGHTS = vec4(5.4856e-13, 9.7470e-14, 4.4201e-13, 5.2481e-13) / 1.0685e-16;
+    const vec4 CENTRES = vec4(1.6810e-3, 2.2399e-3, 1.7953e-3, 2.2084e-3);
+    const vec4 VARIANCES = vec4(4.3278e-9, 4.5282e-9, 9.3046e-9, 6.6121e-9);
+    const mat3 TO_RGB = mat3(3.2404542, -0.9692660, 0.0556434, -1.5371385, 1.8760108, -0.2040259, -0.4985314, 0.0415560, 1.0572252);
+    float phase = 2.0 * PI * path_difference;
+    vec4 peaks = HEIGHTS * sqrt(2.0 * PI * VARIANCES) * cos(CENTRES * phase + shift.xxyz) * exp(-VARIANCES * phase * phase);
+    return TO_RGB * vec3(peaks.x + peaks.y, peaks.zw);
+}
+
+// Returns the reflectance of a base under the thin film (Belcour and Barla 2017), as references/gltf/fresnel.py does.
+vec3 under_film(vec3 colour, float cosine) {
+    float ior = max(more_numbers.x, 1.0);
+    float inside = sqrt(max(1.0 - (1.0 - cosine * cosine) / (ior * ior), 0.0));
+    float path_difference = 2.0 * ior * inside * mix(more_numbers.y, more_numbers.z, given[FILM_THICKNESS].g);
+    vec3 root = sqrt(min(colour + 1e-4, 0.9999));
+    vec3 base_ior = (1.0 + root) / (1.0 - root);
+    vec3 shift = PI * (1.0 + vec3(lessThan(base_ior, vec3(ior))));
+
+    vec3 top = schlick(head_on(vec3(ior), 1.0), cosine);
+    vec3 bottom = schlick(head_on(base_ior, ior), inside);
+    vec3 round_trip = clamp(top * bottom, 1e-5, 0.9999);
+    vec3 from_inside = (1.0 - top) * (1.0 - top) * bottom / (1.0 - round_trip);
+    vec3 orders = sqrt(round_trip) * fringes(path_difference, shift) + round_trip * fringes(2.0 * path_difference, 2.0 * shift);
+    return max(top + from_inside + 2.0 * (from_inside - 1.0 + top) * orders, 0.0);
+}
+
+vec3 reflectance(vec3 colour, float weight, float cosine) {
+    vec3 bare = weight * schlick(colour, cosine);
+    return given[IRIDESCENCE].r > 0.0 ? mix(bare, under_film(weight * colour, cosine), given[IRIDESCENCE].r) : bare;
+}
 
 // Light that passes through leaves as the mirror image of its reflection, as from a thin sheet.
 vec3 standard_eval(vec3 wi, vec3 wo) {
     vec3 above = vec3(wo.xy, abs(wo.z));
     float cosine = dot(wi, normalize(wi + above));
-    float amplitude = (numbers.y - 1.0) / (numbers.y + 1.0);
-    vec3 dielectric = given[SPECULAR].a * schlick(min(amplitude * amplitude * given[SPECULAR_COLOUR].rgb, 1.0), cosine);
+    vec3 dielectric = reflectance(min(head_on(vec3(numbers.y), 1.0) * given[SPECULAR_COLOUR].rgb, 1.0), given[SPECULAR].a, cosine);
     float metallic = given[METAL_ROUGH].b;
     vec3 entering = given[BASE].rgb * (1.0 - metallic) * (1.0 - max(dielectric.r, max(dielectric.g, dielectric.b)));
     float glossy = reflection(base_facets(), wi, above);
     float coat = given[COAT].r * schlick(vec3(0.04), wi.z).r;
     if (wo.z < 0.0) return (1.0 - coat) * entering * given[TRANSMISSION].r * glossy;
 
-    vec3 base = mix(dielectric, schlick(given[BASE].rgb, cosine), metallic) * glossy + entering * (1.0 - given[TRANSMISSION].r) * wo.z / PI;
+    vec3 base = mix(dielectric, reflectance(given[BASE].rgb, 1.0, cosine), metallic) * glossy + entering * (1.0 - given[TRANSMISSION].r) * wo.z / PI;
     return mix(base, vec3(reflection(coat_facets(), wi, wo)), coat);
 }
 
