@@ -42,7 +42,7 @@ class BeyondTextures:
         # Explain the probes by the textures, and study what is left.
         rows = rows[:: len(rows) // MOST_ROWS + 1]
         probes = rows[:, PEAK_NUMBERS:probed]
-        terms = np.column_stack(self._terms(np.clip, rows[:, probed:].T))
+        terms = np.column_stack(self._terms(np.clip, list(rows[:, probed:].T)))
         explained = np.linalg.lstsq(terms - terms.mean(axis=0), probes, rcond=1e-4)[0]
         rest = Projection.principal(probes - terms @ explained, spare)
         self.of_rest = Projection(np.vstack([rest.matrix, -explained @ rest.matrix]), rest.shift)
@@ -55,11 +55,11 @@ class BeyondTextures:
             terms += [x**power for power in range(1, DEGREE + 1)]
         return terms
 
-    def traced(self, descriptor: list["mi.Float"]) -> list["mi.Float"]:
+    def traced(self, numbers: list["mi.Float"]) -> list["mi.Float"]:
         """Apply it in Dr.Jit."""
-        textures = descriptor[self.probed :]
+        textures = numbers[self.probed :]
         channels = self.of_textures.traced(textures)
         if self.of_rest:
-            probes = descriptor[PEAK_NUMBERS : self.probed]
+            probes = numbers[PEAK_NUMBERS : self.probed]
             channels[self.used :] = self.of_rest.traced(probes + self._terms(dr.clip, textures))
         return channels

@@ -79,7 +79,7 @@ def cut_glint(
 
 def gathered_glint(support: Support, wi: "mi.Vector3f", wo: "mi.Vector3f", normal: Sequence["mi.Float"]) -> "mi.Float":
     """Return f·cos of a glint that reflects a unit of energy about the shading normal with this x and y."""
-    g = Geometry(DRJIT, *(support.turned(DRJIT, wi, w) for w in (wi, wo)), support.eta, normal).tilted
+    g = Geometry(DRJIT, support.turned(DRJIT, wi, wi), support.turned(DRJIT, wi, wo), support.eta, normal).tilted
     peak = (GATHERED_POWER - 1) / (dr.pi * GATHERED_WIDTH**2)
     density = peak * (1 + g.sin2_h / GATHERED_WIDTH**2) ** -GATHERED_POWER
     return dr.select(g.is_transmitted, 0, density / (4 * dr.maximum(g.cos_d, 1e-3)))
