@@ -11,7 +11,7 @@ import torch
 from helpers import in_full, random_pairs
 from runners import ROW, RUNNERS, run_c
 from torch import nn
-from torch.nn.functional import embedding, grid_sample
+from torch.nn.functional import embedding, embedding_bag, grid_sample
 
 import pipeline
 from pipeline.errors import Uncapturable
@@ -103,6 +103,10 @@ FUNCTIONS = OF_WHOLE_NUMBERS | {
     "constant beside computed": lambda x: IMAGE[torch.arange(2), cells(x[:, :2], 1)],
     "index_select": lambda x: IMAGE.index_select(-1, cells(x[:, 0].abs(), 4)).movedim(-1, 0),
     "gather": lambda x: TABLE.gather(0, cells(x[:, :2].abs(), 20)),
+    "weighted bags": lambda x: embedding_bag(
+        cells(x.abs(), 20).view(-1, 3), TABLE, mode="sum", per_sample_weights=x.view(-1, 3)
+    ).view(-1, 6),
+    "mean of a bag": lambda x: embedding_bag(cells(x.abs(), 20), TABLE),
     "take": lambda x: TABLE.take(cells(x, 50)),
     "own values": lambda x: x.view(-1, 3, 2).gather(1, cells(x[:, None, :2].abs(), 1.9)),
     "own row": lambda x: x.view(-1, 3, 2)[torch.arange(len(x)), cells(x[:, 0], 1.9)],

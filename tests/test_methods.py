@@ -65,7 +65,7 @@ def test_a_pyramid_interpolates_a_texture_that_repeats():
     tiled = pyramid.texels.weight[72:].view(3, 6, 2).permute(2, 0, 1).repeat(1, 1, 3, 3)
     grid = torch.rand(100, 2) * 1.6 - 0.8
     expected = grid_sample(tiled, grid[None, None], align_corners=False)[0, :, 0].T
-    torch.testing.assert_close(pyramid(grid * 1.5 + 0.5, torch.ones(100).long()), expected, atol=1e-5, rtol=0)
+    torch.testing.assert_close(pyramid(grid.T * 1.5 + 0.5, torch.ones(1, 100).long()), expected, atol=1e-5, rtol=0)
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ Source = Wires | Tensor
 
 BILINEAR, NEAREST = 0, 1  # ATen's numbers for the modes of `grid_sample`
 ZEROS, BORDER, REFLECTION = 0, 1, 2  # and for its kinds of padding
+SUM, MEAN = 0, 1  # and for the modes of `embedding_bag`
 MAX_CHOICES = 256  # among a sample's own numbers. Each is tested in turn.
 LARGEST_EXACT = 2**24  # of the integers that a float32 holds
 
@@ -115,6 +116,27 @@ def _take(source: Source, index: Wires) -> Wires:
     return _index(_rearranged(source, torch.flatten), [index])
 
 
+def _embedding_bag(
+    table: Source,
+    index: Wires,
+    offsets: Tensor,
+    scales_gradient: bool = False,
+    mode: int = SUM,
+    is_sparse: bool = False,
+    weights: Operand | None = None,
+    includes_last_offset: bool = False,
+    padding: int = -1,
+) -> list[Wires]:
+    """Sum or average the rows in each bag. The index is flat, and each bag starts at one of the offsets."""
+    if isinstance(offsets, Wires) or mode not in (SUM, MEAN) or padding >= 0:
+        raise ValueError("a graph has only sums and means, of bags that are fixed")
+    rows = looked_up(table, {0: index})
+    if weights is not None:
+        rows = rows * _rearranged(weights, lambda x: x[:, None])
+    bags = [rows.like(ids) for ids in rows.ids.tensor_split(offsets[1 : len(offsets) - includes_last_offset].tolist())]
+    return [rows.like(torch.stack([(bag.sum([0]) if mode == SUM else bag.mean([0])).ids for bag in bags]))]
+
+
 def _texel_position(x: Wires, size: int, padding: int, align_corners: bool) -> Wires:
     """Turn a coordinate from -1 to 1 into one that is whole at the centres of the texels."""
     low, span = (0.0, size - 1) if align_corners else (-0.5, size)
@@ -151,7 +173,8 @@ def _grid_sample(image: Source, grid: Wires, mode: int, padding: int, align_corn
 
 
 # These apply where an operand after the first depends on the sample.
-LOOK_UPS: dict[str, Callable[..., Wires]] = {
+LOOK_UPS: dict[str, Callable[..., Wires | list[Wires]]] = {
+    **dict.fromkeys(("_embedding_bag", "_embedding_bag_forward_only"), _embedding_bag),
     "embedding": lambda table, index, *options, **named: looked_up(table, {0: index}),
     "index": _index,
     "index_select": _index_select,

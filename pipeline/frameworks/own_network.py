@@ -116,10 +116,10 @@ class OwnBSDF(Network):
         return any(leaf is table for table in self.table_list)
 
     def make_gradients_sparse(self) -> None:
-        """Let each `nn.Embedding` among the tables give a gradient for only the rows that were read. It is quicker."""
+        """Let each embedding among the tables give a gradient for only the rows that were read. It is quicker."""
         for part in self.module.modules():
-            if isinstance(part, nn.Embedding) and self._is_table(part.weight) and not part.scale_grad_by_freq:
-                part.sparse = True
+            if isinstance(part, nn.Embedding | nn.EmbeddingBag) and self._is_table(part.weight):
+                part.sparse = not (part.scale_grad_by_freq or getattr(part, "mode", None) == "max")
 
     def outputs(self, inputs: Tensor, leaves: Sequence[Tensor] | None) -> Tensor:
         return self.module(inputs.T.clone(memory_format=torch.contiguous_format)).T  # it may write into its inputs

@@ -33,21 +33,25 @@ class Pyramid(nn.Module):
         super().__init__()
         sizes = (torch.tensor(size) >> torch.arange(levels)[:, None]).clamp(min=1)
         counts = sizes.prod(dim=1)
-        self.sizes = nn.Buffer(sizes.float())
+        self.sizes = nn.Buffer(sizes.T.float())
         self.starts = nn.Buffer(counts.cumsum(dim=0) - counts)
-        self.texels = nn.Embedding(int(counts.sum()), channels)
+        self.texels = nn.EmbeddingBag(int(counts.sum()), channels, mode="sum")
         nn.init.zeros_(self.texels.weight)
 
-    def forward(self, uv: Tensor, level: Tensor) -> Tensor:
-        """Interpolate [N, channels] at uv [N, 2], within whole levels [N]."""
-        size = self.sizes[level][..., None]
-        place = uv[..., None] * size - 0.5
-        taps = place.floor() + torch.arange(2, device=uv.device)  # [N, the two axes, two texels along each]
-        along_u, along_v = (1 - (place - taps).abs()).unbind(dim=1)
-        x, y = (taps - (taps / size).floor() * size).long().unbind(dim=1)
-        rows = (self.starts[level][:, None] + y * size[:, 0].long())[:, :, None] + x[:, None]
-        weights = along_v[:, :, None] * along_u[:, None]
-        return (weights.flatten(1)[..., None] * self.texels(rows.flatten(1))).sum(dim=1)
+    def forward(self, uv: Tensor, levels: Tensor, shares: Tensor | float = 1.0) -> Tensor:
+        """Interpolate [N, channels] at uv [2, N], and add up these shares of some whole levels [K, N].
+
+        The samples lie along the last axis, since PyTorch is slow along a short one.
+        """
+        size = self.sizes[:, levels]  # [2, K, N]
+        place = uv[:, None] * size - 0.5
+        first = place.floor()
+        taps = torch.stack([first, first + 1], dim=1)  # [2, the two texels, K, N]
+        x, y = taps - (taps / size[:, None]).floor() * size[:, None]
+        along_u, along_v = torch.stack([first + 1 - place, place - first], dim=1)
+        rows = (self.starts[levels] + (y * size[0]).long())[:, None] + x.long()
+        weights = (along_v * shares)[:, None] * along_u
+        return self.texels(rows.flatten(0, 2).T, per_sample_weights=weights.flatten(0, 2).T)
 
 
 class NeuMip(nn.Module):
@@ -71,21 +75,22 @@ class NeuMip(nn.Module):
             self.pyramid = Pyramid(texture_size, self.last_level + 1, channels)
             self.offset_texture = Pyramid(texture_size, 1, channels)
             self.offset = mlp(3 + channels, *[width] * depth, 1)
-            self.texel = nn.Buffer(1 / torch.tensor(texture_size))
+            self.texel = nn.Buffer(1 / torch.tensor(texture_size)[:, None])
             self.jitter = nn.Buffer(torch.tensor(FIRST_JITTER))  # As a buffer, it is in every checkpoint.
             self.decay = 0.5 ** (1 / half_life)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.is_textured:
             return self.decoder(x)
-        directions, view, uv, level = x[:, :6], x[:, :3], x[:, 6:8], x[:, 8:]
-        finer = level[:, 0].long()
+        directions, view = x[:, :6], x[:, :3]
+        uv, level = x[:, 6:].T.contiguous().split([2, 1])
         if self.training:
             uv = uv + torch.randn_like(uv) * (self.jitter.mul_(self.decay) * self.texel)
 
+        finer = level.long()
         depth = self.offset(torch.cat([view, self.offset_texture(uv, torch.zeros_like(finer))], dim=1))
-        uv = uv + depth * (DEPTH_UNIT * self.texel) * view[:, :2] / view[:, 2:].abs().clamp(min=MIN_COSINE)
+        uv = uv + (depth / view[:, 2:].abs().clamp(min=MIN_COSINE)).T * view.T[:2] * (DEPTH_UNIT * self.texel)
 
-        below = self.pyramid(uv, finer)
-        above = self.pyramid(uv, (finer + 1).clamp(max=self.last_level))
-        return self.decoder(torch.cat([directions, below.lerp(above, level.frac())], dim=1))
+        levels = torch.cat([finer, (finer + 1).clamp(max=self.last_level)])
+        latents = self.pyramid(uv, levels, torch.cat([1 - level.frac(), level.frac()]))
+        return self.decoder(torch.cat([directions, latents], dim=1))
