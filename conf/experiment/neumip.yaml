@@ -8,6 +8,7 @@ model:
 texture:
   latents: none
 optimizer:
-  lr: 0.01
-steps: 3000
+  lr: 0.015
+  table_lr: 0.15
+steps: 4000
 batch_size: 4096

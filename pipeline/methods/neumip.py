@@ -16,7 +16,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-DEPTH_UNIT = 8.0  # in texels
+DEPTH_UNIT = 32.0  # in texels
 MIN_COSINE = 0.25  # A view that grazes more moves the look-up no further.
 FIRST_JITTER = 8.0  # in texels
 
@@ -65,7 +65,7 @@ class NeuMip(nn.Module):
         channels: int = 7,
         width: int = 25,
         depth: int = 3,
-        half_life: float = 300.0,
+        half_life: float = 200.0,
     ) -> None:
         super().__init__()
         self.is_textured = texture_size is not None
