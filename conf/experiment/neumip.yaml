@@ -9,6 +9,6 @@ texture:
   latents: none
 optimizer:
   lr: 0.015
-  table_lr: 0.15
-steps: 4000
+  table_lr: 0.3
+steps: 3000
 batch_size: 4096

@@ -6,6 +6,7 @@ independent textures is read there, and a second network decodes the result.
 It departs from the paper in these ways:
 - The paper blurs its textures early in training, so that the offset finds its way. We jitter the look-up, which costs
   nothing for the texels that a batch does not read.
+- The activation is SiLU. At our rates, ReLUs this few die, and leave the offset constant.
 - The networks read the z of each direction too, so that they can tell the two sides apart.
 - The output is exponential and fades towards the horizon. The samples, the loss and the optimizers are the trainer's.
 - A uniform material has no textures, so only the decoder is left.
@@ -16,13 +17,13 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-DEPTH_UNIT = 32.0  # in texels
+DEPTH_UNIT = 16.0  # in texels
 MIN_COSINE = 0.25  # A view that grazes more moves the look-up no further.
 FIRST_JITTER = 8.0  # in texels
 
 
 def mlp(*sizes: int) -> nn.Sequential:
-    layers = [layer for shape in pairwise(sizes) for layer in (nn.Linear(*shape), nn.ReLU())]
+    layers = [layer for shape in pairwise(sizes) for layer in (nn.Linear(*shape), nn.SiLU())]
     return nn.Sequential(*layers[:-1])
 
 
@@ -65,7 +66,7 @@ class NeuMip(nn.Module):
         channels: int = 7,
         width: int = 25,
         depth: int = 3,
-        half_life: float = 200.0,
+        half_life: float = 100.0,
     ) -> None:
         super().__init__()
         self.is_textured = texture_size is not None
@@ -75,6 +76,8 @@ class NeuMip(nn.Module):
             self.pyramid = Pyramid(texture_size, self.last_level + 1, channels)
             self.offset_texture = Pyramid(texture_size, 1, channels)
             self.offset = mlp(3 + channels, *[width] * depth, 1)
+            nn.init.zeros_(self.offset[-1].weight)  # The look-up starts where it is.
+            nn.init.zeros_(self.offset[-1].bias)
             self.texel = nn.Buffer(1 / torch.tensor(texture_size)[:, None])
             self.jitter = nn.Buffer(torch.tensor(FIRST_JITTER))  # As a buffer, it is in every checkpoint.
             self.decay = 0.5 ** (1 / half_life)
