@@ -80,7 +80,9 @@ def _from_the_start(index: Source, size: int) -> Source:
     """A negative index counts from the end."""
     if not is_whole(index):
         raise Uncapturable("it indexes by a mask, so the shape of a tensor depends on the sample. Use torch.where")
-    return index + ((index >> SIGN_BIT) & size) if isinstance(index, WholeWires) else index % size  # type: ignore[operator]
+    if isinstance(index, Tensor):
+        return index % size
+    return index + ((index.builder.whole(index) >> SIGN_BIT) & size)
 
 
 def _placed(found: Wires, dim: int, rest: int) -> Wires:

@@ -169,7 +169,7 @@ class _Backend(ListBackend):
     def number(self, number: float) -> list[Term]:
         return [lift(number)]
 
-    def whole(self, numbers: Sequence[int]) -> list[WholeTerm]:
+    def whole(self, numbers: Sequence[int]) -> list[Any]:
         return [WholeTerm("constant", number) for number in numbers]
 
     def truncate(self, x: Term) -> WholeTerm:
@@ -182,7 +182,7 @@ class _Backend(ListBackend):
     def to_float(self, x: WholeTerm) -> Term:
         return self._using("to_float", x).channels(1)[0]
 
-    def look_up(self, index: int, block: Block, rows: list[WholeTerm]) -> list[Term]:
+    def look_up(self, index: int, block: Block, rows: list[Any]) -> list[Term]:
         return [channel for row in rows for channel in self._using("look_up", row, block).channels(block.outputs)]
 
 

@@ -76,8 +76,8 @@ class NeuMip(nn.Module):
             self.pyramid = Pyramid(texture_size, self.last_level + 1, channels)
             self.offset_texture = Pyramid(texture_size, 1, channels)
             self.offset = mlp(3 + channels, *[width] * depth, 1)
-            nn.init.zeros_(self.offset[-1].weight)  # The look-up starts where it is.
-            nn.init.zeros_(self.offset[-1].bias)
+            for parameter in self.offset[-1].parameters():  # The look-up starts where it is.
+                nn.init.zeros_(parameter)
             self.texel = nn.Buffer(1 / torch.tensor(texture_size)[:, None])
             self.jitter = nn.Buffer(torch.tensor(FIRST_JITTER))  # As a buffer, it is in every checkpoint.
             self.decay = 0.5 ** (1 / half_life)

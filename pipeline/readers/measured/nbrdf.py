@@ -62,7 +62,7 @@ def read_as_model(path: Path) -> Model:
 
     # The half vector's y is always zero. Three of our inputs run from -1 to 1, where NBRDF's run from 0 to 1.
     weight = np.delete(first.weight, 1, axis=1)
-    is_stretched = np.float32([not name.startswith("difference_") for name in RUSINKIEWICZ])
+    is_stretched = np.array([not name.startswith("difference_") for name in RUSINKIEWICZ], np.float32)
     first = DenseLayer(weight / (1 + is_stretched), first.bias + weight @ is_stretched / 2)
 
     # Its output is ln(1 + f), and ours is ln(f) less a shift.
