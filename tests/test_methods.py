@@ -14,6 +14,7 @@ from tiles import ball_on_a_floor
 from torch.nn.functional import grid_sample
 
 import pipeline
+from pipeline.config import defaults, settings_from
 from pipeline.materials.single import load_material
 from pipeline.methods.neumip import NeuMip, Pyramid
 from pipeline.methods.nvidia import Decoder
@@ -57,6 +58,13 @@ def test_published_weights_are_scored_as_they_are_and_make_a_row(command):
         pipeline.fit("plastic", experiment="nbrdf_published", init="networks")
     with pytest.raises(pipeline.PipelineError, match="without init"):
         pipeline.fit("gold", experiment="nbrdf_published")
+
+
+@pytest.mark.parametrize("experiment", ["nbrdf", "nbrdf_published", "neumip", "nvidia"])
+def test_no_recipe_calibrates_a_published_method(experiment):
+    settings = settings_from({"experiment": experiment})
+    assert defaults(["measured", "saturated"]).calibrate
+    assert not settings.over(settings.recipe(["measured", "saturated"])).calibrate
 
 
 def test_a_pyramid_interpolates_a_texture_that_repeats():

@@ -14,3 +14,4 @@ model:
   horizon: 0.0
 sampling:
   exposure: 0.01 # This makes log_l1 the paper's loss, |ln(1 + p) - ln(1 + t)|.
+calibrate: false # That is no part of the method.

@@ -12,3 +12,4 @@ optimizer:
   table_lr: 0.3
 steps: 3000
 batch_size: 4096
+calibrate: false # That is no part of the method.

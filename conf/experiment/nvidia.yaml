@@ -16,3 +16,4 @@ sampling:
   reuse: 1
 steps: 4000
 batch_size: 2048
+calibrate: false # That is no part of the method.

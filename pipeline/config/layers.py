@@ -51,6 +51,8 @@ class Settings:
             unsuited.append("optimizer.lr")
         if config.init or config.model._target_:
             unsuited += SHAPE_KEYS
+        if not config.steps:  # The model that `init` names is scored as it is.
+            unsuited.append("calibrate")
         layers = (flatten(load_preset("recipe", name)) for name in names)
         return {key: value for layer in layers for key, value in layer.items() if key not in unsuited}
 

@@ -88,7 +88,8 @@ def starting_network(
     if config.init and not checkpoint:
         initial = _initial_model(config, material, encoding, is_own_network=bool(own.network))
         if not config.steps:  # It is scored as it is, and never learns this material's gamut.
-            encoding = dataclasses.replace(encoding, gamut=initial.encoding.gamut)
+            theirs = initial.encoding
+            encoding = dataclasses.replace(encoding, gamut=theirs.gamut, calibration=theirs.calibration)
 
     if own.network:
         seed_pytorch(config.seed, 0, torch.device("cpu"))
