@@ -37,7 +37,7 @@ def test_python_and_hydra_compose_the_same_config(optimizer, experiment):
 
 
 def test_the_presets():
-    assert set(config.presets("bsdf")) == {*PRESETS, "car_paint", "ceramic", "wax", "file", "patch"}
+    assert set(config.presets("bsdf")) == {*PRESETS, "car_paint", "ceramic", "wax", "file", "patch", "photos"}
 
 
 @pytest.mark.full

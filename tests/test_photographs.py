@@ -13,9 +13,15 @@ from PIL import Image
 
 import pipeline
 from pipeline import spherical
+from pipeline.finished_runs.rendering import render_run
+from pipeline.finished_runs.stored import reopened
 from pipeline.frameworks.host import on_host
 from pipeline.materials.single import load_material
+from pipeline.model.layout import RowKind
+from pipeline.quality.renders import RenderJob
 from pipeline.references.photographed.plain_brdf import Parameters, PlainBrdf
+from pipeline.run_folder import RunFolder
+from pipeline.sampling.stream import Stream
 
 ASIDE = np.array([0.5, 0.5, 0.5**0.5])
 NEW_LAMPS = spherical.turned(dome(7), 1.0)
@@ -122,6 +128,8 @@ def test_a_table_with_uv_is_a_flat_sample(is_stack):
     truth = from_aside(captures.true_material())
     assert psnr(truth, maps_from_aside(load_material(run.directory / "maps").surface.reference)) > 36
     assert psnr(truth, pictures_of(pipeline.load(run.model_path), NEW_LAMPS, ASIDE)) > 26
+    if is_stack:
+        assert "psnr" in render_run(RunFolder(run.directory), RenderJob(8, 2, mi.variant(), None))  # beside its maps
 
 
 def shadowed(folder):
@@ -160,6 +168,25 @@ def test_the_run_says_what_it_does_not_know_and_is_evaluated_again(run):
     assert Image.open(run.directory / "final_photographs.png").width > 3 * SIDE
     assert run.evaluate()["psnr"] == pytest.approx(run.summary["quality"]["psnr"], abs=0.01)
     assert (run.directory / "directions.png").exists()
+
+
+def test_only_a_row_that_is_marked_as_coarse_may_be_negative(run):
+    """The error of any other takes the target's logarithm. In the first steps, no row is marked."""
+    with reopened(RunFolder(run.directory), mi.variant()) as (kind, _):
+        stream = Stream(kind.dataset, pipeline.load(run).encoding, 1024, 25, seed=0)
+        rows = torch.cat([stream.hand_off(stream.launch(chunk)).flatten(0, 1) for chunk in (0, 1000)])
+    targets, is_coarse = rows[:, stream.layout.value], rows[:, stream.layout.kind] == RowKind.COARSE
+    assert targets[~is_coarse].min() >= 0 > targets[is_coarse].min()
+
+
+def test_a_network_of_your_own_trains_and_size_auto_says_why_it_cannot():
+    def network(inputs, outputs):
+        return torch.nn.Sequential(torch.nn.Linear(inputs, 8), torch.nn.SiLU(), torch.nn.Linear(8, outputs))
+
+    folder = captures.shadowed_stack(Path("stack"))
+    assert pipeline.fit(folder, network=network, steps=40, quiet=True).summary["quality"]["psnr"] > 10
+    with pytest.raises(pipeline.PipelineError, match=r"photographs, .* cannot be rendered"):
+        pipeline.fit(folder, size="auto", quiet=True)
 
 
 def test_with_none_held_out_a_photograph_is_not_its_own_nearest():

@@ -28,12 +28,12 @@ def _render_alone(network: dict[str, Any], latents: Latents, job: RenderJob, out
     return render_both(None, mi.load_dict(scene), job.spp, output)
 
 
-def why_alone(material: object) -> str | None:
+def why_alone(material: object, latents: Latents) -> str | None:
     """Return why there is no reference to render, given the `bsdf` setting or a Python object."""
     if isinstance(material, Mapping) and not material:
         return "To compare it, name its material with material=FILE."
     if isinstance(material, Mapping) and Path(str(material.get("path"))).suffix.lower() in TABLE_SUFFIXES:
-        return "A table cannot be rendered."
+        return None if latents else "A table cannot be rendered."  # One with uv has its plain maps.
     return None
 
 
@@ -46,7 +46,7 @@ def render_run(folder: RunFolder, job: RenderJob, given: object = None) -> dict[
     variant = choose_render_variant(job.variant, torch.cuda.is_available())
     network = {"type": "neural", "filename": str(folder.model)}
 
-    if reason := why_alone(config.bsdf if given is None else given):
+    if reason := why_alone(config.bsdf if given is None else given, latents):
         log.info(f"{folder.model} is rendered alone. {reason}")
         with using_variant(variant):
             plugin.register()

@@ -43,8 +43,8 @@ class Lineup(NamedTuple):
 
 def require_comparable(run: RunFolder, given: object) -> None:
     """Refuse a run that cannot be rendered beside its material, or beside the one that is `given`."""
-    plugin.read_renderable(run.model)
-    if reason := why_alone(stored_run(run).bsdf if given is None else given):
+    latents = plugin.read_renderable(run.model).encoding.latents
+    if reason := why_alone(stored_run(run).bsdf if given is None else given, latents):
         raise PipelineError(f"{run.model} has no reference to be compared with. {reason}")
 
 

@@ -78,12 +78,14 @@ class Kind(ABC):
         plot_name: The name of the file that `plot` is written to.
         subject: What the setting `applies_to` calls such a material.
         spare_psnr: With so many dB over the goal of `size=auto`, a much smaller network would probably do.
+        lacks_pictures: Why it has no `rungs`, if so.
     """
 
     steps_per_launch: ClassVar[dict[str, int]] = {"cpu": 250, "cuda": 500}
     plot_name: ClassVar[str]
     subject: ClassVar[str] = "uniform"
     spare_psnr: ClassVar[float] = hints.SPARE_PSNR
+    lacks_pictures: ClassVar[str] = "this source cannot be rendered"
 
     def __init__(self, material: Material, config: TrainConfig, latents: Latents = UNIFORM) -> None:
         self.material = material

@@ -39,6 +39,7 @@ class ObjectKind(Kind):
     steps_per_launch = {"cpu": 100, "cuda": 100}  # noqa: RUF012 - The later bounces get new weights in each launch.
     plot_name = "directions"
     spare_psnr = math.inf
+    lacks_pictures = "photographs cannot be rendered anew"
     is_slow_to_sample = True
 
     @staticmethod

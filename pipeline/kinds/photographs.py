@@ -32,6 +32,7 @@ class PhotographsKind(TextureKind):
     domain: PhotographsDomain
     plot_name = "directions"
     spare_psnr = math.inf  # It has no size=auto to suggest.
+    lacks_pictures = "photographs, or a table with uv, cannot be rendered anew"
 
     @staticmethod
     def takes(material: Material, config: TrainConfig) -> bool:

@@ -48,6 +48,7 @@ class Slice(Dataset):
 class SliceKind(Kind):
     steps_per_launch: ClassVar = {"cpu": 100, "cuda": 500}
     plot_name = "lobes"
+    lacks_pictures = "experiment=slice gives none"
 
     @staticmethod
     def takes(material: Material, config: TrainConfig) -> bool:

@@ -85,6 +85,7 @@ class Table(Dataset):
 
 class TableKind(Kind):
     plot_name = "held_out"
+    lacks_pictures = "a table cannot be rendered"
 
     @staticmethod
     def takes(material: Material, config: TrainConfig) -> bool:

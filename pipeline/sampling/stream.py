@@ -139,12 +139,16 @@ class Stream:
         step, count = (dr.opaque(mi.UInt64, number) for number in (rows_per_lane, lanes))
         return mi.UInt32(dr.arange(mi.UInt64, lanes) * step % count)
 
-    def _target(self, value: "mi.Color3f") -> "mi.Color3f":
+    def _target(self, value: "mi.Color3f", kind: "mi.Float") -> "mi.Color3f":
         """Return what the network should give for an sRGB value. A user's own loop gets the value as it is."""
         if self.layout.has_directions:
             return value
         target = mi.Color3f(*self.encoding.gamut.from_srgb(value))
-        return target if self.dataset.keeps_negatives else dr.maximum(target, 0)
+        if not self.dataset.keeps_negatives:
+            return dr.maximum(target, 0)
+        if self.dataset.marks_coarse_rows:  # The error of any other row takes the target's logarithm.
+            return dr.select(kind == RowKind.COARSE, target, dr.maximum(target, 0))
+        return target
 
     def _columns(self, samples: Samples) -> list["mi.Float"]:
         fetch = fetching(self.encoding.latents, self.texels)
@@ -160,7 +164,7 @@ class Stream:
             value = value + samples.glint * gathered_glint(self.encoding.support, samples.wi, samples.wo, latents[:2])
 
         # A sample is masked by giving it no scale and no target. It then adds nothing to any loss or gradient.
-        target = dr.select(scale > 0, self._target(value), 0)
+        target = dr.select(scale > 0, self._target(value, samples.kind), 0)
         scale = dr.select(samples.is_known, scale * samples.factor, 0)
         targets = [*target * self.exposure, *samples.more_targets]
         row = self.layout.row(

@@ -48,7 +48,8 @@ def _require_sizable(kind: Kind) -> None:
         raise PipelineError("size=auto chooses the network, so it cannot take one of your own, or init. Leave one out.")
     if not kind.rungs():
         raise PipelineError(
-            "size=auto compares pictures, and a table or experiment=slice gives none. Set model.width and model.depth."
+            f"size=auto compares pictures of a fit with its source's, and {kind.lacks_pictures}. "
+            "Set model.width and model.depth."
         )
 
 

@@ -73,6 +73,11 @@ def _unbiased(prediction: Tensor, target: Tensor) -> Tensor:
     return (prediction - target).square() / ((fixed + DARK) * (fixed + BRIGHT))
 
 
+def _finest(prediction: Tensor, target: Tensor) -> Tensor:
+    """Return the error at a texture's level 0. Autograd also takes it at coarse rows, whose targets may be negative."""
+    return _log_l1(prediction, target.relu())
+
+
 def _coarse(prediction: Tensor, target: Tensor) -> Tensor:
     """Return the error at a texture's coarser levels, where a few glints may carry most of the light."""
     return MEAN_WEIGHT * _unbiased(prediction, target)
@@ -108,7 +113,7 @@ ERRORS: dict[str, Error] = {
     "relative_l2": _relative_l2,
     "guarded_relative_l2": _guarded_relative_l2,
     "unbiased": _unbiased,
-    "by_level": _log_l1,
+    "by_level": _finest,
     "contrastive": _ray,
     "mse": _mse,
     "l1": _l1,
