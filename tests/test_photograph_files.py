@@ -1,6 +1,7 @@
 """Reading a flat sample's listing, its pictures and its mask, as people have them."""
 
 import json
+import shutil
 from pathlib import Path
 
 import mitsuba as mi
@@ -60,6 +61,15 @@ def test_an_lp_file_is_read_however_it_was_saved(folder, form, caplog):
     np.testing.assert_allclose(capture.lamps[:, :3], LAMPS, atol=1e-9)
     np.testing.assert_allclose(capture.pixels[..., :3], PICTURES, atol=0.006)
     assert "WARNING" not in caplog.text
+
+
+def test_a_copy_of_a_folder_reads_its_own_pictures_and_not_those_that_its_paths_name(folder):
+    (folder / "dome.LP").write_text("\n".join(f"{folder.absolute()}/{row}" for row in ROWS), "utf-8")
+    copy = shutil.copytree(folder, Path("cropped"))
+    assert {entry.file.parent for entry in read_listing(copy).entries} == {copy}
+    for name in NAMES:
+        (copy / name).unlink()
+    assert {entry.file.parent for entry in read_listing(copy).entries} == {folder.absolute()}
 
 
 def test_what_a_listing_leaves_out_is_named(folder, caplog):

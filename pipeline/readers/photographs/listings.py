@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 import re
 import unicodedata
 from pathlib import Path, PureWindowsPath
@@ -64,8 +65,11 @@ class _Images:
     def find(self, written: str, where: str) -> Path | None:
         """Return the image at that path; or else the one that is most like it, of those with the same stem."""
         path = PureWindowsPath(written)
-        if (as_written := self.folder / path.as_posix()).is_file():
-            return as_written
+        places = [self.folder / path.as_posix()]
+        if not places[0].is_relative_to(self.folder):  # The folder may be an edited copy of the one that is named.
+            places = [self.folder / path.parent.name / path.name, self.folder / path.name, *places]
+        if found := next(filter(os.path.isfile, places), None):  # Path.is_file raises on a very long name.
+            return found
 
         def likeness(file: Path) -> tuple[bool, ...]:
             same_folder = name_key(file.parent.name) == name_key(path.parent.name)
