@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from types import SimpleNamespace
 
 import mitsuba as mi
 import numpy as np
@@ -46,6 +47,27 @@ def test_a_tiny_network_gets_its_albedo_at_any_angle(fitted):
 def test_a_network_that_is_close_enough_is_left_as_it_is(fitted):
     run = fitted(PLASTIC, **TINY, calibrate=True, goal={"albedo_error": 0.9})
     assert not read_model(run.model_path).encoding.calibration
+
+
+def test_a_model_that_is_trained_further_is_saved_as_it_runs():
+    net = pipeline.load(stored("4-calibration"))
+    wi = spherical.from_angles(np.linspace(0.01, 1, 50), 0.0)
+    wo = spherical.from_angles(np.full(50, 0.7), 2.0)
+    net(wi, wo).sum().backward()
+    net.weights.data -= 1e-3 * net.weights.grad.sign()
+    net.save("further.safetensors")
+    assert read_model("further.safetensors").encoding.calibration == net.encoding.calibration != UNCALIBRATED
+    found = values_of(load_neural(SimpleNamespace(model_path="further.safetensors")), wi, wo)
+    np.testing.assert_allclose(found, net(wi, wo).detach().numpy(), rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("steps", [0, 10])
+def test_init_keeps_the_gains_until_the_network_changes(fitted, steps):
+    first = fitted(PLASTIC, **TINY, calibrate=True)
+    run = pipeline.fit(PLASTIC, init=first, steps=steps, quiet=True)
+    before, after = (read_model(one.model_path).encoding.calibration for one in (first, run))
+    assert before
+    assert after == (UNCALIBRATED if steps else before)
 
 
 def test_the_gains_are_linear_between_their_knots():

@@ -45,6 +45,7 @@ from pipeline.telemetry.kernels import KernelMonitor
 from pipeline.telemetry.reporter import Reporter
 from pipeline.training import loop
 from pipeline.training.checkpoint import Checkpoint, require_storable
+from pipeline.training.initial_model import model_of_init
 from pipeline.training.learning import learner_for
 from pipeline.training.resources import kernel_history
 from pipeline.training.start import initial_latents, starting_network
@@ -214,10 +215,13 @@ class Trainer:
 
     def _calibrated(self, model: Model) -> Model:
         """Return the trained model, with the gains that the setting `calibrate` asks for."""
-        if not self.config.calibrate:
+        if self.config.calibrate:
+            with stage("scoring"):
+                calibration = self.kind.calibration(Pair(self.material, self.state.net))
+        elif not self.config.steps:  # The model of `init` is scored as it is, so its own gains still suit it.
+            calibration = model_of_init(self.config, self.material).encoding.calibration
+        else:
             return model
-        with stage("scoring"):
-            calibration = self.kind.calibration(Pair(self.material, self.state.net))
         return model.replace(encoding=dataclasses.replace(model.encoding, calibration=calibration))
 
     @stage("scoring")
