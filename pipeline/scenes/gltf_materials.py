@@ -1,10 +1,12 @@
 """What a glTF material becomes on a mesh: a BSDF, and maybe an emitter, a medium, and attributes that they read."""
 
 import copy
+import io
 import json
 from xml.etree.ElementTree import Element
 
 import numpy as np
+from PIL import Image
 
 from pipeline.references.gltf.asset import UNLIT, Asset, Json
 from pipeline.references.gltf.networks import NETWORKS, model_file, network_of
@@ -17,7 +19,8 @@ from pipeline.references.gltf.parameters import (
     texture_references,
     tinted,
 )
-from pipeline.references.textured.image_files import decode
+from pipeline.references.lobes.image import read_rgba
+from pipeline.references.textured.image_files import as_fractions, decode, two_texels_a_side
 from pipeline.scenes.gltf_meshes import Mesh
 from pipeline.scenes.gltf_xml import SceneXml, plugin
 
@@ -66,6 +69,7 @@ class MaterialFiles:
         self.asset = asset
         self.scene = scene
         self.images: dict[int, str] = {}
+        self.bitmaps: dict[int, str] = {}
         self.models: dict[int, str] = {}
 
     def image(self, index: int) -> str:
@@ -75,6 +79,19 @@ class MaterialFiles:
             decode(content, f"{self.asset.path}: image {index}")
             self.images[index] = self.scene.file("materials", content, SUFFIXES.get(content[:2], "image"))
         return self.images[index]
+
+    def bitmap(self, index: int) -> str:
+        """Return the place of an image for Mitsuba's own `bitmap`, which reads no WebP, and no single row or column."""
+        if index not in self.bitmaps:
+            content = self.asset.image_bytes(index)
+            rgb = np.dstack(read_rgba(content, f"{self.asset.path}: image {index}")[:3])
+            suffix = SUFFIXES.get(content[:2])
+            if suffix not in ("png", "jpg") or 1 in rgb.shape:
+                file = io.BytesIO()
+                Image.fromarray(np.rint(255 * as_fractions(two_texels_a_side(rgb))).astype(np.uint8)).save(file, "PNG")
+                content, suffix = file.getvalue(), "png"
+            self.bitmaps[index] = self.scene.file("materials", content, suffix)
+        return self.bitmaps[index]
 
     def model(self, use: Json) -> str:
         """Return the place of the model file of a material's network."""
@@ -209,7 +226,7 @@ class Dressing:
         source = self.given.normal.texture if self.given.normal else None
         if source and "normal" in use.get("keeps", ()):
             placing = {"to_uv": _to_uv(source), "wrap_mode": source.addressing.wraps[0]}
-            bitmap = plugin("texture", "bitmap", filename=self.files.image(source.index), raw=True, **placing)
+            bitmap = plugin("texture", "bitmap", filename=self.files.bitmap(source.index), raw=True, **placing)
             bsdf = self.scene.shared(plugin("bsdf", "normalmap", normalmap=bitmap, bsdf=bsdf), f"{name} with normals")
         if self.material.get("doubleSided") and not (network["hasBack"] or network["isCutOut"] or network["refracts"]):
             bsdf = self.scene.shared(plugin("bsdf", "twosided", bsdf=bsdf), f"{name} on both sides")

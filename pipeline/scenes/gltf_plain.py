@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from pipeline.references.lobes.image import as_linear, read_rgba
+from pipeline.references.textured.image_files import two_texels_a_side
 from pipeline.scenes.gltf_xml import SceneXml, as_pfm, plugin
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def _baked(radiance: Element, texture: Element, assets: Mapping[str, Path], bake
     file = assets[given["filename"].attrib["value"]]
     image = as_linear(np.dstack(read_rgba(file.read_bytes(), str(file))[:3]), is_srgb=True)
     factor = np.array(radiance.attrib["value"].split(), float)
-    place = baked.file("assets", as_pfm(image * factor), "pfm")
+    place = baked.file("assets", as_pfm(two_texels_a_side(image * factor)), "pfm")
     bitmap = plugin("texture", "bitmap", filename=place, wrap_mode=given["wrap_u"].attrib["value"])
     bitmap.extend([given["to_uv"], given["filter_type"]])
     bitmap.set("name", "radiance")

@@ -10,6 +10,7 @@ from pipeline.model.gamut import decode_srgb
 from pipeline.readers.pbr_maps.images import TOLERANCE, MapImage, as_fractions, is_close
 from pipeline.readers.pbr_maps.kinds import ALPHA, BLUE, COLOR_ROLES, GREEN, RED
 from pipeline.readers.pbr_maps.roles import Map
+from pipeline.references.textured.image_files import two_texels_a_side
 
 log = logging.getLogger(__name__)
 
@@ -169,10 +170,7 @@ def read_texels(role: str, entry: Map, image: MapImage) -> Texels:
         texels.values = 1 - texels.values
         texels.steps.append("inverted")
 
-    # Mitsuba needs at least two texels a side.
-    if min(texels.values.shape[:2]) < 2:
-        padding = [(0, int(size < 2)) for size in texels.values.shape[:2]]
-        texels.values = np.pad(texels.values, [*padding, (0, 0)], "edge")
+    texels.values = two_texels_a_side(texels.values)
     if role == "normal":
         _to_opengl(texels, entry)
     return texels

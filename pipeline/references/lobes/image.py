@@ -9,7 +9,7 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.model.gamut import decode_srgb
-from pipeline.references.textured.image_files import as_fractions, decode
+from pipeline.references.textured.image_files import as_fractions, decode, two_texels_a_side
 
 BORDER = "border"  # a wrap mode beside Mitsuba's repeat, mirror and clamp: the image ends at its edge
 
@@ -80,9 +80,7 @@ class Image:
         self.bitmaps = [self._bitmap(np.dstack(group)) for group in groups]
 
     def _bitmap(self, texels: np.ndarray) -> "mi.Texture":
-        for axis in (0, 1):
-            if texels.shape[axis] == 1:  # Mitsuba needs two texels a side.
-                texels = texels.repeat(2, axis)
+        texels = two_texels_a_side(texels)
 
         # A fit reads texels at random places, which takes the less time the smaller they are.
         is_bytes = texels.dtype == np.uint8

@@ -78,6 +78,14 @@ def decode(content: bytes, where: str) -> np.ndarray:
         raise PipelineError(f"{where} is not a whole image ({cause}). Save or download it again.") from None
 
 
+def two_texels_a_side(texels: np.ndarray) -> np.ndarray:
+    """Return an image with its only row or its only column doubled, since Mitsuba's bitmap needs two of each."""
+    for axis in (0, 1):
+        if texels.shape[axis] == 1:
+            texels = texels.repeat(2, axis)
+    return texels
+
+
 def as_fractions(pixels: np.ndarray) -> np.ndarray:
     """Return a float32 copy, in which an integer type's largest value is 1."""
     if pixels.dtype.kind == "f":
