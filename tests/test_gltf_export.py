@@ -11,7 +11,7 @@ import mitsuba as mi
 import numpy as np
 import pytest
 from browsers import NODE_MODULES
-from gltf_assets import AssetBuilder, paint
+from gltf_assets import SUN, AssetBuilder, paint
 from gltf_pictures import block_means, rendered, source_scene
 from helpers import ROOT, in_full
 from PIL import Image
@@ -222,6 +222,17 @@ def test_an_asset_keeps_what_it_has_and_takes_a_fit_that_the_user_puts_in(conver
     content[-100:] = bytes(100)
     glb.write_bytes(content)
     assert "a network's data" in command("render", f"scene={glb}", status=1)
+
+
+def test_a_rippled_coat_on_a_mesh_without_tangents_is_made_valid(command):
+    asset = AssetBuilder()
+    coat = {"clearcoatFactor": 1, "clearcoatNormalTexture": asset.texture([[[150, 128, 250]]])}
+    coated = paint(name="coated", extensions={"KHR_materials_clearcoat": coat})
+    asset.write("a.gltf", asset.square(coated), asset.lamp(SUN))
+    assert "tangent space" in validator_errors("a.gltf")[0]
+    command("convert", "scene=a.gltf", "out=converted", "keep=[coated]")
+    command("export", "scene=converted", "to=gltf")
+    assert validator_errors("converted/export/neural.glb") == []
 
 
 def test_the_users_own_asset_is_never_replaced(command):

@@ -20,10 +20,10 @@ def _from_level(function: Function, first_level: int) -> Function:
 
     def substitute(term: Term, operands: tuple[Term, ...]) -> Term | None:
         if term.op == "argument" and term.detail.name == "level":
-            return SYMBOLIC.select(term > first_level, term, float(first_level))
+            return SYMBOLIC.select(symbolic.apply("gt", term, first_level), term, float(first_level))
         if term.op == "filtered":
             level, s, t = operands
-            return Term("filtered", (level - first_level, s, t))
+            return Term("filtered", (symbolic.apply("sub", level, first_level), s, t))
         return None
 
     return function._replace(results=symbolic.rewritten(function.results, substitute)) if first_level else function
@@ -81,6 +81,7 @@ class Program:
         return name
 
     def _step(self, term: Term, operands: list[int]) -> list[Any]:
+        detail: Any
         match term.op:
             case "constant":
                 detail = term.detail if isinstance(term.detail, bool) else float(symbolic.literal(term.detail))

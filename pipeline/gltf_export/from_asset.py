@@ -8,9 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from pipeline.errors import PipelineError
 from pipeline.gltf_export.aims import Aims
+from pipeline.gltf_export.geometry import needs_tangents
 from pipeline.gltf_export.glb import Glb, as_text
+from pipeline.gltf_export.maps import encoded
 from pipeline.gltf_export.materials import Row, Shipment, description
 from pipeline.gltf_export.neural_nodes import model_path, settings_of
 from pipeline.gltf_export.stand_in import psnr_of
@@ -20,7 +24,7 @@ from pipeline.ownership import digest_of
 from pipeline.readers.descriptions.scene_file import SceneFile
 from pipeline.references.gltf.asset import Asset, Json
 from pipeline.references.gltf.networks import NETWORKS
-from pipeline.references.gltf.parameters import texture_references
+from pipeline.references.gltf.parameters import texture_references, uv_set
 from pipeline.scenes.gltf_materials import NOT_IN_A_BSDF, Dressing
 from pipeline.scenes.gltf_scene import dressings_of, scene_file_for
 from pipeline.telemetry import console
@@ -33,6 +37,23 @@ EMISSIVE_STRENGTH = "KHR_materials_emissive_strength"
 def _own_bytes(asset: Asset, material: Json) -> int:
     images = {asset.image_of(reference["index"]) for reference in texture_references(material)}
     return len(as_text(material)) + sum(len(asset.image_bytes(image)) for image in images)
+
+
+def _give_tangent_spaces(glb: Glb) -> None:
+    """Mend each material that needs tangents on a mesh with none. Viewers derive those only for a normal map.
+
+    So it gets one that tilts nothing, and lies as the map that needs them does.
+    """
+    primitives = [primitive for mesh in glb.document.get("meshes", ()) for primitive in mesh["primitives"]]
+    for index, material in enumerate(glb.document.get("materials", ())):
+        if "normalTexture" in material or not needs_tangents(material):
+            continue
+        attributes = [primitive["attributes"] for primitive in primitives if primitive.get("material") == index]
+        coat = material["extensions"].get("KHR_materials_clearcoat", {})
+        like = coat.get("clearcoatNormalTexture") or next(iter(texture_references(material)), {})
+        if any("TANGENT" not in x for x in attributes) and all(f"TEXCOORD_{uv_set(like)}" in x for x in attributes):
+            flat = encoded(Image.new("RGB", (1, 1), (128, 128, 255)), None)
+            material["normalTexture"] = like | {"index": glb.texture(flat, {}), "scale": 0}
 
 
 class _Materials:
@@ -63,13 +84,13 @@ class _Materials:
     def _replace(self, material: Json, name: str, node: int, dressings: list[Dressing]) -> None:
         """The user has put another fit in the scene. Its stand-in takes the place of the material's BSDF."""
         path = model_path(self.scene, node)
-        uv_set = dressings[0].uv_set
+        own_uv = dressings[0].uv_set
         fitted = self.shipment.fitted(
-            name, path, settings_of(self.scene, node, self.shipment.model(path)), texCoord=uv_set
+            name, path, settings_of(self.scene, node, self.shipment.model(path)), texCoord=own_uv
         )
         for reference in texture_references(fitted):
-            reference["texCoord"] = uv_set
-            if not all(f"TEXCOORD_{uv_set}" in dressing.mesh.attributes for dressing in dressings):
+            reference["texCoord"] = own_uv
+            if not all(f"TEXCOORD_{own_uv}" in dressing.mesh.attributes for dressing in dressings):
                 raise PipelineError(f"{path} is textured, and a mesh of {name!r} has no uv. Give it a uniform fit.")
         if strength := material.get("extensions", {}).get(EMISSIVE_STRENGTH):
             fitted.setdefault("extensions", {})[EMISSIVE_STRENGTH] = strength
@@ -116,6 +137,7 @@ def with_own_meshes(scene: SceneFile, record: Mapping[str, Any], aims: Aims) -> 
         for index, name in enumerate(names):
             materials.ship(index, name)
             show(index + 1, repr(name))
+    _give_tangent_spaces(materials.shipment.glb)
     if asset.read_from_outside:
         files = ", ".join(sorted(map(str, asset.read_from_outside)))
         log.warning(f"{path.name} uses these files from outside its folder, and the export has a copy: {files}.")

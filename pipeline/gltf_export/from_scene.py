@@ -154,10 +154,11 @@ class SceneAsset:
         if key in self.materials:
             return self.materials[key]
 
-        *around, core = [None] if bsdf is None else self._layers(bsdf)
+        layers = [] if bsdf is None else self._layers(bsdf)
+        around = layers[:-1]
         keeps = sorted({KEPT_AROUND[kind] for kind in map(self._kind, around) if kind in KEPT_AROUND})
-        name = self.names.get(bsdf, "default") + " emitting" * bool(emitters)
-        material = self._core(name, core, keeps, is_lamp=bool(emitters))
+        name = ("default" if bsdf is None else self.names[bsdf]) + " emitting" * bool(emitters)
+        material = self._core(name, layers[-1] if layers else None, keeps, is_lamp=bool(emitters))
         before = len(self.glb.binary)
         for wrapper in reversed(around):
             self._wrap(material, wrapper, mesh)

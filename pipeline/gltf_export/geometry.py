@@ -71,13 +71,13 @@ def mesh_of(shape: "mi.Shape", properties: "mi.Properties") -> Mesh | None:
 
     positions = np.array(shape.vertex_positions_buffer()).reshape(-1, 3)
     triangles = np.array(shape.faces_buffer()).reshape(-1, 3).astype(np.int64)
-    uv = np.array(shape.vertex_texcoords_buffer()).reshape(-1, 2) if shape.has_vertex_texcoords() else None
+    own_uv = np.array(shape.vertex_texcoords_buffer()).reshape(-1, 2) if shape.has_vertex_texcoords() else None
     if shape.has_vertex_normals() and not shape.has_face_normals():
-        return _facing(positions, sign * np.array(shape.vertex_normals_buffer()).reshape(-1, 3), uv, triangles)
-    return Mesh(triangles[:, ::sign], {"POSITION": positions} | ({} if uv is None else {"TEXCOORD_0": uv}))
+        return _facing(positions, sign * np.array(shape.vertex_normals_buffer()).reshape(-1, 3), own_uv, triangles)
+    return Mesh(triangles[:, ::sign], {"POSITION": positions} | ({} if own_uv is None else {"TEXCOORD_0": own_uv}))
 
 
-def _unit(vectors: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+def _unit(vectors: np.ndarray, otherwise: np.ndarray | float) -> np.ndarray:
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     return np.where(lengths > 1e-12, vectors / np.maximum(lengths, 1e-12), otherwise)
 

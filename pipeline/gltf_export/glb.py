@@ -107,7 +107,7 @@ class Glb:
         binary = bytes(self.binary) + bytes(-len(self.binary) % 4)
         about = {key: value for key, value in self.document["asset"].items() if key != "generator"}
         used = sorted({*self.document.get("extensionsUsed", ()), *_extension_names(self.document)})
-        document = {"asset": {}} | self.document
+        document: Json = {"asset": {}} | self.document
         document |= {"asset": {"generator": WRITER} | about, "extensionsUsed": used}
         document["buffers"] = [{"byteLength": len(binary)}] if binary else []
         text = as_text({key: value for key, value in document.items() if value != []})

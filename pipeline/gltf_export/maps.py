@@ -93,7 +93,7 @@ class Placement:
 
     def turned(self, direction: np.ndarray, onto_surface: bool) -> np.ndarray:
         """Return directions [..., 2 or 3] from the surface's axes in the image's, or the other way."""
-        turn = np.array(Addressing(self.grid.to_uv).onto_surface(*np.eye(2)), np.float32)  # type: ignore[arg-type]
+        turn = np.array(Addressing(self.grid.to_uv).onto_surface(*np.eye(2)), np.float32)
         if np.array_equal(turn, np.eye(2)):
             return direction
         xy = (direction[..., :2] - 0.5) @ (turn.T if onto_surface else turn) + 0.5
@@ -103,7 +103,8 @@ class Placement:
         """Return an image [height, width, channels] at uv [N, 2]. Its texels are made linear before they are mixed."""
         grid = dataclasses.replace(self.grid, width=texels.shape[1], height=texels.shape[0])
         corners = grid.corners(NUMPY, *grid.to_square(*uv.T), level=0.0)
-        return sum(weight[:, None] * linear(texels[y.astype(int), x.astype(int)]) for x, y, weight in corners)
+        terms = [weight[:, None] * linear(texels[y.astype(int), x.astype(int)]) for x, y, weight in corners]
+        return np.sum(terms, axis=0)
 
 
 def encoded(image: Image.Image, step: int | None) -> bytes:
@@ -174,11 +175,11 @@ class Map:
         """Yield the ways to store it, from about the smallest to the exact one."""
         halvings = max(max(self.image.size) // SMALLEST_SIDE, 1).bit_length() - 1
         for level in range(halvings, -1, -1):
-            size = tuple(max(side >> level, 1) for side in self.image.size)
+            size = [max(side >> level, 1) for side in self.image.size]
             # Each channel is averaged by itself, since Pillow would weight the colours by their alpha.
             bands = [band.resize(size, Image.Resampling.BOX) for band in self.image.split()] if level else []
             image = Image.merge(self.image.mode, bands) if level else self.image
-            is_lossless = self.image.mode == "RGBA" or self.placement.grid.is_nearest or max(size) <= SMALLEST_SIDE
+            is_lossless = self.image.mode == "RGBA" or max(size) <= SMALLEST_SIDE
             if is_lossless:
                 yield encoded(image, None)
             else:

@@ -194,7 +194,9 @@ def _under_studios(sampled: Trial, count: int, smallest_lamp: float) -> Trial:
     radiance = np.full((points, views, count, samples), 0.15, np.float32)
     for _ in range(LAMPS):
         axes = spherical.uniform_sphere(rng, points * views * count).reshape(points, views, count, 3)
-        radius = np.exp(rng.uniform(*np.log([smallest_lamp, LARGEST_LAMP]), (*axes.shape[:3], 1))).astype(np.float32)
+        radius = np.exp(rng.uniform(np.log(smallest_lamp), np.log(LARGEST_LAMP), (*axes.shape[:3], 1))).astype(
+            np.float32
+        )
         offset = (1 - axes.astype(np.float32) @ sampled.wo.swapaxes(2, 3)) / (1 - np.cos(radius))
         radiance += np.clip(2 - 2 * offset, 0, 1) * (0.5 / radius**2)  # Each lamp gives about as much light.
     return _lit(sampled, sampled.light * radiance)

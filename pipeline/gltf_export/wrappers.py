@@ -19,7 +19,7 @@ from pipeline.readers.descriptions.scene_file import SceneFile
 from pipeline.references.gltf.asset import Json
 from pipeline.scenes.gltf_meshes import Mesh
 
-BASE_COLOUR, _, NORMAL, *_ = SLOTS
+BASE_COLOUR, _, NORMAL = SLOTS[:3]
 EMISSION = Slot(None, "emissiveTexture", {"emitted_colour": "rgb"})
 PATTERN_SIDE = 512  # of the image of a texture that is not a bitmap
 JPEG_STEP = 3
