@@ -229,7 +229,7 @@ def test_a_rippled_coat_on_a_mesh_without_tangents_is_made_valid(command):
     coat = {"clearcoatFactor": 1, "clearcoatNormalTexture": asset.texture([[[150, 128, 250]]])}
     coated = paint(name="coated", extensions={"KHR_materials_clearcoat": coat})
     asset.write("a.gltf", asset.square(coated), asset.lamp(SUN))
-    assert "tangent space" in validator_errors("a.gltf")[0]
+    assert "tangent space" in " ".join(validator_errors("a.gltf"))
     command("convert", "scene=a.gltf", "out=converted", "keep=[coated]")
     command("export", "scene=converted", "to=gltf")
     assert validator_errors("converted/export/neural.glb") == []

@@ -26,13 +26,15 @@ def _of_description(description: Mapping[str, Any]) -> int:
     return sum(sizes.values()) or len(json.dumps(description, default=str))
 
 
-def _of_setting(setting: Mapping[str, Any], member: object) -> int:
+def _of_setting(setting: Mapping[str, Any], member: object) -> int | None:
     if "path" not in setting:
         return _of_description(setting)
     path = Path(setting["path"])
     if path.is_dir():
         return sum(file.stat().st_size for file in path.iterdir() if file.is_file() and member in (None, file.stem))
-    if path.suffix.lower() == ".xml" and setting["type"] == "file":
+    if path.suffix.lower() == ".xml":
+        if setting["type"] != "file":  # Most of a patch, or of an object's photographs, is in other files.
+            return None
         scene = SceneFile.for_materials(path, setting.get("parameters") or {})
         return _of_description(scene.describe(scene.choose(setting.get("id")), "bsdf"))
     others = other_files(PLUGINS_BY_SUFFIX.get(path.suffix.lower(), ""), path)
