@@ -44,12 +44,14 @@ class UniformKind(Kind):
     def smooth_recipes(self, device: str) -> list[str]:
         material = self.material
         recipes = []
+        on_a_gpu = ["cuda"]
         if material.uses_plugin("measured"):
             recipes += ["measured", "saturated"] if material.traits.gamut.is_wide else ["measured"]
+            on_a_gpu.append("measured_cuda")
         recipes += self.noise_recipes()
         if material.description and material.description.get("type") == "hair":
             recipes.append("fibre")
-        return for_device(device, recipes, "cuda")
+        return for_device(device, recipes, *on_a_gpu)
 
     def rungs(self) -> tuple[Rung, ...]:
         return RUNGS if self.material.is_glossy else (LAMBERTIAN, *RUNGS)
