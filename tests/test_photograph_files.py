@@ -113,6 +113,14 @@ def test_a_wrong_capture_file_is_refused(folder, content, message):
         load_material(folder / "capture.json")
 
 
+@pytest.mark.parametrize("size", [0.1, 100])
+def test_a_size_in_another_unit_than_the_places_is_named(folder, caplog, size):
+    photos = [{"file": name, "camera": [0, 0, 0.3], "light": [0, 0, 0.3]} for name in NAMES]
+    (folder / "capture.json").write_text(json.dumps({"size": size, "photos": photos}))
+    read_listing(folder / "capture.json")
+    assert ("in one unit" in caplog.text) == (size == 100)
+
+
 @pytest.mark.parametrize(
     ("setting", "message"),
     [

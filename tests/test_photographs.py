@@ -89,15 +89,17 @@ def test_a_grey_card_gives_the_lamps_strength():
     assert np.median(sample.maps.textures["base_color"] / true_maps()["base_color"]) == pytest.approx(1, abs=0.03)
 
 
-def test_a_shifted_picture_and_a_flipped_lamp_are_named_and_left_out(caplog):
+def test_a_shifted_picture_a_flipped_lamp_and_one_that_was_off_are_named_and_left_out(caplog):
     pictures = captures.dome_pictures()
     pictures[9] = np.roll(pictures[9], (-2, 3), axis=(0, 1))
+    pictures[20] = np.random.default_rng(0).uniform(0, 0.002, pictures[20].shape)
     lamps = dome()
     lamps[15, 1] *= -1
     sample = sample_of(write_stack(Path("stack"), pictures, lamps), held_out=0)
     assert "09.png does not line up: it is +3 texels to the right and -2 down" in caplog.text
     assert "15.png fits far better with its lamp's y flipped" in caplog.text
-    assert set(range(24)) - set(sample.fitted) == {9, 15}
+    assert "20.png is almost black" in caplog.text
+    assert set(range(24)) - set(sample.fitted) == {9, 15, 20}
 
 
 def test_lamps_that_are_all_flipped_are_named(caplog):

@@ -29,6 +29,7 @@ ROWS = (
     re.compile(r"(.+?)[\s,]+([^\s,]+)[\s,]+([^\s,]+)[\s,]+([^\s,]+)"),
 )
 LONGEST_LINE = 1024
+LOWEST_CAMERA = 0.1  # of the sample's width. From lower down, no lens would see all of it.
 
 
 class Entry(NamedTuple):
@@ -171,6 +172,8 @@ def _read_json(path: Path, images: _Images) -> Listing:
         unused |= _require_keys(photo, ("file", "camera", "light"), (), where)
         camera, lamp = (_place(photo[key], True, f'{where}: "{key}"') for key in ("camera", "light"))
         entries.append(Entry(image(photo["file"], where), camera, lamp))
+    if entries and max(entry.camera[2] for entry in entries) < LOWEST_CAMERA * size:
+        log.warning(f'{path}: every camera almost touches a sample whose "size" is {size:g}. Give both in one unit.')
     if unused:
         log.warning(f"{path}: these keys are not used: {listed(list(unused))}.")
     return Listing(path, entries, size, image(content["mask"], str(path)) if content.get("mask") else images.mask)
