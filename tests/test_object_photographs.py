@@ -148,6 +148,13 @@ def test_a_picture_of_another_view_is_named(folder, caplog):
     assert "back.exr does not look like what its sensor sees" in caplog.text
 
 
+@pytest.mark.parametrize("noise", [0, 0.002])
+def test_a_black_picture_is_named_and_does_not_darken_the_fit(original, folder, caplog, noise):
+    write_image(folder / "left.exr", np.random.default_rng(0).uniform(0, noise, read_image(folder / "left.exr").shape))
+    np.testing.assert_allclose(recovered(folder).plain.colour, recovered(original).plain.colour, atol=0.08)
+    assert "left.exr is almost black" in caplog.text
+
+
 def test_the_background_tells_each_pictures_exposure(original, folder, caplog):
     for name, gain in zip(scenes.CAMERAS, (0.5, 0.5, 0.25, 1, 0.5), strict=True):
         write_image(folder / f"{name.upper()}.PNG", gain * read_image(folder / f"{name}.exr"))

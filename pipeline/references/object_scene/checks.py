@@ -28,6 +28,10 @@ class Sketch(NamedTuple):
     is_background: np.ndarray  # No part of the pixel shows the object.
     factor: int
 
+    def light_in(self, picture: np.ndarray) -> float:
+        """Return the mean of a picture of its size, where it is valid."""
+        return float(picture[self.is_valid].mean()) if self.is_valid.any() else 0.0
+
 
 def rendered(known: KnownScene, photo: int, sketch: Sketch, guess: Guess) -> np.ndarray:
     """Return the sketch's counterpart in the scene."""

@@ -20,7 +20,7 @@ from pipeline.references.object_scene.cameras import Pixels
 from pipeline.references.object_scene.coverage import Coverage
 from pipeline.references.object_scene.plain_model import GREY, LANES, SURVEYED_PIXELS, PlainModel, fit_uniform
 from pipeline.references.object_scene.transport import KnownScene
-from pipeline.references.photographed.checks import left_out
+from pipeline.references.photographed.checks import dark_among, left_out
 from pipeline.references.rows import Rows
 
 log = logging.getLogger(__name__)
@@ -95,11 +95,16 @@ class PhotographedObject(MitsubaBsdf):
         known = shoot.known
         photos = np.unique(shoot.pixels.photo).tolist()
 
-        # A first model shows what each sensor should see.
-        plain = fit_uniform(known, shoot.pixels, GREY)
+        # A first model shows what each sensor should see. Errors are relative, so one dark picture would blacken it.
+        light = np.array([sketch.light_in(sketch.radiance) for sketch in shoot.sketches])
+        bright = sorted(set(photos) - dark_among(light).keys())
+        plain = fit_uniform(known, shoot.of_photos(bright or photos), GREY)
         renders = [checks.rendered(known, photo, sketch, plain.guess) for photo, sketch in enumerate(shoot.sketches)]
-        faulty = left_out(shoot.names, checks.faults_of(shoot.sketches, renders))
-        exposures = [checks.exposure_of(*both) for both in zip(shoot.sketches, renders, strict=True)]
+        pairs = list(zip(shoot.sketches, renders, strict=True))
+        exposures = [checks.exposure_of(*pair) for pair in pairs]
+        dark = dark_among(light, np.array([sketch.light_in(render) for sketch, render in pairs]))
+        dark = {photo: fault for photo, fault in dark.items() if not exposures[photo]}  # The others can be scaled.
+        faulty = left_out(shoot.names, checks.faults_of(shoot.sketches, renders) | dark)
         exposures = [None if photo in faulty else exposure for photo, exposure in enumerate(exposures)]
         shoot = _exposed_alike(shoot, exposures)
 

@@ -19,7 +19,7 @@ LATTICE_SIDE = 32
 FLIPPED_ERROR = 0.4  # A lamp is flipped if that leaves under this much of the squared error.
 FLIPPED_MISFIT = 0.25  # All lamps are, if that lowers the logarithm of the squared error by this much.
 NOTABLE_ERROR = 0.01  # of the root of a radiance. A photograph that is within this agrees with the maps.
-DARK_FRACTION = 1 / 25  # A picture is dark if it has under this much of the usual light, and of what the maps expect.
+DARK_FRACTION = 1 / 25  # A picture is dark if it has under this much of the usual light, and of what is expected.
 
 CROP_SIDE = 128  # of the square in which pictures are lined up
 LEAST_SIDE = 16
@@ -54,17 +54,20 @@ def _flipped_lamps(capture: Capture, maps: PlainMaps, photos: Sequence[int]) -> 
     }
 
 
+def dark_among(seen: np.ndarray, expected: np.ndarray | float = np.inf) -> dict[int, str]:
+    """Given each picture's light [photos], name those that would teach the network that the material is black."""
+    is_dark = seen < DARK_FRACTION * np.minimum(expected, np.median(seen))
+    return dict.fromkeys(np.flatnonzero(is_dark).tolist(), "is almost black, as if its lamp was off")
+
+
 def _dark_pictures(capture: Capture, maps: PlainMaps) -> dict[int, str]:
-    """A lamp that did not fire would teach the network that the material is black under it."""
     texels = capture.spread_texels(LATTICE_SIDE).ravel()
     photos = range(len(capture))
     pixels = capture.pixels_at(photos, texels)
     is_valid = pixels[..., 3:] != MISSING
-    seen, expected = (
-        (x[..., :3] * is_valid).sum(axis=(1, 2)) for x in (pixels, maps.rendered(capture, photos, texels))
-    )
-    is_dark = seen < DARK_FRACTION * np.minimum(expected, np.median(seen))
-    return dict.fromkeys(np.flatnonzero(is_dark).tolist(), "is almost black, as if its lamp was off")
+    rendered = maps.rendered(capture, photos, texels)
+    seen, expected = ((colours[..., :3] * is_valid).sum(axis=(1, 2)) for colours in (pixels, rendered))
+    return dark_among(seen, expected)
 
 
 def _edge_spectra(colours: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
