@@ -99,6 +99,8 @@ class _Baker(TexelProbe):
         return Projection.lossless(studied, count)
 
     def holds_textures(self, count: int) -> bool:
+        if not self.textures.count:  # A normal map alone leaves nothing to study.
+            return False
         return self._projection_of_textures(np.vstack(self._study(probes=0)), count) is not None
 
     def bake_channels(self, count: int, is_polished: bool) -> list[np.ndarray]:

@@ -50,6 +50,7 @@ class Request:
         of_init = _layer_of_init(settings, material)
         config = settings.over(settings.recipe(recipes), of_init, layer_of_own_network(settings))
         config = with_shared_keys(config, settings.chosen, self.own)
+        config = _with_warmup_to_suit(config, least=settings.config.optimizer.warmup_steps)
         if config.init:
             config = dataclasses.replace(config, init=str(absolute(config.init)))
         validate(config)
@@ -76,6 +77,12 @@ class Request:
             count = min(auto_steps_per_launch(config.batch_size, device, kind.steps_per_launch[device]), config.steps)
             sampling = dataclasses.replace(sampling, steps_per_launch=max(count, 1))
         return dataclasses.replace(config, bsdf=material.source, sampling=sampling, resume=None)
+
+
+def _with_warmup_to_suit(config: TrainConfig, least: int) -> TrainConfig:
+    """Cut a recipe's long warm-up to a tenth of a short run, which would otherwise never reach its rate."""
+    warmup = min(config.optimizer.warmup_steps, max(config.steps // 10, least))
+    return dataclasses.replace(config, optimizer=dataclasses.replace(config.optimizer, warmup_steps=warmup))
 
 
 def _layer_of_init(settings: Settings, material: Material) -> dict[str, object]:
