@@ -1,4 +1,7 @@
-"""What a user waits for: whole commands, each timed by the wall clock in a process of its own."""
+"""What a user waits for: whole commands, each timed by the wall clock in a process of its own.
+
+In the race, NBRDF's recipe has ten minutes on one thread, where it is fastest, and its checks are not timed.
+"""
 
 import functools
 import json

@@ -1,4 +1,10 @@
-"""The benchmark's parts: the ladder of methods, the scaling of our engines, the losses, whole commands, and renders."""
+"""The benchmark's parts: the ladder of methods, the scaling of our engines, the losses, whole commands, and renders.
+
+The ladder's job is the slice: two hidden layers of 32 read wo, and learn a diffuse material for one wi, in 1,000 steps
+of Adam on `relative_l2`. Its baseline has fused Adam, and draws the samples of 100 steps at once. JAX counts with the
+fastest of its four forms. The table also gives each method's first step, and the steps after which it overtakes
+`eager`.
+"""
 
 import dataclasses
 import logging

@@ -2,6 +2,9 @@
 
 The loss is the Poisson divergence between the network's f·cos and the sum of the lobes, in each colour channel. At its
 minimum the weights add up to the network's albedo, and the lobes lie where the network scatters.
+
+Each side has one diffuse lobe. A glossy material adds three, or five if it is anisotropic, but only two or three if it
+varies or has under 1,000 weights. Delta lobes follow, with a roughness of 0.
 """
 
 import logging

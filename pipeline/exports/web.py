@@ -1,4 +1,8 @@
-"""One HTML file that path-traces a model, or a dropped asset, in WebGL2, and needs nothing else."""
+"""One HTML file that path-traces a model, or a dropped asset, in WebGL2, and needs nothing else.
+
+Left alone, the page adds samples up to 2,048 a pixel. A material with no back shows its front on both sides, and for
+glass the plane is a slab.
+"""
 
 import base64
 import zlib

@@ -1,4 +1,7 @@
-"""A table of measurements. Its fit is scored on the rows that training has not seen."""
+"""A table of measurements. Its fit is scored on the rows that training has not seen.
+
+Half of the held-out rows, up to 2,048, are for validation, and the final metrics come from the rest.
+"""
 
 from functools import cached_property
 

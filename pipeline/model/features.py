@@ -1,6 +1,16 @@
 """The network's inputs, written once for Dr.Jit arrays, PyTorch tensors and NumPy arrays.
 
 A model file names the features that it was trained on. A name's meaning is therefore fixed: add names, never edit.
+
+Every material gets the half vector h, and the logarithms of sin²θh, cos θi and cos θo. Some get more:
+
+- One that is not reciprocal gets h relative to the plane of wi, as measured tables are laid out. Reciprocity is never
+  forced on it.
+- An anisotropic, mirror-symmetric one gets its azimuths folded into one quadrant, on a logarithmic scale that keeps its
+  albedo right.
+- Glass gets the half vector of refraction and its Fresnel term, because total internal reflection begins at a sharp
+  edge.
+- `hair` gets the angles along and around the fibre, because its lobes lie on cones.
 """
 
 import math

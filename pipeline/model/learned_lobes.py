@@ -1,6 +1,8 @@
 """Lobes whose direction and shape a head has learned, for a material that GGX lobes about the normal cannot follow.
 
 Each is a cosine lobe under a linear map (Heitz et al. 2016), so its density and its samples have closed forms.
+
+Five are fitted if the mixture has over 1.5 times the material's noise, and are used if they remove 30% of it.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""Measuring the gains that give a fit its material's albedo. `model/calibration.py` applies them."""
+"""Measuring the gains that give a fit its material's albedo. `model/calibration.py` applies them.
+
+A small network's errors do not cancel over wo. The gains are measured on other samples than the score.
+"""
 
 import numpy as np
 

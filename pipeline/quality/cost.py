@@ -1,4 +1,7 @@
-"""What a fit costs beside its source: the time of one evaluation, and the bytes that a renderer must hold."""
+"""What a fit costs beside its source: the time of one evaluation, and the bytes that a renderer must hold.
+
+A network of over 10,000 weights is timed in the plugin's `shared` form, because it would be slow to compile.
+"""
 
 import dataclasses
 import math

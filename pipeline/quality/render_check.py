@@ -3,6 +3,11 @@
 The other metrics compare values at directions like those of training. A renderer also meets the fit's own sampling, its
 delta lobes, every MIP level and uv outside the unit square. Here each side scatters the same rays with its own
 `sample`, and the mean weights, which are what a white sky would show, are compared in groups of similar rays.
+
+Each setting of a family, or member of a collection, gets a quarter of the rays. Rays are grouped by side, by angle and
+by each latent, so that errors cannot cancel. A group's error is its difference in brightness, less three standard
+errors, over its brightness. The largest, in any channel, is `render_error`. A level's `albedo_error` is that of the
+mean weight, in the worst channel.
 """
 
 from dataclasses import dataclass

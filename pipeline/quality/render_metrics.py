@@ -1,4 +1,8 @@
-"""Comparing two path-traced images, and telling the fit's error in their difference from noise."""
+"""Comparing two path-traced images, and telling the fit's error in their difference from noise.
+
+Both images are rendered twice. Each of the two differences is the true error plus noise of its own, so the mean of
+their product is the squared error alone.
+"""
 
 import importlib.util
 import time

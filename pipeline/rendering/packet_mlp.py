@@ -8,6 +8,9 @@ zero for all the rays of a block, and the next layer skips those, which changes 
 One call can bring only `NUMBERS_IN` inputs, so an evaluation may take several. The first takes a free *desk*, which is
 the memory that one thread works in. Each call leaves its inputs there, and returns a *ticket* that leads the next one
 to the same desk. The last call evaluates the network, and frees the desk.
+
+Dr.Jit's own loops would gather each weight for each lane. Multiplications limit the speed here, so half-precision
+weights gain nothing.
 """
 
 import functools

@@ -1,4 +1,7 @@
-"""Samples of a photographed object. Most are the terms of pixels, and the rest are values of its plain model."""
+"""Samples of a photographed object. Most are the terms of pixels, and the rest are values of its plain model.
+
+Later bounces read the network as it was when the chunk began, so a checkpoint keeps that `snapshot`.
+"""
 
 import dataclasses
 import math

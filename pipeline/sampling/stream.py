@@ -2,6 +2,10 @@
 
 It comes in chunks. Each is drawn by one launch of a kernel, and depends only on the run's seed, the chunk's index
 and the latents.
+
+The `independent` sampler is reseeded in place, which keeps the seed out of the kernel's source. The kernel turns each
+target into the encoding's gamut, and `Encoding.decode` turns the network's outputs back, so no engine knows of it. A
+masked sample has zero scale and target, so shapes never change.
 """
 
 import hashlib

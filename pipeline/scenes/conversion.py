@@ -1,4 +1,7 @@
-"""Converting a scene: fitting its materials side by side, and writing the copy that uses them."""
+"""Converting a scene: fitting its materials side by side, and writing the copy that uses them.
+
+Above 30,000 weights in all, the new scene sets `shared`, so that it compiles quickly.
+"""
 
 import dataclasses
 import logging

@@ -1,4 +1,7 @@
-"""What a glTF material becomes on a mesh: a BSDF, and maybe an emitter, a medium, and attributes that they read."""
+"""What a glTF material becomes on a mesh: a BSDF, and maybe an emitter, a medium, and attributes that they read.
+
+With vertex colours, a material is fitted as it is and in black, and the colour mixes the two.
+"""
 
 import copy
 import io

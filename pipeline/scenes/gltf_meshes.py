@@ -1,4 +1,7 @@
-"""A primitive of a glTF asset as a triangle mesh, in its pose, and as a file for Mitsuba."""
+"""A primitive of a glTF asset as a triangle mesh, in its pose, and as a file for Mitsuba.
+
+Tangents come from the uv, unless the mesh's own differ by 15° on over 5% of its area.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

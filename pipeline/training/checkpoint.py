@@ -1,4 +1,19 @@
-"""Checkpoints. A chunk depends only on the seed, its index and the latents, so the sampler has no state to save."""
+"""Checkpoints. A chunk depends only on the seed, its index and the latents, so the sampler has no state to save.
+
+The tensors are flat float32. `weights` has the layers in order, each a row-major [inputs + 1, outputs] matrix whose
+last row is the bias. `mean` and `variance` are the optimizer's moments in that layout, which SOAP keeps rotated. SOAP's
+`basis` and `covariance` have two square matrices for each layer, for its rows and then its columns.
+
+The metadata has `format` (`neural-bsdf-checkpoint`), `format_version`, `config`, `encoding`, `fingerprint`, `step` and
+`telemetry`.
+
+- Version 2 adds the latents, `ending` for a planned stop, and `graph`. A user's own parts add the tensors `own.*` and
+  `optimizer`, the structure of its state.
+- Version 3 adds `uv_size`, the `fibre_` features, and the tensors `learner.*`: the unrounded latents or the encoder's
+  weights, with Adam's moments. Inside a launch, `learner.pending` has the gradients of its steps so far.
+- Version 4 has the model's `encoding` of that version, and `squares.N`, which are Adagrad's sums for a user's tables.
+  An object's run may have `snapshot`, the weights when its chunk began.
+"""
 
 import dataclasses
 from dataclasses import dataclass

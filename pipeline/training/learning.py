@@ -5,6 +5,8 @@ to the table of latents, an optimizer of `table_optimizers.py` follows that, and
 bytes. All of it happens on the device.
 
 So no engine changes latents, and a chunk is still a pure function: of the seed, its index, and the latents so far.
+
+The latents stay unchanged for the last twentieth of the run, so the network ends on the bytes that it will read.
 """
 
 import logging

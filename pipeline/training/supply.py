@@ -1,4 +1,7 @@
-"""The loop's chunks. With cores to spare, Dr.Jit draws the next one while the engine trains on this one."""
+"""The loop's chunks. With cores to spare, Dr.Jit draws the next one while the engine trains on this one.
+
+Dr.Jit's threads keep their cores busy even without work, so they exist only while a chunk is drawn.
+"""
 
 import drjit as dr
 import mitsuba as mi

@@ -1,6 +1,8 @@
 """The one trainer of heads: the tiny MLPs that give sampling lobes, delta lobes and environment lobes.
 
 A head trains as the network does, with SOAP on an engine. But its rows are drawn once, and its loss is a `Formula`.
+
+On a GPU, the rows pass through the host once, and the steps run on the device.
 """
 
 import dataclasses

@@ -1,4 +1,9 @@
-"""Translates what Mitsuba 3's own upgrade leaves of the differences in Mitsuba 0.6's materials."""
+"""Translates what Mitsuba 3's own upgrade leaves of the differences in Mitsuba 0.6's materials.
+
+`eta` and `k` are divided by `extEta`, a conductor with no material is copper, and texture filters become `bilinear`.
+Old colours, films and samplers become their counterparts. When one material is fitted, unknown tags outside the
+materials are skipped.
+"""
 
 from typing import Any
 

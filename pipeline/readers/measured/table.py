@@ -1,4 +1,8 @@
-"""Tables of measurements: pairs of directions with their values, in `.npz` or `.csv`."""
+"""Tables of measurements: pairs of directions with their values, in `.npz` or `.csv`.
+
+A value must be finite, and a vector's length within 2% of 1. A unit such as `×10⁻³` is refused, since it can be read
+both ways.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,7 @@
-"""A table in a CSV file, as instruments and spreadsheets write it."""
+"""A table in a CSV file, as instruments and spreadsheets write it.
+
+In a column of labels, `#7` is a sample's number and not a comment, unless other rows have plain numbers there.
+"""
 
 import csv
 import itertools

@@ -1,4 +1,7 @@
-"""Warns of whatever a texture set holds that would change its look, and that the material does not get."""
+"""Warns of whatever a texture set holds that would change its look, and that the material does not get.
+
+Maps of emission, translucency, coat, sheen, anisotropy and transmission give a warning unless they are black.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Splits the name of each image into the texture set that it belongs to and the kind of map that it is."""
+"""Splits the name of each image into the texture set that it belongs to and the kind of map that it is.
+
+The names are those of ambientCG, Poly Haven, Substance, Poliigon, Quixel, Fab, Unity, Unreal, Blender and glTF
+exporters.
+"""
 
 import dataclasses
 import re

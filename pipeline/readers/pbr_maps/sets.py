@@ -1,4 +1,8 @@
-"""Chooses one texture set, and one of its UDIM tiles, from the images of a folder."""
+"""Chooses one texture set, and one of its UDIM tiles, from the images of a folder.
+
+A set borrows the maps that it lacks from shorter names. A shorter name with a colour map of its own lends only to a set
+that has only a colour map, or none.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass

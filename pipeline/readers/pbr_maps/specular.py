@@ -1,4 +1,7 @@
-"""The specular workflow, which stores a diffuse and a specular colour, in the terms of `principled`."""
+"""The specular workflow, which stores a diffuse and a specular colour, in the terms of `principled`.
+
+Each texel keeps its diffuse colour and its head-on reflectance. One that reflects 5% or less is a dielectric.
+"""
 
 import numpy as np
 from PIL import Image

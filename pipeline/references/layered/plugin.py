@@ -1,4 +1,8 @@
-"""The Mitsuba BSDF `layered`."""
+"""The Mitsuba BSDF `layered`.
+
+`sample` follows one ray, and `eval` joins a walk from wi with a path from wo. Russian roulette ends dim and very long
+walks without losing light. An approximate `pdf` is all that a path tracer's weights need.
+"""
 
 import functools
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""What a BSDF node evaluates to, and how two of them are combined."""
+"""What a BSDF node evaluates to, and how two of them are combined.
+
+A transmitting node under a reflecting one is one interface.
+"""
 
 import dataclasses
 from collections.abc import Callable, Mapping

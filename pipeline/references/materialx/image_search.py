@@ -1,4 +1,7 @@
-"""Finding the files that a document names, whose names may have backslashes, the wrong letter case, or UDIM tiles."""
+"""Finding the files that a document names, whose names may have backslashes, the wrong letter case, or UDIM tiles.
+
+If an absolute path is not there, its end is looked for beside the document.
+"""
 
 import posixpath
 import re

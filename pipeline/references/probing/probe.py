@@ -1,4 +1,7 @@
-"""The probe, which finds out by evaluating a reference whatever that has not declared."""
+"""The probe, which finds out by evaluating a reference whatever that has not declared.
+
+A bitmap of one colour is no texture. A noisy material's symmetries are tested on sums over many samples.
+"""
 
 import dataclasses
 import logging

@@ -1,6 +1,10 @@
 """The true values of a noisy reference, to score a fit against.
 
 Each is the mean of many estimates. The mean is taken in two halves, and their difference shows the noise that is left.
+
+There are 512 pairs of directions. `smape_noise` is taken out of the errors if it is over 1.5%, and twice `albedo_noise`
+is taken off each difference of albedo. The PSNR multiplies the errors of two independent shadings, so their noise
+cancels. A simulator that only scatters rays is compared over small cones of wo.
 """
 
 from collections.abc import Callable

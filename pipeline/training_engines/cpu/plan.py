@@ -11,6 +11,9 @@ memory, each a flat array of floats:
 | scratch | one for each thread | a tile's activations, and the optimizer's temporary matrices     |
 
 Every row is padded with zeros to whole vectors, so that no loop needs a remainder.
+
+The number of shards depends only on the batch size, and their gradients are always added in the same order. So any
+number of threads gives the same bits.
 """
 
 from collections.abc import Sequence

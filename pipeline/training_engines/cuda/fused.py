@@ -8,6 +8,9 @@ A kernel runs as many *programs* at once, each on one of the GPU's multiprocesso
 | `reduction.reduce_and_descend` | 32 weights      | the sum of those parts, and with Adam, the new weights |
 | `soap.take_step`               | a layer         | SOAP's new weights                                     |
 | `soap.refresh_bases`           | a layer         | SOAP's new bases, every `refresh_interval` steps       |
+
+From a width of 64, SOAP runs in PyTorch. The kernels do not give the gradient by the inputs, which learned latents
+need, so autograd does.
 """
 
 import os

@@ -6,6 +6,8 @@ two, from 16 up, so the units are padded with zeros as they are loaded.
 
 An argument such as `layer` or `gradient` is a pointer to a matrix [INPUTS + 1, OUTPUTS] whose last row is the bias.
 Arguments in capitals are constants, for which the kernel is compiled.
+
+For tf32, the operands are rounded, since the hardware's truncation would shrink every product.
 """
 
 import triton

@@ -7,6 +7,8 @@ Everything is in float32, since a workstation's GPU runs float64 at a 64th of th
 
 A product reads its factors from memory, a slice at a time. Whole factors would not fit in the registers. So a result
 that is the factor of another product goes through `scratch`, in which a program has TEMPORARIES matrices of its own.
+
+One pass of Gram-Schmidt in float32 would leave a basis askew, so a refresh makes two.
 """
 
 import triton
