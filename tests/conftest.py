@@ -71,7 +71,8 @@ def environment_lobes_fitted_once():
     known = {}
 
     def remembered(model):
-        key = (model.flat_weights().tobytes(), model.encoding.features, model.encoding.support)
+        encoding = model.encoding
+        key = (model.flat_weights().tobytes(), encoding.features, encoding.support, encoding.calibration)
         if key not in known:
             known[key] = fit(model)
         return known[key]
