@@ -67,6 +67,15 @@ def test_a_missing_job_leaves_a_gap_and_an_unnamed_run_joins_its_group(template,
     assert "| thin | gold | 2 |" in terminal
 
 
+def test_one_file_that_was_named_from_two_folders_is_one_material(template, capsys):
+    for net in ("thin", "wide"):
+        write_job(template, net, net, "gold")
+        file = Path("sweep", net, "config.yaml")
+        bsdf = {"type": "file", "path": str(Path(net, "../gold.yaml").absolute())}
+        file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | {"bsdf": bsdf}))
+    assert r"\mathbf{1.00}" in report(capsys)[1]
+
+
 def test_materials_are_not_ranked_against_each_other(template, capsys):
     for material in ("gold", "brushed"):
         write_job(template, material, "thin", material)

@@ -79,6 +79,8 @@ def read_run(folder: RunFolder, name: str) -> Row:
     row = Row(name)
     try:
         settings = flatten(dataclasses.asdict(folder.read_config()))
+        if ".." in (path := Path(str(settings.get("bsdf.path")))).parts:  # One file, named from two folders.
+            settings["bsdf.path"] = str(path.parent.resolve() / path.name)
         names = read_names(folder)
         row.choices = {group: option for group, option in names.choices.items() if group not in settings}
         row.settings = row.choices | settings
