@@ -147,9 +147,9 @@ def _draw_render(sheet: _Sheet, shot: Shot, windows: list[Window], column: int, 
 
 
 def _caption(panel: Panel) -> list[str]:
-    of_flip = "" if panel.mean_flip is None else f"FLIP {panel.mean_flip:.4f}, "
-    size = "" if panel.size is None else EngFormatter(unit="B")(float(f"{panel.size:.3g}"))
-    return [f"{of_flip}{panel.psnr:.1f} dB", f"{panel.shot.spp:,} spp in {panel.shot.seconds:.2f} s", size]
+    of_flip = "" if panel.mean_flip is None else f"FLIP {panel.mean_flip:.4f}"
+    of_size = "" if panel.size is None else ", " + EngFormatter(unit="B")(float(f"{panel.size:.3g}"))
+    return [of_flip, f"{panel.shot.spp:,} spp in {panel.shot.seconds:.2f} s", f"{panel.psnr:.1f} dB{of_size}"]
 
 
 def _draw_titles(sheet: _Sheet, titles: list[str], top: float) -> float:

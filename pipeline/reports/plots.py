@@ -125,7 +125,8 @@ def quality_against_cost(groups: list[Group]) -> Figure:
         for axes, cost in zip(plots, costs, strict=True):
             _draw(axes, row, cost)
             axes.set(xlabel=COSTS[cost])
-        errors = _means([group for groups in row.series.values() for group in groups], row.error) or [1.0]
+        runs = [run for groups in row.series.values() for group in groups for run in group.rows]
+        errors = [max(run.figures.get(row.error, 0), SMALLEST_VALUE) for run in runs] or [1.0]
         plots[0].set(ylabel=ERRORS[row.error], yscale="log", ylim=(min(errors) / HEADROOM, max(errors) * HEADROOM))
         plain_log_ticks(plots[0].yaxis, as_percent=row.error == "smape")
         plots[0].set_title(row.title, loc="left", parse_math=False)
