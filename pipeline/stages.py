@@ -4,6 +4,8 @@
         latents = domain.make_latents()
 
 Stages nest, and a second counts only for the innermost. Outside `timing`, a stage does nothing.
+
+A sweep's job begins where the one before it ended, and `pipeline.fit` begins with the call.
 """
 
 import sys

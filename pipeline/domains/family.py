@@ -3,6 +3,8 @@
 One kernel must evaluate a different member in each lane. Where Mitsuba takes a texture for a parameter, it is given one
 that returns the lane's own value. From the other parameters it precomputes tables, so those take their values from a
 bank of instances that are loaded beforehand.
+
+The bank has 24 instances for one such number, and 64 for up to four. The metrics also test the values in between.
 """
 
 import functools

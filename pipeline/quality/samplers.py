@@ -1,6 +1,8 @@
 """Scoring a way to draw wo: the variance that it gives a render, and whether its samples follow its density.
 
 The render is that of a white sky, so a sample is worth its weight. Only the smooth part of the material counts.
+
+The χ² test's bins follow the samples, so it holds for lobes of any width. It finds a density that is 3% off.
 """
 
 import dataclasses

@@ -1,6 +1,9 @@
 """Samples of a photographed object. Most are the terms of pixels, and the rest are values of its plain model.
 
 Later bounces read the network as it was when the chunk began, so a checkpoint keeps that `snapshot`.
+
+A user's own network leaves those bounces to the plain model. The fit is reciprocal, because its inputs do not change
+when the two directions are exchanged.
 """
 
 import dataclasses

@@ -1,4 +1,7 @@
-"""What a collection assumes of all its members, and so what no code can give to a material that joins it."""
+"""What a collection assumes of all its members, and so what no code can give to a material that joins it.
+
+The SMAPE that `join` returns covers every side on which either the material or the model scatters light.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,7 @@
-"""The file that lists a flat sample's photographs with their lamps: an RTI dome's `.lp`, or a `capture.json`."""
+"""The file that lists a flat sample's photographs with their lamps: an RTI dome's `.lp`, or a `capture.json`.
+
+In an `.lp` file, Windows paths, names with spaces, a wrong count and vectors of any length are all read.
+"""
 
 import json
 import logging
