@@ -1,4 +1,16 @@
-"""Delta lobes: light that leaves in one direction only, which no network can stand in for."""
+"""Delta lobes: light that leaves in one direction only, which no network can stand in for.
+
+A model file's entry `delta` has these fields:
+
+- `kinds` says which of `mirror`, `refraction` and `null` the model has.
+- `eta` is their index of refraction, and `faces` says whether the front and the back have them.
+- `curves` gives the fraction of the energy that each kind carries, in red, green and blue, and last that of the smooth
+  part. Each has three polynomials, with the highest power first: for the front, for the back, and for total internal
+  reflection. Their variable runs from -1 to 1 with the square root of a cosine of incidence.
+- `head`, for a material that varies, is a small MLP that gives those numbers in place of `curves`.
+- If `passes_by_opacity` is true, `sample` chooses the null lobe as often as light passes through, and not by its
+  energy. Only an image's alpha differs, so it needs no higher version.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

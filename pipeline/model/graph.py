@@ -4,6 +4,21 @@ PyTorch, Dr.Jit, both fused engines and the model file all read this, and nothin
 A value is a vector of channels for each sample. Value 0 is the inputs, node i makes value i + 1, and the last is the
 output. Its channels are floats, or else all whole numbers.
 A model file names its operations, so a name's meaning is fixed: add names, never edit.
+
+A model file may hold these operations. An operand with one channel is repeated to match the others.
+
+- `linear` applies layer number `argument` to the operand. With no operand, it is that layer's bias.
+- `take` joins the operands end to end, and picks the channels that `argument` lists.
+- `sum` splits the channels into runs of length `argument`, and sums each run.
+- `number` is the constant `argument`.
+- `relu`, `smelu`, `abs`, `sqrt`, `log`, `exp`, `sin`, `cos`, `tanh`, `erf`, `floor`, `add`, `sub`, `mul` and `div`
+  apply to each channel.
+- `if_positive` is the second operand where the first is over 0, and the third elsewhere.
+- `whole` gives the signed 64-bit integers in `argument`, `truncate` rounds to those towards zero, and `to_float` is the
+  way back.
+- `whole_add`, `whole_sub`, `whole_mul`, `whole_div`, `and`, `or`, `xor`, `shift_left` and `shift_right` are their
+  arithmetic, which wraps around. Division rounds down, by a divisor of at least 1, and a shift is modulo 64.
+- `look_up` gives, for each integer, that column of the weight of layer `argument`, or the nearest one.
 """
 
 import math

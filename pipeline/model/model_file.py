@@ -1,4 +1,20 @@
-"""The model file: the only link from training to rendering. It needs neither PyTorch nor the source material."""
+"""The model file: the only link from training to rendering. It needs neither PyTorch nor the source material.
+
+docs/formats.md describes the format, but for these additions of version 3:
+
+- A texture's `uv_size` is that of its bump map, if it is not 1.
+- Its `normal` may be `vector`. The first three channels are then a normal, whose x and y are divided by its length
+  after filtering. The network also reads the third, so coarse levels store a number in that length. The feature
+  `facing` says whether the normal faces wi.
+- `normals` counts the shading normals whose x and y are the first latents. `tilted2.NAME` is measured from the second,
+  and a lobe's `normal` says which it lies about, from 0.
+- There are `fibre_` features, and lobes of the kind `learned`, which come first and have no `weights`. `mixture.head`
+  then reads wi, its side and any latents. It gives each lobe's log weight, eight numbers for each learned lobe, and the
+  albedo.
+- Latents of the kind `relief` are a texture whose last three channels are a patch's heights. `height_range` has those
+  of the bytes 0 and 255, and level L reads the texture's level L times `detail`. Two further latents give the hit's
+  height and its gap under the top, and the features `least_clearance` and `mean_clearance` its shadow.
+"""
 
 import dataclasses
 import logging

@@ -2,6 +2,9 @@
 
 Such a face is a room's near wall, or the near half of a toon outline. A viewer never draws it, so it does not darken
 what is behind it. In a path tracer its front would still keep the sky out, and throw a lamp's light back.
+
+So it neither shades nor reflects while its back is to the camera. Neither a ray nor a lamp sees the back of any
+single-sided face.
 """
 
 from collections.abc import Sequence

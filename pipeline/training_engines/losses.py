@@ -2,6 +2,8 @@
 
 A loss is the mean of an *error*, which compares one channel of one sample's predicted f·cos with its target. A BSDF
 spans many orders of magnitude, so the errors that suit it best are the relative ones: `log_l1` and `relative_l2`.
+
+Negative estimates of a noisy target are kept, since clamping would raise the mean.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""A .gltf or .glb file: its materials, and the bytes of its buffers and images. Nothing is ever fetched."""
+"""A .gltf or .glb file: its materials, and the bytes of its buffers and images. Nothing is ever fetched.
+
+A material that is read alone is refused only for an extension of its own or of its images.
+"""
 
 import base64
 import dataclasses

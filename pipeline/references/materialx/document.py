@@ -1,6 +1,9 @@
 """A MaterialX file or a zip that holds one: its materials, and the images that it names.
 
 Every file is found by Python. On Windows, MaterialX's own search misses those under a folder such as José.
+
+A surface shader alone will do as a material. A value on an unconnected normal, tangent or uv is a placeholder, and the
+surface's own is used. A unit is converted to that of the node's definition, or else to metres.
 """
 
 import functools
