@@ -30,6 +30,8 @@ def _of_setting(setting: Mapping[str, Any], member: object) -> int | None:
     if "path" not in setting:
         return _of_description(setting)
     path = Path(setting["path"])
+    if path.suffix.lower() == ".lp" or path.name.lower() == "capture.json":  # Its pictures lie beside it.
+        path = path.parent
     if path.is_dir():
         return sum(file.stat().st_size for file in path.iterdir() if file.is_file() and member in (None, file.stem))
     if path.suffix.lower() == ".xml":
