@@ -54,7 +54,7 @@ def test_a_hint_never_names_a_setting_that_is_in_force(recipe, settings):
         ("collection", {"steps": 8000}, "steps=64000."),
         ("texture", {"batch_size": 64}, "batch_size=1024."),
         ("family", {"optimizer.lr": 0.5}, "optimizer.lr=0.01,"),
-        ("measured", {}, "steps=56000 model.width=64."),
+        ("measured", {}, "steps=48000 model.width=64."),
         (None, {"steps": 20, "stop.seconds": 1}, "Leave out stop.seconds"),
     ],
 )
