@@ -130,7 +130,7 @@ def test_a_terminal_gets_a_progress_bar():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [{}, {"size": "auto", "steps": 16000}], ids=["relu", "smelu"])
+@pytest.mark.parametrize("settings", [{}, {"model": {"activation": "smelu"}}], ids=["relu", "smelu"])
 def test_validation_that_is_put_off_scores_the_weights_of_its_own_step(fitted, settings):
     run = fitted("gold", **settings)
     net = NeuralBSDF(read_model(run.model_path))

@@ -34,11 +34,11 @@ def patch(request, fitted):
 
 def test_a_set_fits_at_every_level_in_one_stable_kernel(patch):
     summary, levels = patch.summary, patch.summary["quality"]["levels"]
-    assert (summary["engine"], summary["recompiles"], summary["kernels_per_step"]) == ("fused", 0, 0.01)
+    assert (summary["engine"], summary["recompiles"], summary["kernels_per_step"]) == ("fused", 0, 0.005)
     assert levels["0"]["psnr"] > 38
     assert all(levels[level]["psnr"] > levels[level]["psnr_of_averaged_maps"] + 6 for level in "345")
     with safe_open(patch.model_path, "numpy") as file:
-        assert (file.metadata()["format_version"], file.get_tensor("latents.bytes.0").nbytes) == ("3", 8 * 32 * 32)
+        assert (file.metadata()["format_version"], file.get_tensor("latents.bytes.0").nbytes) == ("4", 8 * 32 * 32)
         assert "path" not in file.metadata()["material"]
 
 

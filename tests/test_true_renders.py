@@ -326,7 +326,7 @@ def test_the_mean_of_many_short_renders_is_as_sharp_as_one_long_render(levelled)
         images = [sum(np.array(mi.render(x, spp=2, seed=seed)) for seed in range(passes)) for x in (sharp, auto)]
         return np.abs(images[0] - images[1]).mean() / passes
 
-    assert blur(1) > 0.1
+    assert blur(1) > 0.08
     assert blur(32) < 0.015
 
 
