@@ -1,11 +1,13 @@
 """`texture.latents=none`: a user's network gets uv and the level, and keeps its own grids and tables."""
 
+import io
 import re
 import sys
 from pathlib import Path
 
 import mitsuba as mi
 import numpy as np
+import PIL.Image
 import pytest
 import torch
 from bsdf_checks import at_uv, passes_chi2, queries
@@ -18,6 +20,8 @@ from pipeline.model.latent_coordinates import Coordinates
 from pipeline.model.latent_texture import Grid
 from pipeline.model.latents import no_texture
 from pipeline.model.ops import NUMPY
+from pipeline.references.gltf.asset import Asset
+from pipeline.references.gltf.networks import NETWORKS
 
 QUICK = {"texture": {"latents": "none"}, "batch_size": 256, "threads": 1, "quiet": True}
 PAINT = {"type": "diffuse", "reflectance": {"type": "checkerboard"}}
@@ -88,6 +92,21 @@ def test_a_grid_learns_a_tiled_image_the_right_way_up(engine):
     learned = np.pi * np.exp(run.net.model.own_state["texels"][0].transpose(1, 2, 0) - 2)
     assert np.corrcoef(learned.ravel(), colours.ravel())[0, 1] > 0.9  # The coarse levels pull it towards grey.
     assert run.summary["quality"]["holds_outside"]
+
+
+@pytest.mark.slow
+def test_a_network_with_a_table_ships_in_gltf_as_its_stand_in(command):
+    colours = noise(4, 8, 3, 0.2, 0.9)
+    material = {"type": "diffuse", "reflectance": bitmap(colours, filter_type="nearest")}
+    pipeline.fit(material, out="run", network=Image, steps=300, model={"inputs": "none"}, **QUICK)
+    assert "Without networks=all" in command("export", "run=run", "to=gltf", "networks=all", status=1)
+
+    assert "ships as its stand-in alone" in command("export", "run=run", "to=gltf", "goal.psnr=99")
+    asset = Asset(Path("run/export/neural.glb"))
+    assert NETWORKS not in asset.gltf.extensionsUsed
+    texture = asset.material(0)["pbrMetallicRoughness"]["baseColorTexture"]["index"]
+    baked = np.asarray(PIL.Image.open(io.BytesIO(asset.image_bytes(asset.image_of(texture))))) ** 2.2
+    assert np.corrcoef(baked.ravel(), colours.ravel())[0, 1] > 0.9
 
 
 @pytest.mark.parametrize(

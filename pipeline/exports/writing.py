@@ -43,14 +43,22 @@ def require_name(name: str) -> None:
         raise PipelineError(f"name={name} cannot start a function's name. Use letters, digits and single underscores.")
 
 
+def why_no_shader(model: Model, target: str) -> str | None:
+    """Return why a target that draws with shaders cannot write a model's network, if it cannot."""
+    if not model.graph.has_whole_numbers:
+        return None
+    operation = "look_up, which reads a grid or a table" if model.graph.tables else "truncate, to an integer"
+    others = ", ".join(f"to={other}" for other in WITH_WHOLE_NUMBERS)
+    return f"to={target} cannot write the network's operation {operation}. These can: {others}."
+
+
 def read_exportable(path: Path, target: str) -> Model:
     model = read_model(path)
     if model.mixture is None:
         raise PipelineError(f"{path} was trained with experiment=slice, and is no material. Train without it.")
-    if model.graph.has_whole_numbers and target not in WITH_WHOLE_NUMBERS:
-        operation = "look_up, which reads a grid or a table" if model.graph.tables else "truncate, to an integer"
-        others = ", ".join(f"to={other}" for other in WITH_WHOLE_NUMBERS)
-        raise PipelineError(f"to={target} cannot write the network's operation {operation}. These can: {others}.")
+    needs_shader = target not in (*WITH_WHOLE_NUMBERS, "gltf")  # In glTF, a stand-in can ship alone.
+    if needs_shader and (reason := why_no_shader(model, target)):
+        raise PipelineError(reason)
     weights = model.graph.size_without_tables
     if weights > MAX_WEIGHTS and target not in ("onnx", "gltf"):
         raise PipelineError(f"{path} has {weights:,} weights, and to={target} takes {MAX_WEIGHTS:,}.")

@@ -1,12 +1,14 @@
 """What is shipped of each material: its stand-in, and its network where that pays."""
 
+import logging
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pipeline.errors import PipelineError
 from pipeline.exports.program import Program
-from pipeline.exports.writing import read_exportable
+from pipeline.exports.writing import read_exportable, why_no_shader
 from pipeline.gltf_export.aims import Aims
 from pipeline.gltf_export.glb import Glb, as_text
 from pipeline.gltf_export.source_size import source_bytes
@@ -18,6 +20,8 @@ from pipeline.quality.images import decibels
 from pipeline.references.gltf.asset import Json
 from pipeline.references.gltf.networks import NETWORKS, VERSION, packed_latents, packed_model
 from pipeline.telemetry import console
+
+log = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):
@@ -83,6 +87,8 @@ class Shipment:
     def model(self, path: Path) -> Model:
         if path not in self._models:
             self._models[path] = read_exportable(path, "gltf")
+            if self.aims.networks == "all" and (reason := why_no_shader(self._models[path], "gltf")):
+                raise PipelineError(f"{path}: {reason} Without networks=all, its stand-in ships alone.")
         return self._models[path]
 
     def stand_in_of(self, material: Json) -> StandIn | None:
@@ -137,7 +143,10 @@ class Shipment:
         own_bytes = len(self.glb.binary) - before + len(as_text(material))
         network_bytes = None
         if self.aims.wants_network(needs_network or stand_in.psnr < self.aims.psnr):
-            network_bytes = self.add_network(material, subject, **use)
+            if reason := why_no_shader(subject.model, "gltf"):
+                log.warning(f"{name!r} ships as its stand-in alone, since {reason}")
+            else:
+                network_bytes = self.add_network(material, subject, **use)
         self._given.append((material, stand_in))
         of_source = source_bytes(path, subject.model, settings.get("member"))
         sizes = (own_bytes, network_bytes, of_source)
