@@ -136,6 +136,11 @@ def test_baked_maps_look_as_the_network_does(fitted, maps):
     assert NETWORKS not in asset.gltf.extensionsUsed
 
 
+def test_painted_maps_get_no_metalness(fitted):
+    material = Asset(on_a_sphere(fitted(turned_maps, **QUICK).model_path, networks="none")).material(0)
+    assert material["pbrMetallicRoughness"]["metallicFactor"] == 0
+
+
 def test_a_low_goal_drops_the_finest_latents(fitted):
     model = fitted(turned_maps, **QUICK).model_path
     glb = export_scene(scene_of(wall(neural(model))), "gltf", None, "neural", Aims(psnr=10, networks="all"))

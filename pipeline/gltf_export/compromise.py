@@ -6,16 +6,17 @@ fitted again to look right both by glTF's formulas and in a path tracer such as 
 
 import numpy as np
 
-from pipeline.gltf_export.fitting import Solution, descend
+from pipeline.gltf_export.fitting import Solution, descend, ranked
 from pipeline.gltf_export.principled import PrincipledMaterial
 from pipeline.gltf_export.shading import Shader, Values
 from pipeline.gltf_export.trials import Trial
 from pipeline.gltf_export.unknowns import UNKNOWNS
 from pipeline.references.gltf.material import GltfMaterial
 
-VIEWERS = {GltfMaterial: 1 / 3, PrincipledMaterial: 2 / 3}  # Few engines follow the formulas to the letter.
-RANDOM_STARTS = 8
-LEAST_GAIN = 0.2  # in dB, for which an extension stays
+VIEWERS = {GltfMaterial: 0.15, PrincipledMaterial: 0.85}  # Few engines follow the formulas to the letter.
+RANDOM_STARTS = 32  # The error has many shallow minima.
+FINALISTS = 4
+LEAST_GAIN = 0.03  # in dB, for which an extension stays
 # The extensions that all starts have, with the values at which each does nothing.
 NEUTRAL = (
     {"iridescence": 0.0, "film_thickness": 0.3, "film_ior": 1.5},
@@ -33,8 +34,11 @@ def _as_values(numbers: dict[str, float]) -> Values:
     return {name: np.full((1, UNKNOWNS[name].length), number) for name, number in numbers.items()}
 
 
-def compromise(trial: Trial, closest: Solution) -> Values:
-    """Return the unknowns [1, length] of an opaque material, given the closest by glTF's formulas."""
+def compromise(sketch: Trial, trial: Trial, closest: Solution) -> Values:
+    """Return the unknowns [1, length] of an opaque material, given the closest by glTF's formulas.
+
+    Many starts are scouted in the sketch, which is a far cheaper trial, and only the best go on.
+    """
     shader = Shader(trial, viewers=VIEWERS)
     rng = np.random.default_rng(0)
     first = _as_values({name: x for extension in NEUTRAL for name, x in extension.items()}) | closest.unknowns
@@ -42,7 +46,9 @@ def compromise(trial: Trial, closest: Solution) -> Values:
         first | {name: rng.uniform(*ends, first[name].shape) for name, ends in DRAWN.items()}
         for _ in range(RANDOM_STARTS)
     ]
-    best = descend(shader, [descend(shader, [first, *drawn], steps=10).unknowns], steps=15)
+    scouted = ranked(Shader(sketch, viewers=VIEWERS), [first, *drawn], steps=14)
+    winner = descend(shader, [solution.unknowns for solution in scouted[:FINALISTS]], steps=12)
+    best = descend(shader, [winner.unknowns], steps=15)
 
     # Take away each extension that the others can make up for.
     unused: list[str] = []

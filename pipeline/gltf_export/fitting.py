@@ -16,6 +16,7 @@ FINAL_STEPS = 10
 LEAST_GAIN = 0.7  # in dB, for which an extension is worth having
 LEAST_GAIN_WITH_MAPS = 1.5  # Free at each point, it gains about half of this by following the noise.
 MOST_LOSS = 0.2  # in dB, for which a map may become a constant
+BRIGHTEST = 100.0  # times white. The eighth power of much more would overflow.
 NEARLY = 0.05  # A constant metalness this close to 0 or 1 becomes that.
 
 
@@ -32,9 +33,10 @@ class Solution(NamedTuple):
 
 
 def _toned(radiance: np.ndarray) -> np.ndarray:
-    """Return about what a display shows. It has no hard end, so that a highlight still has a gradient."""
-    radiance = np.maximum(radiance, 0) + np.float32(2e-5)
-    return (radiance / np.sqrt(1 + radiance * radiance)) ** np.float32(1 / 2.2)
+    """Return about what a display shows. Its end at white is rounded, so that a highlight still has a gradient."""
+    radiance = np.clip(radiance, 0, BRIGHTEST) + np.float32(2e-5)
+    eighth_power = np.square(np.square(np.square(radiance)))
+    return (radiance / np.sqrt(np.sqrt(np.sqrt(1 + eighth_power)))) ** np.float32(1 / 2.2)
 
 
 def by_name(names: Sequence[str], numbers: np.ndarray) -> Values:
@@ -91,8 +93,8 @@ class _Problem:
         return np.clip(free - change, self.low, self.high)
 
 
-def descend(shader: Shader, starts: Sequence[Values], steps: int, fixed: Collection[str] = ()) -> Solution:
-    """Improve each start for so many steps, and return the best at each point."""
+def ranked(shader: Shader, starts: Sequence[Values], steps: int, fixed: Collection[str] = ()) -> list[Solution]:
+    """Improve each start for so many steps. Return the best at each point, then the second best, and so on."""
     problem = _Problem(shader, starts, fixed)
     free = problem.start
     model = problem.linearised(free)
@@ -106,8 +108,13 @@ def descend(shader: Shader, starts: Sequence[Values], steps: int, fixed: Collect
         damping *= np.where(is_better, 0.25, 8)
 
     errors, _, curvature = model
-    best = (errors.argmin(axis=0), np.arange(errors.shape[1]))
-    return Solution(problem.unknowns(free[best]), errors[best], curvature[best])
+    places = [(searches, np.arange(errors.shape[1])) for searches in errors.argsort(axis=0, kind="stable")]
+    return [Solution(problem.unknowns(free[place]), errors[place], curvature[place]) for place in places]
+
+
+def descend(shader: Shader, starts: Sequence[Values], steps: int, fixed: Collection[str] = ()) -> Solution:
+    """Improve each start for so many steps, and return the best at each point."""
+    return ranked(shader, starts, steps, fixed)[0]
 
 
 def _searched(shader: Shader, known: Values, starts: Sequence[Start]) -> Solution:
@@ -185,6 +192,8 @@ class Search:
                 typical = np.where(abs(typical - typical.round()) < NEARLY, typical.round(), typical)
             start = self.solution.unknowns | {name: typical}
             simpler = descend(self.shader, [start], steps=3, fixed=[*self.constant, name])
-            if not UNKNOWNS[name].has_map or simpler.psnr > min(self.solution.psnr - MOST_LOSS, enough):
+            # Free at each point, a little metalness follows the noise as an extension does.
+            most_loss = LEAST_GAIN_WITH_MAPS if name == "metallic" else MOST_LOSS
+            if not UNKNOWNS[name].has_map or simpler.psnr > min(self.solution.psnr - most_loss, enough):
                 self.solution = simpler
                 self.constant.append(name)

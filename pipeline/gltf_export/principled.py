@@ -1,7 +1,8 @@
 """An opaque glTF material as Blender shows it, once it has imported that as its Principled BSDF.
 
 This differs from glTF's own formulas as most path tracers do: microfacets lose no energy, a layer dims what is under it
-by its albedo, a dielectric has Fresnel's own curve, and the sheen is Zeltner's. Iridescence is not imported.
+by its albedo, a dielectric has Fresnel's own curve, and the sheen is Zeltner's and lies over the coat. Iridescence is
+not imported.
 """
 
 import drjit as dr
@@ -66,3 +67,7 @@ class PrincipledMaterial(GltfMaterial):
         weight = self.given.coat.number(hit.si)
         coat, albedo = _layer(self._coat_facets(hit), _dielectric(fresnel.head_on(COAT_IOR).x, mi.Color3f(1)))
         return scaled(coat, weight) + scaled(base, 1 - weight * albedo)
+
+    def _layered(self, hit: ShadingPoint) -> list[MaterialLobe]:
+        facets = self._facets(hit)
+        return self._under_sheen(self._under_coat(self._base(hit, facets), hit), hit, facets)

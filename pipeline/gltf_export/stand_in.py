@@ -16,7 +16,7 @@ from pipeline.gltf_export.maps import SLOTS, Map, Placement
 from pipeline.gltf_export.shading import THICKEST_FILM, THINNEST_FILM, Shader, Values
 from pipeline.gltf_export.shrinking import shrink
 from pipeline.gltf_export.subject import Subject
-from pipeline.gltf_export.trials import Trial, examination, under_many_studios, under_one_lamp
+from pipeline.gltf_export.trials import Trial, examination, sketch_of_studios, under_many_studios, under_one_lamp
 from pipeline.gltf_export.unknowns import as_parameters
 from pipeline.quality.images import decibels
 from pipeline.references.gltf.asset import Asset, Json
@@ -86,7 +86,7 @@ class StandIn:
         closest = Search(self.subject, Shader(studios, self.subject.inner_ior), goal + AMPLE, normals={}).solution
         take(closest.unknowns)
         if self.psnr < goal and "transmission" not in closest.unknowns:
-            take(compromise(studios, closest))
+            take(compromise(sketch_of_studios(self.subject), studios, closest))
 
     def _with_maps(self, values: Values) -> Values:
         """Make a map of each slot in which something varies, and return the factors."""

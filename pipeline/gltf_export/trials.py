@@ -20,7 +20,7 @@ SMOOTH = -1  # as a sample's kind. Any other is the place of a delta lobe in KIN
 LATTICE_STEPS = (0.7548777, 0.5698403)  # whose multiples cover a square evenly (Roberts's R2 sequence)
 NEAREST_ANGLE, FARTHEST_ANGLE = 3e-4, 1.0  # of the samples around a highlight, in radians
 LAMPS = 5  # in a random studio
-LARGEST_LAMP = 0.6  # its radius, in radians
+UNIFORM_PIXELS = 3072  # in which a uniform material is fitted. With fewer, it follows their luck.
 LEAST_PIXELS = 512  # across one tile of a texture in a picture that judges it, however often it repeats
 MAX_POINTS_ACROSS = 4  # a pixel
 VALUES_AT_A_TIME = 2**14
@@ -187,16 +187,14 @@ def _sunflower(count: int, side: float = 1.0) -> np.ndarray:
 # What a stand-in is fitted in.
 
 
-def _under_studios(sampled: Trial, count: int, smallest_lamp: float) -> Trial:
-    """Light each view by random studios, each of which has a dim sky and a few round lamps."""
+def _under_studios(sampled: Trial, count: int, radii: tuple[float, float]) -> Trial:
+    """Light each view by random studios. Each has a dim sky, and a few round lamps between two radii, in radians."""
     rng = np.random.default_rng(1)
     points, views, samples, _ = sampled.wo.shape
     radiance = np.full((points, views, count, samples), 0.15, np.float32)
     for _ in range(LAMPS):
         axes = spherical.uniform_sphere(rng, points * views * count).reshape(points, views, count, 3)
-        radius = np.exp(rng.uniform(np.log(smallest_lamp), np.log(LARGEST_LAMP), (*axes.shape[:3], 1))).astype(
-            np.float32
-        )
+        radius = np.exp(rng.uniform(*np.log(radii), (*axes.shape[:3], 1))).astype(np.float32)
         offset = (1 - axes.astype(np.float32) @ sampled.wo.swapaxes(2, 3)) / (1 - np.cos(radius))
         radiance += np.clip(2 - 2 * offset, 0, 1) * (0.5 / radius**2)  # Each lamp gives about as much light.
     return _lit(sampled, sampled.light * radiance)
@@ -205,7 +203,14 @@ def _under_studios(sampled: Trial, count: int, smallest_lamp: float) -> Trial:
 def under_many_studios(subject: Subject) -> Trial:
     """Return the trial of a uniform material."""
     views = _sunflower(16 if subject.model.encoding.is_isotropic else 48, subject.sides[0])
-    return _under_studios(_sampled(subject, np.zeros((1, 2)), views[None], count=512), count=48, smallest_lamp=0.08)
+    sampled = _sampled(subject, np.zeros((1, 2)), views[None], count=512)
+    return _under_studios(sampled, count=UNIFORM_PIXELS // len(views), radii=(0.04, 0.4))
+
+
+def sketch_of_studios(subject: Subject) -> Trial:
+    """Return the same with far fewer samples, which need larger lamps."""
+    views = _sunflower(12 if subject.model.encoding.is_isotropic else 24, subject.sides[0])
+    return _under_studios(_sampled(subject, np.zeros((1, 2)), views[None], count=128), count=48, radii=(0.08, 0.4))
 
 
 def at_texels(subject: Subject, uv: np.ndarray, views: int) -> Trial:
@@ -213,7 +218,7 @@ def at_texels(subject: Subject, uv: np.ndarray, views: int) -> Trial:
     height, turn, _ = _lattice(views, len(uv), np.random.default_rng(4))
     wi = spherical.from_angles(subject.sides[0] * np.sqrt(1 - 0.999 * height.T), 2 * np.pi * turn.T)
     sampled = _sampled(subject, uv, wi, count=24, has_parallax=False)
-    return _under_studios(sampled, count=8, smallest_lamp=0.3)
+    return _under_studios(sampled, count=8, radii=(0.3, 0.6))
 
 
 # What it is judged in.

@@ -170,9 +170,12 @@ class GltfMaterial(LobeMaterial):
         coat = facets.reflection(lambda cosine: mi.Color3f(1), facets.correlated_masking)
         return scaled(coat, weight) + scaled(base, 1 - weight)
 
-    def lobes(self, hit: ShadingPoint) -> list[MaterialLobe]:
+    def _layered(self, hit: ShadingPoint) -> list[MaterialLobe]:
         facets = self._facets(hit)
-        lobes = self._under_coat(self._under_sheen(self._base(hit, facets), hit, facets), hit)
+        return self._under_coat(self._under_sheen(self._base(hit, facets), hit, facets), hit)
+
+    def lobes(self, hit: ShadingPoint) -> list[MaterialLobe]:
+        lobes = self._layered(hit)
         opacity = dr.clip(self.given.alpha.number(hit.si), 0, 1)
         if self.given.alpha_mode == "MASK":
             opacity = dr.select(opacity >= self.given.alpha_cutoff, mi.Float(1), 0)
