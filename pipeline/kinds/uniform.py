@@ -29,6 +29,7 @@ RUNGS = (
     Rung("features", 14, 3, effort=1.25),
     Rung("features", 16, 3, effort=1.25),
     Rung("features", 20, 3, effort=1.25),
+    Rung("features", 24, 3, effort=1.25),
 )
 SATURATED_EXPOSURE = 3.0  # of a small network. A display magnifies the errors of a channel that is nearly zero.
 INCIDENT_DEGREES = (0, 30, 60, 80)  # of the lobes that are plotted

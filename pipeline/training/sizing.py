@@ -3,7 +3,7 @@
 Each size is trained as an ordinary run, in a temporary folder. The files of the one that is chosen move into the run's
 own folder, so nothing is trained twice, and the result resumes as any other run does.
 
-The sizes run from two layers of 4 units to three of 20, or from two of 12 to three of 28 if the material varies. A
+The sizes run from two layers of 4 units to three of 24, or from two of 12 to three of 28 if the material varies. A
 texture's small networks train for up to four times the steps.
 """
 
