@@ -43,11 +43,12 @@ def with_networks(source, path):
     return Path(path)
 
 
-def _uses_of_networks(asset):
-    """Return squares that each show one way to use a network."""
+def _uses_of_networks(asset, **transform):
+    """Return squares that each show one way to use a network. The normal map has this transform."""
     chalk = {"member": "chalk"}
     clear_corner = asset.texture([[[0, 255, 0, 255], [0, 255, 0, 0]], [[0, 255, 0, 255], [0, 255, 0, 255]]])
-    tilted = asset.texture([[[200, 170, 220]] * 2] * 2)
+    tilted = asset.texture([[[200, 170, 220]] * 2] * 2, **transform) | {"scale": 0.8}
+    bumpy = neural("2-collection", chalk, use={"keeps": ["normal"]}, normalTexture=tilted)
     masked = neural("2-collection", chalk, (1, 1, 1, 1), clear_corner, {"keeps": ["alpha"]}, alphaMode="MASK")
     instancing = {"EXT_mesh_gpu_instancing": {"attributes": {"ROTATION": asset.accessor([TURNED])}}}
     return {
@@ -55,7 +56,7 @@ def _uses_of_networks(asset):
         "second uv": asset.square(neural("2-textured", use={"texCoord": 1}), TEXCOORD_1=UV[[1, 3, 0, 2]]),
         "family": asset.square(neural("2-family", {"roughness": 0.6, "base_color": COLOUR})),
         "kept alpha": asset.square(masked),
-        "kept normals": asset.square(neural("2-collection", chalk, use={"keeps": ["normal"]}, normalTexture=tilted)),
+        "kept normals": asset.square(bumpy, TEXCOORD_0=UV[[2, 3, 0, 1]]),
         "glowing gold": asset.square(neural("2-collection", {"member": "gold"}, emissiveFactor=[0.3, 0.1, 0.4])),
         "instance": asset.square(neural("2-textured"), TANGENT=TANGENTS) | {"extensions": instancing},
     }
@@ -109,7 +110,7 @@ def write_chart(path):
 def write_mixed_chart(path):
     """Write sixteen squares for the page, which must draw standard materials by itself."""
     asset = AssetBuilder()
-    return _chart(asset, _uses_of_networks(asset) | _standard_materials(asset), path)
+    return _chart(asset, _uses_of_networks(asset, rotation=1.0) | _standard_materials(asset), path)
 
 
 def shapes_of(scene_file):
@@ -120,8 +121,6 @@ def shapes_of(scene_file):
     for emitter in tree.iter("emitter"):
         if emitter.find("*[@name='sampling_weight']") is None:
             ElementTree.SubElement(emitter, "float", name="sampling_weight", value="0")
-    for bsdf in tree.iterfind(".//bsdf[@type='normalmap']"):  # No viewer softens a normal map's shadow terminator.
-        ElementTree.SubElement(bsdf, "boolean", name="use_shadowing_function", value="false")
     ElementTree.SubElement(tree.getroot(), "emitter", type="point")  # A scene needs one that is sampled.
     tree.write(bare := scene_file.with_name("bare.xml"))
     pipeline.register()

@@ -151,7 +151,7 @@ def test_a_low_goal_drops_the_finest_latents(fitted):
     assert psnr(block_means(expected, 2), block_means(found, 2)) > 38
 
 
-@pytest.mark.parametrize("networks", ["none", in_full("all")])
+@pytest.mark.parametrize("networks", ["none", "all"])
 def test_a_mitsuba_scene_keeps_its_shapes_wrappers_and_lamps(networks, caplog):
     y, x = np.mgrid[:32, :32] / 32
     Image.fromarray(np.uint8(127 + 127 * np.sin(2 * np.pi * (x + 2 * y)))).save("waves.png")
@@ -177,7 +177,7 @@ def test_a_mitsuba_scene_keeps_its_shapes_wrappers_and_lamps(networks, caplog):
         '<emitter type="constant"><float name="radiance" value="1e-6"/><float name="sampling_weight" value="0.01"/>',
         "</emitter>",
     )
-    assert psnr_of_export(scene, networks=networks)[0] > 31
+    assert psnr_of_export(scene, networks=networks)[0] > 38
     assert "left out of the asset: emitters of the type constant" in caplog.text
 
 

@@ -4,12 +4,10 @@ With vertex colours, a material is fitted as it is and in black, and the colour 
 """
 
 import copy
-import io
 import json
 from xml.etree.ElementTree import Element
 
 import numpy as np
-from PIL import Image
 
 from pipeline.references.gltf.asset import UNLIT, Asset, Json
 from pipeline.references.gltf.networks import NETWORKS, model_file, network_of
@@ -22,8 +20,7 @@ from pipeline.references.gltf.parameters import (
     texture_references,
     tinted,
 )
-from pipeline.references.lobes.image import read_rgba
-from pipeline.references.textured.image_files import as_fractions, decode, two_texels_a_side
+from pipeline.references.textured.image_files import decode
 from pipeline.scenes.gltf_meshes import Mesh
 from pipeline.scenes.gltf_xml import SceneXml, plugin
 
@@ -72,7 +69,6 @@ class MaterialFiles:
         self.asset = asset
         self.scene = scene
         self.images: dict[int, str] = {}
-        self.bitmaps: dict[int, str] = {}
         self.models: dict[int, str] = {}
 
     def image(self, index: int) -> str:
@@ -82,19 +78,6 @@ class MaterialFiles:
             decode(content, f"{self.asset.path}: image {index}")
             self.images[index] = self.scene.file("materials", content, SUFFIXES.get(content[:2], "image"))
         return self.images[index]
-
-    def bitmap(self, index: int) -> str:
-        """Return the place of an image for Mitsuba's own `bitmap`, which reads no WebP, and no single row or column."""
-        if index not in self.bitmaps:
-            content = self.asset.image_bytes(index)
-            rgb = np.dstack(read_rgba(content, f"{self.asset.path}: image {index}")[:3])
-            suffix = SUFFIXES.get(content[:2])
-            if suffix not in ("png", "jpg") or 1 in rgb.shape:
-                file = io.BytesIO()
-                Image.fromarray(np.rint(255 * as_fractions(two_texels_a_side(rgb))).astype(np.uint8)).save(file, "PNG")
-                content, suffix = file.getvalue(), "png"
-            self.bitmaps[index] = self.scene.file("materials", content, suffix)
-        return self.bitmaps[index]
 
     def model(self, use: Json) -> str:
         """Return the place of the model file of a material's network."""
@@ -193,9 +176,9 @@ class Dressing:
 
     def _texture(self, source: TextureSource | None, **properties: object) -> Element:
         if source:
+            properties = {"channels": source.channels} | properties
             properties |= {
                 "filename": self.files.image(source.index),
-                "channels": source.channels,
                 "to_uv": _to_uv(source),
                 "wrap_u": source.addressing.wraps[0],
                 "wrap_v": source.addressing.wraps[1],
@@ -217,7 +200,7 @@ class Dressing:
         return self.scene.shared(plugin("bsdf", "gltf", filename=self.files.material(material), **other_uv), name)
 
     def _neural(self, use: Json, name: str) -> Element:
-        """Return the network that takes the material's place, under the material's normal map if it keeps that."""
+        """Return the network that takes the material's place."""
         settings = {key: np.array(x) if isinstance(x, list) else x for key, x in use.get("settings", {}).items()}
         network = network_of(self.files.asset, use)
         settings |= {
@@ -225,12 +208,6 @@ class Dressing:
             "min_level": network.get("latents", {}).get("firstLevel") or None,
         }
         bsdf = self.scene.shared(plugin("bsdf", "neural", **settings), name)
-
-        source = self.given.normal.texture if self.given.normal else None
-        if source and "normal" in use.get("keeps", ()):
-            placing = {"to_uv": _to_uv(source), "wrap_mode": source.addressing.wraps[0]}
-            bitmap = plugin("texture", "bitmap", filename=self.files.bitmap(source.index), raw=True, **placing)
-            bsdf = self.scene.shared(plugin("bsdf", "normalmap", normalmap=bitmap, bsdf=bsdf), f"{name} with normals")
         if self.material.get("doubleSided") and not (network["hasBack"] or network["isCutOut"] or network["refracts"]):
             bsdf = self.scene.shared(plugin("bsdf", "twosided", bsdf=bsdf), f"{name} on both sides")
         return bsdf
@@ -245,6 +222,8 @@ class Dressing:
             material = material | {"alphaMode": "OPAQUE"}
             added["opacity"] = self._opacity()
         self.base = base = self._neural(self.network, name) if self.network else self._bsdf(material, name)
+        if given.normal and self.network and "normal" in self.network.get("keeps", ()):
+            added["normals"] = self._texture(given.normal.texture, channels="xyz", scale=float(given.normal_scale))
         if self.has_colours and not self.is_unlit:
             added["tint"] = self._vertex_colour()
             added["black"] = self._bsdf(tinted(material, BLACK), f"{name} in black")

@@ -19,6 +19,7 @@ LOSSES = {
     "black": "vertex colours",
     "vertices": "vertex colours",
     "opacity": "vertex alpha and holes in emission",
+    "normals": "a normal map around a network",
     "tangent": "the meshes' own tangents",
     "uv": "a second set of uv",
     "double_sided": "emission from back faces",

@@ -6,6 +6,9 @@ from typing import NamedTuple
 import drjit as dr
 import mitsuba as mi
 
+from pipeline.references.lobes.microfacets import frame_about
+from pipeline.references.textured.image_frame import in_image_frame
+
 BLACK_PROBABILITY = 0.2  # of a tinted surface's samples. Most of its light is in the other term.
 
 
@@ -46,6 +49,7 @@ def plugin_class(variant: str) -> type:
             linear in its base colour, so a mix of the two in each channel is the tinted material.
         opacity (texture, default 1): the fraction of the surface that is there.
         tangent, handedness (textures): the mesh's own tangent in the world, and its w.
+        normals (texture): a normal map, for a base that has none of its own. Unlike Mitsuba's, it follows mirrored uv.
         """
 
         def __init__(self, props: "mi.Properties") -> None:
@@ -59,6 +63,7 @@ def plugin_class(variant: str) -> type:
             self.opacity = props.get("opacity")
             self.tangent = props.get("tangent")
             self.handedness = props.get("handedness")
+            self.normals = props.get("normals")
 
             components = [self.base.flags(index) for index in range(self.base.component_count())]
             if self.is_single_sided or self.opacity is not None or self.eye is not None:
@@ -104,22 +109,39 @@ def plugin_class(variant: str) -> type:
             turned.dp_dv = dr.mulsign(turned.sh_frame.t, -self.handedness.eval_1(si, active)) * dr.norm(si.dp_dv)
             return turned
 
+        def _shaded(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool") -> "mi.SurfaceInteraction3f":
+            """Return the hit in the frame that the base is to shade it in."""
+            hit = self._on_own_tangents(si, active)
+            if self.normals is None:
+                return hit
+            frame = frame_about(in_image_frame(hit, self.normals.eval_3(hit, active)), mi.Vector3f(1, 0, 0))
+            tilted = mi.SurfaceInteraction3f(hit)
+            tilted.sh_frame = mi.Frame3f(*(hit.to_world(axis) for axis in (frame.s, frame.t, frame.n)))
+            tilted.wi = frame.to_local(hit.wi)
+            return tilted
+
         def _turn(
             self, direction: "mi.Vector3f", old: "mi.SurfaceInteraction3f", new: "mi.SurfaceInteraction3f"
         ) -> "mi.Vector3f":
-            return direction if self.tangent is None else new.to_local(old.to_world(direction))
+            is_turned = self.tangent is not None or self.normals is not None
+            return new.to_local(old.to_world(direction)) if is_turned else direction
+
+        def _is_sealed(self, wo: "mi.Vector3f", turned_wo: "mi.Vector3f") -> "mi.Bool":
+            """Tell whether a direction is on the same side of the surface and of its normal map. Other light leaks."""
+            return mi.Bool(True) if self.normals is None else wo.z * turned_wo.z > 0
 
         def eval_pdf(
             self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
         ) -> tuple["mi.Spectrum", "mi.Float"]:
-            hit = self._on_own_tangents(si, active)
+            hit = self._shaded(si, active)
+            turned_wo = self._turn(wo, si, hit)
             value = mi.Spectrum(0)
             pdf = mi.Float(0)
             for term in self._terms(si, active):
-                its_value, its_pdf = term.bsdf.eval_pdf(ctx, hit, self._turn(wo, si, hit), active)
+                its_value, its_pdf = term.bsdf.eval_pdf(ctx, hit, turned_wo, active)
                 value = value + term.weight * its_value
                 pdf = pdf + term.probability * its_pdf
-            return value, pdf
+            return dr.select(self._is_sealed(wo, turned_wo), value, 0), pdf
 
         def eval(
             self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
@@ -159,14 +181,16 @@ def plugin_class(variant: str) -> type:
             sample2: "mi.Point2f",
             active: "mi.Bool" = True,
         ) -> tuple["mi.BSDFSample3f", "mi.Spectrum"]:
-            hit = self._on_own_tangents(si, active)
+            hit = self._shaded(si, active)
             bs, weight = self._passing(si, sample1, active)
             start = mi.Float(0)
             for term in self._terms(si, active):
                 is_chosen = active & (sample1 >= start) & (sample1 < start + term.probability)
                 scale = dr.select(is_chosen, dr.rcp(term.probability), 0)
                 drawn, its_weight = term.bsdf.sample(ctx, hit, (sample1 - start) * scale, sample2, is_chosen)
-                drawn.wo = self._turn(drawn.wo, hit, si)
+                wo = self._turn(drawn.wo, hit, si)
+                its_weight = dr.select(self._is_sealed(wo, drawn.wo), its_weight, 0)
+                drawn.wo = wo
                 drawn.pdf *= term.probability
                 bs = dr.select(is_chosen, drawn, bs)
                 weight = dr.select(is_chosen, its_weight * term.weight * scale, weight)

@@ -19,7 +19,8 @@ def _image(props: "mi.Properties") -> Image:
     to_square = np.array(props["to_uv"].matrix)[:2, [0, 1, 3]]
     wraps = (props["wrap_u"], props["wrap_v"])
     addressing = Addressing(tuple(to_square.ravel().tolist()), wraps, is_nearest=props["filter_type"] == "nearest")
-    return Image([alpha], addressing) if props["channels"] == "a" else Image(rgb, addressing, is_srgb=True)
+    channels = props["channels"]
+    return Image([alpha] if channels == "a" else rgb, addressing, is_srgb=channels == "rgb")
 
 
 @functools.cache
@@ -29,11 +30,11 @@ def plugin_class(variant: str) -> type:
     class GltfTexture(mi.Texture):
         """A colour or an alpha as glTF makes it: an image times a vertex colour (`gltf_texture`). Each is optional.
 
-        filename (string): the image. With it go `channels` ("rgb" or "a"), `to_uv`, `wrap_u`, `wrap_v` and
-            `filter_type`.
+        filename (string): the image. With it go `channels` ("rgb", "a", or "xyz" for a normal map), `to_uv`,
+            `wrap_u`, `wrap_v` and `filter_type`.
         uv (texture): a `mesh_attribute` with the image's set of uv, if that is not the hit's own.
         vertices (texture): a `mesh_attribute` with the vertex colour or alpha.
-        scale (number, default 1): a factor of an alpha.
+        scale (number, default 1): a factor of an alpha, or of a normal's x and y.
         cutoff (number): makes an alpha 0 below this value, and 1 from there on.
         """
 
@@ -65,6 +66,14 @@ def plugin_class(variant: str) -> type:
             for texture, hit in self._factors(si):
                 alpha = alpha * texture.eval_1(hit, active)
             return dr.clip(alpha, 0, 1) if self.cutoff is None else dr.select(alpha >= self.cutoff, mi.Float(1), 0.0)
+
+        def eval_3(self, si: "mi.SurfaceInteraction3f", active: "mi.Bool" = True) -> "mi.Color3f":
+            """Return a normal map's unit normal. Its x follows u, and its y runs against v."""
+            assert self.image
+            texture, hit = self._factors(si)[-1]
+            x, y, z = 2 * texture.eval_3(hit, active) - 1
+            x, y = self.image.addressing.onto_surface(x, y)
+            return dr.normalize(mi.Color3f(x * self.scale, y * self.scale, dr.maximum(z, 1e-4)))
 
         def is_spatially_varying(self) -> bool:
             return self.image is not None or self.vertices is not None
