@@ -3,6 +3,7 @@ import signal
 import sys
 from pathlib import Path
 
+import h5py
 import mitsuba as mi
 import numpy as np
 import pytest
@@ -100,6 +101,21 @@ def interrupted(monkeypatch, *arguments, **settings):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Reporter, "report", lambda *given: (report(*given), signal.raise_signal(signal.SIGINT)))
         pipeline.fit(*arguments, **settings)
+
+
+def write_keras(path, sizes=(6, 21, 21, 3)):
+    """As Keras's `save_weights` does."""
+    rng, layers = np.random.default_rng(0), []
+    with h5py.File(path, "w") as file:
+        names = ["input_1", *(f"dense_{i}" for i in range(9, 8 + len(sizes)))]  # not in the order of their names
+        file.attrs["layer_names"] = np.array(names, "S")
+        file.create_group(names[0]).attrs["weight_names"] = np.array([], "S")
+        for name, inputs, outputs in zip(names[1:], sizes, sizes[1:], strict=False):
+            layers.append((rng.normal(0, 0.3 / inputs**0.5, (inputs, outputs)), np.full(outputs, 0.2)))
+            group = file.create_group(name)
+            group.attrs["weight_names"] = np.array([f"{name}/kernel:0", f"{name}/bias:0"], "S")
+            group[f"{name}/kernel:0"], group[f"{name}/bias:0"] = layers[-1]
+    return layers
 
 
 def write_rgl(path, spectral=False):

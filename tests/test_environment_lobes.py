@@ -38,7 +38,8 @@ def test_the_weights_add_up_to_the_networks_albedo_at_each_level(kind):
     if latents.texture:
         points = [([0.3, 0.6, level], {"uv": [0.3, 0.6], "level": level}) for level in (0.0, 1.5, 4.0)]
 
-    tolerance = 0.2 if kind == "3-hair" else 0.06  # a fibre's albedo changes sharply with wi
+    # A fibre's albedo changes sharply with wi, and that of 4-axes from one texel to the next.
+    tolerance = {"3-hair": 0.2, "4-axes": 0.15}.get(kind, 0.06)
     wo, solid_angles = grid()
     for wi in WI:
         for point, keywords in points:

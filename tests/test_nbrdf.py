@@ -1,29 +1,13 @@
 import runpy
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
-from helpers import ROOT, values_of, write_rgl
+from helpers import ROOT, values_of, write_keras, write_rgl
 
 import pipeline
 from pipeline import spherical
 from pipeline.materials.single import load_material
-
-
-def write_keras(path, sizes=(6, 21, 21, 3)):
-    """As Keras's `save_weights` does."""
-    rng, layers = np.random.default_rng(0), []
-    with h5py.File(path, "w") as file:
-        names = ["input_1", *(f"dense_{i}" for i in range(9, 8 + len(sizes)))]  # not in the order of their names
-        file.attrs["layer_names"] = np.array(names, "S")
-        file.create_group(names[0]).attrs["weight_names"] = np.array([], "S")
-        for name, inputs, outputs in zip(names[1:], sizes, sizes[1:], strict=False):
-            layers.append((rng.normal(0, 0.3 / inputs**0.5, (inputs, outputs)), np.full(outputs, 0.2)))
-            group = file.create_group(name)
-            group.attrs["weight_names"] = np.array([f"{name}/kernel:0", f"{name}/bias:0"], "S")
-            group[f"{name}/kernel:0"], group[f"{name}/bias:0"] = layers[-1]
-    return layers
 
 
 def test_a_file_is_its_network_of_the_half_and_difference_vectors():
@@ -47,7 +31,7 @@ def test_what_is_no_such_network_is_named():
             load_material(name)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_the_comparison_script_scores_both(monkeypatch, capsys):
     write_keras("flat.h5")
     write_rgl(Path("flat_rgb.bsdf"))

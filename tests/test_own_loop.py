@@ -6,7 +6,8 @@ import mitsuba as mi
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, preset, random_pairs, values_of
+from helpers import ROOT, preset, random_pairs, values_of, write_keras, write_rgl
+from texture_sets import write_set
 
 import pipeline
 from pipeline.sampling.stream import Stream
@@ -81,8 +82,15 @@ def test_the_guides_examples_run(command, tmp_path, monkeypatch, capsys):
     for file in filter(None, files):
         (tmp_path / file[1]).write_text(file[2])
 
+    write_set(tmp_path / "MAPS", size=16)
+    for folder, write, name in (("MATERIALS", write_rgl, "flat_rgb.bsdf"), ("NETWORKS", write_keras, "flat.h5")):
+        (tmp_path / folder).mkdir()
+        write(tmp_path / folder / name)
+
     for line in (line for kind, text in blocks if kind == "sh" for line in text.splitlines()):
-        assert "Wrote" in command(*line.removeprefix("python -m pipeline.").split(), "steps=30")
+        name, *settings = line.removeprefix("python -m pipeline.").split()
+        is_trained = name == "train" and "experiment=nbrdf_published" not in settings
+        assert "Wrote" in command(name, *settings, *["steps=30"] * is_trained)
 
     script = "".join(text for (kind, text), file in zip(blocks, files, strict=True) if kind == "python" and not file)
     monkeypatch.syspath_prepend(tmp_path)

@@ -140,8 +140,9 @@ def same_scene(uniforms, shapes, sky, spp):
     return in_mitsuba(objects, uniforms["eye"], FOV, uniforms["size"][0], spp)
 
 
-# Mitsuba scales a bump map's slopes by the shape's size, and an export does not. That kind is held to PyTorch below.
-@pytest.mark.parametrize("kind", thinned([kind for kind in KINDS if kind != "3-bump"], "2-textured"))
+# Mitsuba scales a bump map's slopes by the shape's size, and a relief's parallax by the stretch of its uv. An export
+# does neither, so those kinds are held to PyTorch below.
+@pytest.mark.parametrize("kind", thinned([kind for kind in KINDS if kind not in ("3-bump", "3-relief")], "2-textured"))
 def test_it_converges_to_mitsubas_picture(kind, opened):
     page = opened(exported(kind, "web"))
     assert dropped(page, write_sky("sky.hdr")) == ""

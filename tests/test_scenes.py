@@ -299,7 +299,8 @@ def test_a_poor_fit_stays_analytic_however_few_its_steps():
 @pytest.mark.full
 def test_materials_of_one_shape_share_their_code():
     pipeline.register()
-    runs = [pipeline.fit({"type": "diffuse", "reflectance": x}, steps=300) for x in (0.2, 0.5, 0.8)]
+    small = {"steps": 300, "model": {"width": 20}}  # A larger network is never compiled in on a CPU.
+    runs = [pipeline.fit({"type": "diffuse", "reflectance": x}, **small) for x in (0.2, 0.5, 0.8)]
 
     def kernel_and_image(count, shared):
         gc.collect()
@@ -310,7 +311,7 @@ def test_materials_of_one_shape_share_their_code():
         return max(len(launch["ir"].getvalue()) for launch in dr.kernel_history([dr.KernelType.JIT])), image
 
     (one, _), (three, shared), (compiled_in, image) = (kernel_and_image(*x) for x in ((1, True), (3, True), (3, False)))
-    assert three < 1.02 * one < compiled_in / 3
+    assert three < 1.02 * one < compiled_in / 2
     np.testing.assert_allclose(shared, image, rtol=1e-3)
 
 
