@@ -59,6 +59,25 @@ def test_a_flat_mirror_keeps_its_light():
     assert 2 * np.pi * 0.03 * mean_value(material, UP, wo, [0.5, 0.5])[0] == pytest.approx(1, rel=0.01)
 
 
+@pytest.mark.parametrize("is_instanced", [False, True])
+def test_a_hit_at_the_very_tip_of_the_last_curve_stays_on_that_curve(is_instanced):
+    """Mitsuba reads past its segments there. Straight hairs show whose tangent it takes."""
+    along_x = "".join(f"{x} 0.2 0 0.05\n" for x in (0, 0.3, 0.6, 0.9))
+    along_y = "".join(f"0.5 {y} 0 0.05\n" for y in (0.3, 0.5, 0.7, 0.9))
+    Path("hairs.txt").write_text("\n".join([along_x] * 16 + [along_y]))
+    hairs = '<shape type="bsplinecurve"><string name="filename" value="hairs.txt"/></shape>'
+    if is_instanced:
+        hairs = f'<shape type="shapegroup" id="fur">{hairs}</shape><shape type="instance"><ref id="fur"/></shape>'
+    scene = load_material(write_tile("tile.xml", sheet(z=-0.1), hairs)).surface.reference.geometry.scene
+
+    ray = mi.Ray3f([0.5, 0.6999, 1], [0, 0, -1])
+    found = scene.ray_intersect_preliminary(ray)
+    assert found.prim_index[0] == 16
+    found.prim_uv = mi.Point2f(1, 0)
+    tangent = np.array(found.compute_surface_interaction(ray).dp_dv).ravel()
+    np.testing.assert_allclose(tangent / np.linalg.norm(tangent), [0, 1, 0], atol=0.01)
+
+
 @pytest.mark.full
 def test_instances_inside_a_tile_are_the_shapes_that_they_stand_for():
     group = f'<shape type="shapegroup" id="bead">{ball(0, 0, 0, 0.15)}</shape>'

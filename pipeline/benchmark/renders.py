@@ -18,6 +18,7 @@ from pipeline.benchmark.fibres import write_fibres
 from pipeline.benchmark.results import RenderRow
 from pipeline.config import material_setting
 from pipeline.materials.single import load_material
+from pipeline.references.geometry.curves import guard_curves
 from pipeline.references.geometry.tile import Tile
 from pipeline.rendering.camera import seen_from
 from pipeline.rendering.preview import relief_scene, tiled_plane
@@ -78,7 +79,9 @@ def _fibres(folder: Path) -> _Subject:
     setting = write_fibres(folder)
 
     def source_scene() -> Scene:
-        tile = Tile.of(mi.load_file(setting["path"]).shapes())
+        scene = mi.load_file(setting["path"])
+        guard_curves(scene)
+        tile = Tile.of(scene.shapes())
         return relief_scene(tile.repeated(range(TILES), range(TILES)), SIDE, TILES)
 
     def fit_scene(bsdf: dict[str, Any]) -> Scene:

@@ -10,6 +10,7 @@ from pipeline.errors import PipelineError
 from pipeline.ownership import digest_of
 from pipeline.readers.descriptions.scene_file import SceneFile, parameter_text
 from pipeline.readers.formats import FileRequest
+from pipeline.references.geometry.curves import guard_curves
 from pipeline.references.geometry.patch import Patch
 from pipeline.references.geometry.tile import Instance, Tile
 from pipeline.references.plugins import other_files, register_plugins
@@ -33,6 +34,7 @@ def _check_nodes(file: SceneFile) -> None:
 def _tile_of(file: SceneFile) -> Tile:
     register_plugins()
     scene = file.instantiate()
+    guard_curves(scene)
 
     # Loading has replaced each reference among a node's properties by its object.
     instances = []
