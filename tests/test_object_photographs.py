@@ -167,6 +167,16 @@ def test_the_background_tells_each_pictures_exposure(original, folder, caplog):
         assert found.radiance[counts].mean() == pytest.approx(exact.radiance[counts].mean(), rel=0.04)
 
 
+def test_an_image_that_nothing_names_is_not_dropped_without_a_word(folder, caplog):
+    for name in ("sky.exr", "rear.exr", "front-msk.exr"):
+        shutil.copy(folder / "front.exr", folder / name)
+    scene = folder / "scene.xml"
+    sky = '<emitter type="envmap"><string name="filename" value="sky.exr"/><float name="scale" value="0.2"/>'
+    scene.write_text(scene.read_text().replace('<emitter type="constant"><rgb name="radiance" value="0.2"/>', sky))
+    recovered(folder)
+    assert "no sensor has their name: front-msk.exr, rear.exr." in caplog.text
+
+
 def test_the_only_material_of_a_scene_needs_no_id(original):
     assert recovered(original, id=None).fingerprint() == recovered(original).fingerprint()
 

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ MOST_PIXELS = 2**22  # on the object are kept
 DEFAULT_FILM = {"width": 768, "height": 576}
 PHOTOS_FOR_EACH_HELD_OUT = 16
 MOST_HELD_OUT = 4  # by default
+MOST_NAMED = 8  # files in one warning
 
 
 def _nodes(file: SceneFile, kind: "mi.ObjectType") -> list[int]:
@@ -85,6 +86,22 @@ class _ImagesBeside:
         if len(found) > 1:
             log.info(f"Reading {found[0].name}, and not {found[1].name}.")
         return found[0] if found else None
+
+    def other_than(self, names: Iterable[str]) -> list[str]:
+        """Return the names of the files that go by none of these."""
+        named = {file for name in names for file in self.files.get(name_key(name), [])}
+        return sorted({file.name for files in self.files.values() for file in files if file not in named})
+
+
+def _warn_of_unused(file: SceneFile, images: _ImagesBeside, sensors: list[str]) -> None:
+    """A photograph whose sensor was forgotten, or a misspelt mask, would otherwise be lost without a word."""
+    of_scene = (file.nodes[index].props.get("filename", "") for index in range(len(file.nodes)))
+    used = [*sensors, *(f"{name}_mask" for name in sensors), *(Path(str(name)).name for name in of_scene)]
+    if unused := images.other_than(used):
+        more = f", and {len(unused) - MOST_NAMED} more" if len(unused) > MOST_NAMED else ""
+        log.warning(
+            f"These images are left out, since no sensor has their name: {', '.join(unused[:MOST_NAMED])}{more}."
+        )
 
 
 def _holds(file: SceneFile, bsdf: int, part: int) -> bool:
@@ -241,6 +258,7 @@ def read(request: FileRequest) -> PhotographedObject:
             f"{request.path.parent} has no image for the sensor {missing[0]}. Put {missing[0]}.png beside the scene, "
             "or an EXR, JPEG or TIFF of that name, or take the sensor out."
         )
+    _warn_of_unused(file, images, names)
 
     unknown = file.choose(request.id)
     known = _known_scene(file, unknown)
