@@ -76,6 +76,16 @@ def test_one_file_that_was_named_from_two_folders_is_one_material(template, caps
     assert r"\mathbf{1.00}" in report(capsys)[1]
 
 
+def test_files_of_one_name_are_told_apart_by_their_folders(template, capsys):
+    for job, thing in enumerate(("mug", "vase")):
+        write_job(template, str(job), "thin", "gold")
+        file = Path("sweep", str(job), "config.yaml")
+        bsdf = {"type": "photos", "path": str(Path(thing, "scene.xml").absolute())}
+        file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | {"bsdf": bsdf}))
+    for text in report(capsys):
+        assert re.findall(r"\S*scene.xml", text)[:2] == ["mug/scene.xml", "vase/scene.xml"]
+
+
 def test_materials_are_not_ranked_against_each_other(template, capsys):
     for material in ("gold", "brushed"):
         write_job(template, material, "thin", material)

@@ -56,9 +56,6 @@ class Comparison:
             comparison.networks[network] = [labels[key] for key in network_keys]
             comparison.materials[material] = ", ".join(labels[key] for key in material_keys if labels[key])
             comparison.groups[network, material] = group
-
-        if len(set(comparison.materials.values())) < len(comparison.materials):  # like-named files in several folders
-            comparison.materials = {material: ", ".join(material) for material in comparison.materials}
         return comparison
 
     @property

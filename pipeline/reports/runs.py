@@ -107,6 +107,25 @@ def _share_names(rows: list[Row]) -> None:
             row.settings = row.choices | row.settings
 
 
+class _LabelledPath(str):
+    """A setting's path, with the end of it that tables and plots show."""
+
+    label: str
+
+
+def _label_paths(rows: list[Row]) -> None:
+    """A file goes by its name, and by as many of its folders as tell it from the others, such as each `scene.xml`."""
+    for key in {key for row in rows for key in row.settings if key.endswith((".path", ".filename"))}:
+        named = [row for row in rows if isinstance(row.settings.get(key), str)]
+        paths = {Path(row.settings[key]) for row in named}
+        depth = 1
+        while len({path.parts[-depth:] for path in paths}) < len(paths):
+            depth += 1
+        for row in named:
+            row.settings[key] = path = _LabelledPath(row.settings[key])
+            path.label = Path(*Path(path).parts[-depth:]).as_posix()
+
+
 def read_runs(root: Path) -> list[Row]:
     folders = (RunFolder(path) for path in {file.parent for file in root.rglob("config.yaml")})
     runs = [folder for folder in folders if any(file.exists() for file in (folder.log, folder.summary, folder.error))]
@@ -120,6 +139,7 @@ def read_runs(root: Path) -> list[Row]:
     runs.sort(key=job_order)
     rows = [read_run(folder, folder.path.relative_to(root.absolute()).as_posix()) for folder in runs]
     _share_names(rows)
+    _label_paths(rows)
     return rows
 
 
@@ -173,6 +193,8 @@ def telling_settings(rows: list[Row], keys: list[str]) -> list[str]:
 def short_value(key: str, value: Any) -> str:
     if value is None:
         return ""
+    if isinstance(value, _LabelledPath):
+        return value.label
     return Path(value).name if key.endswith((".path", ".filename")) else str(value)
 
 
