@@ -134,11 +134,7 @@ def test_baked_maps_look_as_the_network_does(fitted, maps):
     assert decibels > 35
     assert {"normalTexture", "pbrMetallicRoughness"} <= asset.material(0).keys()
     assert NETWORKS not in asset.gltf.extensionsUsed
-
-
-def test_painted_maps_get_no_metalness(fitted):
-    material = Asset(on_a_sphere(fitted(turned_maps, **QUICK).model_path, networks="none")).material(0)
-    assert material["pbrMetallicRoughness"]["metallicFactor"] == 0
+    assert (asset.material(0)["pbrMetallicRoughness"]["metallicFactor"] > 0) == (maps is write_set)
 
 
 def test_a_low_goal_drops_the_finest_latents(fitted):

@@ -22,6 +22,7 @@ from pipeline.frameworks.capture import capture
 from pipeline.frameworks.host import on_host
 from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.frameworks.tables import tables_of
+from pipeline.gltf_export.aims import Aims
 from pipeline.model.encoding import DIRECTIONS, Encoding
 from pipeline.model.graph import parse_graph
 from pipeline.model.lobes import KNOTS, Lobe, Mixture
@@ -192,7 +193,7 @@ def test_c_and_onnx_compute_whole_numbers_as_pytorch_does(form):
 def test_a_shader_names_the_operation_that_it_cannot_hold(target):
     _, folder = saved(Applied(FUNCTIONS["take"]))
     with pytest.raises(pipeline.PipelineError, match="operation look_up"):
-        export_run(folder, target, Path("out").absolute(), "neural")
+        export_run(folder, target, Path("out").absolute(), "neural", Aims(networks="all"))
     assert not Path("out").exists()
 
 

@@ -192,9 +192,10 @@ def _under_studios(sampled: Trial, count: int, radii: tuple[float, float]) -> Tr
     rng = np.random.default_rng(1)
     points, views, samples, _ = sampled.wo.shape
     radiance = np.full((points, views, count, samples), 0.15, np.float32)
+    smallest, largest = np.log(radii)
     for _ in range(LAMPS):
         axes = spherical.uniform_sphere(rng, points * views * count).reshape(points, views, count, 3)
-        radius = np.exp(rng.uniform(*np.log(radii), (*axes.shape[:3], 1))).astype(np.float32)
+        radius = np.exp(rng.uniform(smallest, largest, (*axes.shape[:3], 1))).astype(np.float32)
         offset = (1 - axes.astype(np.float32) @ sampled.wo.swapaxes(2, 3)) / (1 - np.cos(radius))
         radiance += np.clip(2 - 2 * offset, 0, 1) * (0.5 / radius**2)  # Each lamp gives about as much light.
     return _lit(sampled, sampled.light * radiance)
