@@ -1,6 +1,7 @@
 """The lobes of a glTF material. From the bottom up, they are the base, the sheen and the clear coat."""
 
 import math
+from collections.abc import Iterable
 
 import drjit as dr
 import mitsuba as mi
@@ -8,7 +9,7 @@ import mitsuba as mi
 from pipeline.references.gltf import fresnel, sheen
 from pipeline.references.gltf.parameters import Parameters, TexturedValue
 from pipeline.references.lobes import lobe
-from pipeline.references.lobes.image import load_together
+from pipeline.references.lobes.image import Addressing, load_together
 from pipeline.references.lobes.lobe import MaterialLobe, scaled
 from pipeline.references.lobes.microfacets import Microfacets, OfCosine, frame_about, from_either_side
 from pipeline.references.lobes.plugin import LobeMaterial, ShadingPoint
@@ -17,17 +18,21 @@ COAT_IOR = 1.5
 NORMAL_MAPS = ("normal", "coat_normal")
 
 
-def _onto_surface(parameter: TexturedValue, x: "mi.Float", y: "mi.Float") -> tuple["mi.Float", "mi.Float"]:
-    """Return a direction that a texture holds. It turns with the image, if a texture transform turns that."""
-    return parameter.texture.addressing.onto_surface(x, y) if parameter.texture else (x, y)
+def decoded_normal(texel: Iterable["mi.Float"], addressing: Addressing, scale: float) -> "mi.Vector3f":
+    """Return the unit normal that a normal map's texel stands for. It turns with the image."""
+    x, y, z = (2 * channel - 1 for channel in texel)
+    x, y = addressing.onto_surface(x, y)
+    return dr.normalize(mi.Vector3f(x * scale, y * scale, dr.maximum(z, 1e-4)))
+
+
+def _addressing(parameter: TexturedValue) -> Addressing:
+    return parameter.texture.addressing if parameter.texture else Addressing()
 
 
 def _normal(texture: TexturedValue | None, scale: float, si: "mi.SurfaceInteraction3f") -> "mi.Vector3f":
     if texture is None:
         return mi.Vector3f(0, 0, 1)
-    x, y, z = (2 * channel - 1 for channel in texture.at(si))
-    x, y = _onto_surface(texture, x, y)
-    return dr.normalize(mi.Vector3f(x * scale, y * scale, dr.maximum(z, 1e-4)))
+    return decoded_normal(texture.at(si), _addressing(texture), scale)
 
 
 class GltfMaterial(LobeMaterial):
@@ -84,7 +89,7 @@ class GltfMaterial(LobeMaterial):
         x, y = (2 * channel - 1 for channel in given.anisotropy_direction.at(si))
         cosine = math.cos(given.anisotropy_rotation)
         sine = math.sin(given.anisotropy_rotation)
-        tangent = _onto_surface(given.anisotropy_direction, cosine * x - sine * y, sine * x + cosine * y)
+        tangent = _addressing(given.anisotropy_direction).onto_surface(cosine * x - sine * y, sine * x + cosine * y)
         frame = self._frame(hit, self._base_normal(si), mi.Vector3f(*tangent, 0))
 
         alpha = dr.square(given.roughness.number(si))

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline.files import require_file
 from pipeline.references.gltf.asset import MAX_BYTES
+from pipeline.references.gltf.material import decoded_normal
 from pipeline.references.lobes.image import Addressing, Image, read_rgba
 
 
@@ -71,9 +72,7 @@ def plugin_class(variant: str) -> type:
             """Return a normal map's unit normal. Its x follows u, and its y runs against v."""
             assert self.image
             texture, hit = self._factors(si)[-1]
-            x, y, z = 2 * texture.eval_3(hit, active) - 1
-            x, y = self.image.addressing.onto_surface(x, y)
-            return dr.normalize(mi.Color3f(x * self.scale, y * self.scale, dr.maximum(z, 1e-4)))
+            return mi.Color3f(decoded_normal(texture.eval_3(hit, active), self.image.addressing, self.scale))
 
         def is_spatially_varying(self) -> bool:
             return self.image is not None or self.vertices is not None
