@@ -18,11 +18,11 @@ MAX_LISTED = 50  # names in one message
 Locate = Callable[[int], str]
 
 
-def listed(names: Sequence[object]) -> str:
+def listed(names: Sequence[object], most: int = MAX_LISTED) -> str:
     """The names for a message. A very long list is cut short, and the rest is counted."""
-    text = ", ".join(map(str, names[:MAX_LISTED]))
-    if len(names) > MAX_LISTED:
-        text += f" and {len(names) - MAX_LISTED:,} more"
+    text = ", ".join(map(str, names[:most]))
+    if len(names) > most:
+        text += f" and {len(names) - most:,} more"
     return text
 
 

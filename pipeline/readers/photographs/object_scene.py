@@ -13,6 +13,7 @@ import numpy as np
 from pipeline.errors import PipelineError
 from pipeline.readers.descriptions.scene_file import SceneFile
 from pipeline.readers.formats import FileRequest
+from pipeline.readers.measured.table_rows import listed
 from pipeline.readers.patch_file import digest_of_scene
 from pipeline.readers.photographs.images import PHOTO_SUFFIXES, Photograph, read_mask, read_photograph
 from pipeline.readers.photographs.listings import name_key
@@ -98,10 +99,7 @@ def _warn_of_unused(file: SceneFile, images: _ImagesBeside, sensors: list[str]) 
     of_scene = (file.nodes[index].props.get("filename", "") for index in range(len(file.nodes)))
     used = [*sensors, *(f"{name}_mask" for name in sensors), *(Path(str(name)).name for name in of_scene)]
     if unused := images.other_than(used):
-        more = f", and {len(unused) - MOST_NAMED} more" if len(unused) > MOST_NAMED else ""
-        log.warning(
-            f"These images are left out, since no sensor has their name: {', '.join(unused[:MOST_NAMED])}{more}."
-        )
+        log.warning(f"These images are left out, since no sensor has their name: {listed(unused, MOST_NAMED)}.")
 
 
 def _holds(file: SceneFile, bsdf: int, part: int) -> bool:
