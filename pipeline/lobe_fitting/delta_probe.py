@@ -14,10 +14,9 @@ from pipeline.errors import Unfittable
 from pipeline.frameworks.host import on_host
 from pipeline.model.delta import BACK, FRONT, KINDS, PIECES, TOTAL_REFLECTION, Delta, Polynomial
 from pipeline.references.probing.traits import Probed
-from pipeline.references.surface import Surface
-from pipeline.references.textured import taps
+from pipeline.references.surface import UNROLLED, Surface
 
-STRATA = taps.UNROLLED  # of the number that chooses a lobe, in each lane
+STRATA = UNROLLED  # of the number that chooses a lobe, in each lane
 LANES = 2**17
 AZIMUTH = np.array(0.7)  # of wi. Delta lobes do not depend on it.
 NOTABLE_ENERGY = 1e-4

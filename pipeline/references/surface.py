@@ -13,10 +13,11 @@ from pipeline.references.base import Proposal, Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
 from pipeline.references.probing import peak
 from pipeline.references.simulators.user_code import checked
-from pipeline.references.textured import taps
 from pipeline.references.textured.roughness import MIN_ALPHA, RoughnessFloor, split_narrow_lobes
 
 T = TypeVar("T")
+
+UNROLLED = 16  # The most terms of a `total` for a user's own code, whose loop is written out in the kernel's source.
 
 
 class Target(NamedTuple):
@@ -201,15 +202,30 @@ class Surface:
 
     def most_terms(self, wanted: int) -> int:
         """Return how many terms `total` can add up, if this many are wanted."""
-        return wanted if self.reference.is_builtin else min(wanted, taps.UNROLLED)
+        return wanted if self.reference.is_builtin else min(wanted, UNROLLED)
 
     def total(
         self, term: Callable[["Surface", "mi.UInt32"], list["mi.Float"]], results: int, count: "mi.UInt32", lanes: int
     ) -> list["mi.Float"]:
-        """Add up `term(surface, 0)` to `term(surface, count - 1)`, each a list of `results` numbers, in one kernel."""
+        """Add up `term(surface, 0)` to `term(surface, count - 1)`, each a list of `results` numbers, in one kernel.
+
+        Lanes may differ in `count`.
+        """
         surface = self._with_sampler(lanes)
-        is_builtin = self.reference.is_builtin
-        return taps.total(lambda number: term(surface, number), results, count, lanes, is_builtin, surface.sampler)
+
+        def add(number: "mi.UInt32", sums: list["mi.Float"], sampler: "mi.Sampler | None") -> tuple:
+            added = [x + dr.select(number < count, y, 0) for x, y in zip(sums, term(surface, number), strict=True)]
+            return number + 1, added, sampler
+
+        # A symbolic loop must know all that changes in it, and so the sampler that the terms draw from.
+        state = (dr.zeros(mi.UInt32, lanes), [dr.zeros(mi.Float, lanes) for _ in range(results)], surface.sampler)
+        if self.reference.is_builtin:
+            state = dr.while_loop(state, lambda number, *_: number < count, add)
+        else:
+            for _ in range(UNROLLED):
+                state = add(*state)
+        _, sums, _ = state
+        return sums
 
     def where(self, condition: "mi.Bool", costly: Callable[[], T], otherwise: T) -> T:
         """Return `costly()` where the condition holds. If it can, it skips that call for lanes where it does not."""

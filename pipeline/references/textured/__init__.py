@@ -1,1 +1,1 @@
-"""What references with textures need: their images, how those repeat over uv, and sums over texels."""
+"""What references with textures need: their images, and how those repeat over uv."""
