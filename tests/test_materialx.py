@@ -17,7 +17,7 @@ from PIL import Image
 
 import pipeline
 from pipeline import PipelineError, spherical
-from pipeline.baking.texels import bake
+from pipeline.baking.texels import Baker
 from pipeline.frameworks.arrays import NUMPY
 from pipeline.frameworks.host import on_host
 from pipeline.materials.single import load_material
@@ -462,7 +462,7 @@ def test_between_its_texels_a_fits_normal_is_the_materials_own():
     normal = node("normalmap", "vector3", in_=image("textures/bumps.png", "vector3"))
     material = load_material(write("a.mtlx", open_pbr(geometry_normal=normal)))
     textures = Textures(material.surface)
-    latents = bake(material, textures.grid(resolution=None), channels=8)
+    latents = Baker(material, textures.grid(resolution=None), channels=8).bake()
     uv = front_queries(256)[2]
     truth = on_host(lambda uv: textures.normals(material.surface.at(uv.x, uv.y))[0], uv)
 

@@ -34,16 +34,16 @@ def normal_count(textures: Textures, channels: int = 4 * (MAX_NORMALS + 1)) -> i
 
 
 class ShadingNormals(TexelProbe):
-    """It bakes `count` normals."""
+    """It bakes as many normals as a texel of so many channels holds."""
 
     def __init__(self, material: Probed, grid: Grid, channels: int) -> None:
         super().__init__(material, grid)
-        self.count = normal_count(self.textures, channels)
+        self.normal_count = normal_count(self.textures, channels)
 
     @functools.cached_property
-    def levels(self) -> list[np.ndarray]:
+    def normal_levels(self) -> list[np.ndarray]:
         """For each level, [each normal's x and y, texels]."""
-        each = [self._levels_of_normal(which) for which in range(self.count)]
+        each = [self._levels_of_normal(which) for which in range(self.normal_count)]
         return [np.vstack(of_level) for of_level in zip(*each, strict=True)]
 
     def _peak(self, surface: Surface, normal: Values) -> "mi.Float":
@@ -52,7 +52,7 @@ class ShadingNormals(TexelProbe):
 
     def _normal_of_lobes(self, which: int, surface: Surface) -> Values:
         normals = [[normal.x, normal.y] for normal in self.textures.normals(surface)]
-        is_last = which == self.count - 1
+        is_last = which == self.normal_count - 1
         normals = normals[which:] if is_last else [normals[which]]
         if len(normals) == 1:
             return normals[0]
@@ -96,7 +96,7 @@ class ShadingNormals(TexelProbe):
             finer = [as_variable(values) for values in found]
             yield found[:2]
 
-    def as_vectors(self, channel: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def normals_as_vectors(self, channel: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Return [x, y and z, texels] of each level.
 
         Level 0 keeps the lengths that its normal map has. At the others, the length holds that level's `channel`.
@@ -107,7 +107,7 @@ class ShadingNormals(TexelProbe):
 
         finest = evaluated(exact, self.texels_of(0))
         levels = [finest / max(np.abs(finest).max(), 1)]
-        for normals, values in zip(self.levels[1:], channel[1:], strict=True):
+        for normals, values in zip(self.normal_levels[1:], channel[1:], strict=True):
             x, y = normals.astype(np.float32)
             length = np.clip(VECTOR_LENGTH + VECTOR_SPREAD * values, 2 * VECTOR_LENGTH - 1, 1)
             levels.append(length * np.stack([x, y, np.sqrt(np.maximum(1 - x * x - y * y, 0))]))

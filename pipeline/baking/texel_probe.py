@@ -44,9 +44,9 @@ class TexelProbe:
     """One material on one grid. Sizes are opaque to Dr.Jit throughout, so that all levels share their kernels."""
 
     def __init__(self, material: Probed, grid: Grid) -> None:
-        self.surface = material.surface
+        self.surface = material.surface.replace(uv_size=grid.uv_size)
         self.traits = material.traits
-        self.textures = Textures(material.surface)
+        self.textures = Textures(self.surface)
         self.grid = grid
         self.wi, self.wo = probe_pairs(material.traits.support)
         if self.surface.is_noisy and self.textures.textures:  # Its textures describe it better than noisy probes.

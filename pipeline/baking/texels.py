@@ -18,7 +18,7 @@ import numpy as np
 from pipeline.baking.beyond_textures import BeyondTextures
 from pipeline.baking.normals import ShadingNormals
 from pipeline.baking.projection import Projection
-from pipeline.baking.texel_probe import OfTexels, TexelProbe, Values, as_variable, evaluated
+from pipeline.baking.texel_probe import OfTexels, Values, as_variable, evaluated
 from pipeline.model.latent_texture import Grid, LatentTexture
 from pipeline.references.probing.traits import Probed
 from pipeline.references.surface import Surface
@@ -29,13 +29,13 @@ SPREAD = 0.5  # the standard deviation of a channel, as an input of the network
 NORMAL_MAP_STEP = 2 / 255  # between two values of an 8-bit normal map
 
 
-class _Baker(TexelProbe):
-    """The channels of one material that follow its normals."""
+class Baker(ShadingNormals):
+    """It bakes a material into `channels` bytes for each texel of the grid: the normals, and what follows them."""
 
     def __init__(self, material: Probed, grid: Grid, channels: int) -> None:
-        super().__init__(material, grid)
-        self.shading = ShadingNormals(material, grid, channels)
-        self.normal_count = self.shading.count
+        super().__init__(material, grid, channels)
+        self.channels = channels
+        self.other_count = channels - 2 * self.normal_count
 
     @property
     def _probed_numbers(self) -> int:
@@ -46,7 +46,7 @@ class _Baker(TexelProbe):
         """Return the function that describes a texel: by the logarithms of its probes, and then its textures."""
         needs_spread = bool(self.normal_count) and not len(self.wi)
         needs_normals = needs_spread or (self.normal_count and probes)
-        normals = [as_variable(values) for values in self.shading.levels[level]] if needs_normals else []
+        normals = [as_variable(values) for values in self.normal_levels[level]] if needs_normals else []
         of_probes = 3 * probes * max(self.normal_count, 1)
         length = of_probes + self.textures.count + needs_spread
 
@@ -80,15 +80,15 @@ class _Baker(TexelProbe):
             studied.append(evaluated(self._descriptor(level, probes), texels).T.astype(float))
         return studied
 
-    def describe_all(self) -> np.ndarray:
-        """Return the whole descriptors [all levels' texels, numbers]."""
+    def describe(self) -> np.ndarray:
+        """Return what each texel is made from, as [all levels' texels, numbers] in half precision."""
         levels = range(len(self.grid.sizes))
         return np.vstack(
             [evaluated(self._descriptor(level, len(self.wi)), self.texels_of(level)).T for level in levels]
         )
 
-    def _projection_of_textures(self, studied: np.ndarray, count: int) -> Projection | None:
-        """Return what puts the textures themselves into `count` channels, if they fit.
+    def _projection_of_textures(self, studied: np.ndarray) -> Projection | None:
+        """Return what puts the textures themselves into the other channels, if they fit.
 
         `studied` has descriptors without probes. They are from all levels, since a speck that a study of level 0 misses
         shows in the coarser ones.
@@ -96,25 +96,26 @@ class _Baker(TexelProbe):
         has_all_normals = self.textures.has_one_normal or self.normal_count == len(self.textures.normals(self.surface))
         if not (self.surface.reference.is_builtin and self.textures.count and has_all_normals):
             return None
-        return Projection.lossless(studied, count)
+        return Projection.lossless(studied, self.other_count)
 
-    def holds_textures(self, count: int) -> bool:
+    def holds_textures(self) -> bool:
+        """Tell whether `bake` puts the material's own textures into level 0, which then leaves nothing to learn."""
         if not self.textures.count:  # A normal map alone leaves nothing to study.
             return False
-        return self._projection_of_textures(np.vstack(self._study(probes=0)), count) is not None
+        return self._projection_of_textures(np.vstack(self._study(probes=0))) is not None
 
-    def bake_channels(self, count: int, is_polished: bool) -> list[np.ndarray]:
-        """Return the channels [count, texels] of each level."""
+    def _other_channels(self, is_polished: bool) -> list[np.ndarray]:
+        """Return the channels [other_count, texels] of each level."""
         probes = len(self.wi)
         probe_part = np.s_[:, : self._probed_numbers]
         texture_part = np.s_[:, self._probed_numbers :]
         studied = self._study(probes)
-        of_textures = self._projection_of_textures(np.vstack(studied)[texture_part], count)
+        of_textures = self._projection_of_textures(np.vstack(studied)[texture_part])
 
         # The other levels are described by their probes. No probe shows a delta lobe, so that takes the textures too.
         rows = np.vstack(studied[1:] if of_textures and len(studied) > 1 else studied)
         described = rows if self.traits.has_delta or not probes else rows[probe_part]
-        of_probes = Projection.principal(described, count)
+        of_probes = Projection.principal(described, self.other_count)
         if of_textures:  # Let the latents of level 0 mean much what those of level 1 do.
             of_probes = of_probes.turned_towards(described, of_textures(rows[texture_part]))
 
@@ -136,6 +137,19 @@ class _Baker(TexelProbe):
 
         return [channels_of(level) for level in range(len(self.grid.sizes))]
 
+    def bake(self, is_polished: bool = False) -> LatentTexture:
+        """Return the material's latent texture."""
+        normal = self.textures.normal
+        normals = self.normal_levels
+        other_channels = self._other_channels(is_polished)
+
+        has_spare_channel = self.textures.count + 3 <= self.channels or not other_channels[0][-1].any()
+        if self.textures.has_one_normal_map and has_spare_channel:
+            normal = "vector"
+            normals = self.normals_as_vectors([level[-1] for level in other_channels])
+            other_channels = [level[:-1] for level in other_channels]
+        return as_texture(self.grid, normals, other_channels, normal, max(self.normal_count, 1))
+
 
 def _byte_scale(values: np.ndarray, is_normal: bool) -> tuple[float, float]:
     """Return the value of the byte 0, and the step from one byte to the next."""
@@ -146,21 +160,6 @@ def _byte_scale(values: np.ndarray, is_normal: bool) -> tuple[float, float]:
         step = NORMAL_MAP_STEP / min(max(subdivisions, 1), 64)
         low = float(np.floor((low + 1) / step) * step - 1)
     return low, step
-
-
-def bake(material: Probed, grid: Grid, channels: int, is_polished: bool = False) -> LatentTexture:
-    """Return the material's latent texture, with `channels` bytes for each texel of the grid."""
-    baker = _Baker(material, grid, channels)
-    normal = baker.textures.normal
-    normals = baker.shading.levels
-    other_channels = baker.bake_channels(channels - 2 * baker.normal_count, is_polished)
-
-    has_spare_channel = baker.textures.count + 3 <= channels or not other_channels[0][-1].any()
-    if baker.textures.has_one_normal_map and has_spare_channel:
-        normal = "vector"
-        normals = baker.shading.as_vectors([level[-1] for level in other_channels])
-        other_channels = [level[:-1] for level in other_channels]
-    return as_texture(grid, normals, other_channels, normal, max(baker.normal_count, 1))
 
 
 def as_texture(
@@ -185,14 +184,3 @@ def as_texture(
         scales.append(step * spread)
         offsets.append(low * spread)
     return LatentTexture(grid, texels, tuple(scales), tuple(offsets), normal, normal_count)
-
-
-def holds_textures(material: Probed, grid: Grid, channels: int) -> bool:
-    """Tell whether `bake` puts the material's own textures into level 0, which then leaves nothing to learn."""
-    baker = _Baker(material, grid, channels)
-    return baker.holds_textures(channels - 2 * baker.normal_count)
-
-
-def describe(material: Probed, texture: LatentTexture) -> np.ndarray:
-    """Return what each texel of a baked texture was made from, as [all levels' texels, numbers] in half precision."""
-    return _Baker(material, texture.grid, len(texture.scale)).describe_all()

@@ -15,7 +15,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.baking.texels import bake, describe, holds_textures
+from pipeline.baking.texels import Baker
 from pipeline.config import TextureConfig
 from pipeline.domains import polished
 from pipeline.domains.base import Domain, Lesson, Points, TestPoint, run_choice
@@ -81,15 +81,11 @@ class TextureDomain(Domain):
         """The material, on a surface of the size that the grid was made for."""
         return self.material.surface.replace(uv_size=self.grid.uv_size)
 
-    @property
-    def _probed(self) -> Probed:
-        return Probed(self.material.name, self.surface, self.material.traits)
-
     def _bake(self) -> LatentTexture:
-        return bake(self._probed, self.grid, self.settings.channels, self.is_polished)
+        return Baker(self.material, self.grid, self.settings.channels).bake(self.is_polished)
 
     def _describe_texels(self, texture: LatentTexture) -> np.ndarray:
-        return describe(self._probed, texture)
+        return Baker(self.material, texture.grid, len(texture.scale)).describe()
 
     @property
     def _lies_along_uv(self) -> bool:
@@ -97,7 +93,7 @@ class TextureDomain(Domain):
         return Textures(self.surface).normal == "bump"
 
     def _holds_textures(self) -> bool:
-        return holds_textures(self._probed, self.grid, self.settings.channels)
+        return Baker(self.material, self.grid, self.settings.channels).holds_textures()
 
     def make_latents(self) -> Latents:
         grid = self.grid
