@@ -14,6 +14,7 @@ from PIL import Image
 import pipeline
 from pipeline.config import compose
 from pipeline.domains.base import Points
+from pipeline.domains.polished import cut_glint, gathered_glint
 from pipeline.exports.writing import export
 from pipeline.frameworks.host import new_sampler
 from pipeline.kinds.choice import kind_of
@@ -21,7 +22,6 @@ from pipeline.materials.single import load_material
 from pipeline.model.encoding import Support
 from pipeline.model.model_file import read_model
 from pipeline.references.surface import Surface
-from pipeline.references.textured.polish import cut_glint, gathered_glint
 from pipeline.references.textured.textures import Textures
 from pipeline.rendering.preview import plane_scene
 from pipeline.run_folder import RunFolder

@@ -30,7 +30,6 @@ from pipeline.model.latent_texture import Grid, LatentTexture
 from pipeline.model.latents import Latents
 from pipeline.references.probing.traits import Probed
 from pipeline.references.surface import Surface, Target
-from pipeline.references.textured.polish import has_polished_areas
 from pipeline.references.textured.textures import Textures
 
 log = logging.getLogger(__name__)
@@ -288,7 +287,7 @@ class TextureDomain(Domain):
     def is_polished(self) -> bool:
         """Whether it has normals, and a lobe only a few steps of an 8-bit normal map wide. Only then does it glint."""
         has_normals = bool(self.textures.normal)
-        return has_normals and not self.surface.is_noisy and has_polished_areas(self.surface, self.grid)
+        return has_normals and not self.surface.is_noisy and polished.has_polished_areas(self.surface, self.grid)
 
     def least_jitter(self, points: Points) -> "mi.Float":
         _, _, level = points.coordinates

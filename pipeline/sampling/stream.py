@@ -18,6 +18,7 @@ import mitsuba as mi
 from torch import Tensor
 
 from pipeline.domains.learned import LearnedLatents
+from pipeline.domains.polished import gathered_glint
 from pipeline.errors import PipelineError
 from pipeline.frameworks.traced import DRJIT
 from pipeline.frameworks.traced_latents import fetching, upload
@@ -26,7 +27,6 @@ from pipeline.model.encoding import Encoding
 from pipeline.model.graph import Graph
 from pipeline.model.latents import WithShadows
 from pipeline.model.layout import CHANNELS, Layout, RowKind
-from pipeline.references.textured.polish import gathered_glint
 from pipeline.runtime import drjit_threads
 from pipeline.sampling import handoff
 from pipeline.sampling.dataset import ChunkStart, Dataset, Samples
