@@ -123,8 +123,12 @@ class Domain(ABC):
         """Return the material at one point [P]."""
 
     @abstractmethod
+    def examples(self, count: int) -> dict[str, np.ndarray]:
+        """Return about `count` points [P] that show all of it, by names for the user."""
+
     def test_points(self, count: int) -> dict[str, TestPoint]:
-        """Return about `count` points that show all of it, by names for the user."""
+        """Return the `examples`, each with the material there."""
+        return {name: TestPoint(point, self.surface_at(point)) for name, point in self.examples(count).items()}
 
     def describe(self) -> str:
         """Return what it is, in words, if the material's traits do not already say so."""

@@ -93,7 +93,6 @@ class CollectionDomain(Variety):
 
     def __init__(self, members: Mapping[str, Probed], code_length: int) -> None:
         self.surfaces = [member.surface for member in members.values()]
-        self.is_builtin = all(surface.reference.is_builtin for surface in self.surfaces)
         length = max(min(code_length, len(members) - 1), 1)
         self.descriptors = _descriptors(list(members.values()))
         codes = CODE_SPREAD * Projection.principal(self.descriptors, length)(self.descriptors)

@@ -86,16 +86,11 @@ class FamilyDomain(Variety):
     latents: Family
 
     def __init__(
-        self,
-        description: Mapping[str, Any],
-        vary: Mapping[str, Any],
-        uv: Sequence[float] | None,
-        like: Reference | None = None,
+        self, description: Mapping[str, Any], vary: Mapping[str, Any], uv: Sequence[float] | None, like: Reference
     ) -> None:
         self.description = description
         self.uv = uv
-        self.is_builtin = like.is_builtin if like else True
-        self.is_noisy = like.facts.is_noisy if like else False
+        self.like = like
         self.parameters = varied_parameters(description, vary)
         self.latents = Family(tuple(parameter.range for parameter in self.parameters))
         self.least_alpha = max(parameter.floor or MIN_ALPHA for parameter in self.parameters)
@@ -136,7 +131,7 @@ class FamilyDomain(Variety):
     def _instance(self, point: Sequence[float], textures: Mapping[KeyPath, "mi.Texture"]) -> Surface:
         values = {parameter.path: as_property(np.array(point[parameter.place])) for parameter in self.parameters}
         bsdf = dictionary.instantiate(with_values(self.description, values | dict(textures)))
-        return Surface(MitsubaBsdf(bsdf, self.is_builtin, self.is_noisy), self.uv)
+        return Surface(MitsubaBsdf(bsdf, self.like.is_builtin, self.like.facts.is_noisy), self.uv)
 
     def _floored(self, point: Any, maximum: Callable[[Array, float], Array]) -> list[Array]:
         """Return the point's numbers, with any roughness raised to its floor."""

@@ -12,20 +12,24 @@ import drjit as dr
 import mitsuba as mi
 
 
-def swept(fractions: Sequence[float], sampler: "mi.Sampler") -> tuple["mi.Float", "mi.Point2f"]:
-    """Return each lane's whole level, and its place in the unit square. Each level gets its fraction of the lanes."""
-    lanes = dr.opaque(mi.Float, sampler.wavefront_size())
-    progress = (dr.arange(mi.Float, sampler.wavefront_size()) + sampler.next_1d()) / lanes
-
-    # Find the level, and the part of the lanes that it has.
+def level_at(fractions: Sequence[float], choice: "mi.Float") -> tuple["mi.Float", "mi.Float", "mi.Float"]:
+    """Turn a uniform number into a whole level. Also return where that level's part of [0, 1) starts, and its size."""
     level = mi.Float(0)
     start = mi.Float(0)
     fraction = mi.Float(fractions[0])
     for its_start, its_fraction in zip(itertools.accumulate(fractions), fractions[1:], strict=False):
-        is_reached = progress > its_start
+        is_reached = choice > its_start
         level = dr.select(is_reached, level + 1, level)
         start = dr.select(is_reached, its_start, start)
         fraction = dr.select(is_reached, its_fraction, fraction)
+    return level, start, fraction
+
+
+def swept(fractions: Sequence[float], sampler: "mi.Sampler") -> tuple["mi.Float", "mi.Point2f"]:
+    """Return each lane's whole level, and its place in the unit square. Each level gets its fraction of the lanes."""
+    lanes = dr.opaque(mi.Float, sampler.wavefront_size())
+    progress = (dr.arange(mi.Float, sampler.wavefront_size()) + sampler.next_1d()) / lanes
+    level, start, fraction = level_at(fractions, progress)
 
     # With this many bands, a lane's cell is about square.
     bands = dr.ceil(dr.sqrt(fraction * lanes))

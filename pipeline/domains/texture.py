@@ -6,7 +6,6 @@ Half of the samples are at level 0, or 60% if there are polished areas. A coarse
 """
 
 import copy
-import itertools
 import logging
 import time
 from functools import cached_property, partial
@@ -18,10 +17,10 @@ import numpy as np
 from pipeline.baking.texels import Baker
 from pipeline.config import TextureConfig
 from pipeline.domains import polished
-from pipeline.domains.base import Domain, Lesson, Points, TestPoint, run_choice
+from pipeline.domains.base import Domain, Lesson, Points, run_choice
 from pipeline.domains.learned import LearnedLatents, LearningPlan
 from pipeline.domains.learned_texels import LearnedTexels, Rates
-from pipeline.domains.strata import swept
+from pipeline.domains.strata import level_at, swept
 from pipeline.errors import PipelineError
 from pipeline.frameworks.host import columns_to_device, to_device
 from pipeline.frameworks.traced import DRJIT
@@ -34,9 +33,7 @@ from pipeline.references.textured.textures import Textures
 
 log = logging.getLogger(__name__)
 
-FINEST_FRACTION = 0.5  # of the samples are at level 0
 POLISHED_FINEST_FRACTION = 0.7  # The noise of glints at the coarser levels would drown level 0.
-UNBAKED_FINEST_FRACTION = 0.7  # Under `texture.latents=none`, samples must teach all its texels.
 FULL_LEVELS = 6  # These share the rest evenly. Each coarser one gets half as many as the one before.
 FOCUS_TEXELS = 2**17  # `texture.focus` goes to the first level with fewer, which is the finest that a run can learn.
 BETWEEN_FRACTION = 0.2  # of the coarse samples lie between texels and between levels, and the rest at a texel's centre
@@ -56,8 +53,8 @@ JITTER_STEP = (0.7549, 0.5698)  # of a low-discrepancy sequence in the square (R
 class TextureDomain(Domain):
     """Its points are (u, v, level)."""
 
-    finest_fraction = FINEST_FRACTION
-    unbaked_finest_fraction = UNBAKED_FINEST_FRACTION
+    finest_fraction = 0.5  # of the samples are at level 0
+    unbaked_finest_fraction = 0.7  # Under `texture.latents=none`, samples must teach all its texels.
     rates = Rates(of_normals=0.003, of_others=0.02)
 
     def __init__(self, material: Probed, settings: TextureConfig) -> None:
@@ -220,13 +217,6 @@ class TextureDomain(Domain):
             fractions[:2] += [-POLISHED_SECOND_FRACTION, POLISHED_SECOND_FRACTION]
         return fractions.tolist()
 
-    def _level_at(self, choice: "mi.Float") -> "mi.Float":
-        """Turn a uniform number into a whole level."""
-        level = mi.Float(0)
-        for threshold in itertools.accumulate(self._level_fractions()[:-1]):
-            level += dr.select(choice > threshold, 1.0, 0.0)
-        return level
-
     @property
     def draws_in_order(self) -> bool:
         return self.settings.stratified
@@ -239,7 +229,8 @@ class TextureDomain(Domain):
         if self.draws_in_order:
             level, square = swept(self._level_fractions(), sampler)
         else:
-            level, square = self._level_at(run_choice(sampler, seed)), sampler.next_2d()
+            level, _, _ = level_at(self._level_fractions(), run_choice(sampler, seed))
+            square = sampler.next_2d()
         is_between = (between < 1) & (level > 0)
         return square, level - dr.select(is_between, between, 0), ~is_between & (level > 0)
 
@@ -316,7 +307,7 @@ class TextureDomain(Domain):
         """Return the material at level 0. For points [3, N], each lane has its own."""
         return self.surface.at(*columns_to_device(np.atleast_2d(point.T)[:, :2]))
 
-    def test_points(self, count: int) -> dict[str, TestPoint]:
+    def examples(self, count: int) -> dict[str, np.ndarray]:
         square = np.random.default_rng(0).random((2, count))
         points = np.column_stack([*self.grid.from_square(*square), np.zeros(count)])
-        return {f"uv={point[0]:.3f},{point[1]:.3f}": TestPoint(point, self.surface_at(point)) for point in points}
+        return {f"uv={point[0]:.3f},{point[1]:.3f}": point for point in points}

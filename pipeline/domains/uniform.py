@@ -3,7 +3,7 @@
 import mitsuba as mi
 import numpy as np
 
-from pipeline.domains.base import Domain, Points, TestPoint
+from pipeline.domains.base import Domain, Points
 from pipeline.model.latents import UNIFORM, Latents
 from pipeline.references.rows import Rows
 from pipeline.references.simulators.converged import true_rows
@@ -32,5 +32,5 @@ class UniformDomain(Domain):
     def surface_at(self, point: np.ndarray) -> Surface:
         return self.surface
 
-    def test_points(self, count: int) -> dict[str, TestPoint]:
-        return {"": TestPoint(np.zeros(0), self.surface)}
+    def examples(self, count: int) -> dict[str, np.ndarray]:
+        return {"": np.zeros(0)}

@@ -4,9 +4,8 @@ from abc import abstractmethod
 from collections.abc import Callable
 
 import mitsuba as mi
-import numpy as np
 
-from pipeline.domains.base import Domain, Points, TestPoint, run_choice
+from pipeline.domains.base import Domain, Points, run_choice
 from pipeline.model.latents import Latents
 
 Random = Callable[[], "mi.Float"]  # Each call gives a new uniform number for each lane.
@@ -16,7 +15,6 @@ class Variety(Domain):
     """A domain whose latents follow from its settings, and whose lanes each see one of a `Bank` of references."""
 
     latents: Latents
-    is_builtin: bool  # See `Reference`.
 
     def make_latents(self) -> Latents:
         return self.latents
@@ -27,10 +25,3 @@ class Variety(Domain):
 
     def draw(self, sampler: "mi.Sampler", seed: "mi.UInt32") -> Points:
         return self.somewhere(run_choice(sampler, seed), sampler.next_1d)
-
-    @abstractmethod
-    def examples(self, count: int) -> dict[str, np.ndarray]:
-        """Return the coordinates of `test_points`."""
-
-    def test_points(self, count: int) -> dict[str, TestPoint]:
-        return {name: TestPoint(point, self.surface_at(point)) for name, point in self.examples(count).items()}

@@ -35,9 +35,8 @@ def _as_one(material: Material, variety: Variety, identity: object) -> Material:
     points = variety.somewhere(mi.Float(np.sort(rng.random(PAIRS))), lambda: mi.Float(rng.random(PAIRS)))
     traits = probe_surface(points.surface, material.name, may_vary=False).traits
     digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-    whole = dataclasses.replace(
-        material, traits=traits, variety=variety, is_builtin=variety.is_builtin, fingerprint=digest
-    )
+    is_builtin = points.surface.reference.is_builtin
+    whole = dataclasses.replace(material, traits=traits, variety=variety, is_builtin=is_builtin, fingerprint=digest)
 
     if traits.has_delta:
         surfaces = {name: point.surface for name, point in variety.test_points(COMPARED_POINTS).items()}
