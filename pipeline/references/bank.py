@@ -81,26 +81,21 @@ class Bank(Reference):
         return Bank(self.members, replicated(self.index, copies), point, self.during, replicated(self.active, copies))
 
 
-class Blend(Reference):
+class Blend(Bank):
     """For each lane, the member `first`, mixed with a `fraction` of the member `second`. That is mostly zero."""
 
     def __init__(
         self, members: Sequence[Reference], first: "mi.UInt32", second: "mi.UInt32", fraction: "mi.Float"
     ) -> None:
-        self.members = members
-        self.fraction = fraction
-        self.first = Bank(members, first)
+        super().__init__(members, first)
         self.second = Bank(members, second, active=fraction > 0)
-        self.is_builtin = self.first.is_builtin
-        self.y_against_v = self.first.y_against_v
-        self.reverses_back = self.first.reverses_back
-        self.facts = self.first.facts
+        self.fraction = fraction
 
     def estimate(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", sampler: "mi.Sampler") -> "mi.Color3f":
-        return dr.lerp(self.first.estimate(si, wo, sampler), self.second.estimate(si, wo, sampler), self.fraction)
+        return dr.lerp(super().estimate(si, wo, sampler), self.second.estimate(si, wo, sampler), self.fraction)
 
     def is_known(self, wi: "mi.Vector3f", wo: "mi.Vector3f") -> "mi.Bool":
-        return self.first.is_known(wi, wo) & self.second.is_known(wi, wo)
+        return super().is_known(wi, wo) & self.second.is_known(wi, wo)
 
     def propose(
         self, si: "mi.SurfaceInteraction3f", choice: "mi.Float", square: "mi.Point2f", sampler: "mi.Sampler"
@@ -108,13 +103,11 @@ class Blend(Reference):
         # Pick one of the two, and stretch what is left of the random number back to [0, 1).
         is_second = choice < self.fraction
         rest = dr.select(is_second, choice / self.fraction, (choice - self.fraction) / (1 - self.fraction))
-        picked = Bank(self.members, dr.select(is_second, self.second.index, self.first.index))
+        picked = Bank(self.members, dr.select(is_second, self.second.index, self.index))
         return picked.propose(si, rest, square, sampler)
 
     def proposal_pdf(self, si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f") -> "mi.Float":
-        return dr.lerp(self.first.proposal_pdf(si, wo), self.second.proposal_pdf(si, wo), self.fraction)
+        return dr.lerp(super().proposal_pdf(si, wo), self.second.proposal_pdf(si, wo), self.fraction)
 
     def replicated(self, copies: int) -> "Blend":
-        return Blend(
-            self.members, *(replicated(x, copies) for x in (self.first.index, self.second.index, self.fraction))
-        )
+        return Blend(self.members, *(replicated(x, copies) for x in (self.index, self.second.index, self.fraction)))
