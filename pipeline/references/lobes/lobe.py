@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import drjit as dr
 import mitsuba as mi
@@ -101,25 +100,15 @@ def sheen(frame: "mi.Frame3f", value: OfDirection, albedo: "mi.Float") -> Materi
     )
 
 
-class Sampled(NamedTuple):
-    """A direction that a mixture has drawn."""
-
-    wo: "mi.Vector3f"
-    pdf: "mi.Float"  # zero if the sample failed
-    weight: "mi.Color3f"
-    eta: "mi.Float"
-    kind: "mi.UInt32"
-
-
+@dataclass
 class MaterialLobes:
     """The sum of some lobes. A sample comes from one of them, which is chosen in proportion to its energy.
 
     A lobe about a shading normal may reach across the surface's own plane. It is cut off there, so no light leaks.
     """
 
-    def __init__(self, lobes: Sequence[MaterialLobe], wi: "mi.Vector3f") -> None:
-        self.lobes = lobes
-        self.wi = wi
+    lobes: Sequence[MaterialLobe]
+    wi: "mi.Vector3f"
 
     def _is_on_its_side(self, lobe: MaterialLobe, wo: "mi.Vector3f") -> "mi.Bool":
         return self.wi.z * wo.z < 0 if lobe.transmits else self.wi.z * wo.z > 0
@@ -148,11 +137,11 @@ class MaterialLobes:
                 total += dr.select(self._is_on_its_side(lobe, wo), probability * lobe.pdf(wo), 0)
         return total
 
-    def sample(self, choice: "mi.Float", square: "mi.Point2f") -> Sampled:
+    def sample(self, choice: "mi.Float", square: "mi.Point2f") -> tuple["mi.BSDFSample3f", "mi.Color3f"]:
+        """Return a sample, whose density is zero if it failed, and its weight."""
         probabilities = self._probabilities()
-        wo = mi.Vector3f(0)
-        eta = mi.Float(1)
-        kind = mi.UInt32(0)
+        sample = dr.zeros(mi.BSDFSample3f)
+        sample.eta = mi.Float(1)
         is_valid = mi.Bool(False)
         delta_probability = mi.Float(0)  # It stays zero where a smooth lobe is chosen.
         delta_energy = mi.Color3f(0)
@@ -163,9 +152,9 @@ class MaterialLobes:
             is_chosen = (choice >= start) & (probability > 0)
             start = start + probability
             drawn = lobe.sample(square)
-            wo = dr.select(is_chosen, drawn, wo)
-            eta = dr.select(is_chosen, lobe.eta, eta)
-            kind = dr.select(is_chosen, +lobe.kind, kind)
+            sample.wo = dr.select(is_chosen, drawn, sample.wo)
+            sample.eta = dr.select(is_chosen, lobe.eta, sample.eta)
+            sample.sampled_type = dr.select(is_chosen, +lobe.kind, sample.sampled_type)
             is_valid = dr.select(is_chosen, self._is_on_its_side(lobe, drawn), is_valid)
             delta_probability = dr.select(is_chosen, 0 if lobe.pdf else probability, delta_probability)
             if not lobe.pdf:
@@ -173,7 +162,8 @@ class MaterialLobes:
 
         # Any of the smooth lobes could have drawn a smooth sample, so its density is that of their mixture.
         is_delta = delta_probability > 0
-        pdf = dr.select(is_delta, delta_probability, self._pdf(wo, probabilities))
-        value = dr.select(is_delta, dr.maximum(delta_energy, 0), self.value(wo))
+        pdf = dr.select(is_delta, delta_probability, self._pdf(sample.wo, probabilities))
+        value = dr.select(is_delta, dr.maximum(delta_energy, 0), self.value(sample.wo))
         is_valid &= pdf > 0
-        return Sampled(wo, dr.select(is_valid, pdf, 0), dr.select(is_valid, value / pdf, 0), eta, kind)
+        sample.pdf = dr.select(is_valid, pdf, 0)
+        return sample, dr.select(is_valid, value / pdf, 0)

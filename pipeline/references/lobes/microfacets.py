@@ -163,13 +163,6 @@ class Microfacets:
             albedo=lambda: energy + self.alpha_x + LEAST_ALBEDO,  # Some facets let light out past the critical angle.
             eta=eta,
         )
-        wo = refracted(mi.Vector3f(0, 0, 1))
-        sharp = MaterialLobe(
-            mi.BSDFFlags.DeltaTransmission,
-            lambda wo: energy * compression,
-            lambda square: wo,
-            None,
-            lambda: energy,
-            eta,
-        )
+        sharp = delta(mi.BSDFFlags.DeltaTransmission, refracted(mi.Vector3f(0, 0, 1)), energy * compression, eta)
+        sharp = dataclasses.replace(sharp, albedo=lambda: energy)  # How often it is sampled ignores the compression.
         return self._split(blurred, sharp, dr.select(dr.abs(eta - 1) < NO_BENDING, 0, self.smooth_fraction))

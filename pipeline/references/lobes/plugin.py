@@ -148,15 +148,12 @@ def lobe_bsdf_class(variant: str) -> type:
             sample2: "mi.Point2f",
             active: "mi.Bool" = True,
         ) -> tuple["mi.BSDFSample3f", "mi.Color3f"]:
-            drawn = self._mixture(ctx, si).sample(mi.Float(sample1), mi.Point2f(sample2))
-            bs = dr.zeros(mi.BSDFSample3f)
-            bs.wo = self._to_front(si, drawn.wo)
-            bs.pdf = dr.select(active, drawn.pdf, 0)
-            bs.eta = drawn.eta
-            bs.sampled_type = drawn.kind
+            bs, weight = self._mixture(ctx, si).sample(mi.Float(sample1), mi.Point2f(sample2))
+            bs.wo = self._to_front(si, bs.wo)
+            bs.pdf = dr.select(active, bs.pdf, 0)
             for index, kind in enumerate(self.kinds):
-                bs.sampled_component = dr.select(drawn.kind == +kind, index, bs.sampled_component)
-            return bs, dr.select(active, drawn.weight, 0)
+                bs.sampled_component = dr.select(bs.sampled_type == +kind, index, bs.sampled_component)
+            return bs, dr.select(active, weight, 0)
 
         def _energy(self, si: "mi.SurfaceInteraction3f", kinds: int) -> "mi.Color3f":
             lobes = self._mixture(mi.BSDFContext(mi.TransportMode.Radiance, kinds, 2**32 - 1), si).lobes
