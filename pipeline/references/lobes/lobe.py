@@ -23,7 +23,7 @@ def is_black(colour: "mi.Color3f") -> bool:
     return all(is_constant(channel, 0) for channel in mi.Color3f(colour))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MaterialLobe:
     """One term of a BSDF. Its directions are in the surface's frame.
 

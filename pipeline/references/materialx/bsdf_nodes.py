@@ -9,7 +9,7 @@ from pipeline.errors import PipelineError
 from pipeline.references.lobes import lobe
 from pipeline.references.lobes.microfacets import Microfacets, OfCosine, frame_about
 from pipeline.references.materialx import closures, wide_lobes
-from pipeline.references.materialx.closures import Closure, Part, Plain, Reflection, Transmission, or_nothing, summed
+from pipeline.references.materialx.closures import Closure, Part, Reflection, Transmission, or_nothing, summed
 from pipeline.references.materialx.fresnel import Physical, Schlick, ior_of, with_film
 from pipeline.references.materialx.graph import Point
 from pipeline.references.materialx.math_nodes import Table, Value, whole_number
@@ -35,7 +35,7 @@ def _facing(at: Point, normal: Value, tangent: Sequence["mi.Float | float"] = (1
 
 
 def _opaque(wide: lobe.MaterialLobe, weight: Value) -> Closure:
-    return Closure({Plain(wide): _colour(weight)}, throughput=mi.Color3f(0))
+    return Closure({wide: _colour(weight)}, throughput=mi.Color3f(0))
 
 
 def _oren_nayar(
@@ -67,7 +67,7 @@ def _sheen(at: Point, weight: Value, color: Value, roughness: Value, normal: Val
     frame = _facing(at, normal)
     model = wide_lobes.zeltner_sheen if mode == "zeltner" else wide_lobes.conty_kulla_sheen
     value, albedo = model(frame.to_local(at.hit.wi), roughness[0])
-    part = Plain(lobe.sheen(frame, value, albedo))
+    part = lobe.sheen(frame, value, albedo)
     return Closure({part: _colour(color * weight)}, throughput=mi.Color3f(1 - albedo * weight[0]))
 
 
@@ -195,7 +195,7 @@ def _surface(at: Point, opacity: Value, bsdf: Closure | None = None, **ignored: 
 
 def _unlit(at: Point, transmission: Value, transmission_color: Value, opacity: Value) -> Closure:
     coverage = dr.clip(opacity[0], 0, 1)
-    straight = Plain(lobe.delta(mi.BSDFFlags.Null, -at.hit.wi, _colour(transmission_color * transmission)))
+    straight = lobe.delta(mi.BSDFFlags.Null, -at.hit.wi, _colour(transmission_color * transmission))
     weights: dict[Part, mi.Color3f] = {} if lobe.is_constant(transmission[0], 0) else {straight: mi.Color3f(coverage)}
     return Closure(weights, throughput=mi.Color3f(0), holes=1 - coverage)
 

@@ -19,13 +19,6 @@ MAX_PARTS = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Plain:
-    """A part of a BSDF that is the same wherever it is layered."""
-
-    lobe: MaterialLobe
-
-
-@dataclass(frozen=True, eq=False)
 class Reflection:
     """The light that microfacets reflect.
 
@@ -60,7 +53,7 @@ class Transmission:
     is_paired: bool = False
 
 
-Part = Plain | Reflection | Transmission
+Part = MaterialLobe | Reflection | Transmission  # A plain lobe is the same wherever it is layered.
 
 
 @dataclass(frozen=True)
@@ -158,8 +151,8 @@ def lobes_of(closure: Closure, hit: ShadingPoint, refracts: bool) -> list[Materi
     """Return a closure's lobes. What it transmits is bent if it `refracts`, and otherwise passes a thin wall."""
     lobes = []
     for part, weight in closure.weights.items():
-        if isinstance(part, Plain):
-            lobes += scaled([part.lobe], weight)
+        if isinstance(part, MaterialLobe):
+            lobes += scaled([part], weight)
         elif isinstance(part, Reflection):
             lobes += scaled(scaled(_reflection_lobes(part, hit, refracts), part.tint), weight)
         else:

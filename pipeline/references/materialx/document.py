@@ -106,7 +106,7 @@ def _materials_of(document: "mx.Document") -> list["mx.Node"]:
     )
 
 
-def _image_file(document: "mx.Document", port: "mx.PortElement") -> ImageFile:
+def image_file(document: "mx.Document", port: "mx.PortElement") -> ImageFile:
     """Return the image that an input of the type `filename` names."""
     if not port.getValueString():
         return ImageFile("", "")
@@ -150,9 +150,6 @@ class MaterialFile:
         except ZIP_ERRORS as error:
             raise PipelineError(f"{self.path} cannot be read ({cause_of(error)}). Download it again.") from None
 
-    def image_file(self, port: "mx.PortElement") -> ImageFile:
-        return _image_file(self.document, port)
-
     def find_images(self, image: ImageFile) -> list[FoundImage]:
         """Return where an image is, or each of its UDIM tiles. The list is empty if it is missing."""
         if self.is_zip:
@@ -181,6 +178,6 @@ def other_files(path: Path) -> list[Path]:
     document = _parse(path, str(path), included)
     elements = document.traverseTree()
     ports = (element for element in elements if element.isA(mx.Input) and element.getType() == "filename")
-    named = [_image_file(document, port) for port in ports]
+    named = [image_file(document, port) for port in ports]
     images = [Path(found.place) for image in named if image.name for found in find_in_folder(path.parent, image)]
     return list(dict.fromkeys([*images, *included]))

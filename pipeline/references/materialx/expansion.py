@@ -7,7 +7,7 @@ import MaterialX as mx
 
 from pipeline.errors import PipelineError, did_you_mean
 from pipeline.references.materialx.colour_spaces import MATRICES, conversions_from, row_matrix
-from pipeline.references.materialx.document import MaterialFile, library
+from pipeline.references.materialx.document import MaterialFile, image_file, library
 from pipeline.references.materialx.graph import CLOSURE_TYPES, LENGTHS, ImageFile, nodes_under
 from pipeline.references.materialx.nodes import NODES, REPLACED
 from pipeline.references.materialx.ports import (
@@ -138,7 +138,7 @@ class Expansion:
             self.builder.corrections.add("colour space")
 
         if kind == "filename":
-            return self.file.image_file(port)._replace(colour_space=space, is_space_stated=bool(stated_space))
+            return image_file(self.file.document, port)._replace(colour_space=space, is_space_stated=bool(stated_space))
         if kind == "string":
             return port.getValueString()
         if kind not in LENGTHS or not port.getValueString():

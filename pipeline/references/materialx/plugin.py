@@ -2,8 +2,6 @@
 
 import functools
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +74,10 @@ class GraphMaterial(LobeMaterial):
         self.notes = builder.notes + [node.inputs["note"] for node in nodes if node.kind == "note"]
         self.notes += ["position"] if "position" in kinds else []
         self.has_pattern = bool(kinds & {"texcoord", "position"}) and self._has_pattern(nodes)
-        self.textures = dict(self._textures_of(nodes))
+
+        textures = load_together([node.inputs["source"] for node in nodes if node.kind == "image"])
+        textures += [node.inputs["texture"] for node in nodes if node.kind == "texture"]
+        self.textures = {f"image_{number}": texture for number, texture in enumerate(textures)}
 
         transmits = any("T" in node.inputs.get("scatter_mode", "") for node in nodes)
         is_thin = any(is_all(node.inputs.get("thin_walled"), 1) for node in nodes)
@@ -100,12 +101,6 @@ class GraphMaterial(LobeMaterial):
         readers = (node for node in nodes if node.kind != "heighttonormal")
         sources = (source for node in readers for source in node.inputs.values() if isinstance(source, ShaderNode))
         return any(source.kind in ("texcoord", "position") for source in sources)
-
-    @staticmethod
-    def _textures_of(nodes: list[ShaderNode]) -> Iterator[tuple[str, "mi.Texture"]]:
-        textures = load_together([node.inputs["source"] for node in nodes if node.kind == "image"])
-        textures += [node.inputs["texture"] for node in nodes if node.kind == "texture"]
-        return ((f"image_{number}", texture) for number, texture in enumerate(textures))
 
     def _varying_nodes(self, closures: list[ShaderNode]) -> list[ShaderNode]:
         """Return the images, since they interpolate exactly. With a procedural pattern, return the lobes' inputs."""
@@ -141,15 +136,6 @@ class GraphMaterial(LobeMaterial):
                 _already_said.add(message)
 
 
-@contextmanager
-def _naming(file: MaterialFile) -> Iterator[None]:
-    """Start the message of any error in the graph with the material's name."""
-    try:
-        yield
-    except PipelineError as error:
-        raise PipelineError(f"{file.path}, material {file.name}: {error}") from None
-
-
 @functools.cache
 def plugin_class(variant: str) -> type:
     """Return the plugin's class for the variant that is set."""
@@ -169,9 +155,11 @@ def plugin_class(variant: str) -> type:
                 raise PipelineError('The materialx BSDF needs a filename: {"type": "materialx", "filename": "a.mtlx"}.')
             path = Path(str(mi.file_resolver().resolve(props["filename"])))
             file = MaterialFile(path, str(props["material"]) if "material" in props else None)
-            with _naming(file):
+            try:
                 material = GraphMaterial(file, props)
                 super().__init__(props, material)
+            except PipelineError as error:
+                raise PipelineError(f"{file.path}, material {file.name}: {error}") from None
             material.warn()
 
     return MaterialXBsdf
