@@ -18,7 +18,10 @@ NOT_DELTA = +mi.BSDFFlags.Smooth
 
 
 class Connection:
-    """The light along wo, which is on the side of the stack that `is_above` names."""
+    """The light along wo, which is on the side of the stack that `is_above` names.
+
+    The `from_` methods return the fraction of a ray's energy that gets there.
+    """
 
     def __init__(self, stack: Stack, wo: "mi.Vector3f", is_above: bool, sampler: LaneSampler) -> None:
         self.wo = wo

@@ -38,12 +38,8 @@ class Exit:
     echo: "mi.UnpolarizedSpectrum"
 
     @classmethod
-    def outside(cls, wo: "mi.Vector3f") -> "Exit":
-        return cls(wo, mi.UnpolarizedSpectrum(1), mi.Float(CERTAIN), mi.Float(0), mi.UnpolarizedSpectrum(0))
-
-    @classmethod
-    def none(cls, wo: "mi.Vector3f") -> "Exit":
-        return cls(wo, mi.UnpolarizedSpectrum(0), mi.Float(CERTAIN), mi.Float(0), mi.UnpolarizedSpectrum(0))
+    def outside(cls, wo: "mi.Vector3f", weight: float = 1.0) -> "Exit":
+        return cls(wo, mi.UnpolarizedSpectrum(weight), mi.Float(CERTAIN), mi.Float(0), mi.UnpolarizedSpectrum(0))
 
 
 def mirrored(direction: "mi.Vector3f") -> "mi.Vector3f":
@@ -154,4 +150,4 @@ def find_exits(stack: Stack, wo: "mi.Vector3f", sampler: LaneSampler) -> list[Ex
                 echo=mi.UnpolarizedSpectrum(0),
             )
         )
-    return exits + [Exit.none(wo)] * (len(stack.slabs) - len(exits))
+    return exits + [Exit.outside(wo, weight=0)] * (len(stack.slabs) - len(exits))

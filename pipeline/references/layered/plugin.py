@@ -162,11 +162,6 @@ def plugin_class(variant: str) -> type:
             has_a_back = mi.has_flag(self.m_flags, flags.BackSide)
             return dr.select(active & (is_above | has_a_back), density, 0)
 
-        def eval_pdf(
-            self, ctx: "mi.BSDFContext", si: "mi.SurfaceInteraction3f", wo: "mi.Vector3f", active: "mi.Bool" = True
-        ) -> tuple["mi.Spectrum", "mi.Float"]:
-            return self.eval(ctx, si, wo, active), self.pdf(ctx, si, wo, active)
-
         @_without_gradients()
         def sample(
             self,

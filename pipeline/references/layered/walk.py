@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import drjit as dr
 import mitsuba as mi
@@ -10,6 +10,9 @@ import mitsuba as mi
 from pipeline.references.layered.exits import CERTAIN
 from pipeline.references.layered.stack import MIN_COSINE, Slab, Stack, negated, picked
 from pipeline.references.simulators.lane_sampler import LaneSampler
+
+if TYPE_CHECKING:
+    from pipeline.references.layered.connection import Connection
 
 # Russian roulette ends a walk that has grown darker than this, at random, and brightens those that it spares.
 ROULETTE_WEIGHT = 0.25
@@ -60,14 +63,6 @@ class Ray:
         return dr.select(self.direction.z > 0, dr.ceil(self.depth) - 1, dr.floor(self.depth))
 
 
-class Light(Protocol):
-    """What a walk can connect to. The `from_` methods return the fraction of the ray's energy that gets there."""
-
-    def deeper_rivals(self, index: int, ray: Ray, leaving: "mi.Vector3f") -> "mi.Float": ...
-    def from_interface(self, index: int, ray: Ray) -> "mi.UnpolarizedSpectrum": ...
-    def from_slab(self, index: "mi.Float", slab: Slab, ray: Ray) -> "mi.UnpolarizedSpectrum": ...
-
-
 class Walk:
     """Follows rays from wi until they leave the stack or are absorbed.
 
@@ -81,7 +76,7 @@ class Walk:
         stack: Stack,
         sampler: LaneSampler,
         first_numbers: "mi.Vector3f | None" = None,
-        light: Light | None = None,
+        light: "Connection | None" = None,
     ) -> None:
         self.stack = stack
         self.first_numbers = first_numbers
