@@ -67,7 +67,6 @@ def table_traits(rows: Rows, name: str) -> Traits:
         reciprocal=False,
         delta_share=0.0,
         negative_share=float((rows.value < 0).mean()),
-        unknown_share=0.0,
         gamut=choose_gamut([rows.value]),
     )
 

@@ -6,7 +6,7 @@ holds one cell, and a ray that leaves it at one side comes back in at the other.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import drjit as dr
 import mitsuba as mi
@@ -19,11 +19,6 @@ MAX_CELLS = 32  # that one ray crosses. A flatter ray than that allows counts as
 FLATTEST_COSINE = 0.01
 
 T = TypeVar("T")
-
-
-class TileHit(NamedTuple):
-    interaction: "mi.SurfaceInteraction3f"
-    escapes: "mi.Bool"  # above the geometry or below it
 
 
 class PeriodicScene:
@@ -74,13 +69,15 @@ class PeriodicScene:
         ray, found, escapes, _ = dr.while_loop(state, lambda *state: state[-1] > 0, step)
         return ray, found, escapes
 
-    def intersect(self, ray: "mi.Ray3f", active: "mi.Bool" = True) -> TileHit:
+    def intersect(self, ray: "mi.Ray3f", active: "mi.Bool" = True) -> tuple["mi.SurfaceInteraction3f", "mi.Bool"]:
+        """Return a ray's first hit, and whether it instead escapes above the geometry or below it."""
+
         def meets(part: "mi.Ray3f") -> tuple["mi.Bool", "mi.PreliminaryIntersection3f"]:
             found = self.scene.ray_intersect_preliminary(part)
             return found.is_valid(), found
 
         ray, found, escapes = self._follow(ray, mi.Bool(active), meets, dr.zeros(mi.PreliminaryIntersection3f))
-        return TileHit(found.compute_surface_interaction(ray, active=active & found.is_valid()), escapes)
+        return found.compute_surface_interaction(ray, active=active & found.is_valid()), escapes
 
     def escapes(self, ray: "mi.Ray3f", active: "mi.Bool") -> "mi.Bool":
         """Tell whether a ray meets nothing."""

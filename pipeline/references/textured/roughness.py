@@ -24,11 +24,6 @@ ALPHAS = ("alpha", "alpha_u", "alpha_v")
 _KEY = re.compile(rf"(?:.*\.)?(?:{'|'.join(ALPHAS)})(?:\.color[01])*(\.value|\.data)?")
 
 
-def is_too_smooth(alpha: float, floor: float) -> bool:
-    """Tell whether a lobe is too narrow to fit. The floor itself is not, however it was rounded."""
-    return alpha < 0.99 * floor
-
-
 def split_narrow_lobes(parameters: "mi.SceneParameters") -> None:
     """Have MaterialX's and glTF's materials turn the core of too narrow a lobe into a delta lobe, and keep its tail."""
     for bsdf in materials_among(parameters.hierarchy):
@@ -53,7 +48,8 @@ class RoughnessFloor:
             numbers = linear_texels(self.parameters, key) if is_bitmap else np.array(value)
             is_texture = is_bitmap or ".color" in key
             least = max(floor, MIN_VARIED_ALPHA) if is_texture else floor
-            if not is_too_smooth(float(numbers.min()), least):
+            is_too_smooth = float(numbers.min()) < 0.99 * least  # The floor itself is not, however it was rounded.
+            if not is_too_smooth:
                 continue
             numbers = np.maximum(numbers, least)
             self.original[key] = type(value)(value)
