@@ -56,10 +56,8 @@ def run_choice(sampler: "mi.Sampler", seed: "mi.UInt32") -> "mi.Float":
 class Domain(ABC):
     """What a material varies over. It draws points to train on, makes the latents, and lists points to test at."""
 
-    @property
-    def draws_in_order(self) -> bool:
-        """Whether neighbouring lanes get neighbouring points, so that a range of lanes is no fair sample of it."""
-        return False
+    # Whether neighbouring lanes get neighbouring points, so that a range of lanes is no fair sample of it.
+    draws_in_order = False
 
     @abstractmethod
     def make_latents(self) -> Latents:

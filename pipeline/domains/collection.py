@@ -67,12 +67,9 @@ class LearnedCodes(LearnedLatents):
     def __init__(self, domain: "CollectionDomain") -> None:
         self.domain = domain
         self.latents = codes = domain.latents
+        self.table = codes.codes
         self.columns = range(codes.count)
         self.rates = np.full(codes.count, CODE_RATE)
-
-    @property
-    def table(self) -> np.ndarray:
-        return self.latents.codes
 
     @property
     def memory(self) -> "mi.Float":

@@ -37,25 +37,22 @@ class LearnedLatents(ABC):
 
     Attributes:
         latents: Its own copy of them on the host, of which `table` is a view.
+        table: All that `latents` stores, as [all entries, all columns], in bytes or floats.
         first: The first entry that is learned. All after it are too.
         columns: Which of a sample's latents are learned.
         rates: How far a value may move in one update, at first, as [columns] or [entries, columns].
     """
 
     latents: Latents
+    table: np.ndarray
     first: int = 0
     columns: range
     rates: np.ndarray
 
     @property
     @abstractmethod
-    def table(self) -> np.ndarray:
-        """All that `latents` stores, as [all entries, all columns], in bytes or floats."""
-
-    @property
-    @abstractmethod
     def memory(self) -> "mi.UInt32 | mi.Float":
-        """The same table on the device, from where samples read it. It is always the same array."""
+        """The `table` on the device, from where samples read it. It is always the same array."""
 
     @property
     def coding(self) -> ByteCoding | None:

@@ -44,15 +44,12 @@ class LearnedTexels(LearnedLatents):
         self, texture: LatentTexture, first: int, columns: range, rates: Rates, describe: Callable[[], np.ndarray]
     ) -> None:
         self.latents = dataclasses.replace(texture, texels=texture.texels.copy())
+        self.table = self.latents.texels
         self.first = first
         self.columns = columns
         of_columns = np.where(np.array(columns) < texture.normal_channels, rates.of_normals, rates.of_others)
         self.rates = np.outer(_slowing(texture.grid, first), of_columns).astype(np.float32)
         self.describe = describe
-
-    @property
-    def table(self) -> np.ndarray:
-        return self.latents.texels
 
     @cached_property
     def memory(self) -> "mi.UInt32":

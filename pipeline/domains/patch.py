@@ -27,6 +27,7 @@ class PatchDomain(TextureDomain):
     finest_fraction = 0.3
     unbaked_finest_fraction = 0.4
     rates = Rates(of_normals=0.012, of_others=0.025)
+    _lies_along_uv = True
 
     @property
     def patch(self) -> Patch:
@@ -35,14 +36,10 @@ class PatchDomain(TextureDomain):
         return reference
 
     @cached_property
-    def _new_grid(self) -> Grid:
+    def grid(self) -> Grid:
         side = self.settings.resolution or RESOLUTION
         require_size(side, side, "The latent texture")
         return Grid(side, side)
-
-    @property
-    def _lies_along_uv(self) -> bool:
-        return True
 
     def _bake(self) -> LatentTexture:
         return bake_relief(self.patch, self.grid, self.settings.channels)

@@ -24,7 +24,7 @@ class PhotographsDomain(TextureDomain):
         return reference
 
     @cached_property
-    def _new_grid(self) -> Grid:
+    def grid(self) -> Grid:
         sides = (self.sample.capture.width, self.sample.capture.height)
         longest = self.settings.resolution or max(sides)
         width, height = (max(round(side * longest / max(sides)), 1) for side in sides)

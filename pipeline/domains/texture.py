@@ -60,17 +60,12 @@ class TextureDomain(Domain):
     def __init__(self, material: Probed, settings: TextureConfig) -> None:
         self.material = material
         self.settings = settings
-        self.stored_grid: Grid | None = None
+        self.draws_in_order = settings.stratified
 
     @cached_property
-    def _new_grid(self) -> Grid:
-        surface = self.material.surface
-        return Textures(surface).grid(self.settings.resolution, self.settings.uv_size)
-
-    @property
     def grid(self) -> Grid:
-        """Its texels and their MIP levels."""
-        return self.stored_grid or self._new_grid
+        """Its texels and their MIP levels. A stored model brings its own."""
+        return Textures(self.material.surface).grid(self.settings.resolution, self.settings.uv_size)
 
     @property
     def surface(self) -> Surface:
@@ -138,7 +133,7 @@ class TextureDomain(Domain):
     def with_latents(self, latents: Latents) -> "TextureDomain":
         assert latents.uv_grid
         stored = copy.copy(self)
-        stored.stored_grid = latents.uv_grid
+        stored.grid = latents.uv_grid
         return stored
 
     # Points, and the blocks of texels that they stand for.
@@ -216,10 +211,6 @@ class TextureDomain(Domain):
         if self.is_polished and len(sizes) > 1:
             fractions[:2] += [-POLISHED_SECOND_FRACTION, POLISHED_SECOND_FRACTION]
         return fractions.tolist()
-
-    @property
-    def draws_in_order(self) -> bool:
-        return self.settings.stratified
 
     def _draw_place(
         self, sampler: "mi.Sampler", seed: "mi.UInt32", between_fraction: float
