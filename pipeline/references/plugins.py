@@ -1,5 +1,6 @@
 """The Mitsuba plugins that this package adds as materials. A new one needs its class, and a line in `OUR_PLUGINS`."""
 
+import functools
 import pkgutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -40,9 +41,14 @@ def register_plugins(names: Iterable[str] = (*OUR_PLUGINS, *SCENE_PLUGINS)) -> N
             getattr(mi, register)(name, _constructor(place))
 
 
+@functools.cache  # Each variant has its own mi.BSDF, and so needs one class of its own.
+def _plugin_class(place: str, variant: str) -> type:
+    return pkgutil.resolve_name(place)(variant)
+
+
 def _constructor(place: str) -> object:
     # The plugin's module is imported only when a material uses it.
-    return lambda props: pkgutil.resolve_name(place)(mi.variant())(props)
+    return lambda props: _plugin_class(place, mi.variant())(props)
 
 
 def other_files(plugin: str, path: Path) -> list[Path]:

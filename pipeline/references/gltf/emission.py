@@ -1,12 +1,9 @@
 """The `gltf_emission` plugin."""
 
-import functools
-
 import drjit as dr
 import mitsuba as mi
 
 
-@functools.cache
 def plugin_class(variant: str) -> type:
     """Return the plugin's class for the variant that is set."""
 

@@ -1,6 +1,5 @@
 """The `gltf_lamp` plugin."""
 
-import functools
 import math
 
 import drjit as dr
@@ -10,7 +9,6 @@ import numpy as np
 NARROWEST_EDGE = 1e-3  # of a spot's cone, as a difference of cosines
 
 
-@functools.cache
 def plugin_class(variant: str) -> type:
     """Return the plugin's class for the variant that is set."""
 

@@ -1,6 +1,5 @@
 """The `gltf` BSDF plugin."""
 
-import functools
 import json
 import logging
 from collections.abc import Iterator
@@ -86,7 +85,6 @@ def own_bytes(description: Json) -> int:
     return len(json.dumps(asset.material(index)))
 
 
-@functools.cache
 def plugin_class(variant: str) -> type:
     """Return the plugin's class for the variant that is set."""
     require_rgb_jit("gltf")

@@ -32,7 +32,6 @@ def _is_turned_from(eye: "mi.Sensor", si: "mi.SurfaceInteraction3f") -> "mi.Bool
     return dr.dot(si.n, si.p - to_world.translation()) > 0
 
 
-@functools.cache
 def plugin_class(variant: str) -> type:
     """Return the plugin's class for the variant that is set."""
     flags = mi.BSDFFlags

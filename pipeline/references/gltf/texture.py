@@ -1,6 +1,5 @@
 """The `gltf_texture` plugin."""
 
-import functools
 from pathlib import Path
 
 import drjit as dr
@@ -24,7 +23,6 @@ def _image(props: "mi.Properties") -> Image:
     return Image([alpha] if channels == "a" else rgb, addressing, is_srgb=channels == "rgb")
 
 
-@functools.cache
 def plugin_class(variant: str) -> type:
     """Return the plugin's class for the variant that is set."""
 

@@ -66,7 +66,6 @@ def _is_wanted(ctx: "mi.BSDFContext", wi: "mi.Vector3f", wo: "mi.Vector3f") -> "
     return (crosses & transmits) | (negated(crosses) & reflects)
 
 
-@functools.cache
 def plugin_class(variant: str) -> type:
     flags = mi.BSDFFlags
 

@@ -1,6 +1,5 @@
 """The `materialx` BSDF plugin."""
 
-import functools
 import logging
 from pathlib import Path
 from typing import Any
@@ -136,7 +135,6 @@ class GraphMaterial(LobeMaterial):
                 _already_said.add(message)
 
 
-@functools.cache
 def plugin_class(variant: str) -> type:
     """Return the plugin's class for the variant that is set."""
     require_rgb_jit("materialx")
