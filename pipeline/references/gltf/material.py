@@ -184,4 +184,4 @@ class GltfMaterial(LobeMaterial):
         opacity = dr.clip(self.given.alpha.number(hit.si), 0, 1)
         if self.given.alpha_mode == "MASK":
             opacity = dr.select(opacity >= self.given.alpha_cutoff, mi.Float(1), 0)
-        return lobe.with_opacity(lobes, opacity, hit.wi)
+        return scaled(lobes, opacity) + lobe.holes(1 - opacity, hit.wi)

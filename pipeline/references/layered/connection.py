@@ -9,9 +9,10 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.references.layered import exits
-from pipeline.references.layered.exits import Exit, mirrored, rival_sum
+from pipeline.references.layered.exits import Exit, rival_sum
 from pipeline.references.layered.stack import Slab, Stack, picked
 from pipeline.references.layered.walk import Ray
+from pipeline.references.lobes.microfacets import mirrored
 from pipeline.references.simulators.lane_sampler import LaneSampler
 
 NOT_DELTA = +mi.BSDFFlags.Smooth

@@ -10,6 +10,7 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.references.layered.stack import MIN_COSINE, Interface, Stack
+from pipeline.references.lobes.microfacets import mirrored
 from pipeline.references.simulators.lane_sampler import LaneSampler
 
 _FLAGS = mi.BSDFFlags
@@ -40,10 +41,6 @@ class Exit:
     @classmethod
     def outside(cls, wo: "mi.Vector3f", weight: float = 1.0) -> "Exit":
         return cls(wo, mi.UnpolarizedSpectrum(weight), mi.Float(CERTAIN), mi.Float(0), mi.UnpolarizedSpectrum(0))
-
-
-def mirrored(direction: "mi.Vector3f") -> "mi.Vector3f":
-    return mi.Vector3f(direction.x, direction.y, -direction.z)
 
 
 def rival_sum(pdf: "mi.Float", rival_pdf: "mi.Float", further_rivals: "mi.Float") -> "mi.Float":

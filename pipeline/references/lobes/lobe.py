@@ -73,10 +73,9 @@ def delta(kind: "mi.BSDFFlags", wo: "mi.Vector3f", energy: "mi.Color3f", eta: "m
     )
 
 
-def with_opacity(lobes: Sequence[MaterialLobe], opacity: "mi.Float", wi: "mi.Vector3f") -> list[MaterialLobe]:
-    """Return the lobes of a surface that covers only this fraction of its area."""
-    holes = delta(mi.BSDFFlags.Null, -wi, mi.Color3f(1))
-    return scaled(lobes, opacity) + scaled([holes], 1 - opacity)
+def holes(fraction: "mi.Float | float", wi: "mi.Vector3f") -> list[MaterialLobe]:
+    """Return the lobe of the light that passes straight through, if this fraction of a surface is not there."""
+    return scaled([delta(mi.BSDFFlags.Null, -wi, mi.Color3f(1))], fraction)
 
 
 def diffuse(frame: "mi.Frame3f", value: OfDirection, albedo: "mi.Color3f", transmits: bool = False) -> MaterialLobe:

@@ -34,7 +34,7 @@ def from_either_side(fresnel: OfCosine, ior: "mi.Float", wi: "mi.Vector3f") -> O
     return reflectance
 
 
-def _mirrored(direction: "mi.Vector3f") -> "mi.Vector3f":
+def mirrored(direction: "mi.Vector3f") -> "mi.Vector3f":
     return mi.Vector3f(direction.x, direction.y, -direction.z)
 
 
@@ -86,7 +86,7 @@ class Microfacets:
 
         def as_reflected(wo: "mi.Vector3f") -> "mi.Vector3f":
             local = self.frame.to_local(wo)
-            return _mirrored(local) if is_mirrored else local
+            return mirrored(local) if is_mirrored else local
 
         def value(wo: "mi.Vector3f") -> "mi.Color3f":
             wo = as_reflected(wo)
@@ -103,7 +103,7 @@ class Microfacets:
             h = self._visible_normal(square)
             wo = mi.reflect(self.wi, mi.Normal3f(h))
             is_valid = (wo.z > 0) & (dr.dot(self.wi, h) > 0)
-            return dr.select(is_valid, self.frame.to_world(_mirrored(wo) if is_mirrored else wo), 0)
+            return dr.select(is_valid, self.frame.to_world(mirrored(wo) if is_mirrored else wo), 0)
 
         return MaterialLobe(kind, value, sample, pdf, albedo=lambda: fresnel(self.cos_i) + LEAST_ALBEDO)
 

@@ -112,8 +112,7 @@ class GraphMaterial(LobeMaterial):
 
     def lobes(self, hit: ShadingPoint) -> list[lobe.MaterialLobe]:
         closure = or_nothing(Point(NODES, hit).value_of(self.root))
-        holes = lobe.delta(mi.BSDFFlags.Null, -hit.wi, mi.Color3f(1))
-        return lobes_of(closure, hit, self.refracts) + lobe.scaled([holes], closure.holes)
+        return lobes_of(closure, hit, self.refracts) + lobe.holes(closure.holes, hit.wi)
 
     def normals(self, si: "mi.SurfaceInteraction3f") -> list["mi.Vector3f"]:
         point = Point(NODES, ShadingPoint(si, si.wi))
