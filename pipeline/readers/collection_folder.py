@@ -7,6 +7,7 @@ from pipeline.errors import PipelineError
 from pipeline.readers.formats import MATERIAL_SUFFIXES, TABLE_SUFFIXES
 from pipeline.readers.pbr_maps.image_folder import ImageFolder
 from pipeline.readers.pbr_maps.names import place_all, words_of
+from pipeline.readers.text import listed
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +48,9 @@ def member_files(path: Path) -> list[Path]:
 
     images = ImageFolder(path).images
     if not members and not images:
+        names = listed([file.name for file in left_out])
         raise PipelineError(
-            f"{path} holds no texture maps, and a collection takes no tables or zips: {_names(left_out)[:2000]}. "
+            f"{path} holds no texture maps, and a collection takes no tables or zips: {names}. "
             "Name one of them, or fit each in a sweep with -m."
         )
     if not members:

@@ -15,12 +15,12 @@ from pipeline.files import require_file
 from pipeline.readers.descriptions import dictionary, legacy
 from pipeline.readers.descriptions.xml_tree import encoding_error, materials_alone, readable_copy
 from pipeline.readers.measured.foreign import refuse_foreign_format
+from pipeline.readers.text import listed
 from pipeline.runtime import exr_threads
 
 MAX_BYTES = 2**26  # with all that the file includes
 MAX_DEPTH = 64
 MAX_INCLUDES = 4096
-MAX_LISTED_IDS = 100
 
 _TAGS = re.compile(r"<!--.*?(?:-->|\Z)|<(/?)(\w+)([\s/][^<>]*|)>", re.DOTALL)
 
@@ -76,7 +76,7 @@ def _check_outline(path: Path) -> list[Path]:
         pending += includes
         if len(roots) > 1:
             raise PipelineError(
-                f"{file} has {len(roots)} root elements ({', '.join(roots[:MAX_LISTED_IDS])}), and Mitsuba reads only "
+                f"{file} has {len(roots)} root elements ({listed(roots)}), and Mitsuba reads only "
                 'the first. Put them inside one <scene version="3.0.0">, and choose with bsdf.id=.'
             )
     return files
@@ -217,8 +217,7 @@ class SceneFile:
             raise PipelineError(f"{self.path} has no <bsdf>. Give a file that has one.")
         if name is None and len(materials) == 1:
             return materials[0]
-        listed = ", ".join(list(ids)[:MAX_LISTED_IDS]) + (", ..." if len(ids) > MAX_LISTED_IDS else "")
-        remedy = f"Choose one with bsdf.id=: {listed}."
+        remedy = f"Choose one with bsdf.id=: {listed(list(ids))}."
         if name is None:
             raise PipelineError(f"{self.path} has {len(materials)} materials. {remedy}")
         raise PipelineError(f"{self.path} has no material with the id {name!r}.{did_you_mean(name, ids)} {remedy}")

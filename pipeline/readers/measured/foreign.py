@@ -1,11 +1,10 @@
 """Formats of measured BSDFs that share a suffix with ours. They are not read, but they are told what they are."""
 
-import json
 import re
 from pathlib import Path
-from typing import TextIO
 
 from pipeline.errors import PipelineError
+from pipeline.readers.text import open_text
 
 HEAD_LENGTH = 2**16  # both formats show themselves in their first lines
 
@@ -17,13 +16,6 @@ _REMEDY = (
     "Write its samples as a CSV table with the columns theta_i, phi_i, theta_o, phi_o and brdf, whose angles are "
     "measured from the normal (docs/materials.md, Tables)."
 )
-
-
-def open_text(path: Path) -> TextIO:
-    """Open a text file in the form of Unicode that its first bytes show. Excel and PowerShell also write UTF-16."""
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.read(4))
-    return path.open(encoding=encoding, errors="replace", newline="")
 
 
 def refuse_foreign_format(path: Path) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pipeline.errors import PipelineError
 from pipeline.readers.measured.table_headings import Column, bare_unit, choose_columns, named_columns, unit_factor
+from pipeline.readers.text import is_number
 
 SEPARATORS = ",;\t"
 # Between spaces, a cell is a quoted text or a word, together with any units in brackets that follow it.
@@ -22,18 +23,6 @@ class Header:
     columns: list[Column]  # those that are read
     title_lines: list[int]  # the numbers of the lines above it that hold something else
     last_line: int  # the number of its own line, or of the row of units below it
-
-
-def to_number(cell: str) -> float:
-    return float(cell.replace(",", "."))  # it may have a decimal comma
-
-
-def is_number(cell: str) -> bool:
-    try:
-        to_number(cell)
-    except ValueError:
-        return False
-    return True
 
 
 def _is_blank(line: str) -> bool:

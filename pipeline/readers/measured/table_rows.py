@@ -1,6 +1,6 @@
 """The rows of a table, and the checks that they must pass in any file format."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +12,9 @@ MIN_ROWS = 10
 MAX_ROWS = 2**24
 MAX_MAGNITUDE = 1e30  # anything larger is an instrument's mark for a missing value
 LENGTH_TOLERANCE = 0.02  # vectors that were written with two decimals are still directions
-MAX_LISTED = 50  # names in one message
 
 # Says where a row stands in its file, as the start of a message.
 Locate = Callable[[int], str]
-
-
-def listed(names: Sequence[object], most: int = MAX_LISTED) -> str:
-    """The names for a message. A very long list is cut short, and the rest is counted."""
-    text = ", ".join(map(str, names[:most]))
-    if len(names) > most:
-        text += f" and {len(names) - most:,} more"
-    return text
 
 
 def too_many_rows(path: Path) -> PipelineError:

@@ -3,24 +3,20 @@
 Maps of emission, translucency, coat, sheen, anisotropy and transmission give a warning unless they are black.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 import numpy as np
 
 from pipeline.errors import PipelineError
 from pipeline.readers.pbr_maps.images import MapImage, is_close
-from pipeline.readers.pbr_maps.kinds import ALPHA, BLUE, COLOR_ROLES, KINDS, MAIN_ROLES, RED, WHOLE
+from pipeline.readers.pbr_maps.kinds import ALPHA, BLUE, COLOR_ROLES, KINDS, RED, WHOLE
 from pipeline.readers.pbr_maps.names import MapName
 from pipeline.readers.pbr_maps.roles import ALPHA_HOSTS, Map, OpenImage
 from pipeline.readers.pbr_maps.sets import TextureSet
 from pipeline.readers.pbr_maps.specular import is_default_reflectance
 from pipeline.readers.pbr_maps.texels import has_x_in_alpha, is_signed, stores_z
-
-
-def listed(files: Iterable[str]) -> str:
-    return ", ".join(files)
+from pipeline.readers.text import listed
 
 
 @dataclass(frozen=True)
@@ -152,18 +148,3 @@ def _looks_like_normals(image: MapImage) -> bool:
     z = sample[:, BLUE] if is_signed(image) else 2 * sample[:, BLUE] - 1
     is_painted = np.abs(sample[:, :3]).max(axis=1) > 0.1  # an atlas is black between its islands
     return bool(np.mean(is_painted & (z < 0)) < 0.1)
-
-
-def unknown_names_message(files: Iterable[str]) -> str:
-    return (
-        f"The names of these images do not say what they are: {listed(files)}. Give each its role, as in "
-        f"+bsdf.maps.base_color=FILE. The main roles are {', '.join(MAIN_ROLES)}."
-    )
-
-
-def unreadable_message(unreadable: Iterable[str], readable: Iterable[str]) -> str | None:
-    """About the images in other formats, unless each has a copy that can be read."""
-    stems = {PurePosixPath(file).stem for file in readable}
-    if files := [file for file in unreadable if PurePosixPath(file).stem not in stems]:
-        return f"The format of these images cannot be read: {listed(files)}. Save them as PNG, TIFF or EXR."
-    return None

@@ -8,20 +8,22 @@ import functools
 import hashlib
 import logging
 from collections.abc import Collection, Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 import mitsuba as mi
 
 from pipeline.errors import PipelineError
-from pipeline.readers.pbr_maps.caveats import Audit, listed, unknown_names_message, unreadable_message
+from pipeline.readers.pbr_maps.caveats import Audit
 from pipeline.readers.pbr_maps.image_folder import ImageFolder
 from pipeline.readers.pbr_maps.images import MapImage
-from pipeline.readers.pbr_maps.kinds import EXTRA_ROLES
+from pipeline.readers.pbr_maps.kinds import EXTRA_ROLES, MAIN_ROLES
 from pipeline.readers.pbr_maps.names import MapName, place_all
 from pipeline.readers.pbr_maps.roles import Map, OpenImage, assign_roles, assigned_files
 from pipeline.readers.pbr_maps.sets import choose_set
 from pipeline.readers.pbr_maps.specular import shows_metal, to_metallic_workflow
 from pipeline.readers.pbr_maps.texels import Texels, read_texels
+from pipeline.readers.text import listed
 
 log = logging.getLogger(__name__)
 
@@ -54,17 +56,22 @@ def _uses_specular_map(
 def _check_names(folder: ImageFolder, names: list[MapName], maps: Mapping[str, Map], decided: Collection[str]) -> None:
     """Refuse a folder whose colour map cannot be found, and warn of images that could not be placed."""
     used = {entry.file for entry in maps.values()}
-    unknown = [name.file for name in names if not name.kind and name.file not in used]
-    problems = [unknown_names_message(unknown)] if unknown else []
-    if unreadable := unreadable_message(folder.unreadable_images, folder.images):
-        problems.append(unreadable)
+    problems = []
+    if unknown := [name.file for name in names if not name.kind and name.file not in used]:
+        problems.append(
+            f"The names of these images do not say what they are: {listed(unknown)}. Give each its role, as in "
+            f"+bsdf.maps.base_color=FILE. The main roles are {', '.join(MAIN_ROLES)}."
+        )
+    readable = {PurePosixPath(file).stem for file in folder.images}  # Another format is no loss beside such a copy.
+    if files := [file for file in folder.unreadable_images if PurePosixPath(file).stem not in readable]:
+        problems.append(f"The format of these images cannot be read: {listed(files)}. Save them as PNG, TIFF or EXR.")
 
     lacks_color = "base_color" not in maps and "base_color" not in decided
     if problems and lacks_color:
-        raise PipelineError(f"{folder.path} has no colour map. {' '.join(problems)[:4000]}")
+        raise PipelineError(f"{folder.path} has no colour map. {' '.join(problems)}")
     if not maps:
         remedy = " and no material files. Check the path." if folder.path.is_dir() else ". Unzip any other materials."
-        others = f" These images are not used: {listed(folder.images)[:2000]}." if folder.images else ""
+        others = f" These images are not used: {listed(folder.images)}." if folder.images else ""
         raise PipelineError(f"{folder.path} holds no texture maps{remedy}{others}")
     if lacks_color:
         problems.append(f"{folder.path} has no colour map, so it is grey. Name one with +bsdf.maps.base_color=FILE.")
@@ -80,7 +87,7 @@ def _log_reading(folder: ImageFolder, maps: Mapping[str, Map], texels: Mapping[s
         lines.append(f"  {role:<10}  {entry.file}: {width} × {height}, {steps}{texels[role].remark}")
     used = {entry.file for entry in maps.values()}
     if unused := sorted({*folder.images, *folder.unreadable_images} - used):
-        lines.append(f"  not used    {listed(unused)}")
+        lines.append(f"  not used    {', '.join(unused)}")
     log.info("\n".join(lines))
 
 

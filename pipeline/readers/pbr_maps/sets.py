@@ -11,6 +11,7 @@ from pathlib import Path
 from pipeline.errors import PipelineError
 from pipeline.readers.pbr_maps.kinds import SHARING_WORDS
 from pipeline.readers.pbr_maps.names import MapName
+from pipeline.readers.text import listed
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def _choose(sets: dict[str, list[MapName]], wanted: str | None, path: Path) -> t
         return matches[0]
     problem = f"holds {len(matches)} texture sets" if matches else f"has no texture set {wanted!r}"
     choices = sorted([set_name for set_name, _ in matches] or sets)
-    raise PipelineError(f"{path} {problem}. Choose one with bsdf.id=: {', '.join(choices)[:2000]}.")
+    raise PipelineError(f"{path} {problem}. Choose one with bsdf.id=: {listed(choices)}.")
 
 
 def choose_set(names: list[MapName], wanted: str | None, assigned: Collection[str], path: Path) -> TextureSet:
@@ -102,9 +103,9 @@ def choose_set(names: list[MapName], wanted: str | None, assigned: Collection[st
     # Each tile covers another part of the model, so maps of two tiles never belong together.
     tiles = _tiles(own) or _tiles(shared)
     if tile is None and len(tiles) > 1:
-        choices = ", ".join(f"{set_name}.{number}".lstrip(".") for number in tiles)
+        choices = listed([f"{set_name}.{number}".lstrip(".") for number in tiles])
         raise PipelineError(
-            f"{path} has {len(tiles)} UDIM tiles, and a fit takes one. Choose it with bsdf.id=: {choices[:2000]}."
+            f"{path} has {len(tiles)} UDIM tiles, and a fit takes one. Choose it with bsdf.id=: {choices}."
         )
     kept_tiles = [None, tile] if tile else [None, *tiles]
     strays += [name for name in [*own, *shared] if name.tile not in kept_tiles and name.roles]

@@ -17,10 +17,8 @@ import numpy as np
 from pipeline.errors import PipelineError, cause_of, did_you_mean
 from pipeline.files import require_file
 from pipeline.readers.formats import CAPTURE_FILE, listings_in
-from pipeline.readers.measured.foreign import open_text
-from pipeline.readers.measured.table_header import is_number, to_number
-from pipeline.readers.measured.table_rows import listed
 from pipeline.readers.photographs.images import PHOTO_SUFFIXES
+from pipeline.readers.text import is_number, listed, open_text, to_number
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ import numpy as np
 from pipeline.errors import PipelineError
 from pipeline.readers.descriptions.scene_file import SceneFile
 from pipeline.readers.formats import FileRequest
-from pipeline.readers.measured.table_rows import listed
 from pipeline.readers.patch_file import digest_of_scene
 from pipeline.readers.photographs.images import PHOTO_SUFFIXES, Photograph, read_mask, read_photograph
 from pipeline.readers.photographs.listings import name_key
 from pipeline.readers.photographs.stack import reduced
+from pipeline.readers.text import listed
 from pipeline.references.object_scene.cameras import Pixels
 from pipeline.references.object_scene.checks import LONGEST_SIDE, Sketch
 from pipeline.references.object_scene.material import PhotographedObject, Shoot

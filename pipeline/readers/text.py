@@ -1,0 +1,35 @@
+"""Text as people and programs write it: its encoding, its numbers, and its lists of names."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TextIO
+
+MAX_LISTED = 100  # names in one message
+
+
+def open_text(path: Path) -> TextIO:
+    """Open a text file in the form of Unicode that its first bytes show. Excel and PowerShell also write UTF-16."""
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+    return path.open(encoding=encoding, errors="replace", newline="")
+
+
+def to_number(cell: str) -> float:
+    return float(cell.replace(",", "."))  # it may have a decimal comma
+
+
+def is_number(cell: str) -> bool:
+    try:
+        to_number(cell)
+    except ValueError:
+        return False
+    return True
+
+
+def listed(names: Sequence[object], most: int = MAX_LISTED) -> str:
+    """The names for a message. A very long list is cut short, and the rest is counted."""
+    text = ", ".join(map(str, names[:most]))
+    if len(names) > most:
+        text += f" and {len(names) - most:,} more"
+    return text
