@@ -257,7 +257,7 @@ def test_a_scene_with_only_mitsubas_plugins_keeps_its_emission_and_names_what_it
     dark_spot = asset.lamp({"type": "spot", "intensity": 0, "range": 1})
     nodes = [CELLS["moved emission"](asset), asset.square(paint(), COLOR_0=COLOURS) | {"translation": [2, 0, 0]}]
     file = source_scene(asset.write("a.gltf", *nodes, asset.camera(), dark_spot))
-    copy = SceneCopy(SceneFile(file, {}), {})
+    copy = SceneCopy(SceneFile(file, {}))
     files = make_plain(copy.root, copy.assets) | {place: path.read_bytes() for place, path in copy.assets.items()}
     Path("plain/assets").mkdir(parents=True)
     for place, content in (files | {"scene.xml": ElementTree.tostring(copy.root)}).items():

@@ -96,9 +96,7 @@ def test_a_normal_map_over_a_network_may_be_webp():
 
 def test_a_scene_with_only_mitsubas_plugins_keeps_a_small_emission():
     asset = AssetBuilder()
-    copy = SceneCopy(
-        SceneFile(source_scene(asset.write("a.gltf", in_every_slot(asset, asset.texture(TEXELS)))), {}), {}
-    )
+    copy = SceneCopy(SceneFile(source_scene(asset.write("a.gltf", in_every_slot(asset, asset.texture(TEXELS)))), {}))
     (content,) = make_plain(copy.root, copy.assets).values()
     assert b"bitmap" in ElementTree.tostring(copy.root)
     assert content.startswith(b"PF\n3 2\n")

@@ -73,7 +73,7 @@ class _Materials:
         """Return the node of a material's BSDF, if that is neural, and the same on all of its meshes."""
         uses = {(dressing.base.attrib["id"], dressing.uv_set) for dressing in dressings}
         node = self.scene.named.get(uses.pop()[0]) if len(uses) == 1 else None
-        return node if node is not None and self.scene.nodes[node].props.plugin_name() == "neural" else None
+        return node if node is not None and self.scene.plugin_name(node) == "neural" else None
 
     def _require_unchanged(self, dressing: Dressing) -> None:
         """A material's file is named by its content, so the scene of an asset that has changed names others."""

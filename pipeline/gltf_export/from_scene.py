@@ -13,7 +13,7 @@ from pipeline.gltf_export.aims import Aims
 from pipeline.gltf_export.glb import Glb, as_text
 from pipeline.gltf_export.materials import Row, Shipment, description
 from pipeline.gltf_export.neural_nodes import model_path, settings_of
-from pipeline.readers.descriptions.scene_file import SceneFile
+from pipeline.readers.descriptions.scene_file import NodeType, SceneFile
 from pipeline.references.gltf.asset import Json
 from pipeline.references.gltf.networks import NETWORKS
 from pipeline.references.gltf.parameters import texture_references
@@ -26,7 +26,6 @@ from pipeline.telemetry import console
 log = logging.getLogger(__name__)
 
 KEPT_AROUND = {"mask": "alpha", "normalmap": "normal", "bumpmap": "normal"}  # what a network keeps of its stand-in
-Type = mi.ObjectType
 
 
 def _matte(name: str, albedo: float) -> Json:
@@ -53,13 +52,12 @@ class SceneAsset:
         self.glb = Glb()
         self.shipment = Shipment(self.glb, aims)
         self.left_out: set[str] = set()
-        self.names = {index: name for name, index in reversed(scene.ids().items())}
+        self.names = scene.names()
         self.materials: dict[object, int] = {}
         self.groups: dict[int, list[int]] = {}  # the meshes of each shapegroup
         self.nodes: list[int] = []
 
-        tops = list(scene.children(0).values())
-        shapes = [x for x in tops if scene.nodes[x].type == Type.Shape and self._kind(x) != "shapegroup"]
+        shapes = [x for x in scene.held(0, NodeType.Shape) if scene.plugin_name(x) != "shapegroup"]
         self.kept_models = self._fit_kept_materials(out)
         with console.progress(len(shapes)) as show:
             for done, shape in enumerate(shapes, start=1):
@@ -67,22 +65,16 @@ class SceneAsset:
                 show(done, "shapes")
         if not self.nodes:
             raise PipelineError(f"{scene.path} has no shape that glTF can hold. Export one of its runs with run=.")
-        for index in tops:
-            if scene.nodes[index].type == Type.Sensor:
+        for index in scene.children(0).values():
+            if scene.nodes[index].type == NodeType.Sensor:
                 self._add_camera(index)
-            elif scene.nodes[index].type == Type.Emitter:
+            elif scene.nodes[index].type == NodeType.Emitter:
                 self._add_lamp(index)
         self.glb.document["scene"] = self.glb.add("scenes", {"nodes": self.nodes})
-        if any(node.type == Type.Medium for node in scene.nodes):
+        if scene.all_of(NodeType.Medium):
             self.left_out.add("media")
         if self.left_out:
             log.warning(f"These parts of the scene are left out of the asset: {', '.join(sorted(self.left_out))}.")
-
-    def _kind(self, index: int) -> str:
-        return str(self.scene.nodes[index].props.plugin_name())
-
-    def _held(self, index: int, kind: "mi.ObjectType") -> list[int]:
-        return [child for child in self.scene.children(index).values() if self.scene.nodes[child].type == kind]
 
     def _add_node(self, node: Json) -> None:
         self.nodes.append(self.glb.add("nodes", node))
@@ -91,8 +83,8 @@ class SceneAsset:
 
     def _fit_kept_materials(self, out: Path) -> dict[int, Path]:
         """A stand-in is fitted to a network, so each material that has none gets one first."""
-        bsdfs = [bsdf for shape in self.scene.shapes() for bsdf in self._held(shape, Type.BSDF)]
-        if all(self._kind(self._layers(bsdf)[-1]) == "neural" for bsdf in bsdfs):
+        bsdfs = [bsdf for shape in self.scene.all_of(NodeType.Shape) for bsdf in self.scene.held(shape, NodeType.BSDF)]
+        if all(self.scene.plugin_name(self._layers(bsdf)[-1]) == "neural" for bsdf in bsdfs):
             return {}
         from pipeline.scenes.conversion import fit_the_rest  # It imports PyTorch.
 
@@ -106,15 +98,15 @@ class SceneAsset:
 
     def _layers(self, bsdf: int) -> list[int]:
         """Return a BSDF's wrappers from the outside in, and lastly its core."""
-        inner = self._held(bsdf, Type.BSDF)
-        if self._kind(bsdf) not in WRAPPERS or not inner:
+        inner = self.scene.held(bsdf, NodeType.BSDF)
+        if self.scene.plugin_name(bsdf) not in WRAPPERS or not inner:
             return [bsdf]
         if len(set(inner)) > 1:
             self.left_out.add("the backs of materials that have two different sides")
         return [bsdf, *self._layers(inner[0])]
 
     def _core(self, name: str, core: int | None, keeps: list[str], is_lamp: bool) -> Json:
-        if core is not None and self._kind(core) == "neural":
+        if core is not None and self.scene.plugin_name(core) == "neural":
             path = model_path(self.scene, core)
             return self.shipment.fitted(
                 name, path, settings_of(self.scene, core, self.shipment.model(path)), keeps=keeps
@@ -123,7 +115,7 @@ class SceneAsset:
             return self.shipment.fitted(name, self.kept_models[core], {}, keeps=keeps)
 
         # These are the defaults of a shape in Mitsuba.
-        if core is not None and self._held(core, Type.BSDF):
+        if core is not None and self.scene.held(core, NodeType.BSDF):
             self.left_out.add(f"the material {name!r}, which cannot be fitted whole")
         material = _matte(name, 0.0 if is_lamp else 0.5)
         self.shipment.rows.append(Row(name, description(material), None, len(as_text(material)), None, None))
@@ -131,7 +123,7 @@ class SceneAsset:
 
     def _wrap(self, material: Json, wrapper: int, mesh: Mesh) -> None:
         scene = self.scene
-        kind = self._kind(wrapper)
+        kind = self.scene.plugin_name(wrapper)
         if KEPT_AROUND.get(kind) == "normal" and "normalTexture" in material:
             self.left_out.add("a normal map inside another")
         if kind == "twosided":
@@ -147,8 +139,8 @@ class SceneAsset:
 
     def _material(self, shape: int, mesh: Mesh) -> int:
         """Return the index of a shape's material, which also holds its emission."""
-        bsdf = next(iter(self._held(shape, Type.BSDF)), None)
-        emitters = self._held(shape, Type.Emitter)
+        bsdf = next(iter(self.scene.held(shape, NodeType.BSDF)), None)
+        emitters = self.scene.held(shape, NodeType.Emitter)
         radiance = wrappers.sampled(self.scene, emitters[0], "radiance", 1.0, "eval") if emitters else None
         key = (bsdf, radiance and radiance.texels.tobytes())
         if key in self.materials:
@@ -156,7 +148,7 @@ class SceneAsset:
 
         layers = [] if bsdf is None else self._layers(bsdf)
         around = layers[:-1]
-        keeps = sorted({KEPT_AROUND[kind] for kind in map(self._kind, around) if kind in KEPT_AROUND})
+        keeps = sorted({KEPT_AROUND[kind] for kind in map(self.scene.plugin_name, around) if kind in KEPT_AROUND})
         name = ("default" if bsdf is None else self.names[bsdf]) + " emitting" * bool(emitters)
         material = self._core(name, layers[-1] if layers else None, keeps, is_lamp=bool(emitters))
         before = len(self.glb.binary)
@@ -178,7 +170,9 @@ class SceneAsset:
         loaded = self.scene.loaded(shape, has_children=False)
         mesh = geometry.mesh_of(loaded, properties)
         if mesh is None or not len(mesh.triangles):
-            self.left_out.add(f"shapes of the type {self._kind(shape)}" if mesh is None else "shapes with no area")
+            self.left_out.add(
+                f"shapes of the type {self.scene.plugin_name(shape)}" if mesh is None else "shapes with no area"
+            )
             return []
         mesh = mesh if to_world is None else mesh.moved(to_world)
         index = self._material(shape, mesh)
@@ -190,7 +184,7 @@ class SceneAsset:
     def _add_shape(self, shape: int) -> None:
         properties = self.scene.nodes[shape].props
         named = {"name": properties.id()} if properties.id() else {}
-        if self._kind(shape) != "instance":
+        if self.scene.plugin_name(shape) != "instance":
             for mesh in self._mesh(shape):
                 self._add_node(named | {"mesh": mesh})
             return
@@ -210,8 +204,8 @@ class SceneAsset:
     # Cameras and lamps.
 
     def _add_camera(self, index: int) -> None:
-        if self._kind(index) not in ("perspective", "thinlens"):
-            self.left_out.add(f"sensors of the type {self._kind(index)}")
+        if self.scene.plugin_name(index) not in ("perspective", "thinlens"):
+            self.left_out.add(f"sensors of the type {self.scene.plugin_name(index)}")
             return
         sensor = self.scene.loaded(index)
         width, height = sensor.film().size()
@@ -222,7 +216,7 @@ class SceneAsset:
         self._add_node({"camera": camera} | _aimed(np.array(sensor.world_transform().matrix).reshape(4, 4)))
 
     def _add_lamp(self, index: int) -> None:
-        kind = self._kind(index)
+        kind = self.scene.plugin_name(index)
         if kind not in ("point", "spot", "directional"):
             self.left_out.add(f"emitters of the type {kind}")
             return

@@ -73,7 +73,7 @@ def _rename_neural_bsdfs(copy: SceneCopy, name: str) -> list[Path]:
 def export_scene(path: Path, out: Path, name: str) -> Path:
     """Build one plugin for all the models of a scene, and return a copy of the scene that needs only `out`."""
     with using_variant(VARIANT):
-        copy = SceneCopy(SceneFile(path, {}), {})
+        copy = SceneCopy(SceneFile(path, {}))
         missing = [source for source in copy.assets.values() if not source.is_file()]
         if missing:
             raise PipelineError(f"{path} names {missing[0]}, which does not exist. Restore it, or convert again.")

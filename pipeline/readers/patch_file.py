@@ -1,33 +1,29 @@
 """The reader of `bsdf=patch`: a Mitsuba scene of one tile."""
 
-import hashlib
-import json
 import logging
 
 import mitsuba as mi
 
 from pipeline.errors import PipelineError
-from pipeline.ownership import digest_of
-from pipeline.readers.descriptions.scene_file import SceneFile, parameter_text
+from pipeline.readers.descriptions.scene_file import NodeType, SceneFile
 from pipeline.readers.formats import FileRequest
 from pipeline.references.geometry.curves import guard_curves
 from pipeline.references.geometry.patch import Patch
 from pipeline.references.geometry.tile import Instance, Tile
-from pipeline.references.plugins import other_files, register_plugins
+from pipeline.references.plugins import register_plugins
 from pipeline.runtime import require_ray_tracing
 
 log = logging.getLogger(__name__)
 
 
 def _check_nodes(file: SceneFile) -> None:
-    kinds = {file.nodes[index].type for index in range(len(file.nodes))}
-    if file.nodes[0].type != mi.ObjectType.Scene:
+    if file.nodes[0].type != NodeType.Scene:
         raise PipelineError(f'{file.path} is not a scene. Put the tile\'s shapes inside <scene version="3.0.0">.')
-    if mi.ObjectType.Emitter in kinds:
+    if file.all_of(NodeType.Emitter):
         raise PipelineError(f"{file.path} has an emitter, and a material gives no light of its own. Take it out.")
-    if mi.ObjectType.Medium in kinds:
+    if file.all_of(NodeType.Medium):
         log.warning(f"{file.path} has a medium, which a patch leaves out. Only its surfaces are traced.")
-    if kinds & {mi.ObjectType.Sensor, mi.ObjectType.Integrator}:
+    if file.all_of(NodeType.Sensor) or file.all_of(NodeType.Integrator):
         log.info(f"The camera and the integrator of {file.path} play no part in a patch.")
 
 
@@ -38,7 +34,7 @@ def _tile_of(file: SceneFile) -> Tile:
 
     # Loading has replaced each reference among a node's properties by its object.
     instances = []
-    for index in file.shapes():
+    for index in file.all_of(NodeType.Shape):
         properties = file.nodes[index].props
         if properties.plugin_name() == "instance":
             (group,) = (value for _, value in properties.items() if isinstance(value, mi.Shape))
@@ -47,20 +43,9 @@ def _tile_of(file: SceneFile) -> Tile:
     return Tile.of([shape for shape in scene.shapes() if shape.class_name() != "Instance"], instances)
 
 
-def digest_of_scene(file: SceneFile, request: FileRequest) -> str:
-    """It covers the scene's text, and every mesh and image that the scene names."""
-    paths = list(file.files)
-    for properties in (file.nodes[index].props for index in range(len(file.nodes))):
-        if name := properties.get("filename", None):
-            path = file.find_file(str(name), file.path)
-            paths += [path, *other_files(properties.plugin_name(), path)]
-    parameters = sorted((str(name), parameter_text(value)) for name, value in request.parameters.items())
-    return hashlib.sha256(json.dumps([list(map(digest_of, paths)), parameters]).encode()).hexdigest()
-
-
 def read(request: FileRequest) -> Patch:
     require_ray_tracing(request.label)
     file = SceneFile(request.path, request.parameters)
     _check_nodes(file)
     tile = _tile_of(file)
-    return Patch(tile, request.label, digest_of_scene(file, request))
+    return Patch(tile, request.label, file.digest())

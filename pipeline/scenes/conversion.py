@@ -165,7 +165,7 @@ def convert_scene(
     variant = choose_variant(config.variant, torch.cuda.is_available())
     with using_variant(variant), console.phase("surveying the scene"):
         scene = SceneFile(source, parameters)
-        copy = SceneCopy(scene, parameters)
+        copy = SceneCopy(scene)
         survey = Survey(scene, choices.keep, choices.all)
     if variant.startswith("cuda"):
         choices = dataclasses.replace(choices, workers=1)

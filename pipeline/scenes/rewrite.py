@@ -6,7 +6,7 @@ The XML itself is edited, and not Mitsuba's parse of it, so that comments, `<def
 import hashlib
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -15,7 +15,7 @@ from pipeline.errors import PipelineError
 from pipeline.files import safe_name
 from pipeline.model.model_file import MODEL_FILE
 from pipeline.ownership import Outputs
-from pipeline.readers.descriptions.scene_file import SceneFile, parameter_text
+from pipeline.readers.descriptions.scene_file import NodeType, SceneFile
 from pipeline.readers.descriptions.xml_tree import read_tree, upgrade
 from pipeline.references.plugins import other_files
 from pipeline.scenes.outside_files import is_outside, may_be_copied
@@ -57,9 +57,9 @@ def _text_of(root: Element) -> bytes:
 class SceneCopy:
     """A scene's XML and all that it includes, with every file name pointing into the copy's own folder."""
 
-    def __init__(self, scene: SceneFile, parameters: Mapping[str, object]) -> None:
+    def __init__(self, scene: SceneFile) -> None:
         self.scene = scene
-        self.parameters = {str(name): parameter_text(value) for name, value in parameters.items()}
+        self.parameters = dict(scene.parameters)
         self.root = _upgraded(scene.path)
         self.documents: dict[str, Element] = {}  # the included ones, by their place in the copy
         self.assets: dict[str, Path] = {}
@@ -74,8 +74,7 @@ class SceneCopy:
             default.set("value", value)
         self.named_before = self._named_parameters(self.root)
         self._visit(self.root, scene.path)
-        nodes = [index for index in range(len(scene.nodes)) if scene.is_bsdf(index)]
-        self.bsdfs = dict(zip(nodes, self.elements, strict=True))
+        self.bsdfs = dict(zip(scene.all_of(NodeType.BSDF), self.elements, strict=True))
         self.homes = {bsdf: root for root in (self.root, *self.documents.values()) for bsdf in root.iter("bsdf")}
 
     def _named_parameters(self, *roots: Element) -> set[str]:

@@ -4,12 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-import mitsuba as mi
-
 from pipeline.errors import PipelineError, Unfittable, did_you_mean
 from pipeline.materials.single import load_material
 from pipeline.readers.descriptions.dictionary import BSDF_PLUGINS
-from pipeline.readers.descriptions.scene_file import SceneFile
+from pipeline.readers.descriptions.scene_file import NodeType, SceneFile
 
 WRAPPERS = ("twosided", "mask", "bumpmap", "normalmap", "gltf_surface")  # these stay, around a neural core
 KEPT_BY_USER = "kept: as asked"
@@ -32,9 +30,9 @@ def _on_emitters_only(scene: SceneFile) -> set[int]:
     """Find the nodes that only area lights use. Exporters give those a black BSDF."""
     on_emitters: set[int] = set()
     elsewhere: set[int] = set()
-    for shape in scene.shapes():
+    for shape in scene.all_of(NodeType.Shape):
         children = scene.children(shape).values()
-        if any(scene.nodes[child].type == mi.ObjectType.Emitter for child in children):
+        if scene.held(shape, NodeType.Emitter):
             on_emitters.update(children)
         else:
             elsewhere.update(children)
@@ -73,28 +71,15 @@ class Survey:
         unknown = [name for name in keep if name not in ids]
         if unknown:
             raise PipelineError(f"keep: {scene.path} has no material {unknown[0]!r}.{did_you_mean(unknown[0], ids)}")
-        self.kept = {part for name in keep for part in self.parts(ids[name])}
+        self.kept = {part for name in keep for part in scene.parts(ids[name]) if scene.is_bsdf(part)}
         self.entries: dict[int, MaterialOutcome] = {}
         self.groups: dict[str, IdenticalMaterials] = {}
         self.seen: set[int] = set()
 
-        first_names = {index: name for name, index in reversed(ids.items())}
+        first_names = scene.names()
         on_emitters = _on_emitters_only(scene)
         for index in scene.materials():
             self.visit(index, first_names[index], index in on_emitters)
-
-    def inner(self, index: int) -> list[int]:
-        return [child for child in self.scene.children(index).values() if self.scene.is_bsdf(child)]
-
-    def parts(self, index: int) -> set[int]:
-        """Return a BSDF and all the BSDFs inside it, at any depth."""
-        found = set()
-        pending = [index]
-        while pending:
-            index = pending.pop()
-            found.add(index)
-            pending += [child for child in self.inner(index) if child not in found]
-        return found
 
     def visit(self, index: int, name: str, on_emitter: bool) -> None:
         """Give a BSDF an entry, or else the BSDFs inside it if it is a wrapper or cannot be fitted whole."""
@@ -106,7 +91,7 @@ class Survey:
         if entry.kind not in WRAPPERS:
             entry.outcome = self.examine(index, entry, on_emitter)
         # A blend that cannot be fitted whole may be in parts. Inside a plugin that Mitsuba lacks, that is of no use.
-        inner = self.inner(index)
+        inner = self.scene.held(index, NodeType.BSDF)
         is_unknown = entry.kind not in BSDF_PLUGINS and entry.outcome.startswith("failed")
         if inner and (entry.kind in WRAPPERS or entry.outcome) and not is_unknown:
             for number, child in enumerate(inner, start=1):
@@ -118,7 +103,7 @@ class Survey:
         """Return why the BSDF stays as it is, or "" once it has joined a group to be fitted."""
         if entry.kind == "neural":
             return "kept: already neural"
-        if self.kept & self.parts(index) or (self.only is not None and entry.kind not in self.only):
+        if self.kept & self.scene.parts(index) or (self.only is not None and entry.kind not in self.only):
             return KEPT_BY_USER
         may_be_black = self.takes_all and (self.only is not None or not on_emitter)
         try:

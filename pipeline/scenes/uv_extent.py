@@ -3,15 +3,11 @@
 import mitsuba as mi
 import numpy as np
 
-from pipeline.readers.descriptions.scene_file import SceneFile
+from pipeline.readers.descriptions.scene_file import NodeType, SceneFile
 
 SLACK = 1e-3
 MESH_FILES = ("obj", "ply", "serialized")
 UNIT_SQUARE_SHAPES = ("rectangle", "cube", "sphere", "disk", "cylinder")
-
-
-def _uses(scene: SceneFile, owner: int, bsdf: int) -> bool:
-    return any(child == bsdf or _uses(scene, child, bsdf) for child in scene.children(owner).values())
 
 
 def _is_inside(scene: SceneFile, shape: int) -> bool:
@@ -31,7 +27,7 @@ def _is_inside(scene: SceneFile, shape: int) -> bool:
 
 def stays_in_unit_square(scene: SceneFile, bsdf: int) -> bool:
     """Tell whether that is certain for every shape that uses the BSDF with this index."""
-    drawn = (
-        shape for shape in scene.shapes() if scene.nodes[shape].props.plugin_name() not in ("shapegroup", "instance")
+    users = (shape for shape in scene.all_of(NodeType.Shape) if bsdf in scene.parts(shape))
+    return all(
+        _is_inside(scene, shape) for shape in users if scene.plugin_name(shape) not in ("shapegroup", "instance")
     )
-    return all(_is_inside(scene, shape) for shape in drawn if _uses(scene, shape, bsdf))

@@ -1,5 +1,6 @@
 """The BSDFs of a Mitsuba XML file, as dictionaries. Nothing else in the file needs to load."""
 
+import json
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,16 +13,19 @@ import numpy as np
 
 from pipeline.errors import PipelineError, cause_of, did_you_mean
 from pipeline.files import require_file
+from pipeline.ownership import digest_of
 from pipeline.readers.descriptions import dictionary, legacy
 from pipeline.readers.descriptions.xml_tree import encoding_error, materials_alone, readable_copy
 from pipeline.readers.measured.foreign import refuse_foreign_format
 from pipeline.readers.text import listed
+from pipeline.references.plugins import other_files
 from pipeline.runtime import exr_threads
 
 MAX_BYTES = 2**26  # with all that the file includes
 MAX_DEPTH = 64
 MAX_INCLUDES = 4096
 
+NodeType = mi.ObjectType
 _TAGS = re.compile(r"<!--.*?(?:-->|\Z)|<(/?)(\w+)([\s/][^<>]*|)>", re.DOTALL)
 
 
@@ -82,7 +86,7 @@ def _check_outline(path: Path) -> list[Path]:
     return files
 
 
-def parameter_text(value: object) -> str:
+def _parameter_text(value: object) -> str:
     """Write the value of a scene's `$name` as Mitsuba's XML spells it."""
     if isinstance(value, list | tuple):
         return ", ".join(map(str, value))
@@ -111,15 +115,15 @@ class SceneFile:
         self.path = path
         self.files = _check_outline(path)
         config = mi.parser.ParserConfig(mi.variant())
-        values = {str(name): parameter_text(value) for name, value in (parameters or {}).items()}
+        self.parameters = {str(name): _parameter_text(value) for name, value in (parameters or {}).items()}
         self.originals: dict[Path, Path] = {}
         try:
             with searching([path.parent]), tempfile.TemporaryDirectory() as folder:
                 if text:
-                    self.state = mi.parser.parse_string(config, text, **values)
+                    self.state = mi.parser.parse_string(config, text, **self.parameters)
                 else:
                     readable = readable_copy(path, Path(folder), self.originals)
-                    self.state = mi.parser.parse_file(config, str(readable), **values)
+                    self.state = mi.parser.parse_file(config, str(readable), **self.parameters)
                 # The scene's own <path> elements have joined the search paths by now.
                 self.search_paths = [Path(str(folder)) for folder in mi.file_resolver()]
                 self.search_paths += dict.fromkeys(file.parent for file in self.files[1:])
@@ -176,18 +180,35 @@ class SceneFile:
         references = (key for key in properties.keys() if properties.type(key).name == "ResolvedReference")  # noqa: SIM118
         return {key: properties[key].index() for key in references}
 
-    def is_bsdf(self, index: int) -> bool:
-        return bool(self.nodes[index].type == mi.ObjectType.BSDF)
+    def held(self, index: int, kind: "mi.ObjectType") -> list[int]:
+        """Return those of a node's children that are of one kind."""
+        return [child for child in self.children(index).values() if self.nodes[child].type == kind]
 
-    def shapes(self) -> list[int]:
-        return [index for index in range(len(self.nodes)) if self.nodes[index].type == mi.ObjectType.Shape]
+    def parts(self, index: int) -> set[int]:
+        """Return a node and all the nodes inside it, at any depth."""
+        found = set()
+        pending = [index]
+        while pending:
+            index = pending.pop()
+            found.add(index)
+            pending += [child for child in self.children(index).values() if child not in found]
+        return found
+
+    def all_of(self, kind: "mi.ObjectType") -> list[int]:
+        return [index for index in range(len(self.nodes)) if self.nodes[index].type == kind]
+
+    def plugin_name(self, index: int) -> str:
+        return str(self.nodes[index].props.plugin_name())
+
+    def is_bsdf(self, index: int) -> bool:
+        return bool(self.nodes[index].type == NodeType.BSDF)
 
     def materials(self) -> list[int]:
         """List the BSDFs that stand on their own or that a shape uses, and not those that are only part of another."""
         if self.is_bsdf(0):
             return [0]
         owners = (index for index in range(len(self.nodes)) if not self.is_bsdf(index))
-        return sorted({child for owner in owners for child in self.children(owner).values() if self.is_bsdf(child)})
+        return sorted({child for owner in owners for child in self.held(owner, NodeType.BSDF)})
 
     def ids(self) -> dict[str, int]:
         """Return every BSDF that can be chosen, by name. One without an id goes by its shape's, or as `material_N`."""
@@ -196,7 +217,7 @@ class SceneFile:
             if self.is_bsdf(index):
                 ids[name] = index
             else:
-                own = [child for child in self.children(index).values() if self.is_bsdf(child)]
+                own = self.held(index, NodeType.BSDF)
                 if own and not self.nodes[own[0]].props.id():
                     ids[name] = own[0]
         has_name = set(ids.values())
@@ -207,6 +228,10 @@ class SceneFile:
                     name += "_"
                 ids[name] = index
         return ids
+
+    def names(self) -> dict[int, str]:
+        """Return the first of the `ids` of each BSDF, by its node."""
+        return {index: name for name, index in reversed(self.ids().items())}
 
     def choose(self, name: str | None) -> int:
         """Return the node of the material with this name. A file with a single material needs no name."""
@@ -226,6 +251,16 @@ class SceneFile:
         """Look for a file as Mitsuba would. If it is nowhere, return the first place that was tried."""
         candidates = [folder / name for folder in (self.path.parent, naming_file.parent, *self.search_paths)]
         return next((path for path in candidates if path.exists()), candidates[0]).absolute()
+
+    def digest(self) -> str:
+        """It covers the scene's text and parameters, and every mesh and image that the scene names."""
+        paths = list(self.files)
+        for index in range(len(self.nodes)):
+            if name := self.nodes[index].props.get("filename", None):
+                path = self.find_file(str(name), self.path)
+                paths += [path, *other_files(self.plugin_name(index), path)]
+        parts = [list(map(digest_of, paths)), sorted(self.parameters.items())]
+        return digest_of(json.dumps(parts).encode())
 
     def loaded(self, index: int, has_children: bool = True) -> Any:
         """Make one node's object by itself, with or without the nodes that it holds."""

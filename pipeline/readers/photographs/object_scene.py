@@ -11,9 +11,8 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.errors import PipelineError
-from pipeline.readers.descriptions.scene_file import SceneFile
+from pipeline.readers.descriptions.scene_file import NodeType, SceneFile
 from pipeline.readers.formats import FileRequest
-from pipeline.readers.patch_file import digest_of_scene
 from pipeline.readers.photographs.images import PHOTO_SUFFIXES, Photograph, read_mask, read_photograph
 from pipeline.readers.photographs.listings import name_key
 from pipeline.readers.photographs.stack import reduced
@@ -37,21 +36,17 @@ MOST_HELD_OUT = 4  # by default
 MOST_NAMED = 8  # files in one warning
 
 
-def _nodes(file: SceneFile, kind: "mi.ObjectType") -> list[int]:
-    return [index for index in range(len(file.nodes)) if file.nodes[index].type == kind]
-
-
 def _film_pixels(file: SceneFile, sensor: int) -> int:
-    films = [file.nodes[x].props for x in file.children(sensor).values() if file.nodes[x].type == mi.ObjectType.Film]
-    film = films[0] if films else mi.Properties()
+    films = file.held(sensor, NodeType.Film)
+    film = file.nodes[films[0]].props if films else mi.Properties()
     sides = (film.get(f"crop_{key}", film.get(key, default)) for key, default in DEFAULT_FILM.items())
     return math.prod(side for side in sides if isinstance(side, int))  # Mitsuba will name any other.
 
 
 def _check_nodes(file: SceneFile) -> list[str]:
     """Refuse what cannot be fitted, before anything is loaded. Return the sensors' ids."""
-    sensors = _nodes(file, mi.ObjectType.Sensor)
-    if file.nodes[0].type != mi.ObjectType.Scene or not sensors:
+    sensors = file.all_of(NodeType.Sensor)
+    if file.nodes[0].type != NodeType.Scene or not sensors:
         raise PipelineError(f"{file.path} has no <sensor> in a <scene>. It needs one for each photograph.")
     pixels = sum(_film_pixels(file, sensor) for sensor in sensors)
     if len(sensors) > MAX_SENSORS or pixels > MAX_FILM_PIXELS:
@@ -59,9 +54,9 @@ def _check_nodes(file: SceneFile) -> list[str]:
             f"{file.path} has {len(sensors):,} sensors with {pixels:,} pixels in all, and the limits are {MAX_SENSORS} "
             f"and {MAX_FILM_PIXELS:,}. Leave some out, or scale the photographs and the films down."
         )
-    if not _nodes(file, mi.ObjectType.Emitter):
+    if not file.all_of(NodeType.Emitter):
         raise PipelineError(f"{file.path} has no emitter. Add the lamps that the photographs were taken under.")
-    if _nodes(file, mi.ObjectType.Medium):
+    if file.all_of(NodeType.Medium):
         raise PipelineError(f"{file.path} has a medium, and only surfaces are traced. Take it out.")
     names = [file.nodes[sensor].props.id() for sensor in sensors]
     if not all(names):
@@ -102,19 +97,15 @@ def _warn_of_unused(file: SceneFile, images: _ImagesBeside, sensors: list[str]) 
         log.warning(f"These images are left out, since no sensor has their name: {listed(unused, MOST_NAMED)}.")
 
 
-def _holds(file: SceneFile, bsdf: int, part: int) -> bool:
-    return bsdf == part or any(_holds(file, child, part) for child in file.children(bsdf).values())
-
-
 def _uses(file: SceneFile, unknown: int) -> list[tuple[int, str]]:
     """Return each shape that has the unknown material, with the key under which it has it."""
-    name = next(name for name, node in file.ids().items() if node == unknown)
+    name = file.names()[unknown]
     uses = []
-    for shape in file.shapes():
+    for shape in file.all_of(NodeType.Shape):
         for key, bsdf in file.children(shape).items():
-            if not (file.is_bsdf(bsdf) and _holds(file, bsdf, unknown)):
+            if not (file.is_bsdf(bsdf) and unknown in file.parts(bsdf)):
                 continue
-            outer = file.nodes[bsdf].props.plugin_name()
+            outer = file.plugin_name(bsdf)
             if bsdf != unknown and (outer, set(file.children(bsdf).values())) != ("twosided", {unknown}):
                 raise PipelineError(
                     f"{file.path}: {name} is only a part of a {outer}. Choose a shape's whole BSDF with bsdf.id=."
@@ -127,7 +118,7 @@ def _uses(file: SceneFile, unknown: int) -> list[tuple[int, str]]:
 
 def _max_depth(file: SceneFile) -> int:
     """Rendered photographs have only as many bounces as the scene's integrator gives."""
-    for integrator in (file.nodes[index].props for index in _nodes(file, mi.ObjectType.Integrator)):
+    for integrator in (file.nodes[index].props for index in file.all_of(NodeType.Integrator)):
         if depth := 2 if integrator.plugin_name() == "direct" else integrator.get("max_depth", 0):
             return depth if isinstance(depth, int) and depth > 1 else -1
     return -1
@@ -260,7 +251,7 @@ def read(request: FileRequest) -> PhotographedObject:
 
     unknown = file.choose(request.id)
     known = _known_scene(file, unknown)
-    of_scene = f"{digest_of_scene(file, request)} {unknown} {held_out} {is_textured}"
+    of_scene = f"{file.digest()} {unknown} {held_out} {is_textured}"
     shoot = _shoot(known, files, images, of_scene)
     with stage("baking"):
         return PhotographedObject.fitted_to(shoot, held_out, is_textured)
