@@ -59,19 +59,19 @@ class Format:
 
 
 # A folder has this format too.
-TEXTURE_SET = Format((".zip",), "graph_files:read_download", keys=("id", "parameters", "maps", "constants", "height"))
+TEXTURE_SET = Format((".zip",), "mitsuba_files:read_download", keys=("id", "parameters", "maps", "constants", "height"))
 PATCH = Format((".xml",), "patch_file:read", keys=("parameters",))
-GLTF = Format((".gltf", ".glb"), "graph_files:read_gltf", keys=("id",))
+GLTF = Format((".gltf", ".glb"), "mitsuba_files:read_gltf", keys=("id",))
 FLAT_SAMPLE = Format((".lp",), "photographs.flat_sample:read", keys=("options",))  # or a CAPTURE_FILE, or their folder
 OBJECT_SCENE = Format((".xml",), "photographs.object_scene:read", keys=("id", "parameters", "options"))
 TABLE = Format((".npz", ".csv"), "measured.table:read", keys=("options",), plugin="table", is_table=True)
 FORMATS = (
-    Format((".xml",), "descriptions.mitsuba_files:read_scene", keys=("id", "parameters")),
-    Format((".yaml", ".yml", ".json"), "descriptions.mitsuba_files:read_text"),
-    Format((".bsdf",), "descriptions.mitsuba_files:read_measured"),
+    Format((".xml",), "mitsuba_files:read_scene", keys=("id", "parameters")),
+    Format((".yaml", ".yml", ".json"), "mitsuba_files:read_text"),
+    Format((".bsdf",), "mitsuba_files:read_measured"),
     Format((".binary",), "measured.merl:read", plugin="merl"),
     Format((".h5",), "measured.nbrdf:read", plugin="nbrdf"),
-    Format((".mtlx",), "graph_files:read_materialx", keys=("id", "parameters")),
+    Format((".mtlx",), "mitsuba_files:read_materialx", keys=("id", "parameters")),
     GLTF,
     TEXTURE_SET,
     FLAT_SAMPLE,

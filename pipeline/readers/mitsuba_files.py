@@ -1,4 +1,4 @@
-"""The readers of MaterialX and glTF files. Each returns the dictionary of the plugin that evaluates such a file."""
+"""The readers of files that hold a Mitsuba dictionary, or that one of its plugins evaluates. Each returns that."""
 
 import logging
 import zipfile
@@ -7,12 +7,25 @@ from typing import Any
 
 from pipeline.errors import PipelineError
 from pipeline.readers.descriptions import dictionary
+from pipeline.readers.descriptions.scene_file import SceneFile
+from pipeline.readers.descriptions.text_files import read_dictionary
 from pipeline.readers.formats import FileRequest
 from pipeline.readers.pbr_maps import texture_set
 from pipeline.references.base import Reference
 from pipeline.references.lobes.choosing import materialx_members
 
 log = logging.getLogger(__name__)
+
+
+def read_scene(request: FileRequest) -> dict[str, Any]:
+    """Read one BSDF of an XML file."""
+    scene = SceneFile.for_materials(request.path, request.parameters)
+    return scene.describe(scene.choose(request.id), f"{request.label}: bsdf")
+
+
+def read_text(request: FileRequest) -> dict[str, Any]:
+    """Read a dictionary in YAML or JSON."""
+    return dictionary.clean(read_dictionary(request.path), f"{request.label}: bsdf", request.path.parent)
 
 
 def _description(plugin: str, request: FileRequest) -> dict[str, Any]:
@@ -22,6 +35,12 @@ def _description(plugin: str, request: FileRequest) -> dict[str, Any]:
     if request.id is not None:
         entries["material"] = request.id
     return dictionary.clean(entries, f"{request.label}: bsdf.parameters")
+
+
+def read_measured(request: FileRequest) -> dict[str, Any]:
+    """Name a file of the RGL database, which Mitsuba reads itself."""
+    entries = {"type": "measured", "filename": str(request.path)}
+    return dictionary.clean(entries, f"{request.label}: bsdf", request.path.parent)
 
 
 def read_materialx(request: FileRequest) -> dict[str, Any]:
