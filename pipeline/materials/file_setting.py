@@ -17,8 +17,7 @@ from pipeline.readers.formats import (
     Format,
     format_asked_for,
 )
-from pipeline.readers.pbr_maps.material import PRINCIPLED_KEYS
-from pipeline.readers.pbr_maps.texture_set import clean_constants
+from pipeline.readers.pbr_maps.material import PRINCIPLED_KEYS, clean_constants
 
 FILE_KEYS = ("type", "path", "id", "parameters", "maps", "height")
 FILE_TYPES = ("file", *ASKED_FOR)

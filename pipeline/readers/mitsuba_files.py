@@ -10,7 +10,7 @@ from pipeline.readers.descriptions import dictionary
 from pipeline.readers.descriptions.scene_file import SceneFile
 from pipeline.readers.descriptions.text_files import read_dictionary
 from pipeline.readers.formats import FileRequest
-from pipeline.readers.pbr_maps import texture_set
+from pipeline.readers.pbr_maps import material
 from pipeline.references.base import Reference
 from pipeline.references.lobes.choosing import materialx_members
 
@@ -62,6 +62,6 @@ def _holds_materialx(request: FileRequest) -> bool:
 def read_download(request: FileRequest) -> dict[str, Any] | Reference:
     """Read a zip or a folder of maps. A zip's MaterialX file is preferred, unless a setting for maps is given."""
     if request.maps or request.constants or request.height or not _holds_materialx(request):
-        return texture_set.read(request)
+        return material.read(request)
     log.info(f"{request.path} is read by its MaterialX file. To read its images as a set of maps, unpack it.")
     return read_materialx(request)

@@ -7,6 +7,7 @@ import mitsuba as mi
 import numpy as np
 from PIL import Image
 
+from pipeline import spherical
 from pipeline.readers.descriptions import dictionary
 from pipeline.readers.pbr_maps.kinds import GREEN
 from pipeline.references.geometry.patch import RESOLUTION
@@ -51,8 +52,6 @@ def displaced(material: dict[str, Any], heights: np.ndarray, depth: float) -> Ti
     parameters["faces"] = faces.ravel()
     parameters.update()
     # That update has made normals of its own, which do not know the neighbours.
-    parameters["vertex_normals"] = (
-        (normals / np.linalg.norm(normals, axis=-1, keepdims=True)).astype(np.float32).ravel()
-    )
+    parameters["vertex_normals"] = spherical.normalized(normals).astype(np.float32).ravel()
     parameters.update()
     return Tile.of([mesh])

@@ -1,4 +1,4 @@
-"""A folder or zip of PBR maps, as Mitsuba's `principled` inside `normalmap` and `mask`.
+"""The reader of a folder or zip of PBR maps, as Mitsuba's `principled` inside `normalmap` and `mask`.
 
 The stages each have a file: `names` reads the names by the table in `kinds`, `sets` chooses one set,
 `roles` gives its images their roles, `texels` reads them, and `caveats` says what was left behind.
@@ -14,16 +14,24 @@ from typing import Any
 import mitsuba as mi
 
 from pipeline.errors import PipelineError
+from pipeline.readers.descriptions import dictionary
+from pipeline.readers.descriptions.digest import digest_of
+from pipeline.readers.formats import FileRequest
 from pipeline.readers.pbr_maps.caveats import Audit
+from pipeline.readers.pbr_maps.displacement import displaced
 from pipeline.readers.pbr_maps.image_folder import ImageFolder
 from pipeline.readers.pbr_maps.images import MapImage
 from pipeline.readers.pbr_maps.kinds import EXTRA_ROLES, MAIN_ROLES
-from pipeline.readers.pbr_maps.names import MapName, place_all
+from pipeline.readers.pbr_maps.names import IMAGE_SUFFIXES, MapName, place_all
 from pipeline.readers.pbr_maps.roles import Map, OpenImage, assign_roles, assigned_files
 from pipeline.readers.pbr_maps.sets import choose_set
 from pipeline.readers.pbr_maps.specular import shows_metal, to_metallic_workflow
 from pipeline.readers.pbr_maps.texels import Texels, read_texels
 from pipeline.readers.text import listed
+from pipeline.references.base import Reference
+from pipeline.references.geometry.patch import Patch
+from pipeline.references.mitsuba_bsdf import MitsubaBsdf
+from pipeline.runtime import require_ray_tracing
 
 log = logging.getLogger(__name__)
 
@@ -155,3 +163,29 @@ def read_maps(
     open_image.cache_clear()  # free the pixels before Mitsuba copies the texels
     of_heights = {"heights": texels.pop("height").values[..., 0]} if with_heights else {}
     return _as_dictionary(texels, constants) | of_heights, digest.hexdigest()
+
+
+def clean_constants(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check values for keys of `principled`, and return them as Mitsuba takes them."""
+    for key, value in given.items():
+        if isinstance(value, str) and value.lower().endswith(IMAGE_SUFFIXES):
+            raise PipelineError(f"bsdf.{key} takes a number. Give it an image with +bsdf.maps.{key}={value}.")
+    principled = dictionary.clean({"type": "principled", **given})
+    return {key: principled[key] for key in given}
+
+
+def read(request: FileRequest) -> Reference:
+    folder = ImageFolder(request.path)
+    description, digest = read_maps(folder, request.id, request.maps, request.constants, bool(request.height))
+    if request.constants:
+        of_constants = digest_of({"type": "principled", **request.constants})
+        if of_constants is None:
+            keys = ", ".join(request.constants)
+            raise PipelineError(f"Beside a folder of maps, {keys} must be numbers or name files.")
+        digest = hashlib.sha256(f"{digest} {of_constants}".encode()).hexdigest()
+    if request.height:
+        require_ray_tracing(request.label)
+        heights = description.pop("heights")
+        digest = hashlib.sha256(f"{digest} {request.height}".encode()).hexdigest()
+        return Patch(displaced(description, heights, request.height), request.label, digest)
+    return MitsubaBsdf(dictionary.instantiate(description), digest=digest, is_set_of_maps=True)
