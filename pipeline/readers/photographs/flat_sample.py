@@ -34,13 +34,12 @@ def _is_number(value: object, low: float, high: float) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and low <= value <= high
 
 
-def _held_out_count(capture: Capture, asked: object) -> int:
-    most = min(len(capture) - MIN_PHOTOS, len(capture) // 2)
-    if asked is None:
-        return min(math.ceil(len(capture) / PHOTOS_FOR_EACH_HELD_OUT), MOST_HELD_OUT, most)
-    if not (isinstance(asked, int) and _is_number(asked, 0, most)):
-        raise PipelineError(f"bsdf.held_out={asked} is out of range. Give a number of photographs from 0 to {most}.")
-    return asked
+def held_out_count(options: Mapping[str, Any], default: int, most: int) -> int:
+    """Return how many photographs to hold out, which may be up to `most`."""
+    count = options.get("held_out", min(default, most))
+    if type(count) is not int or not 0 <= count <= most:
+        raise PipelineError(f"bsdf.held_out={count} is out of range. Give a number of photographs from 0 to {most}.")
+    return count
 
 
 def _strength_by_grey_card(capture: Capture, card: Any) -> float:
@@ -82,7 +81,8 @@ def _strength(capture: Capture, options: Mapping[str, Any]) -> float | None:
 def _fitted(capture: Capture, options: Mapping[str, Any]) -> FlatSample:
     if "textured" in options:
         raise PipelineError("bsdf.textured applies to an object, and a flat sample is always textured. Leave it out.")
-    held_out = _held_out_count(capture, options.get("held_out"))
+    default = min(math.ceil(len(capture) / PHOTOS_FOR_EACH_HELD_OUT), MOST_HELD_OUT)
+    held_out = held_out_count(options, default, most=min(len(capture) - MIN_PHOTOS, len(capture) // 2))
     strength = _strength(capture, options)
     digest = hashlib.sha256(f"{capture.digest} {held_out} {strength and f'{strength:.4g}'}".encode()).hexdigest()
     log.info(f"Fitting plain maps to {len(capture) - held_out} pictures, and holding out {held_out}.")

@@ -1,7 +1,6 @@
 """One photograph, or a mask, from a JPEG, PNG, TIFF or EXR file."""
 
 import functools
-import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +8,8 @@ import numpy as np
 
 from pipeline.files import require_file
 from pipeline.model.gamut import decode_srgb
-from pipeline.references.textured.image_files import as_fractions, decode
+from pipeline.readers.pbr_maps.images import MapImage
+from pipeline.references.textured.image_files import as_fractions
 
 PHOTO_SUFFIXES = (".exr", ".tif", ".tiff", ".png", ".jpg", ".jpeg")  # the better first
 MAX_BYTES = 2**30
@@ -25,22 +25,20 @@ class Photograph(NamedTuple):
     digest: str  # of the file
 
 
-def _pixels(path: Path) -> tuple[np.ndarray, str]:
-    """Return the pixels [height, width, channels] as the file stores them, and its digest."""
+def open_image(path: Path) -> MapImage:
     require_file(path, MAX_BYTES)
-    content = path.read_bytes()
-    return np.atleast_3d(decode(content, str(path))), hashlib.sha256(content).hexdigest()
+    return MapImage(path.read_bytes(), str(path))
 
 
-def _colours(pixels: np.ndarray) -> np.ndarray:
-    return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [0, 0, 0]]
+def _colours(image: MapImage) -> np.ndarray:
+    return image.pixels[..., :3] if image.channels >= 3 else image.pixels[..., [0, 0, 0]]
 
 
-def _is_opaque(pixels: np.ndarray) -> np.ndarray:
+def _is_opaque(image: MapImage) -> np.ndarray:
     """Programs that have nothing to put into alpha may fill it with 0, so that hides nothing."""
-    if pixels.shape[2] not in (2, 4) or not pixels[..., -1].any():
-        return np.ones(pixels.shape[:2], bool)
-    return as_fractions(pixels[..., -1]) > 0.5
+    if not image.has_alpha or not image.pixels[..., -1].any():
+        return np.ones(image.pixels.shape[:2], bool)
+    return as_fractions(image.pixels[..., -1]) > 0.5
 
 
 @functools.cache
@@ -49,34 +47,31 @@ def _linear_values(largest: int) -> np.ndarray:
     return decode_srgb(np.arange(largest + 1) / largest).astype(np.float32)
 
 
-def shape_of(path: Path) -> tuple[int, ...]:
-    """Return an image's height and width."""
-    return _pixels(path)[0].shape[:2]
-
-
 def read_photograph(path: Path) -> Photograph:
     """Read an image. Integers are sRGB and clip at their largest value, whereas floats are linear."""
-    pixels, digest = _pixels(path)
-    colours = _colours(pixels)
-    is_valid = _is_opaque(pixels)
+    image = open_image(path)
+    colours = _colours(image)
+    is_valid = _is_opaque(image)
     if colours.dtype.kind == "f":
         is_finite = np.isfinite(colours)
         radiance = np.where(is_finite, colours, 0).astype(np.float32)
         # Floats have no largest value. But if they end at exactly 1, they were converted from an image that clipped.
         is_clipped = (radiance == 1) & (radiance.max() == 1)
-        return Photograph(radiance, is_clipped, is_valid & is_finite.all(axis=2), digest)
+        return Photograph(radiance, is_clipped, is_valid & is_finite.all(axis=2), image.digest)
 
     if colours.dtype not in (np.uint8, np.uint16):
         colours = np.rint(np.clip(as_fractions(colours), 0, 1) * 65535).astype(np.uint16)
     largest = np.iinfo(colours.dtype).max
-    return Photograph(_linear_values(largest)[colours], colours >= round(CLIPPED_FROM * largest), is_valid, digest)
+    return Photograph(
+        _linear_values(largest)[colours], colours >= round(CLIPPED_FROM * largest), is_valid, image.digest
+    )
 
 
 def read_mask(path: Path) -> tuple[np.ndarray, str]:
     """Return where [height, width] a mask is bright and opaque, and its digest. It may hold just 0 and 1."""
-    pixels, digest = _pixels(path)
-    brightness = as_fractions(_colours(pixels)).max(axis=2)
-    is_opaque = _is_opaque(pixels)
+    image = open_image(path)
+    brightness = as_fractions(_colours(image)).max(axis=2)
+    is_opaque = _is_opaque(image)
     if not (is_opaque.all() or brightness[is_opaque].any()):  # It is a black shape on nothing.
-        return is_opaque, digest
-    return (brightness > brightness.max() / 2) & is_opaque, digest
+        return is_opaque, image.digest
+    return (brightness > brightness.max() / 2) & is_opaque, image.digest

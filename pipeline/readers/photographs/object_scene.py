@@ -13,6 +13,7 @@ import numpy as np
 from pipeline.errors import PipelineError
 from pipeline.readers.descriptions.scene_file import NodeType, SceneFile
 from pipeline.readers.formats import FileRequest
+from pipeline.readers.photographs.flat_sample import held_out_count
 from pipeline.readers.photographs.images import PHOTO_SUFFIXES, Photograph, read_mask, read_photograph
 from pipeline.readers.photographs.listings import name_key
 from pipeline.readers.photographs.stack import reduced
@@ -223,12 +224,8 @@ def _checked_options(options: Mapping[str, Any], photos: int) -> tuple[int, bool
     """Return how many photographs to hold out, and whether the object is textured, if the user has said."""
     if unknown := sorted(options.keys() - {"held_out", "textured"}):
         raise PipelineError(f"bsdf.{unknown[0]} applies to a flat sample. A scene's emitters have their own strength.")
-    default = min(max(round(photos / PHOTOS_FOR_EACH_HELD_OUT), 1), MOST_HELD_OUT, photos // 2)
-    held_out = options.get("held_out", default)
-    if type(held_out) is not int or not 0 <= held_out <= photos // 2:
-        raise PipelineError(
-            f"bsdf.held_out={held_out} is out of range. Give a number of photographs from 0 to {photos // 2}."
-        )
+    default = min(max(round(photos / PHOTOS_FOR_EACH_HELD_OUT), 1), MOST_HELD_OUT)
+    held_out = held_out_count(options, default, most=photos // 2)
     is_textured = options.get("textured")
     if not isinstance(is_textured, bool | None):
         raise PipelineError(f"bsdf.textured={is_textured} is not true or false. Leave it out to have that found.")

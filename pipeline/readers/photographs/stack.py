@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.errors import PipelineError
-from pipeline.readers.photographs.images import Photograph, read_mask, read_photograph, shape_of
+from pipeline.readers.photographs.images import Photograph, open_image, read_mask, read_photograph
 from pipeline.readers.photographs.listings import Listing
-from pipeline.references.photographed.capture import Capture, packed
+from pipeline.references.photographed.capture import LARGEST, Capture, packed
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ def read_stack(listing: Listing) -> Capture:
         raise PipelineError(
             f"{listing.path} has {len(files):,} photographs, and a capture must have {MIN_PHOTOS} to {MAX_PHOTOS:,}."
         )
-    shape = shape_of(files[0])
+    shape = open_image(files[0]).pixels.shape[:2]
     factor = _reduction(listing, *shape)
     cameras = np.array([entry.camera for entry in listing.entries])
     lamps = np.array([entry.lamp for entry in listing.entries])
@@ -120,9 +120,7 @@ def read_stack(listing: Listing) -> Capture:
     unit = unit_for(float(means.mean()))
     for picture, mean in zip(pixels, means, strict=True):
         if unit_for(mean) != unit:
-            picture[..., :3] = np.minimum(
-                picture[..., :3] * np.float32(unit_for(mean) / unit), np.finfo(np.float16).max
-            )
+            picture[..., :3] = np.minimum(picture[..., :3] * np.float32(unit_for(mean) / unit), LARGEST)
 
     folder = os.path.commonpath([file.parent for file in files])
     names = tuple(file.relative_to(folder).as_posix() for file in files)
