@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.references.object_scene.transport import Guess, KnownScene
-from pipeline.references.photographed.checks import LEAST_SIDE, alignments
+from pipeline.references.photographed.checks import LEAST_SIDE, misalignments
 
 LONGEST_SIDE = 96  # of a sketch
 SAMPLES_A_SIDE = 3  # of each of its pixels
@@ -86,9 +86,8 @@ def faults_of(sketches: list[Sketch], renders: list[np.ndarray]) -> dict[int, st
             continue
         seen, fit = (_as_compared(picture * sketch.is_valid[..., None]) for picture in (sketch.radiance, render))
         likeness[photo] = _correlation(seen[sketch.is_valid], fit[sketch.is_valid])
-        (found,) = alignments(seen[None], fit[None], sketch.is_valid[None])
-        if found.is_shifted:
-            right, down = sketch.factor * found.right, sketch.factor * found.down
+        for shift in misalignments(seen[None], fit[None], sketch.is_valid[None]).values():
+            right, down = (sketch.factor * pixels for pixels in shift)
             faults[photo] = f"does not line up: it is {right:+d} pixels to the right and {down:+d} down"
 
     usual = float(np.quantile(list(likeness.values()) or [0], 0.75))

@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.references.object_scene.cameras import Pixels
 from pipeline.references.object_scene.directions import STRATA
-from pipeline.references.object_scene.plain_model import LANES, PlainModel, Shading
+from pipeline.references.object_scene.plain_model import LANES, PlainModel
 from pipeline.references.object_scene.transport import KnownScene
 
 SIDES = [2**power for power in range(3, 12)]
@@ -40,14 +40,17 @@ def side_for(uv: np.ndarray) -> int:
     return side
 
 
-def likeness(known: KnownScene, pixels: Pixels, uv: np.ndarray, model: PlainModel) -> tuple[float, float]:
-    """Return the correlation between what a uniform model misses at one spot in two photographs, and its size."""
+def looks_textured(known: KnownScene, pixels: Pixels, uv: np.ndarray, model: PlainModel) -> bool:
+    """Tell whether what a uniform model misses at one spot is alike in two photographs, and is large.
+
+    A highlight that the model misses moves with the view, whereas a texture stays where it is.
+    """
     texel = _texels(uv, side_for(uv))
     order = np.argsort(texel, kind="stable")
     is_pair = (np.diff(texel[order]) == 0) & (np.diff(pixels.photo[order]) != 0)
     firsts = np.random.default_rng(0).permutation(np.flatnonzero(is_pair))[:MOST_PAIRS]
     if len(firsts) < FEWEST_PAIRS:
-        return 0.0, 0.0
+        return False
 
     paired = pixels.at(order[np.concatenate([firsts, firsts + 1])])
     shaded = known.paths(paired.place, LANES, model.guess).shaded(model.value, LANES)
@@ -55,13 +58,8 @@ def likeness(known: KnownScene, pixels: Pixels, uv: np.ndarray, model: PlainMode
     misses = ((seen - fit) / (seen + fit + 0.2 * seen.mean()) * ~paired.is_clipped).reshape(2, -1, 3)
     misses -= misses.mean(axis=(0, 1))
     covariance = max(float((misses[0] * misses[1]).mean()), 0.0)
-    return covariance / (float(np.square(misses).mean()) + 1e-12), covariance**0.5
-
-
-def looks_textured(known: KnownScene, pixels: Pixels, uv: np.ndarray, model: PlainModel) -> bool:
-    """A highlight that the model misses moves with the view, whereas a texture stays where it is."""
-    correlation, contrast = likeness(known, pixels, uv, model)
-    return correlation > LEAST_CORRELATION and contrast > LEAST_CONTRAST
+    correlation = covariance / (float(np.square(misses).mean()) + 1e-12)
+    return correlation > LEAST_CORRELATION and covariance**0.5 > LEAST_CONTRAST
 
 
 def _bilinear(uv: np.ndarray, side: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -92,7 +90,7 @@ def fit_map(known: KnownScene, pixels: Pixels, uv: np.ndarray, uniform: PlainMod
     lanes = STRATA * int(np.clip(LANES_IN_ALL // STRATA // len(uv), 1, 4))
 
     def shading(places: np.ndarray) -> np.ndarray:
-        return np.stack(Shading.of(uniform, known.paths(places, lanes, uniform.guess), lanes), axis=1)
+        return np.stack(list(uniform.shading(known.paths(places, lanes, uniform.guess), lanes)), axis=1)
 
     coloured, white = known.in_blocks(shading, pixels.place, lanes).swapaxes(0, 1)
     weights = pixels.weights(coloured * uniform.colour.mean() + white)

@@ -5,7 +5,7 @@ A pixel is linear in the colour and in metallic. So each of a few roughnesses is
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import drjit as dr
 import mitsuba as mi
@@ -69,6 +69,14 @@ class PlainModel:
         coloured, white = self.parts(wi, wo)
         return dr.gather(mi.Color3f, colours, mi.UInt32(texel.y * side + texel.x)) * coloured + white
 
+    def shading(self, paths: Paths, lanes: int) -> np.ndarray:
+        """Return the two `parts` of the pixels' radiance, as [2, pixels, 3]."""
+
+        def part(index: int, wi: "mi.Vector3f", wo: "mi.Vector3f", uv: "mi.Point2f") -> "mi.Color3f":
+            return mi.Color3f(self.parts(wi, wo)[index])
+
+        return np.array([paths.shaded(partial(part, index), lanes) for index in (0, 1)])
+
     @property
     def guess(self) -> Guess:
         return Guess(self.value, Guide(dr.square(self._in_memory[2])))
@@ -97,20 +105,6 @@ class PlainModel:
 GREY = PlainModel(np.full((1, 1, 3), 0.4))
 
 
-class Shading(NamedTuple):
-    """Pixels [N, 3] are `coloured` × the colour + `white`."""
-
-    coloured: np.ndarray
-    white: np.ndarray
-
-    @classmethod
-    def of(cls, model: PlainModel, paths: Paths, lanes: int) -> "Shading":
-        def part(index: int, wi: "mi.Vector3f", wo: "mi.Vector3f", uv: "mi.Point2f") -> "mi.Color3f":
-            return mi.Color3f(model.parts(wi, wo)[index])
-
-        return cls(*(paths.shaded(partial(part, index), lanes) for index in (0, 1)))
-
-
 def fit_uniform(known: KnownScene, pixels: Pixels, earlier: PlainModel) -> PlainModel:
     """Return the model of one colour that is nearest to the pixels. `earlier` shades the later bounces."""
     pixels = pixels.some(SURVEYED_PIXELS)
@@ -120,7 +114,7 @@ def fit_uniform(known: KnownScene, pixels: Pixels, earlier: PlainModel) -> Plain
 
     fits = []
     for roughness in ROUGHNESSES.tolist():
-        ends = [np.array(Shading.of(replace(GREY, roughness=roughness, metallic=x), paths, LANES)) for x in (0.0, 1.0)]
+        ends = [replace(GREY, roughness=roughness, metallic=x).shading(paths, LANES) for x in (0.0, 1.0)]
         for metallic in METALLICS.tolist():
             coloured, white = (1 - metallic) * ends[0] + metallic * ends[1]
             wanted = (weights * coloured * (pixels.radiance - white)).sum(0) / ((weights * coloured**2).sum(0) + 1e-20)

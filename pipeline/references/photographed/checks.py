@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -79,31 +78,22 @@ def _edge_spectra(colours: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
     return np.fft.rfft2(slopes, roots.shape[1:])
 
 
-class Alignment(NamedTuple):
-    """The correlation of a photograph's edges with a render's, as they lie and at the shift that suits them best."""
+def misalignments(photographs: np.ndarray, renders: np.ndarray, is_valid: np.ndarray) -> dict[int, list[int]]:
+    """Compare the edges of pictures [photos, height, width, 3], where they are valid.
 
-    in_place: float
-    best: float
-    right: int
-    down: int
-
-    @property
-    def is_shifted(self) -> bool:
-        is_far = max(abs(self.right), abs(self.down)) > 1  # A low lamp moves the edges of shadows by a pixel.
-        return is_far and self.best > max(self.in_place + SHIFTED_CORRELATION, LEAST_CORRELATION)
-
-
-def alignments(photographs: np.ndarray, renders: np.ndarray, is_valid: np.ndarray) -> list[Alignment]:
-    """Compare pictures [photos, height, width, 3], where they are valid."""
+    Return how far to the right and down each photograph lies, if that shift suits its render clearly better than none.
+    """
     seen, fit = (_edge_spectra(colours, is_valid) for colours in (photographs, renders))
     reach = int(LARGEST_SHIFT * min(is_valid.shape[1:]))
     shifts = np.arange(-reach, reach + 1)
 
-    found = []
-    for correlation in np.fft.irfft2((seen * fit.conj()).sum(axis=1), is_valid.shape[1:]):
+    found = {}
+    for photo, correlation in enumerate(np.fft.irfft2((seen * fit.conj()).sum(axis=1), is_valid.shape[1:])):
         nearby = correlation[np.ix_(shifts, shifts)]
         down, right = shifts[list(np.unravel_index(nearby.argmax(), nearby.shape))].tolist()
-        found.append(Alignment(float(correlation[0, 0]), float(nearby.max()), right, down))
+        is_far = max(abs(right), abs(down)) > 1  # A low lamp moves the edges of shadows by a pixel.
+        if is_far and float(nearby.max()) > max(float(correlation[0, 0]) + SHIFTED_CORRELATION, LEAST_CORRELATION):
+            found[photo] = [right, down]
     return found
 
 
@@ -117,11 +107,9 @@ def _shifted_pictures(capture: Capture, maps: PlainMaps, photos: Sequence[int]) 
 
     pixels = capture.pixels_at(photos, texels)
     rendered = np.minimum(maps.rendered(capture, photos, texels), pixels[..., :3].max())
-    found = zip(photos, alignments(pixels, rendered, pixels[..., 3] != MISSING), strict=True)
     return {
-        photo: f"does not line up: it is {each.right:+d} texels to the right and {each.down:+d} down"
-        for photo, each in found
-        if each.is_shifted
+        photos[index]: f"does not line up: it is {right:+d} texels to the right and {down:+d} down"
+        for index, (right, down) in misalignments(pixels, rendered, pixels[..., 3] != MISSING).items()
     }
 
 

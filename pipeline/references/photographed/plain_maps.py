@@ -20,7 +20,7 @@ from pipeline.model.gamut import encode_srgb
 from pipeline.references.photographed.capture import MISSING, Capture
 from pipeline.references.photographed.neighbours import neighbourhood_means
 from pipeline.references.photographed.plain_brdf import Parameters, PlainBrdf
-from pipeline.references.photographed.texel_fit import EVIDENCE, USUAL, Lanes, TexelFit
+from pipeline.references.photographed.texel_fit import EVIDENCE, USUAL, TexelFit
 
 SURVEYED_PIXELS = 50_000  # in all photographs together
 SURVEY_SIDES = (8, 40)
@@ -156,8 +156,8 @@ class Surveyor:
         starts = [USUAL._replace(metallic=metallic) for metallic, _ in STARTS for _ in strengths]
         allows_trend = [allows for _, allows in STARTS for _ in strengths]
         strengths = [*strengths] * len(STARTS)
-        lanes = Lanes.of(self.texels, [(strength, *mirror) for strength in strengths])
-        fit = TexelFit(self.capture, self.photos, lanes, np.transpose(starts)[..., None, None])
+        variants = [(strength, *mirror) for strength in strengths]
+        fit = TexelFit(self.capture, self.photos, self.texels, variants, np.transpose(starts)[..., None, None])
         fit.allows_trend[:] = allows_trend
         _settle(fit, SURVEY_STEPS, FIRST_STIFFNESS, fits_gains=True)
         return self._best(fit, strengths)
@@ -166,7 +166,7 @@ class Surveyor:
         strengths = [survey.strength * 2**octave for octave in octaves]
         start = np.repeat(survey.values[:, None], len(octaves), axis=1)
         start[:3] = np.minimum(start[:3] * np.exp2(np.negative(octaves))[:, None, None], 1)
-        fit = TexelFit(self.capture, self.photos, Lanes.of(self.texels, [(x, 1, 1) for x in strengths]), start)
+        fit = TexelFit(self.capture, self.photos, self.texels, [(x, 1, 1) for x in strengths], start)
         fit.gains[:] = survey.gains
         _settle(fit, SURVEY_STEPS, 1, fits_gains=True)
         return self._best(fit, strengths)
@@ -198,11 +198,10 @@ def _hedged(values: np.ndarray, doubt: float) -> np.ndarray:
 def fit_maps(capture: Capture, photos: Sequence[int], survey: Survey) -> PlainMaps:
     """Fit every texel to these photographs."""
     texels = np.arange(capture.height * capture.width).reshape(capture.height, capture.width)
-    lanes = Lanes.of(texels, [(survey.strength, 1, 1)])
     variance = math.exp(survey.misfit)
 
     def settled(start: np.ndarray, steps: int, stiffness: float) -> tuple[np.ndarray, np.ndarray]:
-        fit = TexelFit(capture, photos, lanes, start)
+        fit = TexelFit(capture, photos, texels, [(survey.strength, 1, 1)], start)
         fit.gains[:] = survey.gains
         fit.least_variance += SHARED_VARIANCE * variance
         _settle(fit, steps, stiffness, fits_gains=False)

@@ -37,19 +37,7 @@ METAL_COST = 0.3
 # A narrow lobe can hide between the lamps, and would then flash up where none was. So gloss has a cost too.
 GLOSS_COST = 1.0  # in nats, for each unit of the logarithm of the roughness
 
-
-class Lanes(NamedTuple):
-    """The texels to fit, as [variants, rows, columns]. Each variant is a fit of its own."""
-
-    texel: np.ndarray
-    strength: np.ndarray  # of the lamps
-    mirror_x: np.ndarray  # -1 to try the lamps on the other side
-    mirror_y: np.ndarray
-
-    @classmethod
-    def of(cls, texels: np.ndarray, variants: Sequence[tuple[float, float, float]]) -> "Lanes":
-        """Return the texels [rows, columns] once for each variant's strength and two mirrors."""
-        return cls(*np.broadcast_arrays(texels.astype(np.uint32), *np.array(variants, np.float32).T[..., None, None]))
+Variant = tuple[float, float, float]
 
 
 class _Sums(NamedTuple):
@@ -80,7 +68,9 @@ def _column(numbers: Sequence[float]) -> np.ndarray:
 
 
 class TexelFit:
-    """The fit of some texels to some photographs.
+    """The fit of some texels [rows, columns] to some photographs.
+
+    Each variant is a fit of its own. It has the lamps' strength, and signs for their x and y, which -1 mirrors.
 
     Attributes:
         values: The best `Parameters` so far, as [7, variants, rows, columns].
@@ -91,16 +81,24 @@ class TexelFit:
             shadows, but it can also hide a wide highlight.
     """
 
-    def __init__(self, capture: Capture, photos: Sequence[int], lanes: Lanes, start: np.ndarray) -> None:
+    def __init__(
+        self,
+        capture: Capture,
+        photos: Sequence[int],
+        texels: np.ndarray,
+        variants: Sequence[Variant],
+        start: np.ndarray,
+    ) -> None:
+        texels, *of_lanes = np.broadcast_arrays(texels, *np.array(variants, np.float32).T[..., None, None])
         self.capture = capture.traced
         self.photos = uploaded(mi.UInt32, np.array(photos, np.uint32))
-        self.shape = lanes.texel.shape
+        self.shape = texels.shape
         self.gains = np.ones((self.shape[0], len(capture)), np.float32)
         self.allows_trend = np.ones(self.shape[0], bool)
         self.trend_terms = np.vander(capture.central_directions[1][list(photos), 2], 3)
         self.first_gain = uploaded(mi.UInt32, len(capture) * np.indices(self.shape, np.uint32)[0].ravel())
-        self.texel = uploaded(mi.UInt32, lanes.texel.ravel())
-        self.strength, *self.mirror = (uploaded(mi.Float, array.ravel()) for array in lanes[1:])
+        self.texel = uploaded(mi.UInt32, texels.astype(np.uint32).ravel())
+        self.strength, *self.mirror = (uploaded(mi.Float, array.ravel()) for array in of_lanes)
 
         self.values = np.broadcast_to(start, (COUNT, *self.shape)).astype(np.float32)
         self.trial = self.values.copy()
