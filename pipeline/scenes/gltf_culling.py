@@ -7,15 +7,14 @@ So it neither shades nor reflects while its back is to the camera. Neither a ray
 single-sided face.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 import drjit as dr
 import mitsuba as mi
 import numpy as np
 
 from pipeline.runtime import choose_render_variant, llvm_problem, using_variant
-from pipeline.scenes.gltf_meshes import Mesh
+from pipeline.scenes.gltf_meshes import Primitive
 
 MAX_TRIANGLES = 2**22  # that are examined. Past this, the largest meshes are left as they are.
 GAP = 1e-5  # of the scene's size. Faces that are closer than this are the two sides of one sheet.
@@ -23,24 +22,12 @@ GAP = 1e-5  # of the scene's size. Faces that are closer than this are the two s
 TRIED = np.vstack([np.full(3, 1 / 3), (1 + 3 * np.eye(3)) / 6, (5 - 3 * np.eye(3)) / 12]).astype(np.float32)
 
 
-class Faces(NamedTuple):
-    """A mesh under each of some transforms [N, 4, 4]."""
-
-    mesh: Mesh
-    to_world: np.ndarray
-    is_culled: bool  # whether its backs are
-
-    @property
-    def size(self) -> int:
-        return len(self.to_world) * len(self.mesh.triangles)
-
-    def corners(self) -> np.ndarray:
-        """Return the triangles [N·T, 3 corners, 3] in the world. A mirrored copy keeps its front."""
-        linear = self.to_world[:, :3, :3]
-        corners = (self.mesh.positions @ linear.swapaxes(1, 2) + self.to_world[:, None, :3, 3])[:, self.mesh.triangles]
-        is_mirrored = np.linalg.det(linear) < 0
-        corners[is_mirrored] = corners[is_mirrored, :, ::-1]
-        return corners.reshape(-1, 3, 3)
+def _corners(part: Primitive) -> np.ndarray:
+    """Return the triangles [N·T, 3 corners, 3] in the world. A mirrored copy keeps its front."""
+    corners = part.in_world(part.mesh.positions)[:, part.mesh.triangles]
+    is_mirrored = np.linalg.det(part.to_world[:, :3, :3]) < 0
+    corners[is_mirrored] = corners[is_mirrored, :, ::-1]
+    return corners.reshape(-1, 3, 3)
 
 
 def _scene_of(corners: np.ndarray) -> "mi.Scene":
@@ -67,19 +54,23 @@ def _is_in_the_way(culled: np.ndarray, drawn: np.ndarray, eye: np.ndarray) -> np
     return found
 
 
-def looked_through(parts: Sequence[Faces], eye: np.ndarray) -> list[np.ndarray]:
+def looked_through(
+    parts: Sequence[Primitive], single_sided: Collection[int | None], eye: np.ndarray
+) -> list[np.ndarray]:
     """Return, for each part, which of its mesh's triangles [T] the camera looks through in some copy.
 
+    `single_sided` has the materials whose backs are culled.
     `eye` is the camera's place as (x, y, z, 1). An orthographic camera is infinitely far away, towards (x, y, z, 0).
     """
     found = [np.zeros(len(part.mesh.triangles), bool) for part in parts]
-    sizes = np.array([part.size for part in parts])
+    sizes = np.array([len(part.to_world) * len(part.mesh.triangles) for part in parts])
     examined = np.argsort(sizes, kind="stable")[np.sort(sizes).cumsum() <= MAX_TRIANGLES]
-    if not any(parts[index].is_culled for index in examined):
+    is_single_sided = [parts[index].material in single_sided for index in examined]
+    if not any(is_single_sided):
         return found
 
     # Shrink the scene to a size of 1 about the origin, where single precision is best.
-    corners = np.vstack([parts[index].corners() for index in examined])
+    corners = np.vstack([_corners(parts[index]) for index in examined])
     low = corners.min(axis=(0, 1))
     size = float(np.linalg.norm(corners.max(axis=(0, 1)) - low)) or 1.0
     corners = ((corners - low) / size).astype(np.float32)
@@ -87,7 +78,7 @@ def looked_through(parts: Sequence[Faces], eye: np.ndarray) -> list[np.ndarray]:
 
     first, second, third = corners.swapaxes(0, 1)
     is_culled = np.sum(np.cross(second - first, third - first) * (eye[:3] - first * eye[3]), axis=1) < 0
-    is_culled &= np.repeat([parts[index].is_culled for index in examined], sizes[examined])
+    is_culled &= np.repeat(is_single_sided, sizes[examined])
     if is_culled.all() or not is_culled.any():
         return found
 

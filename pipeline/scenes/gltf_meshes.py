@@ -5,6 +5,7 @@ Tangents come from the uv, unless the mesh's own differ by 15° on over 5% of it
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pygltflib
@@ -151,3 +152,21 @@ class Mesh:
         faces["count"] = 3
         faces["indices"] = self.triangles
         return "\n".join(header).encode() + np.hstack(list(columns.values())).astype("<f4").tobytes() + faces.tobytes()
+
+
+class Primitive(NamedTuple):
+    """A mesh with its material. It is drawn under each of some transforms [N, 4, 4], times each colour [N, 4]."""
+
+    key: object  # Equal keys have equal meshes.
+    mesh: Mesh
+    material: int | None
+    to_world: np.ndarray
+    colours: np.ndarray
+
+    def in_world(self, points: np.ndarray) -> np.ndarray:
+        """Return where each copy puts some points [V, 3], as [N, V, 3]."""
+        return points @ self.to_world[:, :3, :3].swapaxes(1, 2) + self.to_world[:, None, :3, 3]
+
+    def only(self, is_kept: np.ndarray) -> "Primitive":
+        """Return it with only some of its triangles [T]."""
+        return self._replace(key=(self.key, is_kept.tobytes()), mesh=self.mesh.only(is_kept))

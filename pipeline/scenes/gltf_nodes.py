@@ -19,13 +19,6 @@ class Placed(NamedTuple):
     is_visible: bool
 
 
-class Copies(NamedTuple):
-    """Where a node's mesh is drawn [N, 4, 4], and the colour [N, 4] that each copy is multiplied by."""
-
-    to_world: np.ndarray
-    colours: np.ndarray
-
-
 def _matrices(translation: np.ndarray, rotation: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Return the transforms [N, 4, 4] that scale [N, 3], turn by quaternions [N, 4], and then move [N, 3]."""
     # A unit quaternion (v, w) turns by I + 2w·K + 2K², where K is the cross product with v.
@@ -76,13 +69,14 @@ class Nodes:
             roots = entry(gltf.scenes, gltf.scene or 0, "scene").nodes or []
         self.in_scene = [placed for _, placed in _descend(asset, roots)]
 
-    def copies(self, placed: Placed) -> Copies:
+    def copies(self, placed: Placed) -> tuple[np.ndarray, np.ndarray]:
+        """Return where a node's mesh is drawn [N, 4, 4], and the colour [N, 4] that each copy is multiplied by."""
         accessors = (placed.node.extensions or {}).get(INSTANCING, {}).get("attributes", {})
         given = {name: read_accessor(self.asset, index).astype(float) for name, index in accessors.items()}
         count = max(map(len, given.values()), default=1)
         defaults = {"TRANSLATION": (0, 0, 0), "ROTATION": (0, 0, 0, 1), "SCALE": (1, 1, 1), "_COLOR_0": (1, 1, 1)}
         *parts, colours = (given.get(name, np.tile(default, (count, 1))) for name, default in defaults.items())
-        return Copies(placed.to_world @ _matrices(*parts), as_rgba(colours))
+        return placed.to_world @ _matrices(*parts), as_rgba(colours)
 
     def joints(self, skin_index: int) -> np.ndarray:
         """Return the transforms [J, 4, 4] by which each of a skin's joints takes a vertex into the world."""

@@ -31,10 +31,10 @@ from pipeline.references.gltf.asset import (
 from pipeline.references.gltf.networks import NETWORKS
 from pipeline.rendering.scenes import SCENE_FILE
 from pipeline.scenes import gltf_lights, studio
-from pipeline.scenes.gltf_culling import Faces, looked_through
+from pipeline.scenes.gltf_culling import looked_through
 from pipeline.scenes.gltf_materials import Dressing, MaterialFiles, has_culled_backs
-from pipeline.scenes.gltf_meshes import TRIANGLE_MODES, Mesh
-from pipeline.scenes.gltf_nodes import INSTANCING, VISIBILITY, Copies, Nodes, Placed
+from pipeline.scenes.gltf_meshes import TRIANGLE_MODES, Mesh, Primitive
+from pipeline.scenes.gltf_nodes import INSTANCING, VISIBILITY, Nodes, Placed
 from pipeline.scenes.gltf_xml import SceneXml, as_pfm, plugin
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ MAX_DEPTH = 16
 # Mitsuba renders one mesh faster than instances, so a node's copies are joined while they have this few vertices.
 FEW_VERTICES = 2**20
 MAX_JOINED_VERTICES = 2**24
-ONCE = Copies(np.eye(4)[None], np.ones((1, 4)))  # for a mesh that is in the world already
+ONCE = (np.eye(4)[None], np.ones((1, 4)))  # for a mesh that is in the world already
 
 
 def scene_file_for(asset_path: Path, out: Path) -> Path:
@@ -64,25 +64,13 @@ def _signed(scene: bytes) -> bytes:
     return scene + f"\n<!-- {hashlib.sha256(scene).hexdigest()} -->\n".encode()
 
 
-class _Primitive(NamedTuple):
-    """A mesh with its material, and where it is drawn."""
-
-    key: object  # Equal keys have equal meshes.
-    mesh: Mesh
-    material: int | None
-    copies: Copies
-
-    def points(self) -> np.ndarray:
-        """Return its vertices [N, 3] in the world. For very many, the corners of each copy's box stand in."""
-        points = self.mesh.positions
-        to_world = self.copies.to_world
-        if len(to_world) > 1 and len(to_world) * len(points) > FEW_VERTICES:
-            points = np.array(list(itertools.product(*zip(points.min(axis=0), points.max(axis=0), strict=True))))
-        return (points @ to_world[:, :3, :3].swapaxes(1, 2) + to_world[:, None, :3, 3]).reshape(-1, 3)
-
-    def only(self, is_kept: np.ndarray) -> "_Primitive":
-        """Return it with only some of its triangles [T]."""
-        return self._replace(key=(self.key, is_kept.tobytes()), mesh=self.mesh.only(is_kept))
+def _points(primitive: Primitive) -> np.ndarray:
+    """Return a primitive's vertices [N, 3] in the world. For very many, the corners of each copy's box stand in."""
+    points = primitive.mesh.positions
+    copies = len(primitive.to_world)
+    if copies > 1 and copies * len(points) > FEW_VERTICES:
+        points = np.array(list(itertools.product(*zip(points.min(axis=0), points.max(axis=0), strict=True))))
+    return primitive.in_world(points).reshape(-1, 3)
 
 
 class _Shape(NamedTuple):
@@ -129,13 +117,13 @@ class _SceneWriter:
     def _material(self, index: int | None) -> Json:
         return {} if index is None else self.asset.material(index)
 
-    def _primitives(self, placed: Placed) -> Iterator[_Primitive]:
+    def _primitives(self, placed: Placed) -> Iterator[Primitive]:
         """Yield what a node draws."""
         node = placed.node
         source = entry(self.asset.gltf.meshes, node.mesh, "mesh")
         weights = tuple(node.weights or source.weights or ())
-        copies = self.nodes.copies(placed)
-        has_area = np.linalg.matrix_rank(copies.to_world[:, :3, :3]) >= 2  # A scale of zero is a way to hide a mesh.
+        to_world, colours = self.nodes.copies(placed)
+        has_area = np.linalg.matrix_rank(to_world[:, :3, :3]) >= 2  # A scale of zero is a way to hide a mesh.
         for position, primitive in enumerate(source.primitives):
             if primitive.mode not in TRIANGLE_MODES:
                 self.scene.left_out.add("points and lines")
@@ -149,9 +137,10 @@ class _SceneWriter:
             if not len(mesh.triangles):
                 continue
             if node.skin is not None and "JOINTS_0" in mesh.attributes:  # Its joints alone place it.
-                yield _Primitive((key, node.skin), mesh.skinned(self.nodes.joints(node.skin)), primitive.material, ONCE)
+                skinned = mesh.skinned(self.nodes.joints(node.skin))
+                yield Primitive((key, node.skin), skinned, primitive.material, *ONCE)
             elif has_area.any():
-                yield _Primitive(key, mesh, primitive.material, Copies(*(part[has_area] for part in copies)))
+                yield Primitive(key, mesh, primitive.material, to_world[has_area], colours[has_area])
 
     def _camera(self, points: np.ndarray) -> tuple[Element, np.ndarray]:
         """Return the sensor of a scene with these points [N, 3], and its place as `looked_through` takes it."""
@@ -160,13 +149,12 @@ class _SceneWriter:
         to_world = placed.to_world if placed else studio.camera_to_world(points)
         return gltf_lights.sensor(camera, to_world, points), to_world[:, 2 if camera and camera.orthographic else 3]
 
-    def _add_primitives_and_camera(self, primitives: list[_Primitive]) -> None:
+    def _add_primitives_and_camera(self, primitives: list[Primitive]) -> None:
         """Add them. The faces that the camera looks through become shapes of their own, whose BSDFs know the camera."""
-        sensor, eye = self._camera(np.vstack([primitive.points() for primitive in primitives]))
+        sensor, eye = self._camera(np.vstack([_points(primitive) for primitive in primitives]))
         materials = {primitive.material for primitive in primitives}
-        is_culled = {index: has_culled_backs(self.asset, self._material(index)) for index in materials}
-        faces = [Faces(part.mesh, part.copies.to_world, is_culled[part.material]) for part in primitives]
-        for primitive, is_through in zip(primitives, looked_through(faces, eye), strict=True):
+        single_sided = {index for index in materials if has_culled_backs(self.asset, self._material(index))}
+        for primitive, is_through in zip(primitives, looked_through(primitives, single_sided, eye), strict=True):
             if not is_through.any():
                 self._add_copies(primitive)
                 continue
@@ -182,9 +170,9 @@ class _SceneWriter:
         self.dressings.setdefault(material, []).append(dressing)
         return _Shape(self.scene.file("meshes", mesh.as_ply(dressing.uv, dressing.mesh_attributes), "ply"), dressing)
 
-    def _add_copies(self, primitive: _Primitive, eye: Element | None = None) -> None:
+    def _add_copies(self, primitive: Primitive, eye: Element | None = None) -> None:
         """Add a primitive under each transform: as its own file if Mitsuba can move that, and otherwise moved by us."""
-        key, mesh, material, (to_world, colours) = primitive
+        key, mesh, material, to_world, colours = primitive
         vertices = len(to_world) * len(mesh.positions)
 
         # Mitsuba's transform needs an inverse, and changes neither a triangle's winding nor an attribute.
