@@ -11,6 +11,7 @@ import numpy as np
 from pipeline import spherical
 from pipeline.frameworks import arrays
 from pipeline.gltf_export.fitting import Search, Solution, bounds, by_name, descend
+from pipeline.gltf_export.maps import centres
 from pipeline.gltf_export.shading import Shader, Values
 from pipeline.gltf_export.subject import Subject
 from pipeline.gltf_export.trials import at_texels
@@ -27,12 +28,6 @@ STIFFNESS = 1e-3  # added to the curvature, so that the head also follows an unk
 SMALL_ERROR = 1e-4  # Past this mean square, a texel's error counts by its root, so that no few texels rule the head.
 
 
-def _centres(grid: Grid, texels: np.ndarray) -> np.ndarray:
-    """Return the uv [N, 2] of texels, which are numbered row by row."""
-    rows, columns = np.divmod(texels, grid.width)
-    return np.column_stack(grid.from_square((columns + 0.5) / grid.width, (rows + 0.5) / grid.height))
-
-
 def _descriptors(subject: Subject, grid: Grid) -> np.ndarray:
     """Return the numbers [texels, channels] that tell texels apart: their latents, or else a few of their values."""
     if texture := subject.model.encoding.latents.texture:
@@ -40,7 +35,7 @@ def _descriptors(subject: Subject, grid: Grid) -> np.ndarray:
     lamps = spherical.normalized(np.array([[0, 0, 1], [0.2, 0, 1], [0, 0.2, 1], [1, 0, 1], [0, 1, 1], [-1, -1, 1]]))
     bands = []
     for texels in np.split(np.arange(grid.starts[1]), range(BAND, grid.starts[1], BAND)):
-        scatterer = subject.scatterer(_centres(grid, texels), np.tile([0, 0, subject.sides[0]], (len(texels), 1)))
+        scatterer = subject.scatterer(centres(grid, texels), np.tile([0, 0, subject.sides[0]], (len(texels), 1)))
         values = subject.values(scatterer, np.repeat(lamps[:, None] * subject.sides[0], len(texels), axis=1))
         bands.append(np.hstack(list(np.log(np.maximum(values, 0) + 0.01))))
     return np.vstack(bands)
@@ -106,11 +101,11 @@ def baked(subject: Subject, grid: Grid, goal: float) -> Values:
     inputs = (descriptors[texels] - mean) / deviation
 
     # Choose the extensions and the maps at a few texels.
-    few = at_texels(subject, _centres(grid, texels[:SEARCHED_TEXELS]), views=16)
+    few = at_texels(subject, centres(grid, texels[:SEARCHED_TEXELS]), views=16)
     search = Search(subject, Shader(few, subject.inner_ior), goal + AMPLE, subject.normals(few.uv))
 
     # Each of the others starts from the most similar of those, with its own normals.
-    trial = at_texels(subject, _centres(grid, texels), views=6)
+    trial = at_texels(subject, centres(grid, texels), views=6)
     nearest = _square_distances(inputs, inputs[:SEARCHED_TEXELS]).argmin(axis=1)
     start = {name: value[nearest] for name, value in search.solution.unknowns.items()}
     start |= {name: value for name, value in subject.normals(trial.uv).items() if name in search.free}

@@ -12,7 +12,7 @@ from PIL import Image
 
 from pipeline.gltf_export.glb import Glb
 from pipeline.gltf_export.shading import Values
-from pipeline.model.gamut import decode_srgb
+from pipeline.model.gamut import decode_srgb, encode_srgb
 from pipeline.model.latent_texture import Grid
 from pipeline.model.ops import NUMPY
 from pipeline.references.gltf.asset import Json
@@ -54,8 +54,10 @@ SLOTS = (
 )
 
 
-def encode_srgb(linear: np.ndarray) -> np.ndarray:
-    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * np.maximum(linear, 0) ** np.float32(1 / 2.4) - 0.055)
+def centres(grid: Grid, texels: np.ndarray | None = None) -> np.ndarray:
+    """Return the uv [N, 2] of all texels, or of some. They are numbered row by row."""
+    rows, columns = np.divmod(np.arange(grid.width * grid.height) if texels is None else texels, grid.width)
+    return np.column_stack(grid.from_square((columns + 0.5) / grid.width, (rows + 0.5) / grid.height))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pipeline import spherical
 from pipeline.frameworks.host import on_host
 from pipeline.gltf_export.geometry import with_tangents
 from pipeline.gltf_export.glb import Glb
-from pipeline.gltf_export.maps import SLOTS, Map, Placement, Slot, encoded
+from pipeline.gltf_export.maps import SLOTS, Map, Placement, Slot, centres, encoded
 from pipeline.gltf_export.shading import Values
 from pipeline.gltf_export.stand_in import StandIn
 from pipeline.model.latent_texture import Grid
@@ -37,11 +37,6 @@ class Sampled:
         return self.texels.shape[:2] != (1, 1)
 
 
-def _centres(grid: Grid) -> np.ndarray:
-    s, t = np.meshgrid((np.arange(grid.width) + 0.5) / grid.width, (np.arange(grid.height) + 0.5) / grid.height)
-    return np.column_stack(grid.from_square(s.ravel(), t.ravel()))
-
-
 def sampled(scene: SceneFile, owner: int, key: str | None, default: float, method: str = "eval_3") -> Sampled:
     """Return a node's property, or without a key its one texture. `method` is how Mitsuba reads that."""
     children = scene.children(owner)
@@ -63,7 +58,7 @@ def sampled(scene: SceneFile, owner: int, key: str | None, default: float, metho
         np.array(properties["to_uv"].matrix)[:2, [0, 1, 3]].ravel().tolist() if "to_uv" in properties else Grid.to_uv
     )
     grid = Grid(*size, tuple(to_uv), properties.get("wrap_mode", "repeat"))
-    texels = on_host(lambda uv: mi.Color3f(getattr(texture, method)(_hit(uv))), _centres(grid))
+    texels = on_host(lambda uv: mi.Color3f(getattr(texture, method)(_hit(uv))), centres(grid))
     return Sampled(texels.reshape(grid.height, grid.width, 3), grid)
 
 
@@ -100,7 +95,7 @@ def add_mask(glb: Glb, material: Json, stand_in: StandIn | None, opacity: Sample
             4096 / max(tile.width, tile.height),
         )
         grid = dataclasses.replace(tile, width=round(tile.width * finer), height=round(tile.height * finer))
-        uv = _centres(grid)
+        uv = centres(grid)
         values |= {name: x.reshape(grid.height, grid.width, -1) for name, x in own.at(uv).items()}
         opacities = Placement(opacity.grid, ()).sampled(opacities, uv, np.asarray).reshape(grid.height, grid.width, 1)
     values["alpha"] = values["alpha"] * np.clip(opacities, 0, 1)
