@@ -87,7 +87,7 @@ def _fitted(capture: Capture, options: Mapping[str, Any]) -> FlatSample:
     digest = hashlib.sha256(f"{capture.digest} {held_out} {strength and f'{strength:.4g}'}".encode()).hexdigest()
     log.info(f"Fitting plain maps to {len(capture) - held_out} pictures, and holding out {held_out}.")
     with stage("baking"):
-        sample = FlatSample.fitted_to(dataclasses.replace(capture, digest=digest), held_out, strength)
+        sample = FlatSample(dataclasses.replace(capture, digest=digest), held_out, strength)
 
     # Distant lamps fit just as well when they are all mirrored. But the normals are then those of no surface.
     if not capture.has_near_lamps and curl(sample.maps.textures["normal"]) > MIRRORED_CURL:

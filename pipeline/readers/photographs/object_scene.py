@@ -251,4 +251,4 @@ def read(request: FileRequest) -> PhotographedObject:
     of_scene = f"{file.digest()} {unknown} {held_out} {is_textured}"
     shoot = _shoot(known, files, images, of_scene)
     with stage("baking"):
-        return PhotographedObject.fitted_to(shoot, held_out, is_textured)
+        return PhotographedObject(shoot, held_out, is_textured)

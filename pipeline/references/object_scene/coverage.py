@@ -1,7 +1,5 @@
 """Which of an object's pairs of directions its photographs show, in cells of Rusinkiewicz's two angles."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from pipeline import spherical
@@ -19,14 +17,10 @@ def _cells(wi: np.ndarray, wo: np.ndarray) -> np.ndarray:
     return half.astype(int) * CELLS + difference.astype(int)
 
 
-@dataclass(frozen=True, eq=False)
 class Coverage:
     """`is_seen` is [half angle, difference angle]."""
 
-    is_seen: np.ndarray
-
-    @classmethod
-    def of(cls, pixels: Rows, values: np.ndarray) -> "Coverage":
+    def __init__(self, pixels: Rows, values: np.ndarray) -> None:
         """`values` is f·cos at `pixels.spread_out()`. Both halves of a pixel must agree, since each is noisy."""
         assert pixels.light is not None
         terms = pixels.spread_out()
@@ -35,7 +29,7 @@ class Coverage:
         sums = np.bincount(half * CELLS**2 + _cells(terms.wi, terms.wo), light, (half[-1] + 1) * CELLS**2)
         sums = sums.reshape(-1, 2, CELLS**2)
         shows = (sums > LEAST_SHARE * sums.sum(axis=2, keepdims=True)).all(axis=1)
-        return cls((shows.sum(axis=0) >= FEWEST_PIXELS).reshape(CELLS, CELLS))
+        self.is_seen = (shows.sum(axis=0) >= FEWEST_PIXELS).reshape(CELLS, CELLS)
 
     @property
     def unseen_fraction(self) -> float:

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import mitsuba as mi
 import numpy as np
@@ -18,7 +17,7 @@ from pipeline.references.mitsuba_bsdf import MitsubaBsdf
 from pipeline.references.object_scene import checks, colour_map
 from pipeline.references.object_scene.cameras import Pixels
 from pipeline.references.object_scene.coverage import Coverage
-from pipeline.references.object_scene.plain_model import GREY, LANES, SURVEYED_PIXELS, PlainModel, fit_uniform
+from pipeline.references.object_scene.plain_model import GREY, LANES, SURVEYED_PIXELS, fit_uniform
 from pipeline.references.object_scene.transport import KnownScene
 from pipeline.references.photographed.checks import dark_among, left_out
 from pipeline.references.rows import Rows
@@ -66,7 +65,7 @@ def _exposed_alike(shoot: Shoot, exposures: list[float | None]) -> Shoot:
 
 
 class PhotographedObject(MitsubaBsdf):
-    """Make one with `PhotographedObject.fitted_to`.
+    """The plain model of a shoot.
 
     Attributes:
         fitted: The photographs that the plain model was fitted to, and that the network may see.
@@ -75,22 +74,7 @@ class PhotographedObject(MitsubaBsdf):
         knows_exposure: Whether a background has confirmed the brightness.
     """
 
-    def __init__(
-        self, shoot: Shoot, plain: PlainModel, fitted: Sequence[int], held_out: Sequence[int], knows_exposure: bool
-    ) -> None:
-        description: dict[str, Any] = plain.description()
-        if shoot.known.is_two_sided:
-            description = {"type": "twosided", "bsdf": description}
-        super().__init__(mi.load_dict(description), digest=shoot.digest)
-        self.shoot = shoot
-        self.plain = plain
-        self.fitted = fitted
-        self.held_out = held_out
-        self.pixels = shoot.of_photos(fitted)
-        self.knows_exposure = knows_exposure
-
-    @classmethod
-    def fitted_to(cls, shoot: Shoot, held_out_count: int, is_textured: bool | None) -> "PhotographedObject":
+    def __init__(self, shoot: Shoot, held_out_count: int, is_textured: bool | None) -> None:
         """Fit the plain model, and name the photographs that disagree with the scene."""
         known = shoot.known
         photos = np.unique(shoot.pixels.photo).tolist()
@@ -122,7 +106,17 @@ class PhotographedObject(MitsubaBsdf):
         uv = np.nan_to_num(known.surface_at(pixels.place))
         if colour_map.looks_textured(known, pixels, uv, plain) if is_textured is None else is_textured:
             plain = colour_map.fit_map(known, pixels, uv, plain)
-        return cls(shoot, plain, fitted, held_out, knows_exposure=any(exposures))
+
+        description = plain.description()
+        if known.is_two_sided:
+            description = {"type": "twosided", "bsdf": description}
+        super().__init__(mi.load_dict(description), digest=shoot.digest)
+        self.shoot = shoot
+        self.plain = plain
+        self.fitted = fitted
+        self.held_out = held_out
+        self.pixels = pixels
+        self.knows_exposure = any(exposures)
 
     def plain_values(self, pixels: Rows) -> np.ndarray:
         """Return the plain model's f·cos at `pixels.spread_out()`."""
@@ -135,7 +129,7 @@ class PhotographedObject(MitsubaBsdf):
         pixels = self.pixels.some(SURVEYED_PIXELS)
         paths = self.shoot.known.paths(pixels.place, LANES, self.plain.guess)
         rows = paths.as_rows(pixels.radiance, self.plain.is_textured)
-        return Coverage.of(rows, self.plain_values(rows)), bool(paths.returns.numpy().mean() > NOTABLE_RETURNS)
+        return Coverage(rows, self.plain_values(rows)), bool(paths.returns.numpy().mean() > NOTABLE_RETURNS)
 
     @property
     def coverage(self) -> Coverage:
