@@ -1,6 +1,7 @@
 """ONNX. Each number is a column [N, 1], and a layer is one matrix product."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -131,7 +132,8 @@ class _Builder:
         inputs = self.joined(term.operands, operands)
         outputs = self.node("Gemm", inputs, self.constant(matrix[:-1]), self.constant(matrix[-1]))
         if activation:
-            (outputs,) = self.evaluate([symbolic.activation(activation, Term("argument"))], given=outputs)
+            activated = symbolic.activation(activation, Term("argument"))
+            (outputs,) = symbolic.interpreted([activated], partial(self.step, given=outputs))
         return outputs
 
     def step(self, term: Term, operands: list[str], given: str = "") -> str:
@@ -157,13 +159,6 @@ class _Builder:
                 return self.layer(term, operands)
         return self.node(OPERATORS.get(term.op, term.op.capitalize()), *operands)
 
-    def evaluate(self, results: list[Term], given: str = "") -> list[str]:
-        steps, places = symbolic.schedule(results)
-        names: list[str] = []
-        for term in steps:
-            names.append(self.step(term, [names[places[x]] for x in term.operands], given))
-        return [names[places[x]] for x in results]
-
     def needed(self, output: str) -> tuple[list[Any], list[Any]]:
         """Return the nodes and the constants that a tensor depends on."""
         wanted = {output}
@@ -184,7 +179,7 @@ def onnx_bytes(model: Model, name: str) -> bytes:
     builder = _Builder(onnx, recorder)
     function = recorder.eval()
     helper = onnx.helper
-    value = builder.joined(function.results, builder.evaluate(function.results))
+    value = builder.joined(function.results, symbolic.interpreted(function.results, builder.step))
     builder.nodes.append(helper.make_node("Identity", [value], ["value"]))
 
     def described(argument: Argument) -> Any:

@@ -1,6 +1,7 @@
 """From recorded functions to source text. A language says only how it spells things."""
 
 import io
+import itertools
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -138,31 +139,27 @@ class Printer(ABC):
 
     def function(self, function: Function) -> str:
         """Return a function's source, with a variable for each step of its record."""
-        steps, places = symbolic.schedule(function.results)
         lines: list[str] = []
-        texts: list[list[str]] = []  # for each step, the text of each of its numbers
-        variables = 0
-        for term in steps:
-            if not term.operands:
-                texts.append([self.leaf(term)])
-                continue
-            if term.op == "channel":
-                channels = texts[places[term.operands[0]]]
-                texts.append([channels[term.detail]])
-                continue
+        variables = (f"t{number}" for number in itertools.count())
 
-            name = f"t{variables}"
-            variables += 1
-            operands = [texts[places[x]][0] for x in term.operands]
+        def printed(term: Term, texts: list[list[str]]) -> list[str]:
+            """Add a step's lines. It takes the text of each of its operands' numbers, and returns that of its own."""
+            if not term.operands:
+                return [self.leaf(term)]
+            if term.op == "channel":
+                return [texts[0][term.detail]]
+
+            name = next(variables)
+            operands = [text for (text,) in texts]
             if term.op in self.spelling:
                 lines.append(self.define(name, self.spelling[term.op].format(*operands), term.op in MASKS))
-                texts.append([name])
-            else:
-                more_lines, channels = self.several(name, term, operands)
-                lines += more_lines
-                texts.append(channels)
+                return [name]
+            more_lines, channels = self.several(name, term, operands)
+            lines.extend(more_lines)
+            return channels
 
-        head, *body = self.wrap(function, lines, [texts[places[x]][0] for x in function.results])
+        results = [text for (text,) in symbolic.interpreted(function.results, printed)]
+        head, *body = self.wrap(function, lines, results)
         return "\n".join([f"{head} {{", *(f"    {line}" for line in body), "}"])
 
     @staticmethod

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from pipeline.model.latents import clamp
 from pipeline.model.ops import NUMPY, Ops
 
 MASKS = ("lt", "le", "gt", "ge", "and_", "or_", "not_")
+
+Value = TypeVar("Value")
 
 
 class ArgumentDetail(NamedTuple):
@@ -228,15 +230,23 @@ def schedule(results: Iterable[Term]) -> tuple[list[Term], dict[Term, int]]:
     return steps, places
 
 
+def interpreted(results: Sequence[Term], step: Callable[[Term, list[Value]], Value]) -> list[Value]:
+    """Return the values of these terms. `step(term, its operands' values)` gives one, and runs once for each place."""
+    steps, places = schedule(results)
+    values: list[Value] = []
+    for term in steps:
+        values.append(step(term, [values[places[x]] for x in term.operands]))
+    return [values[places[x]] for x in results]
+
+
 def rewritten(results: Sequence[Term], replace: Callable[[Term, tuple[Term, ...]], Term | None]) -> list[Term]:
     """Return a copy of a record. `replace(term, its copied operands)` gives a term's substitute, or None to keep it."""
-    steps, places = schedule(results)
-    copies: list[Term] = []
-    for term in steps:
-        operands = tuple(copies[places[x]] for x in term.operands)
-        substitute = replace(term, operands)
-        copies.append(Term(term.op, operands, term.detail) if substitute is None else substitute)
-    return [copies[places[x]] for x in results]
+
+    def copy(term: Term, operands: list[Term]) -> Term:
+        substitute = replace(term, tuple(operands))
+        return Term(term.op, tuple(operands), term.detail) if substitute is None else substitute
+
+    return interpreted(results, copy)
 
 
 def merged(results: Sequence[Term]) -> list[Term]:
