@@ -183,12 +183,9 @@ class C(Printer):
             lines.append(f"{self.name}_pack({name} + {first}, {', '.join(padded[first : first + LANES])});")
         return [*lines, *self._for_each_vector(name, len(operands), f"{self.name}_{op}(y)")]
 
-    def _eval_call(self, name: str, term: Term, wo: list[str]) -> list[str]:
+    def _eval_call(self, name: str, wo: list[str]) -> list[str]:
         lines, address = self._array(f"{name}_wo", wo, 3)
-        if term.detail == PREPARED:
-            call = f"{self.name}_eval_prepared({PREPARED}, {address}{self.more_prepared_arguments()}, {name});"
-        else:
-            call = f"{self.name}_eval(wi, {address}{self.more_arguments()}, {name});"
+        call = f"{self.name}_eval_prepared({PREPARED}, {address}{self.more_prepared_arguments()}, {name});"
         return [*lines, f"float {name}[3];", call]
 
     def _look_up(self, name: str, table: Block, row: str) -> list[str]:
@@ -215,7 +212,7 @@ class C(Printer):
             case "each":
                 return self._each(name, term.detail, operands), elements(len(operands))
             case "value":
-                return self._eval_call(name, term, operands), elements(3)
+                return self._eval_call(name, operands), elements(3)
             case "to_float":
                 lines, whole = _program_lines(name, term.detail.program, operands)
                 return lines, [f"(float){whole}"]

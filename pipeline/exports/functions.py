@@ -174,7 +174,7 @@ class Recorder:
         return self._function("pdf", (WI, WO), [self._scatterer().pdf(WO.terms())])
 
     def sample(self, calls_eval: bool = True) -> Function:
-        """With `calls_eval`, the value at wo is a call of the exported `eval`, so the network is printed only once."""
+        """With `calls_eval`, the value at wo is a call of `eval_prepared`, so the network is printed only once."""
 
         def called(wo: Vector) -> list[Array]:
             return Term("value", tuple(map(lift, wo))).channels(3)

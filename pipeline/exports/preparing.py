@@ -89,11 +89,7 @@ def split(functions: Sequence[Function], fixed: Sequence[Argument], rare: Sequen
     readings = {
         term: number > 0 if term.op in MASKS else number for term, number in zip(stored, prepared.terms(), strict=False)
     }
-
-    def reading(term: Term, operands: tuple[Term, ...]) -> Term | None:
-        return Term("value", operands, PREPARED) if term.op == "value" else readings.get(term)
-
-    remaining = iter(symbolic.rewritten(results, reading))
+    remaining = iter(symbolic.rewritten(results, lambda term, operands: readings.get(term)))
     prepared_forms = [
         Function(
             name=f"{function.name}_{PREPARED}",

@@ -165,10 +165,7 @@ class Glsl(Printer):
 
     def several(self, name: str, term: Term, operands: list[str]) -> tuple[list[str], list[str]]:
         if term.op == "value":
-            if term.detail == PREPARED:
-                call = f"{self.name}_eval_prepared({PREPARED}, {self.vector(operands)}{self.more_prepared_arguments()})"
-            else:
-                call = f"{self.name}_eval(wi, {self.vector(operands)}{self.more_arguments()})"
+            call = f"{self.name}_eval_prepared({PREPARED}, {self.vector(operands)}{self.more_prepared_arguments()})"
             return [self.let(self.types[3], name, call)], [f"{name}.{axis}" for axis in "xyz"]
         if term.op in ("layer", "resumed"):
             inputs, starts = self.inputs_and_starts(term, operands)

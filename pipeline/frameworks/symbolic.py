@@ -43,7 +43,7 @@ class Term:
     row                  several numbers: a row of the table in `detail`
     look_up              several numbers: a row of one of the network's tables; `detail` is a WholeDetail
     to_float             a whole number as a float, which is its one channel; `detail` is a WholeDetail
-    value                several numbers: the exported `eval`, at this wo
+    value                several numbers: the exported `eval_prepared`, at this wo
     each                 several numbers: the function named `detail`, of each operand
     channel              number `detail` of those
     """
