@@ -33,17 +33,15 @@ class Glsl(Printer):
     sampler_type = ""
     constant = "const int"
     variable = "{kind} {name}"  # whose value can change
+    definition = "{kind} {name} = {text};"
+    parameter = "{kind} {name}"
+    head = "{result} {name}({arguments})"
+    table = "const vec4 {name}[{count}] = vec4[{count}]({rows});"
     array_struct = "struct {struct} {{ {kind} lobes[{count}]; }};"
     wide: ClassVar[dict[str, str]] = SPELLING  # the spelling of operations on four-wide vectors
 
-    def typed(self, kind: str, name: str) -> str:
-        return f"{kind} {name}"
-
     def let(self, kind: str, name: str, text: str) -> str:
-        return f"{kind} {name} = {text};"
-
-    def head(self, result: str, name: str, arguments: str) -> str:
-        return f"{result} {name}({arguments})"
+        return self.definition.format(kind=kind, name=name, text=text)
 
     def struct_of(self, kind: str, fields: dict[str, str]) -> list[str]:
         """Return the lines that return a struct of this type, given the text of each field."""
@@ -53,9 +51,6 @@ class Glsl(Printer):
         """Return the declaration of a struct, given the length of each field."""
         fields = " ".join(f"{self.types[length]} {field};" for field, length in lengths.items())
         return f"struct {kind} {{ {fields} }};"
-
-    def table(self, name: str, rows: list[str]) -> str:
-        return f"const vec4 {name}[{len(rows)}] = vec4[{len(rows)}]({', '.join(rows)});"
 
     def environment_types(self) -> list[str]:
         count = self.recorder.lobe_count
@@ -151,7 +146,8 @@ class Glsl(Printer):
         lines = []
         for index, part in enumerate(np.hsplit(table, table.shape[1] // 4)):
             codes = f"{name}_codes{index}"
-            lines.append(self.table(codes, [self.vector(map(self.number, entry)) for entry in part]))
+            rows = ", ".join(self.vector(map(self.number, entry)) for entry in part)
+            lines.append(self.table.format(name=codes, count=len(part), rows=rows))
             lines.append(self.let(self.types[4], f"{name}_{index}", f"{codes}[{self.types[INDEX]}({row})]"))
         return lines
 
@@ -183,14 +179,14 @@ class Glsl(Printer):
         kinds = {x.name: self.prepared_type if x.name == PREPARED else self.types[x.length] for x in function.arguments}
         if PREPARED not in kinds or self.queries_read_texture:
             kinds |= self.resources()
-        arguments = ", ".join(self.typed(kind, name) for name, kind in kinds.items())
+        arguments = ", ".join(self.parameter.format(kind=kind, name=name) for name, kind in kinds.items())
         if function.name == PREPARE:
             result = self.prepared_type
         elif function.name.startswith(ENVIRONMENT):
             result = f"{self.name}_Environment"
         else:
             result = self.types.get(len(function.results), self.sample_type)
-        return self.head(result, f"{self.name}_{function.name}", arguments)
+        return self.head.format(result=result, name=f"{self.name}_{function.name}", arguments=arguments)
 
     def _environment_of(self, results: list[str]) -> list[str]:
         """Return the lines that return the environment lobes."""
@@ -263,12 +259,10 @@ class Hlsl(Glsl):
     texture_type = "Texture2D<float4>"
     sampler_type = "SamplerState"
     constant = "static const int"
+    table = "const float4 {name}[{count}] = {{{rows}}};"
 
     def struct_of(self, kind: str, fields: dict[str, str]) -> list[str]:
         return [f"{kind} result;", *(f"result.{field} = {x};" for field, x in fields.items()), "return result;"]
-
-    def table(self, name: str, rows: list[str]) -> str:
-        return f"const float4 {name}[{len(rows)}] = {{{', '.join(rows)}}};"
 
 
 class Wgsl(Glsl):
@@ -281,21 +275,13 @@ class Wgsl(Glsl):
     sampler_type = "sampler"
     constant = "const"
     variable = "var {name}: {kind}"
+    definition = "let {name}: {kind} = {text};"
+    parameter = "{name}: {kind}"
+    head = "fn {name}({arguments}) -> {result}"
+    table = "var {name} = array<vec4f, {count}>({rows});"
     array_struct = "struct {struct} {{ lobes: array<{kind}, {count}> }}"
     spelling: Mapping[str, str] = SPELLING | {"select": "select({2}, {1}, {0})"}
     wide: ClassVar[dict[str, str]] = SPELLING | {"relu": "max({}, vec4f())"}
-
-    def typed(self, kind: str, name: str) -> str:
-        return f"{name}: {kind}"
-
-    def let(self, kind: str, name: str, text: str) -> str:
-        return f"let {name}: {kind} = {text};"
-
-    def head(self, result: str, name: str, arguments: str) -> str:
-        return f"fn {name}({arguments}) -> {result}"
-
-    def table(self, name: str, rows: list[str]) -> str:
-        return f"var {name} = array<vec4f, {len(rows)}>({', '.join(rows)});"
 
     def declaration(self, kind: str, lengths: dict[str, int]) -> str:
         fields = ", ".join(f"{field}: {self.types[length]}" for field, length in lengths.items())
