@@ -30,12 +30,11 @@ class Coordinates(Latents):
 
     kind = "coordinates"
     description = "textured"
+    format_version = 4
+    count = 3
+    may_hide_normals = True
     grid: Grid
     along_uv: bool = False
-
-    @property
-    def count(self) -> int:
-        return 3
 
     def parameters(self) -> tuple[Parameter, ...]:
         return PARAMETERS
@@ -47,14 +46,6 @@ class Coordinates(Latents):
     @property
     def is_tile(self) -> bool:
         return self.along_uv
-
-    @property
-    def may_hide_normals(self) -> bool:
-        return True
-
-    @property
-    def format_version(self) -> int:
-        return 4
 
     def _wrapped(self, ops: Ops, x: Array) -> Array:
         if self.grid.wrap == "repeat":

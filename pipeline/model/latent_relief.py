@@ -95,24 +95,15 @@ class Relief(LatentTexture):
     """
 
     kind = "relief"
+    format_version = 3
+    has_parallax = True
+    fixed_channels = HEIGHTS
     height_range: tuple[float, ...] = (0.0, 0.0)
     detail: float = 1.0
 
     @property
     def count(self) -> int:
         return super().count + 2
-
-    @property
-    def has_parallax(self) -> bool:
-        return True
-
-    @property
-    def fixed_channels(self) -> int:
-        return HEIGHTS
-
-    @property
-    def format_version(self) -> int:
-        return 3
 
     def _ray(self, ops: Ops, u: Array, v: Array, height: Array, direction: Vector) -> Callable[[Array], Place]:
         """Return the function from a height to the u and v of a ray that passes through this point."""

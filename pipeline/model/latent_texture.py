@@ -123,6 +123,7 @@ class LatentTexture(Latents):
 
     kind = "texture"
     description = "textured"
+    fixed_channels = 0  # How many of its last channels steer the look-up itself, and so are never learned.
     grid: Grid
     texels: np.ndarray  # uint8 [all levels' texels, channels]
     scale: tuple[float, ...]  # a channel is byte × scale + offset
@@ -149,10 +150,6 @@ class LatentTexture(Latents):
         return self.grid.uv_size if self.normal == "bump" else None
 
     @property
-    def tilts(self) -> bool:
-        return self.normal is not None
-
-    @property
     def normal_count(self) -> int:
         return self.normals if self.normal else 0
 
@@ -160,11 +157,6 @@ class LatentTexture(Latents):
     def normal_channels(self) -> int:
         """How many of its first channels hold shading normals."""
         return 3 if self.normal == "vector" else 2 * self.normal_count
-
-    @property
-    def fixed_channels(self) -> int:
-        """How many of its last channels steer the look-up itself, and so are never learned."""
-        return 0
 
     @property
     def format_version(self) -> int:

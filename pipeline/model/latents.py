@@ -45,6 +45,9 @@ class Latents(ABC):
 
     kind: ClassVar[str]  # its name in a file
     description: ClassVar[str] = "of a material that varies"  # completes "This model is ..."
+    # Whether the network must learn any shading normals by itself. It can then rely on no symmetry.
+    may_hide_normals: ClassVar[bool] = False
+    has_parallax: ClassVar[bool] = False  # Whether its look-up moves with the view. `at` then gives `WithShadows`.
 
     @property
     @abstractmethod
@@ -78,24 +81,14 @@ class Latents(ABC):
         return self.texture.grid if self.texture else None
 
     @property
-    def may_hide_normals(self) -> bool:
-        """Whether the network must learn any shading normals by itself. It can then rely on no symmetry."""
-        return False
+    def normal_count(self) -> int:
+        """How many shading normals the latents start with, each as its x and y."""
+        return 0
 
     @property
     def tilts(self) -> bool:
         """Whether the first two latents are the x and y of a shading normal."""
-        return False
-
-    @property
-    def normal_count(self) -> int:
-        """How many shading normals the latents start with, each as its x and y."""
-        return int(self.tilts)
-
-    @property
-    def has_parallax(self) -> bool:
-        """Whether its look-up moves with the view. `at` then gives `WithShadows`."""
-        return False
+        return self.normal_count > 0
 
     @property
     def is_tile(self) -> bool:
@@ -173,10 +166,7 @@ class Uniform(Latents):
 
     kind = "uniform"
     description = "of one uniform material"
-
-    @property
-    def count(self) -> int:
-        return 0
+    count = 0
 
     def __bool__(self) -> bool:
         return False
