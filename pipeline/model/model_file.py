@@ -131,30 +131,25 @@ class Model:
         if len(self.layers) < 2 or self.graph != Graph.mlp(self.sizes):
             entries["graph"] = self.graph.nodes
         version = max(self.graph.format_version, self.mixture.format_version if self.mixture else 1)
-        _write(path, self.encoding, self.material, tensors, entries, self.own_state, version)
+        _write(path, self, tensors, entries, version)
 
 
 def _write(
-    path: PathLike,
-    encoding: Encoding,
-    material: dict[str, Any],
-    tensors: dict[str, np.ndarray],
-    entries: dict[str, Any],
-    own_state: dict[str, np.ndarray],
-    least_version: int = 1,
+    path: PathLike, model: Model, tensors: dict[str, np.ndarray], entries: dict[str, Any], least_version: int = 1
 ) -> None:
+    encoding = model.encoding
     fits_version_1 = entries.keys() <= {"mixture"} and set(encoding.features) <= FEATURES_OF_VERSION_1
-    fits_version_1 &= not (own_state or encoding.horizon) and encoding.format_version < 4
+    fits_version_1 &= not (model.own_state or encoding.horizon) and encoding.format_version < 4
     encoding_entry, latent_tensors = stored_encoding(encoding)
-    tensors = tensors | latent_tensors | {OWN + name: array for name, array in own_state.items()}
-    entries = {"encoding": encoding_entry, "material": material} | entries
+    tensors = tensors | latent_tensors | {OWN + name: array for name, array in model.own_state.items()}
+    entries = {"encoding": encoding_entry, "material": model.material} | entries
     version = 1 if fits_version_1 else encoding.format_version
     FORMAT.write(absolute(path), tensors, entries, version=max(version, least_version))
 
 
 def save_uncaptured(path: PathLike, model: Model, reason: str) -> None:
     """Write only the tensors of a user's module, and the reason why no graph can express it."""
-    _write(path, model.encoding, model.material, {}, {"uncaptured": reason}, model.own_state)
+    _write(path, model, {}, {"uncaptured": reason})
 
 
 def stored_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
