@@ -91,6 +91,8 @@ class GraphBuilder:
 
 
 class Wires:
+    prefix = ""  # of the names of the graph's sum, difference and product for this type
+
     def __init__(self, builder: GraphBuilder, ids: Tensor) -> None:
         self.builder = builder
         self.ids = ids
@@ -127,14 +129,14 @@ class Wires:
             torch.stack([self.builder.add("linear", [self.builder.value(row)], layer) for row in self.ids])
         )
 
-    def __add__(self, other: "Operand") -> "Wires":
-        return self.apply("add", other)
+    def __add__(self, other: "Operand") -> Self:
+        return self.apply(f"{self.prefix}add", other)
 
-    def __sub__(self, other: "Operand") -> "Wires":
-        return self.apply("sub", other)
+    def __sub__(self, other: "Operand") -> Self:
+        return self.apply(f"{self.prefix}sub", other)
 
-    def __mul__(self, other: "Operand") -> "Wires":
-        return self.apply("mul", other)
+    def __mul__(self, other: "Operand") -> Self:
+        return self.apply(f"{self.prefix}mul", other)
 
     def __truediv__(self, other: "Operand") -> "Wires":
         return self.apply("div", other)
@@ -149,17 +151,10 @@ class Wires:
 class WholeWires(Wires):
     """Wires that carry whole numbers."""
 
+    prefix = "whole_"
+
     def operand(self, x: "Operand") -> "WholeWires":
         return self.builder.whole(x)
-
-    def __add__(self, other: "Operand") -> "WholeWires":
-        return self.apply("whole_add", other)
-
-    def __sub__(self, other: "Operand") -> "WholeWires":
-        return self.apply("whole_sub", other)
-
-    def __mul__(self, other: "Operand") -> "WholeWires":
-        return self.apply("whole_mul", other)
 
     def __and__(self, other: "Operand") -> "WholeWires":
         return self.apply("and", other)
