@@ -33,26 +33,23 @@ def _environment() -> dict[str, Any]:
     return {"type": "envmap", "bitmap": mi.Bitmap(np.repeat(1.25 * pixels, 3, axis=-1))}
 
 
+def _camera(fov: float, to_world: "mi.ScalarTransform4f", width: int, height: int) -> dict[str, Any]:
+    film = {"type": "hdrfilm", "width": width, "height": height, "rfilter": {"type": "box"}}
+    return {"type": "perspective", "fov": fov, "to_world": to_world, "film": film}
+
+
 def preview_scene(materials: Sequence[Any], height: int) -> dict[str, Any]:
     """A scene dictionary with a row of spheres, one for each BSDF or BSDF dictionary."""
     transform = mi.ScalarTransform4f
     span = SPACING * len(materials) + 0.75
     distance = 4 + 2 * span
+    fov = float(2 * np.degrees(np.arctan(span / 2 / distance)))
+    view = transform().look_at([0, 0.9 + 0.35 * distance, 0.94 * distance], [0, 0.9, 0], [0, 1, 0])
     checks = {"type": "checkerboard", "color0": 0.2, "color1": 0.4, "to_uv": mi.ScalarTransform3f().scale(100)}
     scene = {
         "type": "scene",
         "integrator": {"type": "path", "max_depth": 10},
-        "camera": {
-            "type": "perspective",
-            "fov": float(2 * np.degrees(np.arctan(span / 2 / distance))),
-            "to_world": transform().look_at([0, 0.9 + 0.35 * distance, 0.94 * distance], [0, 0.9, 0], [0, 1, 0]),
-            "film": {
-                "type": "hdrfilm",
-                "width": round(height * span / 3),
-                "height": height,
-                "rfilter": {"type": "box"},
-            },
-        },
+        "camera": _camera(fov, view, round(height * span / 3), height),
         "studio": _environment(),
         FLOOR: {
             "type": "rectangle",
@@ -91,12 +88,7 @@ def plane_scene(material: Any, height: int, tiles: int = 1) -> dict[str, Any]:
     return {
         "type": "scene",
         "integrator": {"type": "path", "max_depth": 3},
-        "camera": {
-            "type": "perspective",
-            "fov": 40.0,
-            "to_world": mi.ScalarTransform4f().look_at(eye, target, [0, 0, 1]),
-            "film": {"type": "hdrfilm", "width": height, "height": height, "rfilter": {"type": "box"}},
-        },
+        "camera": _camera(40.0, mi.ScalarTransform4f().look_at(eye, target, [0, 0, 1]), height, height),
         "sun": {"type": "directional", "direction": [-0.3, -0.7, -0.65], "irradiance": 2.5},
         "plane": mesh,
     } | ({"sky": {"type": "constant", "radiance": 0.2}} if tiles == 1 else {})
@@ -105,15 +97,11 @@ def plane_scene(material: Any, height: int, tiles: int = 1) -> dict[str, Any]:
 def relief_scene(surface: dict[str, Any], height: int, tiles: int) -> dict[str, Any]:
     """A surface that covers x and y from 0 to `tiles`, seen at 45° under a sun and a sky. It fills the picture."""
     middle = np.array([tiles / 2, tiles / 2, 0])
+    view = mi.ScalarTransform4f().look_at(middle + tiles * np.array([0, 1.1, 1.1]), middle, [0, 0, 1])
     return {
         "type": "scene",
         "integrator": {"type": "path", "max_depth": 12},
-        "camera": {
-            "type": "perspective",
-            "fov": 16.0,
-            "to_world": mi.ScalarTransform4f().look_at(middle + tiles * np.array([0, 1.1, 1.1]), middle, [0, 0, 1]),
-            "film": {"type": "hdrfilm", "width": height, "height": height, "rfilter": {"type": "box"}},
-        },
+        "camera": _camera(16.0, view, height, height),
         "sun": {"type": "directional", "direction": [-0.6, 0.3, -0.7], "irradiance": 2.5},
         "sky": {"type": "constant", "radiance": 0.3},
     } | surface
