@@ -111,8 +111,8 @@ def point_of(latents: Latents, **where: Any) -> Tensor | None:
     return torch.stack(torch.broadcast_tensors(*(column.to(device) for column in columns)), dim=-1)
 
 
-def latents_at(latents: Latents, point: Tensor, wi: Tensor | None = None, texels: Tensor | None = None) -> list[Tensor]:
-    """Return each latent [N] at points [N, P], which are seen from wi [N, 3] or else from straight above.
+def latents_at(latents: Latents, point: Tensor, wi: Tensor, texels: Tensor | None = None) -> list[Tensor]:
+    """Return each latent [N] at points [N, P], which are seen from wi [N, 3].
 
     `texels`, if given, takes the place of the texture's bytes. It has floats from 0 to 1, and may have a gradient.
     """
@@ -128,5 +128,4 @@ def latents_at(latents: Latents, point: Tensor, wi: Tensor | None = None, texels
         found = table[starts[level] + y * widths[level] + x].to(point)
         return list((found if texels is None else 255 * found).T)
 
-    view = point.new_tensor([[0, 0, 1]]) if wi is None else wi
-    return latents.seen(TORCH, list(point.T), list(view.T), fetch)
+    return latents.seen(TORCH, list(point.T), list(wi.T), fetch)

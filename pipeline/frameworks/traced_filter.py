@@ -8,18 +8,13 @@ from typing import NamedTuple
 import drjit as dr
 import mitsuba as mi
 
-from pipeline.model.latent_texture import LatentTexture
+from pipeline.model.latent_texture import LatentTexture, Tap
 
 
 class _Level(NamedTuple):
     start: "mi.Int32"  # the index of its first texel
     width: "mi.Int32"
     height: "mi.Int32"
-
-
-class _Tap(NamedTuple):
-    position: "mi.Int32"
-    weight: "mi.Float"
 
 
 def _into_square(position: "mi.Float", wrap: str) -> "mi.Float":
@@ -31,7 +26,7 @@ def _into_square(position: "mi.Float", wrap: str) -> "mi.Float":
     return dr.clip(position, 0, 1)
 
 
-def _taps(position: "mi.Float", size: "mi.Int32", wrap: str) -> tuple[_Tap, _Tap]:
+def _taps(position: "mi.Float", size: "mi.Int32", wrap: str) -> tuple[Tap, Tap]:
     """Return the two rows, or columns, on either side of a coordinate from 0 to 1."""
     in_texels = dr.fma(position, mi.Float(size), -0.5)
     whole = dr.floor(in_texels)
@@ -42,7 +37,7 @@ def _taps(position: "mi.Float", size: "mi.Int32", wrap: str) -> tuple[_Tap, _Tap
     first = dr.minimum(mi.Int32(dr.maximum(whole, -1)), last)
     before = dr.select(first < 0, last if wrap == "repeat" else 0, first)
     after = dr.select(first < last, first + 1, 0 if wrap == "repeat" else last)
-    return _Tap(before, 1 - fraction), _Tap(after, fraction)
+    return Tap(before, 1 - fraction), Tap(after, fraction)
 
 
 class TrilinearFilter:

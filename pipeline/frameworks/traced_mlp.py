@@ -10,7 +10,7 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.frameworks import traced
-from pipeline.frameworks.traced import Value
+from pipeline.frameworks.traced import DRJIT, Value
 from pipeline.model.graph import SMELU_WIDTH, Graph, Stage
 from pipeline.model.ops import Array
 
@@ -40,10 +40,6 @@ def _add_products(sums: Value, inputs: Value, matrix: np.ndarray) -> Value:
     return results
 
 
-def _relu(x: "mi.Float") -> "mi.Float":
-    return dr.maximum(x, 0)
-
-
 def _shifted_smelu(shifted: "mi.Float") -> "mi.Float":
     """Return SmeLU(x), given x + SMELU_WIDTH. This form takes half of the usual one's operations."""
     rise = dr.minimum(dr.maximum(shifted, 0), 2 * SMELU_WIDTH)
@@ -58,7 +54,7 @@ class CompiledMlp:
     """
 
     def __init__(self, stages: Sequence[Stage], weights: np.ndarray, early_inputs: Collection[int]) -> None:
-        self.activations = [_shifted_smelu if stage.activation == "smelu" else _relu for stage in stages[:-1]]
+        self.activations = [_shifted_smelu if stage.activation == "smelu" else DRJIT.relu for stage in stages[:-1]]
         self.matrices = [stage.block.of(weights)[:-1] for stage in stages]
         self.biases = [stage.block.of(weights)[-1] + SMELU_WIDTH * (stage.activation == "smelu") for stage in stages]
         self.early = sorted(early_inputs)

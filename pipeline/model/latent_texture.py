@@ -24,7 +24,7 @@ PARAMETERS = (
 )
 
 
-class _Tap(NamedTuple):
+class Tap(NamedTuple):
     """One of the two rows, or columns, of texels between which a look-up interpolates."""
 
     position: Array
@@ -90,12 +90,12 @@ class Grid:
             index = ops.select(index < size, index, period - 1 - index)
         return clamp(ops, index, 0.0, size - 1)
 
-    def _taps(self, ops: Ops, position: Array, size: Array, level: Array) -> tuple[_Tap, _Tap]:
+    def _taps(self, ops: Ops, position: Array, size: Array, level: Array) -> tuple[Tap, Tap]:
         first = ops.floor(position * size - 0.5)
         fraction = position * size - 0.5 - first
         if self.is_nearest:
             fraction = ops.select(level > 0, fraction, ops.floor(fraction + 0.5))
-        return _Tap(self.wrapped(ops, first, size), 1 - fraction), _Tap(self.wrapped(ops, first + 1, size), fraction)
+        return Tap(self.wrapped(ops, first, size), 1 - fraction), Tap(self.wrapped(ops, first + 1, size), fraction)
 
     def corners(self, ops: Ops, s: Array, t: Array, level: Array) -> list[Corner]:
         """Return the four texels around a place in the square, at one whole level."""
