@@ -67,9 +67,8 @@ class _Rows(NamedTuple):
 
 def _random_scatterer(model: Model, count: int, rng: np.random.Generator) -> Scatterer:
     latents = model.encoding.latents
-    support = model.encoding.support
     points = random_points(latents, rng, count)
-    sides = rng.choice([side for side, is_lit in ((1, support.front), (-1, support.back)) if is_lit], count)
+    sides = rng.choice(model.encoding.support.sides, count)
     cosines = rng.uniform(1e-3, 1, count) ** (2 / 3)  # between an even spread and that of a sphere's pixels
     wi = spherical.from_angles(sides * cosines, rng.uniform(0, 2 * np.pi, count)).astype(np.float32)
     return Scatterer(model, NUMPY, arrays.run, list(wi.T), arrays.latents_at(latents, points, wi), SMOOTH)

@@ -40,6 +40,11 @@ class Support:
         return self.transmits_front or self.transmits_back
 
     @property
+    def sides(self) -> list[float]:
+        """The signs of wi's z for which the material is not black."""
+        return [1.0] * self.front + [-1.0] * self.back
+
+    @property
     def crossings(self) -> list[bool]:
         """False if the material reflects, and then True if it transmits: the `transmits` that its lobes need."""
         return [False] * self.reflects + [True] * self.transmits

@@ -32,14 +32,10 @@ def _lattice(count: int) -> np.ndarray:
     return ((0.5 + np.arange(count)[:, None] * LATTICE_STEP) % 1).astype(np.float32)
 
 
-def _faces(support: Support) -> list[float]:
-    return [side for side, present in ((1.0, support.front), (-1.0, support.back)) if present]
-
-
 def largest_albedo(bsdf: "mi.BSDF", support: Support) -> float:
     """Return the largest albedo over the channels, both faces, and angles up to 85°."""
     cosines = np.cos(np.radians([0, 30, 50, 65, 75, 85]))
-    views = [spherical.from_angles(side * cosines, np.radians(phi)) for side in _faces(support) for phi in (0, 90)]
+    views = [spherical.from_angles(side * cosines, np.radians(phi)) for side in support.sides for phi in (0, 90)]
     wi = np.repeat(np.concatenate(views), SAMPLES, axis=0)
 
     def energy(wi: "mi.Vector3f", u: "mi.Vector3f") -> "mi.Color3f":
@@ -57,7 +53,6 @@ def reflected_albedo(sample: Callable[..., tuple["mi.Vector3f", "mi.Color3f"]], 
     index = dr.arange(mi.UInt32, SAMPLES)
     u = [mi.Float((index * int(step * 2**32) + 2**31) >> 8) * 2.0**-24 for step in LATTICE_STEP]
     wi = mi.warp.square_to_cosine_hemisphere(mi.Point2f(u[3], u[4]))
-    faces = _faces(support)
-    wi.z *= dr.select(index < SAMPLES // 2, faces[0], faces[-1])
+    wi.z *= dr.select(index < SAMPLES // 2, support.sides[0], support.sides[-1])
     wo, weight = sample(wi, u[2], mi.Point2f(u[0], u[1]))
     return mi.Color3f(*(dr.mean(channel) for channel in dr.select(wi.z * wo.z > 0, weight, 0)))
