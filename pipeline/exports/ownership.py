@@ -3,8 +3,8 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from pipeline.errors import PipelineError
 from pipeline.files import first_bytes, write_atomically, write_json, writing
@@ -90,22 +90,16 @@ def require_our_library(path: Path) -> None:
             raise _refusal(path)
 
 
-class _Manifest(NamedTuple):
-    digests: dict[str, list[str]]  # that each file of an earlier export may have, by its place
-    places: dict[str, list[str]]  # of each export's files, by its name
-
-
-def _read_manifest(path: Path) -> _Manifest:
+def _read_manifest(path: Path) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """Return the digests that each exported file may have, by its place; and each export's places, by its name."""
     if not is_taken(path):
-        return _Manifest({}, {})
-    try:
+        return {}, {}
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
         manifest = json.loads(first_bytes(path, MAX_MARKED_BYTES))
         if manifest["about"] == WRITER:
             digests = {place: list(digests) for place, digests in manifest["sha256"].items()}
             places = {name: list(places) for name, places in manifest.get("exports", {}).items()}
-            return _Manifest(digests, places)
-    except (ValueError, LookupError, TypeError, AttributeError):
-        pass
+            return digests, places
     raise _refusal(path)
 
 
@@ -116,15 +110,13 @@ def write_with_manifest(folder: Path, files: Mapping[str, Content], name: str) -
         of_others = {place: other for other in places if other != name for place in places[other]}
         for place, content in files.items():
             path = folder / place
-            allowed = [digest_of(content)]
+            digest = digest_of(content)
             present = present_digest(path)
-            if present is not None:
-                if present not in (*allowed, *digests.get(place, ())):
-                    raise _refusal(path)
-                if present not in allowed and place in of_others:
-                    raise _in_use(path, f"name={of_others[place]}")
-                allowed.append(present)
-            digests[place] = sorted(set(allowed))
+            if present not in (None, digest, *digests.get(place, ())):
+                raise _refusal(path)
+            if present not in (None, digest) and place in of_others:
+                raise _in_use(path, f"name={of_others[place]}")
+            digests[place] = sorted({digest, present or digest})
 
     # The manifest knows the old content too, so a failure from here on is harmless.
     places = {other: [place for place in places[other] if (folder / place).exists()] for other in places}

@@ -11,6 +11,7 @@ from PIL import Image
 
 from pipeline.exports.functions import SAMPLE, WI, Function, Recorder, axes
 from pipeline.exports.ktx2 import ktx2_bytes
+from pipeline.exports.ownership import WRITER
 from pipeline.exports.preparing import Split, split
 from pipeline.frameworks import symbolic
 from pipeline.frameworks.symbolic import MASKS, Term
@@ -42,7 +43,7 @@ def title(model: Model) -> list[str]:
     """Return the first two lines of a source file, by which ownership.py knows an export."""
     return [
         f"The material {quoted(str(model.material.get('name')))}, as a network of {model.graph.size:,} weights.",
-        "Written by python -m pipeline.export.",
+        WRITER,
     ]
 
 

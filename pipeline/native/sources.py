@@ -10,6 +10,7 @@ import mitsuba as mi
 
 from pipeline.exports.c import C
 from pipeline.exports.functions import PREPARE, PREPARED, Function
+from pipeline.exports.ownership import WRITER
 from pipeline.exports.writing import read_exportable
 from pipeline.model.model_file import Model
 from pipeline.model.parameters import Parameter
@@ -18,7 +19,7 @@ from pipeline.native.toolchain import NANOBIND_VERSION
 from pipeline.rendering import colour, footprint
 from pipeline.rendering.flags import component_flags
 
-MARK = "// Written by python -m pipeline.export."
+MARK = f"// {WRITER}"
 RESULT_TYPES = {1: "float", 3: "Colour", 10: "Sample"}  # of cpp/model.h, by their count of numbers
 
 
