@@ -70,6 +70,34 @@ def _rename_neural_bsdfs(copy: SceneCopy, name: str) -> list[Path]:
     return list(models.values())
 
 
+def _fit_kept_materials(copy: SceneCopy, out: Path) -> None:
+    """Make the materials that only Python can run neural, since the `mitsuba` command has no plugin for them.
+
+    The fits go into `out`, unless the scene's conversion has them.
+    """
+    from pipeline.scenes.conversion import fit_the_rest  # It imports PyTorch.
+
+    path = copy.scene.path
+    survey = fit_the_rest(path, out, only=OUR_PLUGINS)
+    for index, entry in survey.entries.items():
+        if entry.model:
+            copy.replace(index, copy.add_asset(out / entry.model))
+        elif entry.kind in OUR_PLUGINS:
+            raise PipelineError(
+                f"The `mitsuba` command has no {entry.kind} plugin, and no fit can stand in for the material "
+                f"{entry.name!r} ({entry.outcome}). Give it one of Mitsuba's own BSDFs in a copy of {path}, or render "
+                "that with pipeline.render."
+            )
+
+    # The survey lists only the parts of a material that it cannot fit whole.
+    for element in copy.all_elements():
+        if element.get("type") in OUR_PLUGINS:
+            raise PipelineError(
+                f"The `mitsuba` command has no {element.get('type')} plugin, and {path} has such a material that "
+                "cannot be fitted. Give it one of Mitsuba's own BSDFs, or render the scene with pipeline.render."
+            )
+
+
 def export_scene(path: Path, out: Path, name: str) -> Path:
     """Build one plugin for all the models of a scene, and return a copy of the scene that needs only `out`."""
     with using_variant(VARIANT):
@@ -78,11 +106,9 @@ def export_scene(path: Path, out: Path, name: str) -> Path:
         if missing:
             raise PipelineError(f"{path} names {missing[0]}, which does not exist. Restore it, or convert again.")
     if any(kind in OUR_PLUGINS for index in copy.bsdfs for kind in _types(copy, index)):
-        from pipeline.native.kept_materials import fit_kept_materials  # It imports PyTorch.
-
         require_name(name)
         log.info("The scene has materials that the `mitsuba` command cannot run, so those are fitted first.")
-        fit_kept_materials(copy, out)
+        _fit_kept_materials(copy, out)
     model_files = _rename_neural_bsdfs(copy, name)
     if not model_files:
         raise PipelineError(
