@@ -14,13 +14,13 @@ A model file's entry `delta` has these fields:
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from pipeline.model import fields
 from pipeline.model.features import Geometry
 from pipeline.model.head import Head, Run, parse_head
 from pipeline.model.latents import clamp
-from pipeline.model.ops import Array, Vector
+from pipeline.model.ops import Array
 
 KINDS = ("mirror", "refraction", "null")
 PIECES = FRONT, BACK, TOTAL_REFLECTION = range(3)
@@ -57,13 +57,6 @@ def _horner(polynomial: Polynomial, t: Array) -> Array:
     return value
 
 
-class DeltaWeights(NamedTuple):
-    """Fractions of the energy that arrives from wi."""
-
-    by_kind: dict[str, Vector]  # RGB
-    smooth: Array  # the smooth part's, which only decides how often that is sampled
-
-
 @dataclass(frozen=True)
 class Delta:
     """The fraction of the energy that each kind of lobe carries, in RGB, and then the smooth part's.
@@ -80,13 +73,11 @@ class Delta:
     # files choose that lobe by its energy, as any other.
     passes_by_opacity: bool = False
 
-    def weights(self, g: Geometry, latents: Sequence[Array], run: Run) -> DeltaWeights:
-        """Return the weights at the wi of `g`, whichever form they are in. `g` must have this index of refraction."""
-        *channels, smooth = self.flat_weights(g, latents, run)
-        return DeltaWeights({kind: channels[3 * i : 3 * i + 3] for i, kind in enumerate(self.kinds)}, smooth)
-
     def flat_weights(self, g: Geometry, latents: Sequence[Array], run: Run) -> list[Array]:
-        """Return the same numbers in one list."""
+        """Return these fractions at the wi of `g`, whichever form they are in. `g` must have this index of refraction.
+
+        The last, the smooth part's, only decides how often that is sampled.
+        """
         ops = g.ops
         if self.head:
             values = [clamp(ops, y, 0.0, 1.0) for y in self.head(run, head_inputs(g, latents))]

@@ -87,13 +87,14 @@ def delta_choice(
     """Return the wanted lobes and their probabilities. `local` is wi's geometry, with the delta lobes' own η."""
     ops = local.ops
     shading = frame.enter(local)
-    weights = delta.weights(shading, local.latents, run)
-    lobes = [_lobe(kind, weight, wi, local, frame) for kind, weight in weights.by_kind.items() if kind in wanted]
+    *channels, smooth = delta.flat_weights(shading, local.latents, run)
+    weights = {kind: channels[3 * i : 3 * i + 3] for i, kind in enumerate(delta.kinds)}
+    lobes = [_lobe(kind, weight, wi, local, frame) for kind, weight in weights.items() if kind in wanted]
     energies = [red + green + blue for red, green, blue in (lobe.weight for lobe in lobes)]
     if is_radiance:  # which is compressed on the way into a denser medium
         lobes = [lobe._replace(weight=[x / (lobe.eta * lobe.eta) for x in lobe.weight]) for lobe in lobes]
 
     if delta.passes_by_opacity and lobes[-1].kind == "null":
-        return _by_opacity(ops, lobes, energies, _smooth_energy(weights.smooth, energies[:-1]) * has_smooth)
+        return _by_opacity(ops, lobes, energies, _smooth_energy(smooth, energies[:-1]) * has_smooth)
     is_lit_side = ops.select(shading.is_front, float(smooth_support.front), float(smooth_support.back))
-    return _by_energy(lobes, energies, _smooth_energy(weights.smooth, energies) * is_lit_side * has_smooth)
+    return _by_energy(lobes, energies, _smooth_energy(smooth, energies) * is_lit_side * has_smooth)
