@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from pipeline.frameworks.operators import ARITHMETIC
 from pipeline.frameworks.wires import Operand, WholeWires, Wires
 from pipeline.model.whole_numbers import SIGN_BIT, negative_part
 
@@ -70,15 +71,12 @@ def _power(x: WholeWires, exponent: int) -> WholeWires:
 
 
 # The first operand of each is wires of whole numbers.
-WHOLE_ARITHMETIC: dict[str, Callable[..., Wires]] = {
+WHOLE_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    **{name: ARITHMETIC[name] for name in ("add", "sub", "mul", "neg", "sum")},  # as for floats
     **dict.fromkeys(("floor", "ceil", "round", "trunc"), lambda x: x),
     **dict.fromkeys(("lshift", "bitwise_left_shift"), lambda a, b: a << b),
     **dict.fromkeys(("rshift", "bitwise_right_shift"), lambda a, b: a >> b),
-    "add": lambda a, b, alpha=1: a + (b if alpha == 1 else b * alpha),
-    "sub": lambda a, b, alpha=1: a - (b if alpha == 1 else b * alpha),
     "rsub": lambda a, b: a.operand(b) - a,
-    "mul": lambda a, b: a * b,
-    "neg": lambda x: x * -1,
     "abs": lambda x: x - negative_part(x) * 2,
     "div": _divide,
     "floor_divide": _floor_divide,
@@ -97,5 +95,4 @@ WHOLE_ARITHMETIC: dict[str, Callable[..., Wires]] = {
     "clamp": _clamp,
     "clamp_min": _larger,
     "clamp_max": _smaller,
-    "sum": Wires.sum,
 }
