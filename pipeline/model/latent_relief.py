@@ -8,9 +8,9 @@ to the light, tells the network of shadows.
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -159,11 +159,10 @@ class Relief(LatentTexture):
         gap = clamp(ops, (latents[top] - hit) * GAP_SCALE, 0.0, 2.0) - 1
         return WithShadows([*latents, hit, gap], functools.partial(self._shadows, ops, point, fetch, hardware))
 
-    def requantized(self, values: np.ndarray) -> "Relief":
+    def requantized(self, values: np.ndarray) -> Self:
         """The heights must keep their range, since `height_range` says what their bytes mean."""
         others, heights = np.split(values, [-HEIGHTS], axis=1)
-        texture = super().requantized(np.hstack([others, heights.clip(0, HIGHEST)]))
-        return replace(self, texels=texture.texels, scale=texture.scale, offset=texture.offset)
+        return super().requantized(np.hstack([others, heights.clip(0, HIGHEST)]))
 
     def stored(self) -> Stored:
         entry, tensors = super().stored()

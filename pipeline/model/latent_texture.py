@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -208,7 +208,7 @@ class LatentTexture(Latents):
         pieces = np.split(self.texels, self.grid.starts[1:-1])
         return [piece.reshape(size[1], size[0], -1) for piece, size in zip(pieces, self.grid.sizes, strict=True)]
 
-    def requantized(self, values: np.ndarray) -> "LatentTexture":
+    def requantized(self, values: np.ndarray) -> Self:
         """Return a copy with these texels [all levels' texels, channels], given as bytes that need not be whole.
 
         A channel that has left the range from 0 to 255 gets a wider one.

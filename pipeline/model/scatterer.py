@@ -89,8 +89,7 @@ class Scatterer:
         self.transmits = "transmission" in self.wanted
         self.is_smooth = self.reflects or self.transmits
 
-        self.tilts = model.encoding.latents.tilts
-        self.frame = ShadingFrame(self.tilts)
+        self.frame = ShadingFrame(model.encoding.latents.tilts)
         self.view = self.towards(self.wi)
 
     def with_latents(self, latents: Sequence[Array]) -> "Scatterer":

@@ -12,7 +12,6 @@ from pipeline.exports.c import C
 from pipeline.exports.functions import PREPARE, PREPARED, Function
 from pipeline.exports.ownership import WRITER
 from pipeline.exports.writing import read_exportable
-from pipeline.model.model_file import Model
 from pipeline.model.parameters import Parameter
 from pipeline.native.recording import NativeRecorder
 from pipeline.native.toolchain import NANOBIND_VERSION
@@ -42,9 +41,6 @@ def _digest(content: bytes) -> str:
 
 class _ModelPrinter(C):
     """Prints functions with the signatures of cpp/model.h. They are private to their file, so all share one prefix."""
-
-    def __init__(self, model: Model) -> None:
-        super().__init__(model, "neural")
 
     def argument(self, name: str, length: int, index: int) -> str:
         return name if length == 1 else f"{name}[{index}]"
@@ -93,7 +89,7 @@ def _model_source(path: Path, symbol: str, latents_file: str) -> _ModelSource:
     model = read_exportable(path, "mitsuba")
     latents = model.encoding.latents
     recorder = NativeRecorder(model)
-    printer = _ModelPrinter(model)
+    printer = _ModelPrinter(model, "neural")
     parts = recorder.functions()
     functions = list(map(printer.function, [parts.prepare, *parts.functions]))
 

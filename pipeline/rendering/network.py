@@ -35,9 +35,6 @@ class ScalarNetwork:
         outputs = arrays.run(self.graph, self.weights, inputs)
         return mi.Color3f(*self.encoding.decode(traced.DRJIT, list(map(float, outputs)), float(scale), gains))
 
-    def weights_changed(self) -> None:
-        raise PipelineError("The weights are a scene parameter only in the llvm_ and cuda_ variants.")
-
 
 class TracedNetwork:
     """The network in Dr.Jit, in the quickest of three forms that can serve.

@@ -19,6 +19,7 @@ from pipeline.rendering import camera, energy
 from pipeline.rendering.colour import lifted
 from pipeline.rendering.flags import component_flags
 from pipeline.rendering.modes import current_mode
+from pipeline.rendering.network import TracedNetwork
 from pipeline.rendering.points import PointBindings
 from pipeline.rendering.saving import save_optimised
 from pipeline.runtime import llvm_problem
@@ -96,7 +97,7 @@ def _plugin_class(variant: str) -> type:
 
         def parameters_changed(self, keys: Sequence[str] | None = None) -> None:
             self.points.parameters_changed()
-            if not mode.has_scene_parameters or (keys and "weights" not in keys):
+            if not isinstance(self.network, TracedNetwork) or (keys and "weights" not in keys):
                 return
             self.network.weights_changed()
             encoding = self.model.encoding
