@@ -21,10 +21,6 @@ class GraphEngine(ReplayedEagerEngine):
         super().__init__(state, config)
         self.compiler = StepCompiler(_whole_step_at_cursor, self)
 
-    @property
-    def compilations(self) -> int:
-        return self.compiler.graphs
-
     def step_at_cursor(self) -> None:
         self.compiler.compiled(self)
 
