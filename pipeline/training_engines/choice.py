@@ -143,15 +143,17 @@ def checked_triton(state: State, config: TrainConfig, batches: Tensor) -> Engine
     raise PipelineError(f"engine=fused cannot run: {problem}. Use engine=compiled.")
 
 
-def _start_fused(state: State, config: TrainConfig, batches: Tensor) -> Engine:
-    if batches.is_cuda:
+def _start(name: str, state: State, config: TrainConfig, batches: Tensor) -> Engine:
+    """Return the engine that the setting `engine` names, for this device and these parts, warmed up."""
+    if name == "eager":
+        return _warmed_up(EagerEngine(state, config), batches)
+    if name == "fused" and batches.is_cuda:
         return checked_triton(state, config, batches)
-    from pipeline.training_engines.cpu.engine import FusedCpuEngine
+    if name == "fused":
+        from pipeline.training_engines.cpu.engine import FusedCpuEngine
 
-    return _warmed_up(FusedCpuEngine(state, config, torch.get_num_threads()), batches)
+        return _warmed_up(FusedCpuEngine(state, config, torch.get_num_threads()), batches)
 
-
-def _start_compiled(state: State, config: TrainConfig, batches: Tensor) -> Engine:
     from pipeline.training_engines.compiled import CompiledEngine, PiecewiseEngine
     from pipeline.training_engines.cuda.compiled import GraphEngine
 
@@ -160,13 +162,6 @@ def _start_compiled(state: State, config: TrainConfig, batches: Tensor) -> Engin
     if batches.is_cuda:
         return _warmed_up(GraphEngine(state, config), batches)
     return _warmed_up(CompiledEngine(state, config), batches)
-
-
-def _start_eager(state: State, config: TrainConfig, batches: Tensor) -> Engine:
-    return _warmed_up(EagerEngine(state, config), batches)
-
-
-_STARTERS = {"fused": _start_fused, "compiled": _start_compiled, "eager": _start_eager}
 
 
 def choose_engine(state: State, config: TrainConfig, batches: Tensor) -> tuple[Engine, str]:
@@ -181,20 +176,20 @@ def choose_engine(state: State, config: TrainConfig, batches: Tensor) -> tuple[E
     if config.engine == "fused" and not_fused:
         raise PipelineError(f"engine=fused: {not_fused}. Use engine=eager or engine=compiled.")
     if config.engine != "auto":
-        return _STARTERS[config.engine](state, config, batches), "as asked"
+        return _start(config.engine, state, config, batches), "as asked"
 
     # These cases do not suit the fused engine, and compiling might take longer than their whole run.
     if not_fused:
-        return _start_eager(state, config, batches), f"{not_fused}; engine=compiled may pay in a long run"
+        return _start("eager", state, config, batches), f"{not_fused}; engine=compiled may pay in a long run"
     if not batches.is_cuda and config.model.width > MAX_AUTO_FUSED_WIDTH:
-        return _start_eager(state, config, batches), "PyTorch's matrix products suit a network this wide"
+        return _start("eager", state, config, batches), "PyTorch's matrix products suit a network this wide"
 
     # Otherwise, take the fastest engine that starts.
     reason = "the fastest for this network"
     for name in ("compiled",) if lacks_the_loss else ("fused", "compiled"):
         try:
-            return _STARTERS[name](state, config, batches), reason
+            return _start(name, state, config, batches), reason
         except PipelineError as error:
             log.warning(f"{error} Trying the next engine.")
             reason = f"{name} cannot run here"
-    return _start_eager(state, config, batches), reason
+    return _start("eager", state, config, batches), reason
