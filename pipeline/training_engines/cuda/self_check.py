@@ -3,7 +3,7 @@
 Triton compiles the fused kernels anew for each card and each shape of network, so no test suite can cover them all.
 """
 
-from typing import NamedTuple, cast
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -23,19 +23,13 @@ LOSS_TOLERANCE = {"float32": 1e-4, "tf32": 1e-2}
 GRADIENT_TOLERANCE = {"float32": 0.02, "tf32": 0.2}
 
 
-class _StepResult(NamedTuple):
-    loss: Tensor  # [1]
-    gradient: Tensor  # [parameters], times a constant
-    update_size: Tensor  # []
-
-
-def _try_one_step(engine: Engine, batches: Tensor) -> _StepResult:
-    """Take a step, and undo it."""
+def _try_one_step(engine: Engine, batches: Tensor) -> dict[str, Tensor]:
+    """Take a step, and undo it. Return its results, by the names that a message gives them."""
     with engine.state.preserved():
         weights_before = engine.weights.clone()
         mean = engine.state.moments["mean"].zero_()  # One step from zero, the mean is a multiple of the gradient.
         loss = engine.advance(batches[:1])
-        return _StepResult(loss, gradient=mean.clone(), update_size=torch.dist(engine.weights, weights_before))
+        return {"loss": loss, "gradient": mean.clone(), "size of the update": engine.weights.dist(weights_before)}
 
 
 def _try_one_refresh(engine: Engine, batches: Tensor) -> dict[str, Tensor]:
@@ -51,7 +45,7 @@ def _try_one_refresh(engine: Engine, batches: Tensor) -> dict[str, Tensor]:
             covariance.copy_(LARGE_VARIANCE * 0.5 ** (index[:, None] - index).abs())
         state.step = engine.config.optimizer.refresh_interval - 1
         engine.advance(batches[:1])
-        return {name: moment.abs() for name, moment in state.moments.items()}
+        return {f"refreshed {name}": moment.abs() for name, moment in state.moments.items()}
 
 
 def _truncation_error(engine: Engine, batches: Tensor) -> float:
@@ -82,19 +76,14 @@ def mismatch(engine: Engine, batches: Tensor) -> str | None:
     eager = EagerEngine(engine.state, engine.config)
     found = _try_one_step(engine, batches)
     expected = _try_one_step(eager, batches)
-    precision = engine.config.precision
-    comparisons = [
-        ("loss", found.loss, expected.loss, LOSS_TOLERANCE[precision]),
-        ("gradient", found.gradient, expected.gradient, GRADIENT_TOLERANCE[precision]),
-        ("size of the update", found.update_size, expected.update_size, GRADIENT_TOLERANCE[precision]),
-    ]
     if "basis" in engine.state.moments:
-        expected_moments = _try_one_refresh(eager, batches)
-        for name, moment in _try_one_refresh(engine, batches).items():
-            comparisons.append((f"refreshed {name}", moment, expected_moments[name], GRADIENT_TOLERANCE[precision]))
+        expected |= _try_one_refresh(eager, batches)
+        found |= _try_one_refresh(engine, batches)
 
-    for name, value, expected_value, tolerance in comparisons:
-        error = float((value - expected_value).norm() / expected_value.norm().clamp(min=1e-30))
+    precision = engine.config.precision
+    for name, value in found.items():
+        tolerance = LOSS_TOLERANCE[precision] if name == "loss" else GRADIENT_TOLERANCE[precision]
+        error = float((value - expected[name]).norm() / expected[name].norm().clamp(min=1e-30))
         if not error <= tolerance:  # A NaN fails too.
             return f"in its self-check, the {name} differs from the eager engine's by {error:.1%}"
 
