@@ -10,7 +10,7 @@ from pipeline.model.layout import CHANNELS
 from pipeline.training_engines.cpu.host import LANES
 from pipeline.training_engines.cpu.ir import BOOL, FLOAT, Code, Index, Matrix, Value
 from pipeline.training_engines.cpu.losses import exp, log
-from pipeline.training_engines.cpu.matmul import ProductShape, clear, each_vector, product, transpose
+from pipeline.training_engines.cpu.matmul import ProductShape, fill, product, transpose
 from pipeline.training_engines.cpu.output_layer import OutputLayer
 from pipeline.training_engines.cpu.plan import TILE, KernelPlan
 from pipeline.training_engines.formula import Recorded
@@ -65,8 +65,7 @@ class FormulaLayer(OutputLayer):
     def _forward(self) -> None:
         """Leave the outputs [channels, TILE] in `delta`. The bias is the weight of one more input, which is 1."""
         transpose(self.transposed, self.inputs, TILE, self.width)
-        ones = self.transposed.at(self.width)
-        each_vector(ones, TILE, lambda column: ones.at(column=column).store(self.zero.like(1)))
+        fill(self.transposed.at(self.width), TILE, 1)
         product(self.weights, self.transposed, ProductShape(self.channels, self.width + 1, TILE), self.delta)
 
     def _evaluate(
@@ -105,7 +104,7 @@ class FormulaLayer(OutputLayer):
             lanes = sum((delta.at(column=column).vector() for column in range(0, TILE, LANES)), self.zero)
             self.transposed.at(channel).store(self.gradient.at(channel, self.width).load() + lanes.sum())
         for channel in self.formula.constant:
-            clear(self.delta.at(channel), TILE)
+            fill(self.delta.at(channel), TILE, 0)
 
         shape = ProductShape(self.channels, TILE, self.width)
         product(self.delta, self.inputs, shape, self.gradient, start=self.gradient)

@@ -37,11 +37,6 @@ class _Stretch(NamedTuple):
     is_remainder: bool  # It comes after the loop over the others, and has code of its own.
 
 
-def vectors(columns: int, lanes: int) -> int:
-    """Return how many vectors a row of this many columns takes."""
-    return ceil_div(columns, lanes)
-
-
 def _split(code: Code, count: int, max_size: int, last_apart: bool = False) -> Iterator[_Stretch]:
     """Loop over `count` things in stretches of nearly equal size. With `last_apart`, there is always a remainder."""
     size = ceil_div(count, ceil_div(count, max_size))
@@ -128,7 +123,7 @@ def product(
             else:
                 finish(cell, result)
 
-    row_vectors = vectors(column_count, lanes)
+    row_vectors = ceil_div(column_count, lanes)
     for columns in _split(code, row_vectors, _max_block_width(row_vectors)):
         max_rows = min(MAX_BLOCK_VECTORS // columns.size, MAX_BLOCK_ROWS)
         for rows in _split(code, row_count, max_rows, last_apart=ones):
@@ -142,20 +137,15 @@ def each_cell(like: Matrix, rows: int, columns: int) -> Iterator[Cell]:
         return lambda matrix: matrix.at(row, vector * like.lanes)
 
     for row in like.code.range(rows):
-        for vector in like.code.range(vectors(columns, like.lanes)):
+        for vector in like.code.range(ceil_div(columns, like.lanes)):
             yield cell(row, vector)
 
 
-def each_vector(like: Matrix, count: int, body: Callable[[Index], object]) -> None:
-    """Call `body(column)` for the first column of each vector in a row of `count` elements of `like`."""
-    for vector in like.code.range(vectors(count, like.lanes)):
-        body(vector * like.lanes)
-
-
-def clear(memory: Matrix, count: int) -> None:
-    """Set `count` consecutive elements to zero. They must be whole vectors."""
-    zero = memory.code.constant(memory.element, memory.lanes, 0)
-    each_vector(memory, count, lambda column: memory.at(column=column).store(zero))
+def fill(memory: Matrix, count: int, number: float) -> None:
+    """Set `count` consecutive elements to a number. They must be whole vectors."""
+    numbers = memory.code.constant(memory.element, memory.lanes, number)
+    for vector in memory.code.range(ceil_div(count, memory.lanes)):
+        memory.at(column=vector * memory.lanes).store(numbers)
 
 
 def _copy_elements(out_element: str, source_element: str, *arguments: Value) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import partial
 
 from pipeline.training_engines.cpu.ir import DOUBLE, FLOAT, INT, Matrix, Value
-from pipeline.training_engines.cpu.matmul import Cell, ProductShape, copy, each_cell, product, transpose, vectors
-from pipeline.training_engines.cpu.plan import KernelPlan, SoapSide, StateLayout
+from pipeline.training_engines.cpu.matmul import Cell, ProductShape, copy, each_cell, product, transpose
+from pipeline.training_engines.cpu.plan import KernelPlan, SoapSide, StateLayout, ceil_div
 from pipeline.training_engines.optimizers import EPSILON, MIN_TRACE, RIDGE
 
 
@@ -144,7 +144,7 @@ def _orthonormalise(y: Matrix, size: int, dots: Matrix) -> None:
         # The vectors to the left of the pivot's own are finished.
         finished_vectors = pivot_index // lanes
         first_column = finished_vectors * lanes
-        vector_count = vectors(size, lanes) - finished_vectors
+        vector_count = ceil_div(size, lanes) - finished_vectors
 
         # Take the dot product of each remaining column with the pivot, which gives the pivot's squared length too.
         for vector in code.range(vector_count):

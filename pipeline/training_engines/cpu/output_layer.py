@@ -11,8 +11,8 @@ from pipeline.training_engines.cpu.activations import backpropagate
 from pipeline.training_engines.cpu.host import LANES
 from pipeline.training_engines.cpu.ir import BOOL, FLOAT, Index, Matrix, Value
 from pipeline.training_engines.cpu.losses import compare
-from pipeline.training_engines.cpu.matmul import Cell, ProductShape, product, vectors
-from pipeline.training_engines.cpu.plan import CACHE_LINE, TILE, KernelPlan
+from pipeline.training_engines.cpu.matmul import Cell, ProductShape, product
+from pipeline.training_engines.cpu.plan import CACHE_LINE, TILE, KernelPlan, ceil_div
 
 LABELS = CHANNELS + 1  # A sample's features are followed by its target's RGB and its scale, and then by its kind.
 
@@ -103,7 +103,7 @@ class OutputLayer:
     def _outputs(self, inputs: Matrix, channel: int) -> Value:
         """Return one channel of the network's output for a group of samples, from their inputs [LANES, width]."""
         weights = self.weights.at(channel)
-        last_vector = vectors(self.width, LANES) - 1
+        last_vector = ceil_div(self.width, LANES) - 1
 
         def add_products(vector: Index, *sums: Value, mask: Value | None = None) -> list[Value]:
             """Extend each sample's dot product by one vector of its inputs."""

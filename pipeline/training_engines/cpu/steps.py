@@ -21,7 +21,7 @@ from pipeline.training_engines.cpu.exchange import StateAddresses
 from pipeline.training_engines.cpu.host import NativeLibrary
 from pipeline.training_engines.cpu.ir import FLOAT, INT, POINTER, Code, Loop, Matrix, Value
 from pipeline.training_engines.cpu.layers import add_tile_gradient, store_input_gradient
-from pipeline.training_engines.cpu.matmul import clear, copy
+from pipeline.training_engines.cpu.matmul import copy, fill
 from pipeline.training_engines.cpu.optimizers import descend, refresh_basis
 from pipeline.training_engines.cpu.plan import TILE, KernelPlan, PlannedLayer
 
@@ -164,7 +164,7 @@ class _StepWriter:
         first_tile = shard_index * tile_count // arguments.shard_count
         end_tile = (shard_index + 1) * tile_count // arguments.shard_count
 
-        clear(Matrix(shard), plan.shard_size)
+        fill(Matrix(shard), plan.shard_size, 0)
         for index in code.range(end_tile - first_tile):
             first_sample = (first_tile + index) * TILE
             samples = batch.at(first_sample)
@@ -173,7 +173,7 @@ class _StepWriter:
             # A short last tile is filled up with rows of zeros, which add nothing to the loss.
             is_short = samples_left < TILE
             with code.if_(is_short):
-                clear(padded_tile, TILE * plan.row_length)
+                fill(padded_tile, TILE * plan.row_length, 0)
                 copy(padded_tile, samples, samples_left, plan.row_length)
             rows = is_short.select(padded_tile.address(), samples.address())
 
@@ -237,11 +237,6 @@ def source(plan: KernelPlan) -> str:
     return code.source()
 
 
-def source_digest() -> str:
-    """Return text that changes with the code that writes a kernel."""
-    return code_digest(*SOURCE_PATTERNS)
-
-
 def kernel_for(plan: KernelPlan) -> NativeLibrary:
     """Return the compiled kernel. It comes from the cache, unless the plan is new or the code that writes it is."""
-    return NativeLibrary(identity=f"{source_digest()} {plan}", write=partial(source, plan))
+    return NativeLibrary(identity=f"{code_digest(*SOURCE_PATTERNS)} {plan}", write=partial(source, plan))
