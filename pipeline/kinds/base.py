@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -51,10 +51,6 @@ class Rung(NamedTuple):
     effort: float
 
 
-# These come first if a material that varies may be Lambertian, whose network needs no direction.
-VARYING_DIFFUSE = (Rung("none", 8, 1, effort=0.25), Rung("none", 12, 2, effort=0.25))
-
-
 def for_device(device: str, recipes: list[str], *on_a_gpu: str) -> list[str]:
     """Return the recipes, and on "cuda" these further ones on top."""
     return [*recipes, *on_a_gpu] if device == "cuda" else recipes
@@ -74,18 +70,26 @@ class Kind(ABC):
         latents: Those of the network that is trained or scored, if there is one yet.
 
     Attributes:
+        dataset_type: The class that draws its samples. A kind with a dataset of other arguments overrides `dataset`.
         steps_per_launch: How many steps one launch should serve at most, by device. Tracing a long kernel takes time.
         plot_name: The name of the file that `plot` is written to.
         subject: What the setting `applies_to` calls such a material.
         spare_psnr: With so many dB over the goal of `size=auto`, a much smaller network would probably do.
+        sizes: The `rungs` that suit a glossy material.
+        diffuse_sizes: Those that come first if it may be Lambertian, whose network needs no direction.
         lacks_pictures: Why it has no `rungs`, if so.
+        render_note: What a render tells the user, if its reference is not the material's source itself.
     """
 
+    dataset_type: ClassVar[Callable[[Material, Any, TrainConfig], Dataset]] = AllDirections
     steps_per_launch: ClassVar[dict[str, int]] = {"cpu": 250, "cuda": 500}
     plot_name: ClassVar[str]
     subject: ClassVar[str] = "uniform"
     spare_psnr: ClassVar[float] = hints.SPARE_PSNR
+    sizes: ClassVar[tuple[Rung, ...]] = ()
+    diffuse_sizes: ClassVar[tuple[Rung, ...]] = (Rung("none", 8, 1, effort=0.25), Rung("none", 12, 2, effort=0.25))
     lacks_pictures: ClassVar[str] = "this source cannot be rendered"
+    render_note: ClassVar[str] = ""
 
     def __init__(self, material: Material, config: TrainConfig, latents: Latents = UNIFORM) -> None:
         self.material = material
@@ -125,7 +129,7 @@ class Kind(ABC):
     @cached_property
     def dataset(self) -> Dataset:
         """What draws its samples."""
-        return AllDirections(self.material, self.domain, self.config)
+        return type(self).dataset_type(self.material, self.domain, self.config)
 
     @property
     def is_slow_to_sample(self) -> bool:
@@ -149,7 +153,7 @@ class Kind(ABC):
 
     def rungs(self) -> tuple[Rung, ...]:
         """Return the sizes that `size=auto` tries before the full one, cheapest first. With none, it is refused."""
-        return ()
+        return self.sizes if self.material.is_glossy or not self.sizes else self.diffuse_sizes + self.sizes
 
     def small_settings(self, effort: float) -> dict[str, Any]:
         """Return what else a small network needs, that takes this fraction of the full-size fit's steps."""
@@ -254,6 +258,8 @@ class Kind(ABC):
 
     def render(self, network: dict[str, Any], job: renders.RenderJob, output: renders.Output) -> dict[str, Any]:
         """Path-trace the fit beside its source. Return what render.json holds."""
+        if self.render_note:
+            log.info(self.render_note)
         with self.source_scene(job.height) as source:
             fit = self.fit_scene(network, job.height)
             return renders.render_both(source, fit, job.spp, output, self.render_more(source, fit, job, output))

@@ -9,7 +9,7 @@ from pipeline.config import TrainConfig
 from pipeline.domains.texture import TextureDomain
 from pipeline.errors import PipelineError
 from pipeline.frameworks.host import to_host
-from pipeline.kinds.base import VARYING_DIFFUSE, Kind, Rung
+from pipeline.kinds.base import Kind, Rung
 from pipeline.quality import domain_plots, hints, render_check
 from pipeline.quality.at_points import DIRECTIONS
 from pipeline.quality.metrics import Metrics, errors_on, psnr_on
@@ -34,9 +34,11 @@ SCORED_LEVELS = 7  # The coarser ones get only the render check.
 
 class MipmappedKind(Kind):
     domain: TextureDomain
+    domain_type: ClassVar[type[TextureDomain]] = TextureDomain
     steps_per_launch: ClassVar = {"cpu": 100, "cuda": 100}  # The latents learn once in each launch.
     plot_name = "levels"
     subject = "textured"
+    sizes = RUNGS
     is_slow_to_sample = True
 
     def require_coordinates(self) -> None:
@@ -51,6 +53,9 @@ class MipmappedKind(Kind):
                 "latents, so it cannot take texture.latents=none."
             )
 
+    def new_domain(self) -> TextureDomain:
+        return self.domain_type(self.material, self.config.texture)
+
     def recipes(self, device: str) -> list[str]:
         recipes = super().recipes(device)
         return [*recipes, "coordinates"] if self.config.texture.latents == "none" else recipes
@@ -58,9 +63,6 @@ class MipmappedKind(Kind):
     def recipes_of_levels(self) -> list[str]:
         """Return the recipes that every kind over uv starts from."""
         return [*(self.noise_recipes() or ["levels"]), "texture"]
-
-    def rungs(self) -> tuple[Rung, ...]:
-        return RUNGS if self.material.is_glossy else VARYING_DIFFUSE + RUNGS
 
     def _fewest_channels(self) -> int:
         """Return how many bytes of a texel hold the material's normal and all its other textures."""

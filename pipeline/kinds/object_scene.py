@@ -1,17 +1,13 @@
 """An object in a known scene, whose material is known by photographs. It is judged on those that are held out."""
 
-import logging
 import math
-from functools import cached_property
-from typing import Any
 
 from pipeline.config import TrainConfig
-from pipeline.kinds.base import Kind, Lobes, Rung
+from pipeline.kinds.base import Kind, Lobes, for_device
 from pipeline.kinds.texture import TextureKind
 from pipeline.lobe_fitting.lobe_fit import Values, fit_lobes
 from pipeline.materials.material import Material
 from pipeline.model.encoding import Encoding
-from pipeline.quality import renders
 from pipeline.quality.albedo import directional_albedo, energy_gain
 from pipeline.quality.assessment import SHORT, Assessment, Effort
 from pipeline.quality.metrics import Metrics
@@ -22,8 +18,6 @@ from pipeline.quality.scattering import fit_alone
 from pipeline.quality.verdict import POOR_PSNR, is_over, is_under
 from pipeline.references.object_scene.material import PhotographedObject
 from pipeline.sampling.object_pixels import ObjectPixels
-
-log = logging.getLogger(__name__)
 
 SLACK = 1.0  # dB, by which a fit may be under its plain model
 UNLIKE_PSNR = 25.0
@@ -36,25 +30,22 @@ SHOWN_IF_NONE_HELD_OUT = 2
 class ObjectKind(Kind):
     """A uniform object."""
 
+    dataset: ObjectPixels
+    dataset_type = ObjectPixels
     steps_per_launch = {"cpu": 100, "cuda": 100}  # noqa: RUF012 - The later bounces get new weights in each launch.
     plot_name = "directions"
     spare_psnr = math.inf
+    sizes = ()
     lacks_pictures = "photographs cannot be rendered anew"
+    render_note = "Photographs cannot be rendered anew, so the reference is the plain model."
     is_slow_to_sample = True
 
     @staticmethod
     def takes(material: Material, config: TrainConfig) -> bool:
         return isinstance(material.surface.reference, PhotographedObject)
 
-    @cached_property
-    def dataset(self) -> ObjectPixels:
-        return ObjectPixels(self.material, self.domain, self.config)
-
     def smooth_recipes(self, device: str) -> list[str]:
-        return ["object", "object_cuda"] if device == "cuda" else ["object"]
-
-    def rungs(self) -> tuple[Rung, ...]:
-        return ()
+        return for_device(device, ["object"], "object_cuda")
 
     def fit_lobes(self, encoding: Encoding, fit: Values) -> Lobes:
         """The lobes follow the network, which may be far from its plain model."""
@@ -94,10 +85,6 @@ class ObjectKind(Kind):
 
     def plot(self, pair: Pair, metrics: Metrics) -> Plot:
         return plot_coverage(self.material.name, self.dataset.object.coverage)
-
-    def render(self, network: dict[str, Any], job: renders.RenderJob, output: renders.Output) -> dict[str, Any]:
-        log.info("Photographs cannot be rendered anew, so the reference is the plain model.")
-        return super().render(network, job, output)
 
 
 class TexturedObjectKind(ObjectKind, TextureKind):

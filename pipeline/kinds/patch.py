@@ -8,7 +8,6 @@ import dataclasses
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import drjit as dr
@@ -76,18 +75,13 @@ class PatchDirections(AllDirections):
 
 class PatchKind(MipmappedKind):
     domain: PatchDomain
+    domain_type = PatchDomain
+    dataset_type = PatchDirections
     subject = "patch"
 
     @staticmethod
     def takes(material: Material, config: TrainConfig) -> bool:
         return material.traits.textured and isinstance(material.surface.reference, Patch)
-
-    def new_domain(self) -> PatchDomain:
-        return PatchDomain(self.material, self.config.texture)
-
-    @cached_property
-    def dataset(self) -> PatchDirections:
-        return PatchDirections(self.material, self.domain, self.config)
 
     def smooth_recipes(self, device: str) -> list[str]:
         return for_device(device, [*self.recipes_of_levels(), "patch"], "cuda", "texture_cuda", "patch_cuda")

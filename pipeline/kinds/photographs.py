@@ -1,13 +1,10 @@
 """A flat sample that is known by photographs. It is judged on those that are held out, and elsewhere by its maps."""
 
-import logging
 import math
-from functools import cached_property
-from typing import Any
 
 from pipeline.config import TrainConfig
 from pipeline.domains.photographs import PhotographsDomain
-from pipeline.kinds.base import Rung, for_device
+from pipeline.kinds.base import for_device
 from pipeline.kinds.texture import TextureKind
 from pipeline.materials.material import Material
 from pipeline.quality.assessment import SHORT, Assessment, Effort
@@ -16,12 +13,9 @@ from pipeline.quality.held_out_photographs import Comparison, plot_directions
 from pipeline.quality.metrics import Metrics, psnr_on
 from pipeline.quality.pair import Pair
 from pipeline.quality.plots import Plot
-from pipeline.quality.renders import Output, RenderJob
 from pipeline.quality.verdict import POOR_NOISE, POOR_PSNR, is_over, is_under
 from pipeline.references.photographed.sample import FlatSample
 from pipeline.sampling.photographed import Photographed
-
-log = logging.getLogger(__name__)
 
 SLACK = 1.0  # dB, by which a fit may be under a rival
 POOR_UNSEEN_PSNR = 25.0
@@ -30,26 +24,21 @@ SHOWN_IF_NONE_HELD_OUT = 3
 
 class PhotographsKind(TextureKind):
     domain: PhotographsDomain
+    domain_type = PhotographsDomain
+    dataset: Photographed
+    dataset_type = Photographed
     plot_name = "directions"
     spare_psnr = math.inf  # It has no size=auto to suggest.
+    sizes = ()
     lacks_pictures = "photographs, or a table with uv, cannot be rendered anew"
+    render_note = "Photographs cannot be rendered, so the reference in these pictures is their plain maps."
 
     @staticmethod
     def takes(material: Material, config: TrainConfig) -> bool:
         return isinstance(material.surface.reference, FlatSample)
 
-    def new_domain(self) -> PhotographsDomain:
-        return PhotographsDomain(self.material, self.config.texture)
-
-    @cached_property
-    def dataset(self) -> Photographed:
-        return Photographed(self.material, self.domain, self.config)
-
     def smooth_recipes(self, device: str) -> list[str]:
         return for_device(device, ["texture", "photographs"], "cuda", "texture_cuda", "photographs_cuda")
-
-    def rungs(self) -> tuple[Rung, ...]:
-        return ()
 
     def side_files(self) -> dict[str, bytes]:
         return {f"maps/{name}": content for name, content in self.domain.sample.maps.files().items()}
@@ -83,7 +72,3 @@ class PhotographsKind(TextureKind):
 
     def plot(self, pair: Pair, metrics: Metrics) -> Plot:
         return plot_directions(self.material.name, self.domain.sample)
-
-    def render(self, network: dict[str, Any], job: RenderJob, output: Output) -> dict[str, Any]:
-        log.info("Photographs cannot be rendered, so the reference in these pictures is their plain maps.")
-        return super().render(network, job, output)

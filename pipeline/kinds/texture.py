@@ -11,7 +11,6 @@ import numpy as np
 
 from pipeline.baking.normals import normal_count
 from pipeline.config import TrainConfig
-from pipeline.domains.texture import TextureDomain
 from pipeline.frameworks.host import on_host
 from pipeline.kinds.base import for_device
 from pipeline.kinds.mipmapped import MipmappedKind
@@ -47,9 +46,6 @@ class TextureKind(MipmappedKind):
     @staticmethod
     def takes(material: Material, config: TrainConfig) -> bool:
         return material.traits.textured
-
-    def new_domain(self) -> TextureDomain:
-        return TextureDomain(self.material, self.config.texture)
 
     def smooth_recipes(self, device: str) -> list[str]:
         recipes = self.recipes_of_levels()

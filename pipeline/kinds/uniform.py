@@ -37,6 +37,8 @@ INCIDENT_DEGREES = (0, 30, 60, 80)  # of the lobes that are plotted
 
 class UniformKind(Kind):
     plot_name = "lobes"
+    sizes = RUNGS
+    diffuse_sizes = (LAMBERTIAN,)
 
     @staticmethod
     def takes(material: Material, config: TrainConfig) -> bool:
@@ -53,9 +55,6 @@ class UniformKind(Kind):
         if material.description and material.description.get("type") == "hair":
             recipes.append("fibre")
         return for_device(device, recipes, *on_a_gpu)
-
-    def rungs(self) -> tuple[Rung, ...]:
-        return RUNGS if self.material.is_glossy else (LAMBERTIAN, *RUNGS)
 
     def small_settings(self, effort: float) -> dict[str, Any]:
         return {"sampling.exposure": SATURATED_EXPOSURE} if self.material.traits.gamut.is_wide else {}

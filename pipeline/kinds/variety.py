@@ -6,7 +6,7 @@ from pipeline.config import TrainConfig
 from pipeline.domains.collection import CollectionDomain
 from pipeline.domains.family import FamilyDomain
 from pipeline.domains.variety import Variety
-from pipeline.kinds.base import VARYING_DIFFUSE, Kind, Rung, for_device
+from pipeline.kinds.base import Kind, Rung, for_device
 from pipeline.lobe_fitting import heads
 from pipeline.lobe_fitting.lobe_fit import Values
 from pipeline.materials.material import Material
@@ -30,13 +30,11 @@ THINNING = 4  # Each point is scored with so many times fewer samples than a uni
 
 class VarietyKind(Kind):
     steps_per_launch: ClassVar = {"cpu": 500, "cuda": 500}
+    sizes = RUNGS
 
     def new_domain(self) -> Variety:
         assert self.material.variety
         return self.material.variety
-
-    def rungs(self) -> tuple[Rung, ...]:
-        return RUNGS if self.material.is_glossy else VARYING_DIFFUSE + RUNGS
 
     def analytic_lobes(self, encoding: Encoding, fit: Values) -> Mixture:
         """The flags of one member say nothing of the others, so any may be glossy."""

@@ -5,8 +5,6 @@ Hyvärinen 2010): it learns to tell the rays from decoys, which are directions d
 guess that a direction is a ray is p / (p + q), where p is f·cos. `training_engines/losses.py` has that loss.
 """
 
-from functools import cached_property
-
 import drjit as dr
 import mitsuba as mi
 
@@ -50,13 +48,11 @@ class Walks(AllDirections):
 
 
 class WalksKind(UniformKind):
+    dataset_type = Walks
+
     @staticmethod
     def takes(material: Material, config: TrainConfig) -> bool:
         return not material.surface.reference.can_estimate
-
-    @cached_property
-    def dataset(self) -> Walks:
-        return Walks(self.material, self.domain, self.config)
 
     def noise_recipes(self) -> list[str]:
         return ["noisy", "walks"]
