@@ -15,11 +15,10 @@ from pipeline.quality.object_photographs import compare_photographs, plot_covera
 from pipeline.quality.pair import Pair
 from pipeline.quality.plots import Plot
 from pipeline.quality.scattering import fit_alone
-from pipeline.quality.verdict import POOR_PSNR, is_over, is_under
+from pipeline.quality.verdict import is_over, is_under, trails
 from pipeline.references.object_scene.material import PhotographedObject
 from pipeline.sampling.object_pixels import ObjectPixels
 
-SLACK = 1.0  # dB, by which a fit may be under its plain model
 UNLIKE_PSNR = 25.0
 POOR_ENERGY_GAIN = 0.2
 ALBEDO_POINTS = 4
@@ -69,7 +68,7 @@ class ObjectKind(Kind):
 
     def shortcomings(self, metrics: Metrics) -> list[str]:
         clauses = []
-        if is_under(metrics.psnr, min((metrics.psnr_of_plain_maps or 0) - SLACK, POOR_PSNR)):
+        if trails(metrics.psnr, metrics.psnr_of_plain_maps):
             clauses.append("it is further from the photographs than its plain model")
         if is_under(metrics.psnr, UNLIKE_PSNR):
             clauses.append(f"its PSNR on the photographs is under {UNLIKE_PSNR:g} dB")

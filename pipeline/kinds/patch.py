@@ -27,7 +27,7 @@ from pipeline.quality.flat_render import render_flat
 from pipeline.quality.metrics import Metrics, psnr_on
 from pipeline.quality.pair import Pair
 from pipeline.quality.renders import Output, RenderJob
-from pipeline.quality.verdict import POOR_PSNR, is_over, is_under
+from pipeline.quality.verdict import is_over, trails
 from pipeline.references.geometry.patch import Patch
 from pipeline.references.rows import Rows
 from pipeline.references.simulators.converged import true_rows
@@ -107,7 +107,7 @@ class PatchKind(MipmappedKind):
     def shortcomings(self, metrics: Metrics) -> list[str]:
         levels = (metrics.levels or {}).values()
         clauses = []
-        if any(is_under(x.psnr, min((x.psnr_of_flat_maps or 0) + GAIN_OVER_FLAT_MAPS, POOR_PSNR)) for x in levels):
+        if any(trails(level.psnr, level.psnr_of_flat_maps, GAIN_OVER_FLAT_MAPS) for level in levels):
             clauses.append(f"a level is not {GAIN_OVER_FLAT_MAPS:g} dB better than flat maps")
         if any(is_over(level.albedo_error, POOR_ALBEDO_ERROR) for level in levels):
             clauses.append(f"a level's albedo is over {POOR_ALBEDO_ERROR:.0%} off")

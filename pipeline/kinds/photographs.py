@@ -13,11 +13,10 @@ from pipeline.quality.held_out_photographs import Comparison, plot_directions
 from pipeline.quality.metrics import Metrics, psnr_on
 from pipeline.quality.pair import Pair
 from pipeline.quality.plots import Plot
-from pipeline.quality.verdict import POOR_NOISE, POOR_PSNR, is_over, is_under
+from pipeline.quality.verdict import POOR_NOISE, is_over, is_under, trails
 from pipeline.references.photographed.sample import FlatSample
 from pipeline.sampling.photographed import Photographed
 
-SLACK = 1.0  # dB, by which a fit may be under a rival
 POOR_UNSEEN_PSNR = 25.0
 SHOWN_IF_NONE_HELD_OUT = 3
 
@@ -59,7 +58,7 @@ class PhotographsKind(TextureKind):
         clauses = []
         rivals = {"its plain maps": metrics.psnr_of_plain_maps, "the nearest photograph": metrics.psnr_of_nearest}
         for rival, psnr in rivals.items():
-            if is_under(metrics.psnr, min((psnr or 0) - SLACK, POOR_PSNR)):
+            if trails(metrics.psnr, psnr):
                 clauses.append(f"it is further from the photographs than {rival}")
         if is_under(metrics.psnr_unseen, POOR_UNSEEN_PSNR):
             clauses.append("it strays from its plain maps where nothing was seen")

@@ -11,6 +11,7 @@ POOR_ALBEDO_ERROR = 0.1
 POOR_RENDER_ERROR = 0.02
 POOR_COARSE_RENDER_ERROR = 0.1  # at a MIP level past the first, where one texel stands for many
 POOR_NOISE = 2.0
+SLACK = 1.0  # dB, by which a fit may be under a simpler method
 ONLY_INSIDE = "it holds only for uv from 0 to 1"
 
 
@@ -22,9 +23,9 @@ def is_under(value: float | None, limit: float) -> bool:
     return value is not None and not value >= limit
 
 
-def _is_poor_level(level: Metrics) -> bool:
-    """A level is poor if it is clearly worse than ordinary MIP mapping, and not good enough anyway."""
-    return is_under(level.psnr, min((level.psnr_of_averaged_maps or 0) - 1, POOR_PSNR))
+def trails(psnr: float | None, of_rival: float | None, lead: float = -SLACK) -> bool:
+    """Tell whether a PSNR is less than `lead` dB over that of a simpler method, and is not good enough anyway."""
+    return is_under(psnr, min((of_rival or 0) + lead, POOR_PSNR))
 
 
 def shortcomings(metrics: Metrics) -> list[str]:
@@ -32,7 +33,7 @@ def shortcomings(metrics: Metrics) -> list[str]:
     clauses = []
     if is_under(metrics.psnr_worst or metrics.psnr, POOR_PSNR) and not metrics.psnr_is_hidden_by_noise:
         clauses.append(f"PSNR is under {POOR_PSNR:g} dB")
-    if any(map(_is_poor_level, (metrics.levels or {}).values())):
+    if any(trails(level.psnr, level.psnr_of_averaged_maps) for level in (metrics.levels or {}).values()):
         clauses.append("a coarse level is worse than averaged maps")
     if is_over(metrics.smape_worst or metrics.smape, POOR_SMAPE):
         clauses.append(f"SMAPE is over {POOR_SMAPE:.0%}")
