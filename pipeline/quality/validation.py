@@ -13,6 +13,7 @@ from pipeline.model.graph import ELEMENTWISE, Stage
 from pipeline.model.ops import NUMPY
 from pipeline.quality.metrics import errors_on
 from pipeline.sampling.dataset import Dataset
+from pipeline.training_engines.head_training import on_one_thread
 
 SAMPLES_PER_STEP = 4  # of the interval, so that validation costs a fixed fraction of training
 MIN_SAMPLES = 256
@@ -112,12 +113,8 @@ class Validation:
         if self.on_arrays:
             return self._smape_on_arrays(self.live_weights)
 
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)  # once woken, PyTorch's workers spin on the cores that the fused engine needs
-        try:
-            with torch.no_grad(), evaluating(self.net):
-                inputs = self._encoded() if self.latents_change else self.inputs
-                found = self.net.predict(*inputs, self.leaves)
-        finally:
-            torch.set_num_threads(threads)
+        # Once woken, PyTorch's workers spin on the cores that the fused engine needs.
+        with on_one_thread(), torch.no_grad(), evaluating(self.net):
+            inputs = self._encoded() if self.latents_change else self.inputs
+            found = self.net.predict(*inputs, self.leaves)
         return self._smape_of(np.array(self.net.encoding.gamut.to_srgb(found.cpu().numpy())))
