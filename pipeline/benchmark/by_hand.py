@@ -27,11 +27,6 @@ def _samples_at(bsdf: "mi.BSDF", random_numbers: "mi.Point2f") -> tuple["mi.Vect
     return wo, bsdf.eval(mi.BSDFContext(), si, wo)
 
 
-def _pytorch_network(variant: str) -> nn.Module:
-    network = nn.Sequential(nn.Linear(3, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 3))
-    return network.to(device_of(variant))
-
-
 def _drjit_layers() -> list["drjit_nn.Module"]:
     return [drjit_nn.Linear(3, 32), drjit_nn.ReLU(), drjit_nn.Linear(32, 32), drjit_nn.ReLU(), drjit_nn.Linear(32, 3)]
 
@@ -87,10 +82,13 @@ class _HandWritten(Method):
 class InPyTorch(_HandWritten):
     """The plain loop, which samples anew for each step and uses PyTorch's default Adam."""
 
+    fused_adam: bool | None = None
+
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        self.net = _pytorch_network(case.variant)
-        self.adam = torch.optim.Adam(self.net.parameters(), lr=LEARNING_RATE)
+        network = nn.Sequential(nn.Linear(3, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 3))
+        self.net = network.to(device_of(case.variant))
+        self.adam = torch.optim.Adam(self.net.parameters(), lr=LEARNING_RATE, fused=self.fused_adam)
         if case.way == "compiled model":
             self.net.compile()
         self.run(1)
@@ -103,16 +101,11 @@ class InPyTorch(_HandWritten):
         self.loss = loss.item()
 
 
-class TunedPyTorch(_HandWritten):
+class TunedPyTorch(InPyTorch):
     """The tuned loop, which draws many batches at once, as our trainer does, and uses PyTorch's fused Adam."""
 
     granule = 100
-
-    def __init__(self, case: Case) -> None:
-        super().__init__(case)
-        self.net = _pytorch_network(case.variant)
-        self.adam = torch.optim.Adam(self.net.parameters(), lr=LEARNING_RATE, fused=True)
-        self.run(1)
+    fused_adam = True
 
     def run(self, steps: int) -> None:
         for first_step in range(0, steps, self.granule):
