@@ -8,7 +8,6 @@ from typing import Any
 
 from pipeline.files import as_json
 from pipeline.finished_runs.stored import reopened
-from pipeline.frameworks.pytorch import Network
 from pipeline.kinds.base import Kind
 from pipeline.model.model_file import read_model
 from pipeline.ownership import Outputs
@@ -49,12 +48,10 @@ def write_evaluation(kind: Kind, pair: Pair, out: Path, board: Board) -> dict[st
 
 
 @console.phase("evaluating")
-def evaluate_run(
-    folder: RunFolder, variant: str = "auto", given: object = None, net: Network | None = None
-) -> dict[str, Any]:
-    """Do what `python -m pipeline.evaluate` does. `reopened` explains `given` and `net`."""
+def evaluate_run(folder: RunFolder, variant: str = "auto", given: object = None) -> dict[str, Any]:
+    """Do what `python -m pipeline.evaluate` does. `reopened` explains `given`."""
     stored = folder.results / "evaluation.json"
-    can_run = net or read_model(folder.model, may_be_uncaptured=True).layers
+    can_run = read_model(folder.model, may_be_uncaptured=True).layers
     if not can_run and stored.is_file():
         # Running it would take importing its class, which a stored file never causes.
         log.info(
@@ -62,7 +59,7 @@ def evaluate_run(
             + stored.read_text("utf-8")
         )
         return json.loads(stored.read_bytes())
-    with reopened(folder, variant, given, net) as (kind, pair):
+    with reopened(folder, variant, given) as (kind, pair):
         names = ("evaluation.json", f"{kind.plot_name}.png", "albedo.png", *PREVIEWS)
         Outputs(folder.results, "evaluate").require_replaceable(names, EARLIER_EVALUATION)
         with closing(Board(folder.results)) as board:

@@ -10,7 +10,7 @@ import torch
 
 from pipeline.config import TrainConfig, compose
 from pipeline.errors import PipelineError
-from pipeline.frameworks.pytorch import Network, NeuralBSDF
+from pipeline.frameworks.pytorch import NeuralBSDF
 from pipeline.kinds.base import Kind
 from pipeline.kinds.choice import kind_of
 from pipeline.materials.file_setting import FILE_TYPES
@@ -77,21 +77,18 @@ def require_fit_of(material: Material, folder: RunFolder, model: Model) -> None:
 
 
 @contextmanager
-def reopened(
-    folder: RunFolder, variant: str, given: object = None, net: Network | None = None
-) -> Iterator[tuple[Kind, Pair]]:
+def reopened(folder: RunFolder, variant: str, given: object = None) -> Iterator[tuple[Kind, Pair]]:
     """Yield the material's kind, and the fit beside that material, with the variant set.
 
     Args:
         given: A material to use in place of the one that the run names.
-        net: The user's own network, if the model file cannot run without its class.
     """
     config = stored_run(folder)
-    model = read_model(folder.model, may_be_uncaptured=bool(net))
+    model = read_model(folder.model)
     if given is None:
         _require_material(folder, config, model)
 
     with using_variant(choose_variant(variant, torch.cuda.is_available())):
         material = material_for(config, given)
         require_fit_of(material, folder, model)
-        yield kind_of(material, config, model.encoding.latents), Pair(material, net or NeuralBSDF(model))
+        yield kind_of(material, config, model.encoding.latents), Pair(material, NeuralBSDF(model))

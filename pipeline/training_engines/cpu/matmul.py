@@ -75,7 +75,6 @@ def product(
     finish: Callable[[Cell, Value], object] | Matrix,
     start: Matrix | None = None,
     ones: bool = False,
-    read: Callable[[Value], Value] = lambda x: x,
 ) -> None:
     """Compute start + a @ b.
 
@@ -87,7 +86,6 @@ def product(
             called for each vector of the result while that is still in a register, to apply an activation, say.
         start: [rows, columns], or None for zeros.
         ones: Take the last row of `a` to be all ones, without reading it. That row gives a bias its gradient.
-        read: Is applied to whatever is loaded from `a` and `b`.
     """
     row_count, depth, column_count = shape
     code = a.code
@@ -102,14 +100,14 @@ def product(
             """Add column k of a times row k of b to the block, whose vectors come and go row by row."""
             a_column = a_rows.at(column=k)
             b_row = b_columns.at(k)
-            b_vectors = [read(b_row.at(column=vector * lanes).vector()) for vector in range(columns.size)]
+            b_vectors = [b_row.at(column=vector * lanes).vector() for vector in range(columns.size)]
             updated = []
             for row in range(rows.size):
                 pairs = zip(sums[row * columns.size : (row + 1) * columns.size], b_vectors, strict=True)
                 if row == row_of_ones:
                     updated += [total + b_vector for total, b_vector in pairs]
                 else:
-                    factor = read(a_column.at(row).load()).broadcast(lanes)
+                    factor = a_column.at(row).load().broadcast(lanes)
                     updated += [factor.multiply_add(b_vector, total) for total, b_vector in pairs]
             return updated
 
