@@ -16,7 +16,7 @@ from pipeline.sampling.inputs import choose_encoding
 from pipeline.sampling.stream import Stream
 from pipeline.training.trainer import Trainer
 from pipeline.training_engines.choice import choose_engine
-from pipeline.training_engines.cuda.compiled import GraphEngine
+from pipeline.training_engines.compiled import GraphEngine
 
 pytestmark = pytest.mark.gpu
 

@@ -19,9 +19,8 @@ import pipeline
 from pipeline import spherical
 from pipeline.errors import PipelineError
 from pipeline.model.model_file import read_model
-from pipeline.training_engines.compiled import CompiledEngine
+from pipeline.training_engines.compiled import CompiledEngine, GraphEngine
 from pipeline.training_engines.cpu.engine import FusedCpuEngine
-from pipeline.training_engines.cuda.compiled import GraphEngine
 from pipeline.training_engines.cuda.replay import ReplayedEagerEngine
 from pipeline.training_engines.eager import EagerEngine
 

@@ -12,7 +12,7 @@ from helpers import in_full, thinned
 
 from pipeline import config
 from pipeline.training_engines import choice
-from pipeline.training_engines.cuda.compiled import GraphEngine
+from pipeline.training_engines.compiled import GraphEngine
 
 pytestmark = [
     pytest.mark.triton,

@@ -154,8 +154,7 @@ def _start(name: str, state: State, config: TrainConfig, batches: Tensor) -> Eng
 
         return _warmed_up(FusedCpuEngine(state, config, torch.get_num_threads()), batches)
 
-    from pipeline.training_engines.compiled import CompiledEngine, PiecewiseEngine
-    from pipeline.training_engines.cuda.compiled import GraphEngine
+    from pipeline.training_engines.compiled import CompiledEngine, GraphEngine, PiecewiseEngine
 
     if own_parts(config):
         return _warmed_up(PiecewiseEngine(state, config), batches)

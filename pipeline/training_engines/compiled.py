@@ -15,6 +15,7 @@ from pipeline.config import TrainConfig
 from pipeline.errors import PipelineError, cause_of
 from pipeline.frameworks.pytorch import NeuralBSDF, flattened
 from pipeline.training_engines.base import Engine, State, StepResult
+from pipeline.training_engines.cuda.replay import ReplayedEagerEngine
 from pipeline.training_engines.eager import EagerEngine
 
 log = logging.getLogger(__name__)
@@ -102,6 +103,27 @@ class CompiledEngine(EagerEngine):
     def warm_up(self, batches: Tensor) -> None:
         with self.compiler.compiling():
             super().warm_up(batches)
+
+
+def _whole_step_at_cursor(engine: "GraphEngine") -> None:
+    engine.take_at_cursor(lambda batch, rate: whole_step(engine, batch, rate))
+
+
+class GraphEngine(ReplayedEagerEngine):
+    """Trains any graph of the built-in operations on a GPU, by replaying the compiled step as a CUDA graph."""
+
+    name = "compiled"
+
+    def __init__(self, state: State, config: TrainConfig) -> None:
+        super().__init__(state, config)
+        self.compiler = StepCompiler(_whole_step_at_cursor, self)
+
+    def step_at_cursor(self) -> None:
+        self.compiler.compiled(self)
+
+    def first_steps(self, batches: Tensor) -> None:
+        with self.compiler.compiling():
+            super().first_steps(batches)
 
 
 class PiecewiseEngine(EagerEngine):

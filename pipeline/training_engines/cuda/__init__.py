@@ -2,8 +2,7 @@
 
 | file          | job                                                                    |
 |---------------|------------------------------------------------------------------------|
-| replay.py     | what both engines share: a step that is replayed as a CUDA graph       |
-| compiled.py   | `engine=compiled`                                                      |
+| replay.py     | a step that is replayed as a CUDA graph, here and in ../compiled.py    |
 | fused.py      | `engine=fused`, which launches the Triton kernels of the next three    |
 | kernels.py    | forward and backward, to partial gradients; losses.py has their losses |
 | reduction.py  | the sum of those partial gradients, and Adam                           |
