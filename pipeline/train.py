@@ -9,7 +9,7 @@ from hydra.types import RunMode
 from pipeline import launchers, stages
 from pipeline.command import command, importing_pytorch, settings_of, typed_keys
 from pipeline.config import TrainConfig
-from pipeline.reports.names import JobNames, write_names
+from pipeline.reports.names import write_names
 from pipeline.run_folder import RunFolder
 
 
@@ -18,7 +18,7 @@ def _record_names(folder: RunFolder) -> None:
     if not folder.holds_a_run():
         choices = HydraConfig.get().runtime.choices
         groups = {group: str(option) for group, option in choices.items() if option and not group.startswith("hydra/")}
-        write_names(folder, JobNames(groups, typed_keys()))
+        write_names(folder, groups, typed_keys())
 
 
 @command("train", TrainConfig)

@@ -81,10 +81,10 @@ def read_run(folder: RunFolder, name: str) -> Row:
         settings = flatten(dataclasses.asdict(folder.read_config()))
         if ".." in (path := Path(str(settings.get("bsdf.path")))).parts:  # One file, named from two folders.
             settings["bsdf.path"] = str(path.parent.resolve() / path.name)
-        names = read_names(folder)
-        row.choices = {group: option for group, option in names.choices.items() if group not in settings}
+        choices, overridden = read_names(folder)
+        row.choices = {group: option for group, option in choices.items() if group not in settings}
         row.settings = row.choices | settings
-        row.overridden = [key if key in row.settings else stored_key(key) for key in names.overridden]
+        row.overridden = [key if key in row.settings else stored_key(key) for key in overridden]
         if folder.summary.exists():
             _add_summary(row, json.loads(folder.summary.read_bytes()))
         elif folder.error.exists():
