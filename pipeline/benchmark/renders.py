@@ -5,7 +5,6 @@ import gc
 import logging
 import statistics
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,9 +17,9 @@ from pipeline.benchmark.fibres import write_fibres
 from pipeline.benchmark.results import RenderRow
 from pipeline.config import material_setting
 from pipeline.materials.single import load_material
+from pipeline.quality.shots import Shot
 from pipeline.references.geometry.curves import guard_curves
 from pipeline.references.geometry.tile import Tile
-from pipeline.rendering.camera import seen_from
 from pipeline.rendering.preview import relief_scene, tiled_plane
 from pipeline.runtime import using_variant
 from pipeline.training.resources import using_threads
@@ -29,7 +28,6 @@ log = logging.getLogger(__name__)
 
 SIDE = 64  # pixels
 SPP = 256
-SHORT_FRACTION = 1 / 8  # of the samples, in the render whose time is subtracted
 DARK = 0.05  # Noise is relative to a pixel's brightness, plus this.
 SIZES = {"default": None, "auto": "auto"}  # the setting `size`, by its name in the table
 FIBRES = "fibres"  # As a material's name, it stands for the tile in fibres.py.
@@ -45,11 +43,6 @@ class _Subject(NamedTuple):
     sizes: dict[str, str | None]
     source_scene: Callable[[], Scene]
     fit_scene: Callable[[dict[str, Any]], Scene]  # from the plugin's dictionary
-
-
-class _Turn(NamedTuple):
-    seconds: float  # for SPP samples a pixel
-    image: np.ndarray
 
 
 def _sphere_scene(bsdf: "mi.BSDF | dict[str, Any]") -> Scene:
@@ -90,26 +83,12 @@ def _fibres(folder: Path) -> _Subject:
     return _Subject(setting, {"default": None}, source_scene, fit_scene)
 
 
-def _take_turn(make_scene: Callable[[], Scene], seed: int) -> _Turn:
-    """Time a long render and a short one. Their difference leaves out the time of tracing."""
+def _take_turn(make_scene: Callable[[], Scene], seed: int) -> Shot:
     gc.collect()  # A render traces every BSDF that is alive.
-    scene = mi.load_dict(make_scene(), parallel=False)
-    short_spp = round(SPP * SHORT_FRACTION)
-
-    def render(spp: int) -> _Turn:
-        started = time.perf_counter()
-        with seen_from(scene.sensors()[0], spp):
-            image = np.array(mi.render(scene, spp=spp, seed=seed))
-        return _Turn(time.perf_counter() - started, image)
-
-    for spp in (SPP, short_spp):  # These compile the kernels.
-        render(spp)
-    long = render(SPP)
-    short = render(short_spp)
-    return _Turn((long.seconds - short.seconds) / (1 - SHORT_FRACTION), long.image)
+    return Shot.take(mi.load_dict(make_scene(), parallel=False), SPP, seed)
 
 
-def _noise(turns: Sequence[_Turn], brightness: np.ndarray) -> float:
+def _noise(turns: Sequence[Shot], brightness: np.ndarray) -> float:
     """Return the variance between the turns' images, relative to each pixel's brightness."""
     variance = np.var([turn.image for turn in turns], axis=0, ddof=1)
     return float(np.mean(variance / (brightness + DARK) ** 2))
@@ -126,14 +105,14 @@ def _rows_of(material: str, variant: str, rounds: int, folder: Path) -> list[Ren
     for name, run in runs.items():
         makers[name] = functools.partial(subject.fit_scene, {"type": "neural", "filename": str(run.model_path)})
 
-    turns: dict[str, list[_Turn]] = {name: [] for name in makers}
+    turns: dict[str, list[Shot]] = {name: [] for name in makers}
     with using_variant(variant), using_threads(1):
         pipeline.register()
         for seed in range(1, rounds + 1):
             for name, make_scene in makers.items():
                 turns[name].append(_take_turn(make_scene, seed))
 
-    seconds = {name: statistics.median(turn.seconds for turn in turns[name]) for name in makers}
+    sample_ns = {name: statistics.median(turn.sample_ns for turn in turns[name]) for name in makers}
     brightness = np.mean([turn.image for turn in turns["source"]], axis=0)
     return [
         RenderRow(
@@ -141,8 +120,8 @@ def _rows_of(material: str, variant: str, rounds: int, folder: Path) -> list[Ren
             size=name,
             weights=run.summary["parameters"],
             psnr=run.summary["quality"]["psnr"],
-            source_ns=1e9 * seconds["source"] / (SIDE**2 * SPP),
-            time_ratio=seconds[name] / seconds["source"],
+            source_ns=sample_ns["source"],
+            time_ratio=sample_ns[name] / sample_ns["source"],
             noise_ratio=_noise(turns[name], brightness) / _noise(turns["source"], brightness),
         )
         for name, run in runs.items()
