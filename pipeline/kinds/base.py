@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -70,7 +70,7 @@ class Kind(ABC):
         latents: Those of the network that is trained or scored, if there is one yet.
 
     Attributes:
-        dataset_type: The class that draws its samples. A kind with a dataset of other arguments overrides `dataset`.
+        dataset_type: The class that draws its samples. A kind with another sort of `Dataset` overrides `dataset`.
         steps_per_launch: How many steps one launch should serve at most, by device. Tracing a long kernel takes time.
         plot_name: The name of the file that `plot` is written to.
         subject: What the setting `applies_to` calls such a material.
@@ -81,7 +81,7 @@ class Kind(ABC):
         render_note: What a render tells the user, if its reference is not the material's source itself.
     """
 
-    dataset_type: ClassVar[Callable[[Material, Any, TrainConfig], Dataset]] = AllDirections
+    dataset_type: ClassVar[type[AllDirections]] = AllDirections
     steps_per_launch: ClassVar[dict[str, int]] = {"cpu": 250, "cuda": 500}
     plot_name: ClassVar[str]
     subject: ClassVar[str] = "uniform"
@@ -129,7 +129,7 @@ class Kind(ABC):
     @cached_property
     def dataset(self) -> Dataset:
         """What draws its samples."""
-        return type(self).dataset_type(self.material, self.domain, self.config)
+        return self.dataset_type(self.material, self.domain, self.config)
 
     @property
     def is_slow_to_sample(self) -> bool:

@@ -38,7 +38,7 @@ class MipmappedKind(Kind):
     steps_per_launch: ClassVar = {"cpu": 100, "cuda": 100}  # The latents learn once in each launch.
     plot_name = "levels"
     subject = "textured"
-    sizes = RUNGS
+    sizes: ClassVar[tuple[Rung, ...]] = RUNGS
     is_slow_to_sample = True
 
     def require_coordinates(self) -> None:

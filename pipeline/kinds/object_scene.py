@@ -1,9 +1,10 @@
 """An object in a known scene, whose material is known by photographs. It is judged on those that are held out."""
 
 import math
+from typing import ClassVar
 
 from pipeline.config import TrainConfig
-from pipeline.kinds.base import Kind, Lobes, for_device
+from pipeline.kinds.base import Kind, Lobes, Rung, for_device
 from pipeline.kinds.texture import TextureKind
 from pipeline.lobe_fitting.lobe_fit import Values, fit_lobes
 from pipeline.materials.material import Material
@@ -34,7 +35,7 @@ class ObjectKind(Kind):
     steps_per_launch = {"cpu": 100, "cuda": 100}  # noqa: RUF012 - The later bounces get new weights in each launch.
     plot_name = "directions"
     spare_psnr = math.inf
-    sizes = ()
+    sizes: ClassVar[tuple[Rung, ...]] = ()
     lacks_pictures = "photographs cannot be rendered anew"
     render_note = "Photographs cannot be rendered anew, so the reference is the plain model."
     is_slow_to_sample = True
