@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -33,11 +33,20 @@ def _defaults_of(schema: type) -> DictConfig:
     return OmegaConf.structured(schema)
 
 
-def _setting_error(error: OmegaConfBaseException) -> PipelineError:
-    key = str(error.full_key or "")
-    known = flatten(cast(dict[str, Any], OmegaConf.to_container(_defaults_of(TrainConfig))))
+def _setting_error(schema: type, key: str, problem: object) -> PipelineError:
+    known = flatten(cast(dict[str, Any], OmegaConf.to_container(_defaults_of(schema))))
     hint = "" if key in known else did_you_mean(key, known)
-    return PipelineError(f"{key}: {str(error).splitlines()[0].rstrip('.')}.{hint}")
+    return PipelineError(f"{key}: {str(problem).splitlines()[0].rstrip('.')}.{hint}")
+
+
+def _unknown_keys(schema: type, group: DictConfig) -> Iterator[str]:
+    """Yield the dotted keys that the schema lacks."""
+    types = {entry.name: cast(type, entry.type) for entry in dataclasses.fields(schema)}
+    for key, value in group.items_ex(resolve=False):
+        if key not in types:
+            yield str(key)
+        elif dataclasses.is_dataclass(types[key]) and isinstance(value, DictConfig):
+            yield from (f"{key}.{inner}" for inner in _unknown_keys(types[key], value))
 
 
 def stored_key(key: str) -> str:
@@ -71,13 +80,14 @@ def _gather_arguments(composed: DictConfig) -> None:
 
 def to_dataclass(composed: DictConfig) -> Any:
     """Turn Hydra's result into its schema's dataclass. Keys added with `+` that the schema lacks are an error."""
+    schema = cast(type, OmegaConf.get_type(composed))
     try:
         _gather_arguments(composed)
-        schema = cast(type, OmegaConf.get_type(composed))
-        OmegaConf.merge(_defaults_of(schema), OmegaConf.to_container(composed))
+        if key := next(_unknown_keys(schema, composed), None):
+            raise _setting_error(schema, key, "There is no such setting")
         return OmegaConf.to_object(composed)
     except OmegaConfBaseException as error:
-        raise _setting_error(error) from None
+        raise _setting_error(schema, error.full_key or "", error) from None
 
 
 def presets(group: str) -> tuple[str, ...]:
@@ -126,7 +136,7 @@ def with_settings(*layers: Mapping[str, Any]) -> TrainConfig:
                     may_be_new = stored_key(key) != key or key.startswith("vary.")
                     OmegaConf.update(merged, key, _plain(value), force_add=may_be_new)
     except OmegaConfBaseException as error:
-        raise _setting_error(error) from None
+        raise _setting_error(TrainConfig, error.full_key or "", error) from None
     return dataclasses.replace(to_dataclass(merged), **paths)
 
 
