@@ -3,9 +3,12 @@ import mitsuba as mi
 import numpy as np
 import pytest
 import torch
+from gpu_materials import gltf, layered, materialx
 from helpers import PRESETS, preset, python_bsdf
 
+from pipeline import spherical
 from pipeline.config import compose, defaults
+from pipeline.frameworks.host import on_host
 from pipeline.kinds.choice import kind_of
 from pipeline.materials.single import load_material
 from pipeline.model.encoding import SLICE
@@ -40,6 +43,23 @@ def test_pytorch_reads_drjits_own_memory(device):
     assert tensor.data_ptr() == torch.from_dlpack(buffer).data_ptr()
     tensor[0, 0, 0] = 42
     assert buffer[0] == 42
+
+
+@pytest.mark.parametrize("make", [lambda: {"type": "roughconductor"}, layered, materialx, gltf])
+def test_a_materials_kernels_do_not_depend_on_the_number_of_samples(make):
+    surface = load_material(make()).surface
+
+    def kernels(count):
+        rng = np.random.default_rng(0)
+        wi, wo = spherical.uniform_pairs(rng, count)
+        with kernel_history():
+            on_host(surface.sample, wi, rng.random(count), rng.random((count, 2)))
+            on_host(surface.target, wi, wo)
+            launched = dr.kernel_history([dr.KernelType.JIT])
+        return [kernel["hash"] for kernel in launched if kernel["operation_count"] > 20]  # The others only copy.
+
+    kernels(50)  # The first call evaluates what the material had left pending.
+    assert kernels(100) == kernels(300) != []
 
 
 @pytest.mark.parametrize("count", [1, 3, 9])

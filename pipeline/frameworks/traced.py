@@ -29,6 +29,11 @@ def _select(mask: Array, a: Array, b: Array) -> Array:
 DRJIT = Ops.of(dr, select=_select, relu=lambda x: dr.maximum(x, 0))
 
 
+def channel_mean(colour: "mi.Color3f") -> "mi.Float":
+    """Return the mean of RGB. `dr.mean` writes the number of lanes into the kernel, so each size compiles anew."""
+    return dr.sum(colour, axis=0) * (1 / len(colour))
+
+
 def _log_of_positive(x: "mi.Float") -> "mi.Float":
     """Return the logarithm of a positive, finite number. Dr.Jit's own spends half of its time on the other cases."""
     if dr.grad_enabled(x):

@@ -12,6 +12,7 @@ from numpy.polynomial import chebyshev
 from pipeline import spherical
 from pipeline.errors import Unfittable
 from pipeline.frameworks.host import on_host
+from pipeline.frameworks.traced import channel_mean
 from pipeline.model.delta import BACK, FRONT, KINDS, PIECES, TOTAL_REFLECTION, Delta, Polynomial
 from pipeline.references.probing.traits import Probed
 from pipeline.references.surface import UNROLLED, Surface
@@ -57,7 +58,7 @@ def traced_energies(surface: Surface, wi: "mi.Vector3f", jitter: "mi.Float") -> 
         # Undo the compression of refracted radiance.
         eta = dr.select(sample.eta > 0, sample.eta, 1)
         energy = weight * eta * eta
-        mean_energy = dr.mean(energy, axis=0)
+        mean_energy = channel_mean(energy)
         columns = (*energy, *(sample.wo * mean_energy), eta * mean_energy)
 
         crosses = wi.z * sample.wo.z < 0

@@ -20,6 +20,7 @@ from pipeline import spherical
 from pipeline.domains.base import Domain
 from pipeline.frameworks import arrays
 from pipeline.frameworks.host import on_host
+from pipeline.frameworks.traced import channel_mean
 from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY
 from pipeline.model.scatterer import Scatterer
@@ -119,7 +120,7 @@ def _draw_from_source(at: Incidence, numbers: np.ndarray) -> WeighedSamples:
     def draw(wi: "mi.Vector3f", numbers: "mi.Vector3f") -> tuple[Any, ...]:
         sample, weight, is_valid, is_delta = at.pair.material.surface.drawn(wi, numbers.z, mi.Point2f(numbers.xy))
         eta = dr.select(sample.eta > 0, sample.eta, 1)
-        return sample.wo, dr.select(is_valid, dr.mean(weight, axis=0) * eta**2, 0), is_valid & is_delta
+        return sample.wo, dr.select(is_valid, channel_mean(weight) * eta**2, 0), is_valid & is_delta
 
     wo, weight, is_delta = on_host(draw, at.repeated(len(numbers)), numbers)
     # The other samplers spend nothing on delta lobes, so these weights are those of a source that spends nothing.

@@ -9,6 +9,7 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.frameworks.host import new_sampler, replicated
+from pipeline.frameworks.traced import channel_mean
 from pipeline.references.base import Proposal, Reference
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf
 from pipeline.references.probing import peak
@@ -185,7 +186,7 @@ class Surface:
         weight = drawn.weight if self.is_noisy else dr.abs(drawn.weight)  # Noise must cancel in a sum of these.
         return SampledDirection(
             wo=dr.select(drawn.is_valid, dr.normalize(drawn.sample.wo), wi),
-            weight=dr.select(drawn.is_valid, dr.mean(weight, axis=0), 0),
+            weight=dr.select(drawn.is_valid, channel_mean(weight), 0),
             is_delta=drawn.is_delta,
             eta=drawn.sample.eta,
         )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import drjit as dr
 import mitsuba as mi
 
+from pipeline.frameworks.traced import channel_mean
 from pipeline.references.lobes.microfacets import frame_about
 from pipeline.references.textured.image_frame import in_image_frame
 
@@ -166,7 +167,7 @@ def plugin_class(variant: str) -> type:
             bs.sampled_component = max(len(self.m_components) - 1, 0)  # A black material has no components.
             is_culled = self._is_culled(si)
             clear = self.eval_null_transmission(si, active)
-            chance = dr.mean(clear, axis=0)
+            chance = channel_mean(clear)
             is_null = dr.select(is_culled, choice, -1.0) < chance
             bs.sampled_type = dr.select(is_null, mi.UInt32(+flags.Null), mi.UInt32(+flags.DeltaTransmission))
             bs.pdf = dr.select(is_culled, dr.select(is_null, chance, 1 - chance), 1 - self._coverage(si, active))

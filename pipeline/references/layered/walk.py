@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import drjit as dr
 import mitsuba as mi
 
+from pipeline.frameworks.traced import channel_mean
 from pipeline.references.layered.exits import CERTAIN
 from pipeline.references.layered.stack import MIN_COSINE, Slab, Stack, negated, picked
 from pipeline.references.simulators.lane_sampler import LaneSampler
@@ -121,7 +122,7 @@ class Walk:
 
         odds = ray.colour_odds * dr.exp(-rate * distance) * dr.select(collides, rate, 1)
         energy = dr.exp(-slab.optical_depth * distance) * dr.select(collides, slab.optical_depth * slab.albedo, 1)
-        inverse_probability = 1 / dr.maximum(dr.mean(odds), 1e-30)
+        inverse_probability = 1 / dr.maximum(channel_mean(odds), 1e-30)
         ray.weight = ray.weight * energy * inverse_probability
         ray.colour_odds = odds * inverse_probability
 

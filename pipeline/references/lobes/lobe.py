@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import drjit as dr
 import mitsuba as mi
 
+from pipeline.frameworks.traced import channel_mean
+
 OfDirection = Callable[["mi.Vector3f"], "mi.Color3f"]
 
 LEAST_ALBEDO = 0.02  # A smooth lobe is sampled at least as often as if it had this albedo.
@@ -113,7 +115,7 @@ class MaterialLobes:
         return self.wi.z * wo.z < 0 if lobe.transmits else self.wi.z * wo.z > 0
 
     def _probabilities(self) -> list["mi.Float"]:
-        energies = [dr.mean(dr.abs(lobe.albedo()), axis=0) for lobe in self.lobes]
+        energies = [channel_mean(dr.abs(lobe.albedo())) for lobe in self.lobes]
         total = dr.maximum(sum(energies, mi.Float(0)), 1e-20)
         return [energy / total for energy in energies]
 

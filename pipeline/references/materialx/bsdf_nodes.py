@@ -6,6 +6,7 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.errors import PipelineError
+from pipeline.frameworks.traced import channel_mean
 from pipeline.references.lobes import lobe
 from pipeline.references.lobes.microfacets import Microfacets, OfCosine, frame_about
 from pipeline.references.materialx import closures, wide_lobes
@@ -162,8 +163,8 @@ def _schlick(
 ) -> Closure:
     colour_0, tint_82, colour_90 = (dr.maximum(_colour(colour), 0) for colour in (color0, color82, color90))
     specular = _Specular(at, Schlick(colour_0, tint_82, colour_90, exponent[0]), **shared)
-    albedo = mi.Color3f(dr.mean(specular.albedo(colour_0, colour_90), axis=0))
-    return specular.closure(scatter_mode, mi.Color3f(1), ior_of(dr.mean(colour_0, axis=0)), albedo)
+    albedo = mi.Color3f(channel_mean(specular.albedo(colour_0, colour_90)))
+    return specular.closure(scatter_mode, mi.Color3f(1), ior_of(channel_mean(colour_0)), albedo)
 
 
 def _add(at: Point, in1: Closure | None, in2: Closure | None) -> Closure:
