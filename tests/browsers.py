@@ -12,6 +12,7 @@ from pathlib import Path
 
 import mitsuba as mi
 import numpy as np
+from helpers import write_bitmap
 from PIL import Image
 
 import pipeline
@@ -81,7 +82,7 @@ def write_sky(path):
     for its_polar, its_azimuth, colour in ((0.9, 3.8, [6, 4.5, 3]), (1.3, 5.6, [1, 2.5, 3])):
         distance = np.hypot(polar - its_polar, (azimuth - its_azimuth) * np.sin(its_polar))
         sky += np.exp(-((distance[..., None] / 0.3) ** 4)) * colour
-    mi.Bitmap(sky.astype(np.float32)).write(str(path))
+    write_bitmap(path, sky.astype(np.float32))
     return Path(path)
 
 

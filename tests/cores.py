@@ -20,7 +20,7 @@ def keep_to_this_workers():
         index = int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw")) % workers
         own = ALL_CORES[index::workers]
         os.sched_setaffinity(0, own)
-        dr.set_thread_count(max(len(own), 2))  # reading or writing an EXR hangs with one thread
+        dr.set_thread_count(len(own))  # With one, Mitsuba hangs on an EXR. So use `read_bitmap` and `write_bitmap`.
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ import pipeline
 from pipeline import config, spherical
 from pipeline.frameworks.host import on_host
 from pipeline.materials.single import load_material
+from pipeline.runtime import exr_threads
 from pipeline.telemetry.reporter import Reporter
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -47,6 +48,16 @@ def thinned(cases, *kept):
 
 def preset(name):
     return load_material(config.load_preset("bsdf", name))
+
+
+def read_bitmap(path):
+    with exr_threads():
+        return np.array(mi.Bitmap(str(path)))
+
+
+def write_bitmap(path, pixels, *layout):
+    with exr_threads():
+        mi.Bitmap(pixels, *layout).write(str(path))
 
 
 def random_pairs(count=512, seed=0):

@@ -2,6 +2,7 @@
 
 import mitsuba as mi
 import numpy as np
+from helpers import write_bitmap
 
 STAND_IN = '<bsdf type="diffuse" id="unknown"/>'
 # No `principled` has a highlight of another colour than its base.
@@ -59,15 +60,11 @@ def setting_of(folder, **options):
     return {"type": "photos", "path": str(folder / "scene.xml"), "id": "unknown", **options}
 
 
-def read_image(path):
-    return np.array(mi.Bitmap(str(path)))
-
-
 def write_image(path, radiance):
     bitmap = mi.Bitmap(np.ascontiguousarray(radiance, np.float32))
     if path.suffix.lower() != ".exr":
         bitmap = bitmap.convert(component_format=mi.Struct.Type.UInt8, srgb_gamma=True)
-    bitmap.write(str(path))
+    write_bitmap(path, bitmap)
 
 
 def heap(folder):

@@ -10,7 +10,7 @@ from pathlib import Path
 import mitsuba as mi
 import numpy as np
 import pytest
-from helpers import ROOT, in_full
+from helpers import ROOT, in_full, read_bitmap
 from PIL import Image
 
 from pipeline.cli import as_meant
@@ -26,10 +26,6 @@ METHODS = ("ours", "nbrdf", "neumip", "nvidia")
 
 def record(folder):
     return json.loads(Path(folder, "figure.json").read_text())["materials"]
-
-
-def picture(path):
-    return np.array(mi.Bitmap(str(path)))
 
 
 def commands_of_the_manual():
@@ -92,7 +88,7 @@ def test_a_list_of_runs_is_held_to_one_reference(command, two_runs):
     assert poor["psnr"] < good["psnr"] - 6
     assert good["bytes"] == Path("outputs/gold/model.safetensors").stat().st_size
 
-    reference, _, image, _ = map(picture, sorted(Path("outputs/figure/figure-images").glob("*/*.exr")))
+    reference, _, image, _ = map(read_bitmap, sorted(Path("outputs/figure/figure-images").glob("*/*.exr")))
     difference = image.clip(0, 1) ** (1 / 2.2) - reference.clip(0, 1) ** (1 / 2.2)
     assert poor["psnr"] == pytest.approx(-10 * np.log10(np.mean(difference**2)), abs=0.01)
 

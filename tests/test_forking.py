@@ -9,11 +9,11 @@ import mitsuba as mi
 import numpy as np
 import pipeline
 from pipeline.runtime import exr_threads
+from helpers import read_bitmap, write_bitmap
 
 def work(out):
     pipeline.fit("diffuse", steps=20, threads=2, out=out, quiet=True).render(height=8, spp=2)
-    with exr_threads():
-        mi.Bitmap(np.ones((64, 64, 3), np.float32)).write(f"{out}.exr")
+    write_bitmap(f"{out}.exr", np.ones((64, 64, 3), np.float32))
 
 work("parent")
 child = multiprocessing.get_context("fork").Process(target=work, args=["child"], daemon=True)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from bsdf_checks import furnace, load_neural
-from helpers import SMALL, preset
+from helpers import SMALL, preset, write_bitmap
 from materialx_files import diffuse, image, write
 from stored_models import stored
 
@@ -151,7 +151,7 @@ GREY = (0.5, 0.5, 0.5)
 
 def write_halves(path, left):
     Path(path).parent.mkdir(exist_ok=True)
-    mi.Bitmap(np.float32([[left] * 4 + [GREY] * 4] * 8)).write(str(path))
+    write_bitmap(path, np.float32([[left] * 4 + [GREY] * 4] * 8))
 
 
 def mitsuba_halves():

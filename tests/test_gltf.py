@@ -11,7 +11,7 @@ import pytest
 from bsdf_checks import at_uv, passes_chi2, samples_of
 from gltf_assets import AssetBuilder, data_uri
 from gltf_oracle import specified
-from helpers import in_full, random_pairs, values_of
+from helpers import in_full, random_pairs, read_bitmap, values_of
 from lobe_checks import front_queries, load, smape
 from materialx_files import write_image
 from PIL import Image
@@ -285,7 +285,7 @@ def test_a_glb_converts_and_renders_beside_its_original(command):
     assert "same as Paint" in said
 
     command("render", "scene=out", "height=16", "spp=16")
-    reference, neural = (np.array(mi.Bitmap(f"out/render/{name}.exr")) for name in ("reference", "neural"))
+    reference, neural = (read_bitmap(f"out/render/{name}.exr") for name in ("reference", "neural"))
     red, green, blue = reference[8, 10]
     assert red > green > blue
     assert neural[6:10, 4:17].mean(axis=(0, 1)) == pytest.approx(reference[6:10, 4:17].mean(axis=(0, 1)), rel=0.1)

@@ -13,7 +13,7 @@ import pytest
 from browsers import NODE_MODULES
 from gltf_assets import SUN, AssetBuilder, paint
 from gltf_pictures import block_means, rendered, source_scene
-from helpers import ROOT, in_full
+from helpers import ROOT, in_full, read_bitmap
 from PIL import Image
 from stored_models import KINDS, stored
 from texture_sets import QUICK, write_set
@@ -276,4 +276,4 @@ def test_a_measured_material_has_its_colour_in_blender(fitted, measured):
         "sphere": {"type": "sphere", "bsdf": {"type": "measured", "filename": str(measured[-1])}},
     }
     expected = np.array(mi.render(mi.load_dict(scene), spp=256)).mean(axis=(0, 1)).clip(0)
-    assert np.array(mi.Bitmap("cycles.exr"))[..., :3].mean(axis=(0, 1)) == pytest.approx(expected, abs=0.04)
+    assert read_bitmap("cycles.exr")[..., :3].mean(axis=(0, 1)) == pytest.approx(expected, abs=0.04)

@@ -9,6 +9,7 @@ import mitsuba as mi
 import numpy as np
 import pytest
 import tifffile
+from helpers import write_bitmap
 from PIL import Image
 
 from pipeline import PipelineError
@@ -52,7 +53,7 @@ def write(files):
         path = Path("set", name)
         path.parent.mkdir(parents=True, exist_ok=True)
         if name.endswith(".exr"):
-            mi.Bitmap(np.float32(halves(values))).write(str(path))
+            write_bitmap(path, np.float32(halves(values)))
         else:
             Image.fromarray(np.uint8(np.rint(255 * halves(values))).squeeze()).save(path)
 
@@ -209,7 +210,7 @@ def test_normals_are_the_same_however_they_are_stored(storage, messages):
 def test_an_exr_with_only_red_and_green_is_a_normal_map():
     write({"a_color.png": COLOR})
     xy = np.float32(halves(SIGNED)[..., :2])
-    mi.Bitmap(xy, mi.Bitmap.PixelFormat.MultiChannel, ["R", "G"]).write("set/a_normal_gl.exr")
+    write_bitmap("set/a_normal_gl.exr", xy, mi.Bitmap.PixelFormat.MultiChannel, ["R", "G"])
     np.testing.assert_allclose(2 * read()["normalmap"] - 1, halves(SIGNED), atol=0.01)
 
 
@@ -276,8 +277,8 @@ def test_the_specular_workflow_keeps_both_colours_between_metal_and_paint():
     base_color = random.uniform(0.3, 1, (8, 8, 3))
     metallic = random.uniform(0.1, 1, (8, 8, 1))
     Path("set").mkdir()
-    mi.Bitmap(np.float32((1 - metallic) * base_color)).write("set/a_diffuse.exr")
-    mi.Bitmap(np.float32(0.04 * (1 - metallic) + metallic * base_color)).write("set/a_specular.exr")
+    write_bitmap("set/a_diffuse.exr", np.float32((1 - metallic) * base_color))
+    write_bitmap("set/a_specular.exr", np.float32(0.04 * (1 - metallic) + metallic * base_color))
     texels = read(specular="a_specular.exr")
     np.testing.assert_allclose(texels["base_color"], base_color, atol=1e-4)
     np.testing.assert_allclose(texels["metallic"], metallic, atol=1e-4)

@@ -5,6 +5,7 @@ from pathlib import Path
 import mitsuba as mi
 import numpy as np
 import pytest
+from helpers import write_bitmap
 from PIL import Image
 from test_textures import write_set
 
@@ -91,7 +92,7 @@ def test_other_ways_to_store_the_same_maps(clean, capsys):
     Path("other").mkdir()
     Image.fromarray(pixels("Color")).convert("RGBA").save("other/a_diff.tif")
     Image.fromarray(np.uint16(255 - pixels("Roughness")) * 257).save("other/a_gloss.png")
-    mi.Bitmap(np.float32(pixels("Metalness") / 255)).write("other/a_metal.exr")
+    write_bitmap("other/a_metal.exr", np.float32(pixels("Metalness") / 255))
     flipped = pixels("NormalGL") * [1, -1, 1] + [0, 255, 0]
     mi.Bitmap(np.uint16(flipped * 257)).write("other/a_normal.png")
     assert_same(texels("other"), clean)

@@ -2,11 +2,10 @@ import json
 import re
 from pathlib import Path
 
-import mitsuba as mi
 import numpy as np
 import pytest
 import yaml
-from helpers import random_pairs, values_of
+from helpers import random_pairs, values_of, write_bitmap
 
 import pipeline
 from pipeline import PipelineError
@@ -117,7 +116,7 @@ def test_paths_are_relative_to_the_file_that_names_them():
     texture = '<texture type="bitmap" name="reflectance"><string name="filename" value="t.exr"/></texture>'
     write("library/wood/a.xml", f'<scene version="3.0.0"><bsdf type="diffuse">{texture}</bsdf></scene>')
     write("library/scene.xml", '<scene version="3.0.0"><include filename="wood/a.xml"/></scene>')
-    mi.Bitmap(np.full((2, 2, 3), 0.5, np.float32)).write("library/wood/t.exr")
+    write_bitmap("library/wood/t.exr", np.full((2, 2, 3), 0.5, np.float32))
     assert len({load(f"library/{name}").fingerprint for name in ("wood/a.yaml", "wood/a.xml", "scene.xml")}) == 1
 
 
@@ -151,7 +150,7 @@ def test_paths_are_relative_to_the_file_that_names_them():
     ],
 )
 def test_mitsuba_06_files(old, new):
-    mi.Bitmap(np.full((2, 2, 3), 0.25, np.float32)).write("t.exr")
+    write_bitmap("t.exr", np.full((2, 2, 3), 0.25, np.float32))
     materials = load(write("old.xml", f'<scene version="0.6.0">{old}</scene>')), load_material(new)
     np.testing.assert_allclose(*(values_of(m.surface.bsdf, *random_pairs()) for m in materials), rtol=1e-5)
 

@@ -7,7 +7,7 @@ import mitsuba as mi
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, preset, python_bsdf, random_pairs, thinned, values_of, write_rgl
+from helpers import SMALL, preset, python_bsdf, random_pairs, thinned, values_of, write_bitmap, write_rgl
 from mitsuba.python import tensor_io
 from omegaconf import OmegaConf
 
@@ -28,7 +28,7 @@ def values(material):
 
 
 def texture(name, pixels):
-    mi.Bitmap(np.asarray(pixels, np.float32)).write(name)
+    write_bitmap(name, np.asarray(pixels, np.float32))
     return {"type": "bitmap", "filename": name, "raw": True}
 
 

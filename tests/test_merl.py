@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from bsdf_checks import furnace, load_neural
-from helpers import seeded, values_of
+from helpers import read_bitmap, seeded, values_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,7 +18,6 @@ from pipeline.materials.single import load_material
 from pipeline.readers.measured import merl
 from pipeline.rendering.preview import preview_scene
 from pipeline.rendering.scenes import render
-from pipeline.runtime import exr_threads
 
 
 def directions(theta_h, theta_d, phi_d, phi_h=0.0):
@@ -68,8 +67,7 @@ def test_a_table_of_a_known_bsdf_fits_it_across_its_gaps(tmp_path):
 
     # The table is black in its gaps, and the fit is not.
     run.render(height=16, spp=64)
-    with exr_threads():
-        table, fit = (np.array(mi.Bitmap(str(run.directory / f"{name}.exr"))) for name in ("reference", "neural"))
+    table, fit = (read_bitmap(run.directory / f"{name}.exr") for name in ("reference", "neural"))
     truth = render(mi.load_dict(preview_scene([known], 16)), spp=64, seed=0)
     np.testing.assert_allclose(fit.mean(axis=(0, 1)), truth.mean(axis=(0, 1)), rtol=0.01)
     assert table.mean() < fit.mean()

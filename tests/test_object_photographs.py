@@ -6,7 +6,8 @@ import numpy as np
 import object_scenes as scenes
 import pytest
 import torch
-from object_scenes import checkered_ball, heap, read_image, setting_of, write_image
+from helpers import read_bitmap
+from object_scenes import checkered_ball, heap, setting_of, write_image
 
 import pipeline
 from pipeline import PipelineError, spherical
@@ -136,7 +137,7 @@ def test_a_texture_is_found_and_recovered(fitted):
 
 
 def test_a_shifted_picture_is_named_and_left_out(folder, caplog):
-    write_image(folder / "left.exr", np.roll(read_image(folder / "left.exr"), (2, -3), axis=(0, 1)))
+    write_image(folder / "left.exr", np.roll(read_bitmap(folder / "left.exr"), (2, -3), axis=(0, 1)))
     reference = recovered(folder)
     assert "left.exr does not line up: it is -3 pixels to the right and +2 down" in caplog.text
     assert len(reference.fitted) + len(reference.held_out) == 4
@@ -150,14 +151,14 @@ def test_a_picture_of_another_view_is_named(folder, caplog):
 
 @pytest.mark.parametrize("noise", [0, 0.002])
 def test_a_black_picture_is_named_and_does_not_darken_the_fit(original, folder, caplog, noise):
-    write_image(folder / "left.exr", np.random.default_rng(0).uniform(0, noise, read_image(folder / "left.exr").shape))
+    write_image(folder / "left.exr", np.random.default_rng(0).uniform(0, noise, read_bitmap(folder / "left.exr").shape))
     np.testing.assert_allclose(recovered(folder).plain.colour, recovered(original).plain.colour, atol=0.08)
     assert "left.exr is almost black" in caplog.text
 
 
 def test_the_background_tells_each_pictures_exposure(original, folder, caplog):
     for name, gain in zip(scenes.CAMERAS, (0.5, 0.5, 0.25, 1, 0.5), strict=True):
-        write_image(folder / f"{name.upper()}.PNG", gain * read_image(folder / f"{name}.exr"))
+        write_image(folder / f"{name.upper()}.PNG", gain * read_bitmap(folder / f"{name}.exr"))
         (folder / f"{name}.exr").unlink()
     exact, found = recovered(original).pixels, recovered(folder).pixels
     assert "times as bright as the scene's" in caplog.text
@@ -182,7 +183,7 @@ def test_the_only_material_of_a_scene_needs_no_id(original):
 
 
 def test_a_mask_takes_pixels_out_and_changes_the_fingerprint(original, folder):
-    mask = np.ones_like(read_image(folder / "front.exr"))
+    mask = np.ones_like(read_bitmap(folder / "front.exr"))
     mask[:, :20] = 0
     write_image(folder / "front_mask.png", mask)
     masked = recovered(folder)

@@ -10,6 +10,7 @@ import mitsuba as mi
 import numpy as np
 import pytest
 from commands import child_environment
+from helpers import read_bitmap
 from PIL import Image
 
 import pipeline
@@ -167,7 +168,7 @@ def test_a_native_scene_loads_without_python_where_a_gltf_material_was_kept(comm
     scene.write_text(scene.read_text().replace('"sample_count" value="64"', '"sample_count" value="1"'))
     threads = ("-t", "4")  # Mitsuba hangs on an EXR when it has few, and a worker may have only one core.
     subprocess.run([mitsuba, "-m", "scalar_rgb", *threads, "-o", "image.exr", scene], check=True, timeout=60)
-    assert 0 < np.array(mi.Bitmap("image.exr"), float).std() < 10
+    assert 0 < read_bitmap("image.exr").astype(float).std() < 10
 
 
 @pytest.mark.slow

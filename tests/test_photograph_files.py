@@ -4,11 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
-import mitsuba as mi
 import numpy as np
 import pytest
 import tifffile
 from captures import as_bytes, dome, write_stack
+from helpers import write_bitmap
 from PIL import Image
 
 from pipeline.errors import PipelineError
@@ -143,7 +143,7 @@ def test_each_format_gives_the_same_radiance_and_only_integers_clip():
     Image.fromarray(as_bytes(picture)).save("a.png")
     tifffile.imwrite("a.tif", as_bytes(picture).astype(np.uint16) * 257)
     tifffile.imwrite("floats.TIFF", picture, photometric="rgb")
-    mi.Bitmap(picture).write("a.exr")
+    write_bitmap("a.exr", picture)
     for name, is_integer in {"a.png": True, "a.tif": True, "floats.TIFF": False, "a.exr": False}.items():
         photograph = read_photograph(Path(name))
         np.testing.assert_allclose(photograph.radiance, picture.clip(0, 1 if is_integer else 9), atol=0.006)
@@ -163,7 +163,7 @@ def test_a_mask_hides_pixels_and_must_be_of_the_pictures_size(folder):
 def test_floats_of_any_brightness_keep_their_precision(folder):
     for name, picture in zip(NAMES, PICTURES, strict=True):
         (folder / name).unlink()
-        mi.Bitmap(picture * 1e7).write(str((folder / name).with_suffix(".exr")))
+        write_bitmap((folder / name).with_suffix(".exr"), picture * 1e7)
     capture = capture_in(folder)
     np.testing.assert_allclose(capture.pixels[..., :3].astype(float) * capture.unit, PICTURES * 1e7, rtol=2e-3)
 

@@ -8,7 +8,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 import pytest
-from helpers import SMALL, events, in_full
+from helpers import SMALL, events, in_full, read_bitmap, write_bitmap
 from PIL import Image
 
 import pipeline
@@ -46,7 +46,7 @@ SCENE = """<?xml version="1.0"?>
 def source(tmp_path):
     for folder in ("source/more", "textures"):
         (tmp_path / folder).mkdir(parents=True)
-    mi.Bitmap(np.random.default_rng(0).random((4, 4, 3), np.float32)).write("textures/t.exr")
+    write_bitmap("textures/t.exr", np.random.default_rng(0).random((4, 4, 3), np.float32))
     Path("source/a mesh.obj").write_text("v -2 -2 0\nv 2 -2 0\nv 0 2 0\nf 1 2 3\n")
     twin = f'<bsdf type="diffuse" name="{HOSTILE}"><rgb name="reflectance" value="0.7,0.2,0.1"/></bsdf>'
     Path("source/more/materials.xml").write_text(
@@ -157,7 +157,7 @@ def test_render_writes_pictures_and_figures(fitted, command):
     assert 0 < figures["flip"] < 0.05
     assert Image.open("pictures/render.png").width == 4 * 128
     assert events("pictures").Tags()["images"] == ["render"]
-    reference, neural = (np.array(mi.Bitmap(f"pictures/{name}.exr")) for name in ("reference", "neural"))
+    reference, neural = (read_bitmap(f"pictures/{name}.exr") for name in ("reference", "neural"))
     assert neural.mean() == pytest.approx(reference.mean(), rel=0.01)
 
 

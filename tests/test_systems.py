@@ -10,10 +10,9 @@ import types
 from pathlib import Path
 
 import filelock
-import mitsuba as mi
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, read_bitmap
 from PIL import Image
 from stored_models import exported
 
@@ -88,7 +87,7 @@ def test_mitsuba_opens_a_file_under_a_folder_with_an_accent():
     file = Path("José 材料/é.png")
     file.parent.mkdir()
     Image.new("RGB", (2, 2), (1, 2, 3)).save(file)
-    assert np.array(mi.Bitmap(str(file)))[0, 0].tolist() == [1, 2, 3]
+    assert read_bitmap(file)[0, 0].tolist() == [1, 2, 3]
 
 
 def test_every_text_file_is_opened_with_an_encoding():
