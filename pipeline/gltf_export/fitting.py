@@ -73,7 +73,7 @@ class _Problem:
         nudged = free + nudge * np.eye(count + 1, count, -1)[:, None, None]
         parameters = as_parameters(self.unknowns(nudged.reshape(-1, points, count)))
         misses = [
-            (_toned(self.shader.trial.light @ self.shader.of_values(parameters, viewer)) - self.target) * share**0.5
+            (_toned(self.shader.trial.pixels_of(self.shader.of_values(parameters, viewer))) - self.target) * share**0.5
             for viewer, share in self.shader.viewers.items()
         ]
         residuals = np.concatenate(misses, axis=2).reshape(count + 1, searches, points, -1)

@@ -50,6 +50,13 @@ class Trial:
     pixels: np.ndarray  # [P, V, K, 3], of the network
     group: int = 1
 
+    def pixels_of(self, values: np.ndarray) -> np.ndarray:
+        """Return the pixels [N, P, V, K, 3] of N stand-ins, given their values [N, P, V, S, 3]."""
+        # Side by side they make one product, which reads the lights once and not N times.
+        side_by_side = np.moveaxis(values, 0, -2).reshape(*values.shape[1:-1], -1)
+        pixels = (self.light @ side_by_side).reshape(*self.light.shape[:-1], len(values), 3)
+        return np.moveaxis(pixels, -2, 0)
+
     def error(self, values: np.ndarray) -> float:
         """Return the mean squared error on a display, given a stand-in's values [P, V, S, 3]."""
         return self.error_of_pixels(self.light @ values)
