@@ -168,8 +168,9 @@ def test_compiled_conforms_in_one_graph(loss, mode, graph_compiler):
 
 @pytest.mark.slow
 @needs_compiler
-def test_compiled_soap_conforms():
+def test_compiled_soap_conforms(monkeypatch):
     """With the real C++ compiler, which most tests leave to `make test-full`."""
+    monkeypatch.setattr("torch._inductor.config.cpp_cache_precompile_headers", False)  # It pays only if used again.
     random_state = torch.get_rng_state()
     assert check_engine(CompiledEngine, tolerance=4, model={"width": 8, "depth": 1}, **SOAP_CASE).compilations == 1
     assert torch.equal(torch.get_rng_state(), random_state)

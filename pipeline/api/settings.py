@@ -70,5 +70,5 @@ def interpret(material: Any, settings: Mapping[str, Any]) -> tuple[Any, config.S
     asked = config.settings_from(settings)
     variant = _variant_in_use(material, asked.config.variant)
     if variant != asked.config.variant:
-        asked = config.settings_from(settings | {"variant": variant})
+        asked = asked.also({"variant": variant})
     return material, asked

@@ -1,5 +1,6 @@
 """The user's settings, as a layer of their own: over a material's recipes, which lie over the defaults."""
 
+import copy
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -37,6 +38,10 @@ class Settings:
         chosen = {key for file in files if file.is_the_users for key in file.values}
         chosen |= {"optimizer.name" if key == "optimizer" else key for key in typed}
         return cls(config, frozenset(chosen), typed)
+
+    def also(self, values: Mapping[str, Any]) -> "Settings":
+        """Return the settings as if the user had typed these dotted ones too."""
+        return Settings(replaced(self.config, values), self.chosen.union(values), self.typed.union(values))
 
     def over(self, *layers: Mapping[str, Any]) -> TrainConfig:
         """Return the user's values over these layers of dotted settings, over the defaults. Later layers win."""
@@ -86,7 +91,12 @@ def compose(keywords: Mapping[str, Any]) -> TrainConfig:
     return settings_from(keywords).config
 
 
+@functools.cache
+def _no_settings() -> Settings:
+    return settings_from({})
+
+
 def defaults(recipes: Iterable[str] = ()) -> TrainConfig:
     """Return the config of a user who sets nothing, for a material with these recipes."""
-    settings = settings_from({})
+    settings = copy.deepcopy(_no_settings())  # The caller may change its config.
     return settings.over(settings.recipe(recipes))
