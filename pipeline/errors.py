@@ -3,7 +3,9 @@
 import difflib
 import re
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+MAX_LISTED = 100  # names in one message
 
 
 class PipelineError(Exception):
@@ -39,6 +41,14 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     folded = {choice.casefold(): choice for choice in choices}
     close = difflib.get_close_matches(word.casefold(), folded, n=1)
     return f" Did you mean {folded[close[0]]!r}?" if close else ""
+
+
+def listed(names: Sequence[object], most: int = MAX_LISTED) -> str:
+    """Return the names for a message. A very long list is cut short, and the rest is counted."""
+    text = ", ".join(map(str, names[:most]))
+    if len(names) > most:
+        text += f" and {len(names) - most:,} more"
+    return text
 
 
 def cause_of(error: BaseException) -> str:

@@ -117,7 +117,6 @@ class Run:
 
     def evaluate(self) -> dict[str, Any]:
         """What `python -m pipeline.evaluate` does, also for a material that is a Python object."""
-
         return evaluate_run(RunFolder(self.directory), self.summary["variant"], self.material)
 
     @console.phase("exporting")
@@ -129,7 +128,6 @@ class Run:
 
     def render(self, height: int = 256, spp: int = 128) -> dict[str, Any]:
         """What `python -m pipeline.render` does: write render.png into the run's folder, and return its metrics."""
-
         return render_run(
             RunFolder(self.directory), RenderJob(height, spp, self.summary["variant"], None), self.material
         )

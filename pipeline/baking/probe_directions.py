@@ -43,6 +43,6 @@ def probe_pairs(support: Support) -> tuple[np.ndarray, np.ndarray]:
     if support.transmits:
         outgoing.append(_refracted(reflected, support.eta))
 
-    sides = [side for side, is_lit in ((1, support.front), (-1, support.back)) if is_lit] or [1]
+    sides = support.sides or [1]
     pairs = np.concatenate([np.stack([wi, wo]) * [1, 1, side] for side in sides for wo in outgoing], axis=1)
     return pairs[0], pairs[1]

@@ -121,8 +121,7 @@ def _without_idle_cosines(fit: _Fit, samples: _Samples) -> _Fit:
 def _draw(surface: Surface, support: Support, values: Values | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return wi, the material's own wo, and the sample's weight [N, 3]: f·cos over the density of wo."""
     rng = np.random.default_rng(3)
-    lit_sides = [side for side, is_lit in ((1, support.front), (-1, support.back)) if is_lit]
-    sides = rng.choice(lit_sides, SAMPLES)
+    sides = rng.choice(support.sides, SAMPLES)
     wi = spherical.from_angles(sides * rng.uniform(1e-3, 1, SAMPLES), rng.uniform(0, 2 * np.pi, SAMPLES))
     choice = rng.random(SAMPLES)
     square = rng.random((SAMPLES, 2))

@@ -31,7 +31,7 @@ class SamplingNoise:
         support = encoding.support
         rng = np.random.default_rng(4)
         points = domain.held_out(rng, SAMPLES)
-        sides = rng.choice([side for side, is_lit in ((1, support.front), (-1, support.back)) if is_lit], SAMPLES)
+        sides = rng.choice(support.sides, SAMPLES)
         self.wi = spherical.from_angles(sides * rng.uniform(MIN_COSINE, 1, SAMPLES), rng.uniform(0, 2 * np.pi, SAMPLES))
 
         self.wo, weight, is_delta, eta = on_host(

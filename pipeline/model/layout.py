@@ -16,7 +16,7 @@ class RowKind:
 
     USUAL = 0.0
     COARSE = 1.0  # Its target is a random estimate of the mean over a block of texels.
-    DECOY = 2.0  # Its direction is no ray of the simulator's: see `sampling/walks.py`.
+    DECOY = 2.0  # Its direction is no ray of the simulator's: see `kinds/walks.py`.
     PIXEL = 3.0  # It is one term of a pixel's sum: see `training_engines/pixel_loss.py`.
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pipeline.errors import PipelineError, did_you_mean
+from pipeline.errors import PipelineError, did_you_mean, listed
 from pipeline.model.ops import Array
 
 
@@ -85,8 +85,7 @@ class Parameter:
         for name in weights:
             if name not in names:
                 raise PipelineError(
-                    f"The collection has no member {name!r}.{did_you_mean(str(name), names)} "
-                    f"It has: {', '.join(names)[:2000]}."
+                    f"The collection has no member {name!r}.{did_you_mean(str(name), names)} It has: {listed(names)}."
                 )
         if not (weights and min(weights.values()) >= 0 and 0 < sum(weights.values()) < np.inf):
             raise PipelineError(f"A blend needs shares of 0 or more, and not all 0. It has {weights}.")

@@ -3,11 +3,10 @@
 import logging
 from pathlib import Path, PurePosixPath
 
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, listed
 from pipeline.readers.formats import MATERIAL_SUFFIXES, TABLE_SUFFIXES
 from pipeline.readers.pbr_maps.image_folder import ImageFolder
 from pipeline.readers.pbr_maps.names import place_all, words_of
-from pipeline.readers.text import listed
 
 log = logging.getLogger(__name__)
 

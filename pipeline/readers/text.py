@@ -1,11 +1,8 @@
-"""Text as people and programs write it: its encoding, its numbers, and its lists of names."""
+"""Text as people and programs write it: its encoding and its numbers."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
-
-MAX_LISTED = 100  # names in one message
 
 
 def open_text(path: Path) -> TextIO:
@@ -25,11 +22,3 @@ def is_number(cell: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def listed(names: Sequence[object], most: int = MAX_LISTED) -> str:
-    """The names for a message. A very long list is cut short, and the rest is counted."""
-    text = ", ".join(map(str, names[:most]))
-    if len(names) > most:
-        text += f" and {len(names) - most:,} more"
-    return text

@@ -7,7 +7,7 @@ import drjit as dr
 import mitsuba as mi
 import numpy as np
 
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, listed
 from pipeline.model.latents import Latents
 from pipeline.model.parameters import Parameter, Role
 from pipeline.rendering import camera, footprint
@@ -133,7 +133,7 @@ class CodeBinding(Binding):
     def read_properties(self, props: "mi.Properties") -> None:
         names = self.parameter.named_values
         if "member" not in props:
-            raise PipelineError(f"This model is {self.latents.description}. Name a member: {', '.join(names)[:2000]}.")
+            raise PipelineError(f"This model is {self.latents.description}. Name a member: {listed(list(names))}.")
         self.member = str(props["member"])
         blend = None if self.member in names else parse_blend(self.member)
         self.stored_code = self.parameter.value_of(blend or self.member)

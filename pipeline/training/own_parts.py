@@ -34,9 +34,7 @@ def name_of(function: Callable[..., Any]) -> str:
 
 def _located(key: str, name: str) -> Callable[..., Any]:
     if name.startswith(UNNAMED):
-        argument = {
-            "model._target_": "network",
-        }.get(key, key.removesuffix("._target_"))
+        argument = "network" if key == "model._target_" else key.removesuffix("._target_")
         raise PipelineError(
             f"This run's {argument}, {name.removeprefix(UNNAMED)}, was a Python object that no name can import. "
             f"Pass it again: pipeline.fit(resume=DIR, {argument}=...)."

@@ -66,9 +66,8 @@ class Request:
         if config.size == "auto" and not material.traits.is_smooth:  # Its network is never run.
             config = dataclasses.replace(config, size="fixed")
 
-        if kind.subject == "uniform" and "uniform" in (
-            config.applies_to or ()
-        ):  # The method works without latents too.
+        # A method that also applies to a uniform material works without its latents there.
+        if kind.subject == "uniform" and "uniform" in (config.applies_to or ()):
             texture = dataclasses.replace(config.texture, latents="auto")
             config = dataclasses.replace(config, texture=texture, encoder=EncoderConfig())
 

@@ -86,7 +86,7 @@ def _coarse(prediction: Tensor, target: Tensor) -> Tensor:
 
 
 def _ray(odds: Tensor, weight: Tensor) -> Tensor:
-    """Return a ray's part of the loss of logistic regression between rays and decoys: see `sampling/walks.py`.
+    """Return a ray's part of the loss of logistic regression between rays and decoys: see `kinds/walks.py`.
 
     The prediction is the odds that a row is a ray.
     """

@@ -11,13 +11,12 @@ from typing import Any
 import mitsuba as mi
 import numpy as np
 
-from pipeline.errors import PipelineError, cause_of, did_you_mean
+from pipeline.errors import PipelineError, cause_of, did_you_mean, listed
 from pipeline.files import require_file
 from pipeline.ownership import digest_of
 from pipeline.readers.descriptions import dictionary, legacy
 from pipeline.readers.descriptions.xml_tree import encoding_error, materials_alone, readable_copy
 from pipeline.readers.measured.foreign import refuse_foreign_format
-from pipeline.readers.text import listed
 from pipeline.references.plugins import other_files
 from pipeline.runtime import exr_threads
 

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, listed
 from pipeline.readers.measured.foreign import refuse_foreign_format
 from pipeline.readers.measured.table_angles import directions_from_angles
 from pipeline.readers.measured.table_header import Header, find_header
 from pipeline.readers.measured.table_headings import ANGLES, UV, VECTORS
 from pipeline.readers.measured.table_rows import MAX_ROWS, make_rows, require_finite, require_row_count, too_many_rows
-from pipeline.readers.text import is_number, listed, open_text, to_number
+from pipeline.readers.text import is_number, open_text, to_number
 from pipeline.references.rows import Rows
 
 log = logging.getLogger(__name__)

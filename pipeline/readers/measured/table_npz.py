@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.errors import PipelineError, cause_of
+from pipeline.errors import PipelineError, cause_of, listed
 from pipeline.readers.measured.table_rows import MAX_ROWS, make_rows, require_finite, require_row_count, too_many_rows
-from pipeline.readers.text import listed
 from pipeline.references.rows import Rows
 
 log = logging.getLogger(__name__)

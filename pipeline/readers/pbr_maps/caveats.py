@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, listed
 from pipeline.readers.pbr_maps.images import MapImage, is_close
 from pipeline.readers.pbr_maps.kinds import ALPHA, BLUE, COLOR_ROLES, KINDS, RED, WHOLE
 from pipeline.readers.pbr_maps.names import MapName
@@ -16,7 +16,6 @@ from pipeline.readers.pbr_maps.roles import ALPHA_HOSTS, Map, OpenImage
 from pipeline.readers.pbr_maps.sets import TextureSet
 from pipeline.readers.pbr_maps.specular import is_default_reflectance
 from pipeline.readers.pbr_maps.texels import has_x_in_alpha, is_signed, stores_z
-from pipeline.readers.text import listed
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 
 import mitsuba as mi
 
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, listed
 from pipeline.readers.descriptions import dictionary
 from pipeline.readers.descriptions.digest import digest_of
 from pipeline.readers.formats import FileRequest
@@ -27,7 +27,6 @@ from pipeline.readers.pbr_maps.roles import Map, OpenImage, assign_roles, assign
 from pipeline.readers.pbr_maps.sets import choose_set
 from pipeline.readers.pbr_maps.specular import shows_metal, to_metallic_workflow
 from pipeline.readers.pbr_maps.texels import Texels, read_texels
-from pipeline.readers.text import listed
 from pipeline.references.base import Reference
 from pipeline.references.geometry.patch import Patch
 from pipeline.references.mitsuba_bsdf import MitsubaBsdf

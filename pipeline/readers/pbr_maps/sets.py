@@ -8,10 +8,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, listed
 from pipeline.readers.pbr_maps.kinds import SHARING_WORDS
 from pipeline.readers.pbr_maps.names import MapName
-from pipeline.readers.text import listed
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.errors import PipelineError, cause_of, did_you_mean
+from pipeline.errors import PipelineError, cause_of, did_you_mean, listed
 from pipeline.files import require_file
 from pipeline.readers.formats import CAPTURE_FILE, listings_in
 from pipeline.readers.photographs.images import PHOTO_SUFFIXES
-from pipeline.readers.text import is_number, listed, open_text, to_number
+from pipeline.readers.text import is_number, open_text, to_number
 
 log = logging.getLogger(__name__)
 

@@ -10,14 +10,13 @@ from typing import Any
 import mitsuba as mi
 import numpy as np
 
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, listed
 from pipeline.readers.descriptions.scene_file import NodeType, SceneFile
 from pipeline.readers.formats import FileRequest
 from pipeline.readers.photographs.flat_sample import held_out_count
 from pipeline.readers.photographs.images import PHOTO_SUFFIXES, Photograph, read_mask, read_photograph
 from pipeline.readers.photographs.listings import name_key
 from pipeline.readers.photographs.stack import reduced
-from pipeline.readers.text import listed
 from pipeline.references.object_scene.cameras import Pixels
 from pipeline.references.object_scene.checks import LONGEST_SIDE, Sketch
 from pipeline.references.object_scene.material import PhotographedObject, Shoot

@@ -4,9 +4,7 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.errors import PipelineError, did_you_mean
-
-MAX_LISTED = 100
+from pipeline.errors import PipelineError, did_you_mean, listed
 
 
 def materialx_members(archive: zipfile.ZipFile) -> list[str]:
@@ -20,8 +18,7 @@ def choose_material(path: Path, names: Sequence[str], name: str | None) -> str:
         raise PipelineError(f"{path} has no material. Give a file that has one.")
     if name in names or (name is None and len(names) == 1):
         return name or names[0]
-    listed = ", ".join(names[:MAX_LISTED]) + (", ..." if len(names) > MAX_LISTED else "")
-    remedy = f"Choose one with bsdf.id=, or in a Mitsuba dictionary with `material`: {listed}."
+    remedy = f"Choose one with bsdf.id=, or in a Mitsuba dictionary with `material`: {listed(names)}."
     if name is None:
         raise PipelineError(f"{path} has {len(names)} materials. {remedy}")
     raise PipelineError(f"{path} has no material named {name!r}.{did_you_mean(name, names)} {remedy}")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from pipeline.frameworks.derivatives import gradient
-from pipeline.frameworks.symbolic import ArgumentDetail, Term, schedule
+from pipeline.frameworks.symbolic import ArgumentDetail, Term, interpreted
 from pipeline.model.layout import CHANNELS
 from pipeline.training_engines.cpu.host import LANES
 from pipeline.training_engines.cpu.ir import BOOL, FLOAT, Code, Index, Matrix, Value
@@ -31,17 +31,15 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
 
 def _written(code: Code, results: Sequence[Term], load: Callable[[ArgumentDetail], Value]) -> list[Value]:
     """Write a record for a group of LANES samples, and return its results."""
-    steps, places = schedule(results)
-    values: list[Value] = []
-    for term in steps:
+
+    def write(term: Term, operands: list[Value]) -> Value:
         if term.op == "argument":
-            value = load(term.detail)
-        elif term.op == "constant":
-            value = code.constant(BOOL if isinstance(term.detail, bool) else FLOAT, LANES, term.detail)
-        else:
-            value = OPERATIONS[term.op](*(values[places[x]] for x in term.operands))
-        values.append(value)
-    return [values[places[x]] for x in results]
+            return load(term.detail)
+        if term.op == "constant":
+            return code.constant(BOOL if isinstance(term.detail, bool) else FLOAT, LANES, term.detail)
+        return OPERATIONS[term.op](*operands)
+
+    return interpreted(results, write)
 
 
 class FormulaLayer(OutputLayer):

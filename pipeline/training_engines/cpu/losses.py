@@ -133,7 +133,7 @@ def _smooth_l1(prediction: Value, target: Value) -> WithSlope:
     return WithSlope(error, slope=is_small.select(difference, sign(difference)))
 
 
-# The twins of `engines.losses.ERRORS` and `SECOND_ERRORS`, where each loss is explained.
+# The twins of `training_engines.losses.ERRORS` and `SECOND_ERRORS`, where each loss is explained.
 ERRORS = {
     "log_l1": _log_l1,
     "relative_l2": _relative_l2,
