@@ -103,14 +103,21 @@ def test_a_polished_set_is_fitted_as_it_is(tmp_path):
     assert found == pytest.approx(albedo(source), rel=0.15)
 
 
-def test_level_1_of_a_polished_set_keeps_the_averaged_maps_and_all_the_light_of_its_glints(tmp_path):
+def test_coarse_levels_of_a_polished_set_keep_the_averaged_maps(tmp_path):
+    folder = write_polished_set(tmp_path / "set")
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)).save(folder / "Pane_Color.png")
+    material = load_material({"type": "file", "path": str(folder), "metallic": 1})
+    of_maps = np.s_[..., 3:7]  # The colour and the roughness follow the normal.
+    finest, *coarser = (level[of_maps] for level in kind_of(material, compose({})).domain.make_latents().levels())
+    assert np.ptp(finest, axis=(0, 1)).min() > 200
+    for level in coarser:
+        side = len(level)
+        np.testing.assert_allclose(level, finest.reshape(side, 16 // side, side, -1, 4).mean(axis=(1, 3)), atol=1)
+
+
+def test_level_1_of_a_polished_set_keeps_all_the_light_of_its_glints(tmp_path):
     material = load_material({"type": "file", "path": str(write_polished_set(tmp_path / "set")), "metallic": 1})
     dataset = kind_of(material, compose({"loss": "by_level"})).dataset
-    finest, second, *_ = dataset.domain.make_latents().levels()
-    roughness = 3  # the channel after the normal's
-    averaged = finest[..., roughness].reshape(8, 2, 8, 2).mean(axis=(1, 3))
-    assert np.ptp(averaged) > 200
-    np.testing.assert_allclose(second[..., roughness], averaged, atol=1)
 
     # Over a cone around the mirror direction, the value and the gathered glint add up to the metal's reflectance.
     count, cosine = 2**17, 0.995

@@ -1,4 +1,4 @@
-"""The latents of a polished material's level 1, where a texel has room for the material's own textures.
+"""The latents of a polished material's coarser levels, where a texel has room for the material's own textures.
 
 A texel there holds the averaged textures, in the same channels as level 0 does, so the network starts from all that
 ordinary MIP mapping knows. The channels that are left hold what that misses, such as how far the normals in the texel

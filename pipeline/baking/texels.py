@@ -112,20 +112,24 @@ class Baker(ShadingNormals):
         studied = self._study(probes)
         of_textures = self._projection_of_textures(np.vstack(studied)[texture_part])
 
-        # The other levels are described by their probes. No probe shows a delta lobe, so that takes the textures too.
         rows = np.vstack(studied[1:] if of_textures and len(studied) > 1 else studied)
-        described = rows if self.traits.has_delta or not probes else rows[probe_part]
-        of_probes = Projection.principal(described, self.other_count)
-        if of_textures:  # Let the latents of level 0 mean much what those of level 1 do.
-            of_probes = of_probes.turned_towards(described, of_textures(rows[texture_part]))
+        of_descriptors: Projection | BeyondTextures
+        if of_textures and is_polished:
+            of_descriptors = BeyondTextures(rows, self._probed_numbers, of_textures)
+        else:
+            # A texel is described by its probes. No probe shows a delta lobe, so that takes the textures too.
+            described = rows if self.traits.has_delta or not probes else rows[probe_part]
+            of_descriptors = Projection.principal(described, self.other_count)
+            if of_textures:  # Let the latents of level 0 mean much what those of level 1 do.
+                of_descriptors = of_descriptors.turned_towards(described, of_textures(rows[texture_part]))
 
         def channels_of(level: int) -> np.ndarray:
-            describe = self._descriptor(level, 0 if of_textures and level == 0 else probes)
-            to_channels = of_probes.traced
             if of_textures and level == 0:
+                describe = self._descriptor(level, probes=0)
                 to_channels = of_textures.traced
-            elif of_textures and level == 1 and is_polished:
-                to_channels = BeyondTextures(studied[1], self._probed_numbers, of_textures).traced
+            else:
+                describe = self._descriptor(level, probes)
+                to_channels = of_descriptors.traced
 
             def project(index: "mi.UInt32") -> Values:
                 # Evaluated by itself, this is the study's kernel again, which took seconds to compile.

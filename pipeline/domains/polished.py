@@ -16,9 +16,10 @@ from pipeline.model.latent_texture import Grid
 from pipeline.references.surface import Surface
 from pipeline.references.textured.textures import Textures
 
-POINTS = 4096
+POINTS = 2**16
 POLISHED_DENSITY = 75.0  # of a sample, per steradian. It is that at the peak of a lobe whose alpha is about 0.03.
-POLISHED_FRACTION = 0.002  # of the samples
+# Of the samples. A polished dielectric reflects only 4% of them, and most of those may go to its delta lobe.
+POLISHED_FRACTION = 0.0002
 BRIGHTEST = 200.0  # f·cos. What a glint has above this is spread out.
 # A gathered glint falls off as (1 + (angle / width)²) to the minus this power. That hides under a polished lobe's tail.
 GATHERED_WIDTH = 0.008
