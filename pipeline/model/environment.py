@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pipeline.model.encoding import Encoding
-from pipeline.model.features import Geometry
+from pipeline.model.features import Geometry, feature
 from pipeline.model.head import Head
 from pipeline.model.latents import clamp
 from pipeline.model.ops import Array, Ops, Vector
@@ -62,6 +62,8 @@ def head_inputs(view: Geometry, encoding: Encoding) -> list[Array]:
         inputs.append(view.side)
     if is_anisotropic(encoding):
         inputs += view.wi[:2]
+    if "facing" in encoding.features:
+        inputs.append(feature("facing")(view))
     return inputs
 
 
