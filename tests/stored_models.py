@@ -31,6 +31,7 @@ KINDS = {
     "3-normals": ([0, 0, 0], {"level": 0}, {"level": 0}),
     "3-materialx": ([0, 0, 0.4], {"level": 0.4}, {"level": 0.4}),
     "4-axes": ([0, 0, 0], {"level": 0}, {"level": 0}),
+    "4-coat": ([0, 0, 0], {"level": 0}, {"level": 0}),
     "4-gamut": ([], {}, {}),
     "4-calibration": ([], {}, {}),
 }

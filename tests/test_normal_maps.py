@@ -16,9 +16,12 @@ from lobe_checks import front_queries, load, smape
 from materialx_files import image, node, surface, write
 from PIL import Image
 from safetensors import safe_open
+from stored_models import stored
 
 import pipeline
 from pipeline import PipelineError
+from pipeline.config import compose
+from pipeline.kinds.choice import kind_of
 from pipeline.materials.single import load_material
 from pipeline.readers.descriptions.digest import digest_of
 from pipeline.training.checkpoint import Checkpoint
@@ -230,3 +233,76 @@ def test_a_run_on_a_misread_material_is_not_resumed(fit_of, tmp_path):
     dataclasses.replace(checkpoint, fingerprint=of_the_files).save(tmp_path / "checkpoint.safetensors")
     with pytest.raises(PipelineError, match="misread"):
         pipeline.fit(resume=tmp_path)
+
+
+@pytest.mark.parametrize(("roughness", "glints"), [(0.02, True), (0.0, False), (0.3, False)])
+def test_a_dielectric_that_is_nearly_a_mirror_counts_as_polished(roughness, glints, tmp_path):
+    """Its delta lobe takes 93% of the reflection. The rest still glints, and would throw a plain fit off."""
+    write_normals(tmp_path / "normal.png", normal=(0.06, 0, 1))
+    plastic = {"pbrMetallicRoughness": {"metallicFactor": 0, "roughnessFactor": roughness}}
+    material = load_material(write_gltf(tmp_path / "a.gltf", plastic | {"normalTexture": {"index": 0}}))
+    assert kind_of(material, compose({})).domain.is_polished == glints
+
+
+def mirrored_by(bsdf, wi):
+    """Return the direction and the energy of the delta lobe, where `write_normals` leans."""
+    si = dr.zeros(mi.SurfaceInteraction3f)
+    si.uv = mi.Point2f(0.625, 0.625)
+    si.wi = dr.normalize(mi.Vector3f(*map(float, wi)))
+    sample, weight = bsdf.sample(mi.BSDFContext(), si, dr.linspace(mi.Float, 0, 0.999, 4096), mi.Point2f(0.5))
+    energy = dr.select(mi.has_flag(sample.sampled_type, mi.BSDFFlags.Delta), weight.x, 0).numpy()
+    return (sample.wo + 0 * weight).numpy()[:, energy.argmax()], energy.mean()
+
+
+@pytest.mark.slow
+def test_a_leaning_mirror_reflects_all_the_light_or_none(tmp_path):
+    write_normals(tmp_path / "normal.png")
+    mirror = {"pbrMetallicRoughness": {"roughnessFactor": 0}, "normalTexture": {"index": 0}}
+    run = pipeline.fit(write_gltf(tmp_path / "a.gltf", mirror), steps=200, threads=1, quiet=True, **SMALL)
+    bsdf = load_neural(run, level=0)
+
+    def reflected(wi):
+        return mirrored_by(bsdf, wi)[1]
+
+    assert reflected((0.58, 0.77, 0.26)) == pytest.approx(1, abs=0.02)
+    assert reflected((0.83, -0.3, 0.48)) == pytest.approx(1, abs=0.02)  # It only just clears the surface.
+    assert reflected((-0.3, -0.4, 0.87)) == 0  # It goes into the surface.
+    assert reflected((-0.58, -0.77, 0.26)) < 0.02  # The normal faces away.
+    assert run.summary["quality"]["verdict"] == "good"
+
+
+def coated(folder, base_roughness, leaning_part):
+    """Write a metal under a smooth coat. One of the two has the normal map."""
+    write_normals(folder / "normal.png")
+    coat = {"clearcoatFactor": 1, "clearcoatRoughnessFactor": 0}
+    metal = {"pbrMetallicRoughness": {"roughnessFactor": base_roughness}}
+    if leaning_part == "coat":
+        coat["clearcoatNormalTexture"] = {"index": 0}
+    else:
+        metal["normalTexture"] = {"index": 0}
+    return write_gltf(folder / "a.gltf", metal | {"extensions": {"KHR_materials_clearcoat": coat}})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("leaning_part", "normal"), [("base", np.array([0, 0, 1])), in_full("coat", LEANING)])
+def test_a_smooth_coat_reflects_about_its_own_normal(leaning_part, normal, tmp_path):
+    run = pipeline.fit(coated(tmp_path, 0.6, leaning_part), steps=20, threads=1, quiet=True, **SMALL)
+    wi = np.array([0.48, 0.36, 0.8])
+    wo, energy = mirrored_by(load_neural(run, level=0), wi)
+    np.testing.assert_allclose(wo, 2 * (wi @ normal) * normal - wi, atol=0.02)
+    assert energy == pytest.approx(0.04, abs=0.005)
+    assert not any("several normals" in warning for warning in run.summary["warnings"])
+    with safe_open(run.model_path, "numpy") as file:
+        assert file.metadata()["format_version"] == "4"
+
+
+def test_a_stored_coat_keeps_its_normal():
+    pipeline.register()
+    wo, energy = mirrored_by(mi.load_dict({"type": "neural", "filename": str(stored("4-coat"))}), (0.48, 0.36, 0.8))
+    np.testing.assert_allclose([*wo, energy], [-0.48, -0.36, 0.8, 0.04], atol=0.01)
+
+
+@pytest.mark.slow
+def test_two_mirrors_about_different_normals_are_named(tmp_path):
+    run = pipeline.fit(coated(tmp_path, 0, "base"), steps=20, threads=1, quiet=True, **SMALL)
+    assert any("smooth lobes about several normals" in warning for warning in run.summary["warnings"])

@@ -14,6 +14,7 @@ from pipeline.domains.base import Domain
 from pipeline.domains.uniform import UniformDomain
 from pipeline.errors import PipelineError
 from pipeline.lobe_fitting import heads
+from pipeline.lobe_fitting.delta_head import fit_delta_head
 from pipeline.lobe_fitting.lobe_fit import Values
 from pipeline.lobe_fitting.sampling_noise import SamplingNoise
 from pipeline.materials.material import Material
@@ -171,7 +172,9 @@ class Kind(ABC):
         return heads.fit_sampling_head(self.domain, encoding, self.material.is_glossy, self.config.lobes == "few")
 
     def delta_lobes(self, encoding: Encoding) -> Delta | None:
-        return heads.fit_delta_head(self.domain, encoding) if self.material.traits.has_delta else None
+        if not self.material.traits.has_delta:
+            return None
+        return fit_delta_head(self.material, self.domain, encoding)
 
     def sampling_lobes(self, encoding: Encoding, fit: Values) -> Mixture:
         """Return analytic lobes, or learned ones where those are too noisy and these do better."""

@@ -23,6 +23,7 @@ from pipeline.model.head import HeadTask
 from pipeline.model.latent_texture import LatentTexture
 from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY, Array, Ops
+from pipeline.model.optics import ShadingFrame
 from pipeline.training_engines.head_training import on_one_thread, train_head
 from pipeline.training_engines.losses import mean_loss
 
@@ -155,7 +156,7 @@ class _Rebuilder:
             return torch.zeros_like(wi)
         view = self.model.encoding.support.turned(TORCH, wi, wi)
         flat = Geometry(TORCH, view, view, delta.eta, latents)
-        return torch.stack(delta.flat_weights(flat.tilted if self.texture.tilts else flat, latents, run))
+        return torch.stack(delta.flat_weights(flat, ShadingFrame(self.texture.tilts), run))
 
     def _head_inputs(self, texels: Tensor) -> Tensor:
         return torch.cat([2 * self.levels.start[:, texels] - 1, self.levels.block[:, texels]])

@@ -1,6 +1,6 @@
-"""Fitting the lobes of a material that varies. They change from point to point, so a tiny MLP, a head, gives them.
+"""Fitting the sampling lobes of a material that varies, by maximum likelihood.
 
-The sampling lobes are fitted by maximum likelihood, and the delta lobes by least squares.
+They change from point to point, so a tiny MLP, a head, gives them.
 """
 
 import dataclasses
@@ -13,9 +13,8 @@ import numpy as np
 
 from pipeline.frameworks import arrays
 from pipeline.frameworks.host import drawn_on_host
-from pipeline.lobe_fitting import delta_probe
 from pipeline.lobe_fitting.own_samples import own_samples, random_points, random_views
-from pipeline.model import delta, learned_lobes
+from pipeline.model import learned_lobes
 from pipeline.model.encoding import Encoding
 from pipeline.model.features import Geometry
 from pipeline.model.head import HeadTask
@@ -33,8 +32,6 @@ if TYPE_CHECKING:
 SAMPLES = 2**17
 LOBE_WIDTHS = (16,)
 LOBE_STEPS = 600
-DELTA_WIDTHS = (16, 16)
-DELTA_STEPS = 3000
 STARTING_ALPHAS = (0.05, 0.3)
 FEW_LOBE_WIDTHS = (6,)  # These three are for `lobes=few`.
 FEW_LEARNED_WIDTHS = (16, 16)
@@ -47,7 +44,7 @@ STARTING_WIDTH = 0.5  # of a learned lobe
 Measure = Callable[[Surface, "mi.Vector3f", "mi.Sampler"], list[Any]]
 
 
-class _Samples(NamedTuple):
+class HeadSamples(NamedTuple):
     """Each array is [channels, SAMPLES]."""
 
     latents: list[Array]
@@ -56,7 +53,7 @@ class _Samples(NamedTuple):
     device: str  # where the head trains
 
 
-def _draw(domain: "Domain", encoding: Encoding, front_probability: float, measure: Measure) -> _Samples:
+def draw_samples(domain: "Domain", encoding: Encoding, front_probability: float, measure: Measure) -> HeadSamples:
     """Measure the material at random points and directions of wi."""
 
     def at_a_point(sampler: "mi.Sampler", seed: "mi.UInt32") -> list[Any]:
@@ -69,7 +66,7 @@ def _draw(domain: "Domain", encoding: Encoding, front_probability: float, measur
     order = np.random.default_rng(0).permutation(SAMPLES)
     points, wi, *measured = (array[order] for array in drawn_on_host(at_a_point, SAMPLES, seed=3))
     latents = arrays.latents_at(encoding.latents, points, wi)
-    return _Samples(latents, wi.T, [np.nan_to_num(array.T) for array in measured], device_of(mi.variant()))
+    return HeadSamples(latents, wi.T, [np.nan_to_num(array.T) for array in measured], device_of(mi.variant()))
 
 
 def _scattered(surface: Surface, wi: "mi.Vector3f", sampler: "mi.Sampler") -> list[Any]:
@@ -78,13 +75,13 @@ def _scattered(surface: Surface, wi: "mi.Vector3f", sampler: "mi.Sampler") -> li
     return [dr.select(is_valid, sample.wo, wi), dr.select(is_valid & ~is_delta, weight * sample.eta**2, 0)]
 
 
-def _scattered_in(domain: "Domain", encoding: Encoding) -> _Samples:
+def _scattered_in(domain: "Domain", encoding: Encoding) -> HeadSamples:
     support = encoding.support
-    return _draw(domain, encoding, support.front / (support.front + support.back), _scattered)
+    return draw_samples(domain, encoding, support.front / (support.front + support.back), _scattered)
 
 
 def _fit_mixture(
-    samples: _Samples, encoding: Encoding, starts: Sequence[Lobe], widths: Sequence[int], steps: int
+    samples: HeadSamples, encoding: Encoding, starts: Sequence[Lobe], widths: Sequence[int], steps: int
 ) -> Mixture:
     """Fit a head with these hidden layers. It gives the lobes, which start as `starts`, and the albedo."""
     support = encoding.support
@@ -148,43 +145,6 @@ def refit_sampling_head(model: Model) -> Mixture | None:
     points = random_points(model.encoding.latents, rng, SAMPLES)
     wi = random_views(model, rng, SAMPLES)
     measured = [np.nan_to_num(array.T) for array in own_samples(model, points, wi, rng)]
-    samples = _Samples(arrays.latents_at(model.encoding.latents, points, wi), wi.T, measured, "cpu")
+    samples = HeadSamples(arrays.latents_at(model.encoding.latents, points, wi), wi.T, measured, "cpu")
     steps = LEARNED_STEPS if mixture.learned_count else LOBE_STEPS
     return _fit_mixture(samples, model.encoding, mixture.lobes, mixture.head.sizes[1:-1], steps)
-
-
-def _delta_energies(surface: Surface, wi: "mi.Vector3f", sampler: "mi.Sampler") -> list[Any]:
-    return [delta_probe.traced_energies(surface, wi, sampler.next_1d())]
-
-
-def _delta_error(ops: Ops, outputs: Sequence[Array], targets: Sequence[Array]) -> Array:
-    is_counted, *goals = targets
-    error: Array = 0
-    for y, goal in zip(outputs, goals, strict=True):
-        # Outputs are clamped, so an overshoot where the goal is none or all of the light is no error.
-        is_under_nothing = (y < 0) & (goal <= 0)
-        is_over_everything = (y > 1) & (goal >= 0.999)
-        error = error + ops.select(is_under_nothing | is_over_everything, 0.0, (y - goal) * (y - goal))
-    return error * is_counted
-
-
-def fit_delta_head(domain: "Domain", encoding: Encoding) -> delta.Delta | None:
-    """Return the delta lobes. The head gives the RGB energy of each, and then the smooth part's energy."""
-    samples = _draw(domain, encoding, 0.5, _delta_energies)
-    wi = np.array(encoding.support.turned(NUMPY, samples.wi, samples.wi))
-    (columns,) = samples.measured
-
-    # Find which lobes there are anywhere.
-    by_kind = columns[:-1].T.reshape(SAMPLES, len(delta.KINDS), delta_probe.COLUMNS)
-    energy = by_kind[..., delta_probe.ENERGY]
-    eta = (by_kind[..., delta_probe.WEIGHTED_ETA] + 1e-12) / (energy.mean(axis=2, keepdims=True) + 1e-12)
-    outline = delta_probe.outline(wi.T, energy, eta)
-    if not outline:
-        return None
-
-    goals = [*(channel for kind in outline.kinds for channel in energy[:, delta.KINDS.index(kind)].T), columns[-1]]
-    is_counted = np.where(wi[2] > 0, *outline.faces)
-    flat = Geometry(NUMPY, wi, wi, outline.eta, samples.latents)
-    inputs = delta.head_inputs(flat.tilted if encoding.latents.tilts else flat, samples.latents)
-    task = HeadTask(inputs, [is_counted, *goals], _delta_error, DELTA_WIDTHS, [0.0] * len(goals), DELTA_STEPS)
-    return dataclasses.replace(outline, head=train_head(task, samples.device))

@@ -31,8 +31,8 @@ class DeltaChoice(NamedTuple):
 ONLY_SMOOTH = DeltaChoice([], [], 1.0)
 
 
-def _lobe(kind: str, weight: Vector, wi: Vector, local: Geometry, frame: ShadingFrame) -> DeltaLobe:
-    """Return a lobe whose weight is its fraction of the energy."""
+def delta_lobe(kind: str, weight: Vector, wi: Vector, local: Geometry, frame: ShadingFrame) -> DeltaLobe:
+    """Return a lobe whose weight is its fraction of the energy, or zero where it has no way to leave."""
     if kind == "null":
         return DeltaLobe(kind, [-x for x in wi], weight, eta=1.0)
 
@@ -86,15 +86,15 @@ def delta_choice(
 ) -> DeltaChoice:
     """Return the wanted lobes and their probabilities. `local` is wi's geometry, with the delta lobes' own η."""
     ops = local.ops
-    shading = frame.enter(local)
-    *channels, smooth = delta.flat_weights(shading, local.latents, run)
+    *channels, smooth = delta.flat_weights(local, frame, run)
     weights = {kind: channels[3 * i : 3 * i + 3] for i, kind in enumerate(delta.kinds)}
-    lobes = [_lobe(kind, weight, wi, local, frame) for kind, weight in weights.items() if kind in wanted]
+    kinds = [kind for kind in delta.kinds if kind in wanted]
+    lobes = [delta_lobe(kind, weights[kind], wi, delta.about_normal_of(kind, local), frame) for kind in kinds]
     energies = [red + green + blue for red, green, blue in (lobe.weight for lobe in lobes)]
     if is_radiance:  # which is compressed on the way into a denser medium
         lobes = [lobe._replace(weight=[x / (lobe.eta * lobe.eta) for x in lobe.weight]) for lobe in lobes]
 
     if delta.passes_by_opacity and lobes[-1].kind == "null":
         return _by_opacity(ops, lobes, energies, _smooth_energy(smooth, energies[:-1]) * has_smooth)
-    is_lit_side = ops.select(shading.is_front, float(smooth_support.front), float(smooth_support.back))
+    is_lit_side = ops.select(local.is_front, float(smooth_support.front), float(smooth_support.back))
     return _by_energy(lobes, energies, _smooth_energy(smooth, energies) * is_lit_side * has_smooth)

@@ -130,7 +130,7 @@ class Model:
             entries["mixture"] = self.mixture.stored()
         if len(self.layers) < 2 or self.graph != Graph.mlp(self.sizes):
             entries["graph"] = self.graph.nodes
-        version = max(self.graph.format_version, self.mixture.format_version if self.mixture else 1)
+        version = max(part.format_version for part in (self.graph, self.mixture, self.delta) if part is not None)
         _write(path, self, tensors, entries, version)
 
 
@@ -236,11 +236,12 @@ def read_model(path: PathLike, may_be_uncaptured: bool = False) -> Model:
             raise ValueError("its layers do not fit together")
         latents = encoding.latents.count
         mixture = None if encoding.output == "linear" else parse_mixture(entries["mixture"], latents)
-        if mixture and any(lobe.normal >= max(encoding.latents.normal_count, 1) for lobe in mixture.lobes):
+        delta = parse_delta(entries["delta"], latents) if "delta" in entries else None
+        normals = [*(lobe.normal for lobe in (mixture.lobes if mixture else ())), *(delta.normals if delta else ())]
+        if any(normal >= max(encoding.latents.normal_count, 1) for normal in normals):
             raise ValueError("its lobes do not fit its latents")
         if mixture and not mixture.lobes and (encoding.support.front or encoding.support.back):
             raise ValueError("it has no sampling lobes")
-        delta = parse_delta(entries["delta"], latents) if "delta" in entries else None
         plain = Model(encoding, layers).graph
         graph = parse_graph(plain.inputs, plain.layers, entries.get("graph", plain.nodes))
         return Model(encoding, layers, material, mixture, graph.nodes, own_state, delta)

@@ -9,7 +9,7 @@ from pipeline.model.encoding import DIRECTIONS, RUSINKIEWICZ, Encoding
 from pipeline.model.features import OF_SHADOWS, about_normal, plain_name
 from pipeline.model.latents import UNIFORM, Latents
 from pipeline.references.base import Reference
-from pipeline.references.lobes.plugin import materials_among
+from pipeline.references.lobes.plugin import lets_normals_face_away
 from pipeline.references.probing.traits import Traits
 
 ANGLES = ("cos_i", "cos_o", "cos_d", "log_cos_i", "log_cos_o", "log_sin2_h_6", "log_sin2_h_4", "log_sin2_h_2")
@@ -75,12 +75,9 @@ def _side_features(traits: Traits) -> tuple[str, ...]:
 
 
 def with_facing(encoding: Encoding, reference: Reference) -> Encoding:
-    """Add the input that tells a shading normal that faces away from wi, if the material has such normals.
-
-    Mitsuba's normal maps bend them back towards wi, and so do the other inputs. MaterialX and glTF do not.
-    """
+    """Add the input that tells a shading normal that faces away from wi. The other inputs bend it back."""
     is_about_normals = any(name.startswith("tilted.") for name in encoding.features)
-    if not (is_about_normals and materials_among(reference.scene_parameters().hierarchy)):
+    if not (is_about_normals and lets_normals_face_away(reference)):
         return encoding
     return dataclasses.replace(encoding, features=("facing", *encoding.features))
 

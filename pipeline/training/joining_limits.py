@@ -14,6 +14,7 @@ from pipeline.model.encoding import Encoding
 from pipeline.model.features import Geometry
 from pipeline.model.model_file import Model
 from pipeline.model.ops import NUMPY
+from pipeline.model.optics import ShadingFrame
 from pipeline.references.rows import Rows
 
 # The fields of a `Support`, and what each says of a material.
@@ -67,7 +68,7 @@ def _delta_energy(model: Model, code: np.ndarray) -> float:
     energies = []
     for wi in (front, front * spherical.MIRROR_Z):
         geometry = Geometry(NUMPY, wi.T, wi.T, model.delta.eta, latents)
-        weights = model.delta.flat_weights(geometry, latents, arrays.run)[:-1]  # The last is the smooth part's.
+        *weights, _of_smooth_part = model.delta.flat_weights(geometry, ShadingFrame(has_normal=False), arrays.run)
         energies += [float(np.mean(channel)) for channel in weights]
     return max(energies)
 

@@ -9,6 +9,7 @@ import drjit as dr
 import mitsuba as mi
 
 from pipeline.errors import PipelineError
+from pipeline.references.base import Reference
 from pipeline.references.lobes.lobe import MaterialLobe, MaterialLobes
 from pipeline.references.textured.image_frame import in_image_frame
 
@@ -59,6 +60,11 @@ def materials_among(nodes: Iterable["mi.Object"]) -> dict["mi.Object", LobeMater
     """Return the material of each of these nodes that is a BSDF of this kind."""
     found = {node: getattr(node, "material", None) for node in nodes}
     return {node: material for node, material in found.items() if isinstance(material, LobeMaterial)}
+
+
+def lets_normals_face_away(reference: Reference) -> bool:
+    """Tell whether a shading normal may face away from wi. Mitsuba bends it back, and MaterialX and glTF do not."""
+    return bool(materials_among(reference.scene_parameters().hierarchy))
 
 
 def any_hit() -> "mi.SurfaceInteraction3f":
