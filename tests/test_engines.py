@@ -1,4 +1,6 @@
 import functools
+import gc
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -174,6 +176,13 @@ def test_compiled_soap_conforms(monkeypatch):
     random_state = torch.get_rng_state()
     assert check_engine(CompiledEngine, tolerance=4, model={"width": 8, "depth": 1}, **SOAP_CASE).compilations == 1
     assert torch.equal(torch.get_rng_state(), random_state)
+
+
+@pytest.mark.slow
+def test_a_compiled_engine_is_freed(graph_compiler):
+    engine = weakref.ref(check_engine(CompiledEngine, loss="mse", model={"width": 8, "depth": 1}))
+    gc.collect()
+    assert engine() is None
 
 
 @pytest.mark.slow

@@ -53,7 +53,6 @@ class Engine(ABC):
         weights: [parameters], the network's own memory, without autograd's tracking.
         layout: The columns of a sample's row.
         output: The output activation, "exp" or "linear".
-        compilations: How many graphs `torch.compile` has built for it.
     """
 
     name: ClassVar[str]
@@ -65,7 +64,11 @@ class Engine(ABC):
         targets = state.loss.targets if isinstance(state.loss, Recorded) else CHANNELS
         self.layout = Layout(len(state.net.encoding.features), targets=targets)
         self.output = state.net.encoding.output
-        self.compilations = 0
+
+    @property
+    def compilations(self) -> int:
+        """How many graphs `torch.compile` has built for this engine."""
+        return 0
 
     def warm_up(self, batches: Tensor) -> None:
         """Pay for compilation now, by taking steps on `batches` [steps, batch_size, row] and undoing them."""

@@ -47,22 +47,23 @@ class StepCompiler:
 
     Args:
         step: The function.
-        engine: The engine whose settings and device apply, and whose `compilations` count the graphs.
+        engine: The engine whose settings and device apply. It is not kept, since PyTorch keeps this object for good.
         is_whole: Whether the function must become a single graph.
 
     Attributes:
         compiled: The compiled function. Make its first call inside `compiling`.
+        graphs: How many graphs have been built so far.
     """
 
     def __init__(self, step: Callable[..., object], engine: Engine, is_whole: bool = True) -> None:
-        self.engine = engine
+        self.graphs = 0
         self.options = _inductor_options(engine)
         # PyTorch keeps a function's graphs on its code object, and gives up after eight. A copy starts afresh.
         fresh_copy = types.FunctionType(step.__code__.replace(), step.__globals__)
         self.compiled = torch.compile(fresh_copy, backend=self._count_and_compile, fullgraph=is_whole, dynamic=False)
 
     def _count_and_compile(self, graph: torch.fx.GraphModule, inputs: list) -> Callable[..., object]:
-        self.engine.compilations += 1
+        self.graphs += 1
         return torch._inductor.compile(graph, inputs, self.options)
 
     @contextmanager
@@ -81,7 +82,7 @@ class StepCompiler:
                     f"engine=compiled: torch.compile failed: {cause_of(error)} "
                     "It needs a C++ compiler and Python's headers. Install them, or use another engine."
                 ) from error
-        if not self.engine.compilations:
+        if not self.graphs:
             raise PipelineError(
                 "engine=compiled: torch.compile is switched off. Unset TORCHDYNAMO_DISABLE and "
                 "TORCH_COMPILE_DISABLE, or use another engine."
@@ -96,6 +97,10 @@ class CompiledEngine(EagerEngine):
     def __init__(self, state: State, config: TrainConfig) -> None:
         super().__init__(state, config)
         self.compiler = StepCompiler(whole_step, self)
+
+    @property
+    def compilations(self) -> int:
+        return self.compiler.graphs
 
     def step(self, batch: Tensor, rate: Tensor) -> StepResult:
         return self.compiler.compiled(self, batch, rate)
@@ -118,6 +123,10 @@ class GraphEngine(ReplayedEagerEngine):
         super().__init__(state, config)
         self.compiler = StepCompiler(_whole_step_at_cursor, self)
 
+    @property
+    def compilations(self) -> int:
+        return self.compiler.graphs
+
     def step_at_cursor(self) -> None:
         self.compiler.compiled(self)
 
@@ -135,6 +144,10 @@ class PiecewiseEngine(EagerEngine):
         super().__init__(state, config)
         self.loss_compiler = StepCompiler(Engine.loss, self, is_whole=False)
         self.update_compiler = StepCompiler(Engine.descend, self)
+
+    @property
+    def compilations(self) -> int:
+        return self.loss_compiler.graphs + self.update_compiler.graphs
 
     def loss(self, leaves: Sequence[Tensor], batch: Tensor, inputs: Tensor | None = None) -> Tensor:
         return self.loss_compiler.compiled(self, leaves, batch, inputs)
