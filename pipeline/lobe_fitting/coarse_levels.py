@@ -18,6 +18,7 @@ from pipeline import spherical
 from pipeline.frameworks import arrays
 from pipeline.frameworks.pytorch import TORCH, NeuralBSDF, run
 from pipeline.lobe_fitting.own_samples import own_samples, random_views
+from pipeline.model.delta_sampling import delta_lobes
 from pipeline.model.features import Geometry
 from pipeline.model.head import HeadTask
 from pipeline.model.latent_texture import LatentTexture
@@ -156,7 +157,8 @@ class _Rebuilder:
             return torch.zeros_like(wi)
         view = self.model.encoding.support.turned(TORCH, wi, wi)
         flat = Geometry(TORCH, view, view, delta.eta, latents)
-        return torch.stack(delta.flat_weights(flat, ShadingFrame(self.texture.tilts), run))
+        lobes, smooth = delta_lobes(delta, view, flat, ShadingFrame(self.texture.tilts), run)
+        return torch.stack([*(channel for lobe in lobes for channel in lobe.weight), smooth])
 
     def _head_inputs(self, texels: Tensor) -> Tensor:
         return torch.cat([2 * self.levels.start[:, texels] - 1, self.levels.block[:, texels]])

@@ -95,7 +95,8 @@ class Delta:
     def flat_weights(self, local: Geometry, frame: ShadingFrame, run: Run) -> list[Array]:
         """Return these fractions at the wi of `local`, which must have this index of refraction.
 
-        The last, the smooth part's, only decides how often that is sampled.
+        The last, the smooth part's, only decides how often that is sampled. A lobe's fraction means nothing where that
+        lobe cannot leave, so read them through `delta_lobes`.
         """
         ops = local.ops
         g = frame.enter(local)

@@ -53,6 +53,16 @@ def delta_lobe(kind: str, weight: Vector, wi: Vector, local: Geometry, frame: Sh
     return DeltaLobe(kind, (x, y, z * g.side), [ops.select(is_valid, channel, 0.0) for channel in weight], eta)
 
 
+def delta_lobes(
+    delta: Delta, wi: Vector, local: Geometry, frame: ShadingFrame, run: Run
+) -> tuple[list[DeltaLobe], Array]:
+    """Return all the lobes, and the smooth part's fraction of the energy."""
+    *channels, smooth = delta.flat_weights(local, frame, run)
+    weights = {kind: channels[3 * i : 3 * i + 3] for i, kind in enumerate(delta.kinds)}
+    lobes = [delta_lobe(kind, weights[kind], wi, delta.about_normal_of(kind, local), frame) for kind in delta.kinds]
+    return lobes, smooth
+
+
 def _smooth_energy(fraction: Array, delta_energies: Sequence[Array]) -> Array:
     """Return the smooth part's energy, summed over RGB, and raised so that it is never left unsampled."""
     return 3 * fraction + MIN_SMOOTH_PROBABILITY * sum(delta_energies) + 1e-9
@@ -86,10 +96,8 @@ def delta_choice(
 ) -> DeltaChoice:
     """Return the wanted lobes and their probabilities. `local` is wi's geometry, with the delta lobes' own η."""
     ops = local.ops
-    *channels, smooth = delta.flat_weights(local, frame, run)
-    weights = {kind: channels[3 * i : 3 * i + 3] for i, kind in enumerate(delta.kinds)}
-    kinds = [kind for kind in delta.kinds if kind in wanted]
-    lobes = [delta_lobe(kind, weights[kind], wi, delta.about_normal_of(kind, local), frame) for kind in kinds]
+    lobes, smooth = delta_lobes(delta, wi, local, frame, run)
+    lobes = [lobe for lobe in lobes if lobe.kind in wanted]
     energies = [red + green + blue for red, green, blue in (lobe.weight for lobe in lobes)]
     if is_radiance:  # which is compressed on the way into a denser medium
         lobes = [lobe._replace(weight=[x / (lobe.eta * lobe.eta) for x in lobe.weight]) for lobe in lobes]

@@ -10,6 +10,7 @@ import numpy as np
 from pipeline import spherical
 from pipeline.frameworks import arrays
 from pipeline.materials.material import Material
+from pipeline.model.delta_sampling import delta_lobes
 from pipeline.model.encoding import Encoding
 from pipeline.model.features import Geometry
 from pipeline.model.model_file import Model
@@ -68,8 +69,8 @@ def _delta_energy(model: Model, code: np.ndarray) -> float:
     energies = []
     for wi in (front, front * spherical.MIRROR_Z):
         geometry = Geometry(NUMPY, wi.T, wi.T, model.delta.eta, latents)
-        *weights, _of_smooth_part = model.delta.flat_weights(geometry, ShadingFrame(has_normal=False), arrays.run)
-        energies += [float(np.mean(channel)) for channel in weights]
+        lobes, _ = delta_lobes(model.delta, wi.T, geometry, ShadingFrame(has_normal=False), arrays.run)
+        energies += [float(np.mean(channel)) for lobe in lobes for channel in lobe.weight]
     return max(energies)
 
 
