@@ -2,7 +2,7 @@
 
 At level 0, a point is the material there. At a coarser level, it is the material's mean over a block of texels.
 
-Half of the samples are at level 0, or 70% if there are polished areas. A coarser target is the mean of 16 points.
+Half of the samples are at level 0, or 60% if there are polished areas. A coarser target is the mean of 16 points.
 """
 
 import copy

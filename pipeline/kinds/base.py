@@ -155,7 +155,9 @@ class Kind(ABC):
 
     def rungs(self) -> tuple[Rung, ...]:
         """Return the sizes that `size=auto` tries before the full one, cheapest first. With none, it is refused."""
-        return self.sizes if self.material.is_glossy or not self.sizes else self.diffuse_sizes + self.sizes
+        if self.sizes and not self.material.is_glossy:
+            return self.diffuse_sizes + self.sizes
+        return self.sizes
 
     def small_settings(self, effort: float) -> dict[str, Any]:
         """Return what else a small network needs, that takes this fraction of the full-size fit's steps."""

@@ -86,7 +86,7 @@ def faults_of(sketches: list[Sketch], renders: list[np.ndarray]) -> dict[int, st
             continue
         seen, fit = (_as_compared(picture * sketch.is_valid[..., None]) for picture in (sketch.radiance, render))
         likeness[photo] = _correlation(seen[sketch.is_valid], fit[sketch.is_valid])
-        for shift in misalignments(seen[None], fit[None], sketch.is_valid[None]).values():
+        if shift := misalignments(seen[None], fit[None], sketch.is_valid[None]).get(0):
             right, down = (sketch.factor * pixels for pixels in shift)
             faults[photo] = f"does not line up: it is {right:+d} pixels to the right and {down:+d} down"
 

@@ -90,7 +90,7 @@ def fit_map(known: KnownScene, pixels: Pixels, uv: np.ndarray, uniform: PlainMod
     lanes = STRATA * int(np.clip(LANES_IN_ALL // STRATA // len(uv), 1, 4))
 
     def shading(places: np.ndarray) -> np.ndarray:
-        return np.stack(list(uniform.shading(known.paths(places, lanes, uniform.guess), lanes)), axis=1)
+        return uniform.shading(known.paths(places, lanes, uniform.guess), lanes).swapaxes(0, 1)
 
     coloured, white = known.in_blocks(shading, pixels.place, lanes).swapaxes(0, 1)
     weights = pixels.weights(coloured * uniform.colour.mean() + white)

@@ -89,16 +89,19 @@ class TexelFit:
         variants: Sequence[Variant],
         start: np.ndarray,
     ) -> None:
-        texels, *of_lanes = np.broadcast_arrays(texels, *np.array(variants, np.float32).T[..., None, None])
+        # Each texel has a lane for each variant.
+        of_variants = np.array(variants, np.float32).T[..., None, None]
+        texel, strength, mirror_x, mirror_y = np.broadcast_arrays(texels, *of_variants)
         self.capture = capture.traced
         self.photos = uploaded(mi.UInt32, np.array(photos, np.uint32))
-        self.shape = texels.shape
+        self.shape = texel.shape
         self.gains = np.ones((self.shape[0], len(capture)), np.float32)
         self.allows_trend = np.ones(self.shape[0], bool)
         self.trend_terms = np.vander(capture.central_directions[1][list(photos), 2], 3)
         self.first_gain = uploaded(mi.UInt32, len(capture) * np.indices(self.shape, np.uint32)[0].ravel())
-        self.texel = uploaded(mi.UInt32, texels.astype(np.uint32).ravel())
-        self.strength, *self.mirror = (uploaded(mi.Float, array.ravel()) for array in of_lanes)
+        self.texel = uploaded(mi.UInt32, texel.astype(np.uint32).ravel())
+        self.strength = uploaded(mi.Float, strength.ravel())
+        self.mirror = [uploaded(mi.Float, sign.ravel()) for sign in (mirror_x, mirror_y)]
 
         self.values = np.broadcast_to(start, (COUNT, *self.shape)).astype(np.float32)
         self.trial = self.values.copy()

@@ -122,8 +122,14 @@ class FusedCpuEngine(Engine):
 
     def _state_addresses(self) -> StateAddresses[int]:
         addresses = {name: tensor.data_ptr() for name, tensor in self.state.tensors().items()}
-        addresses["shared"] = self.shared.ctypes.data
-        return StateAddresses(*(addresses.get(name, 0) for name in StateAddresses._fields))  # Adam has no bases.
+        return StateAddresses(
+            shared=self.shared.ctypes.data,
+            weights=addresses["weights"],
+            mean=addresses["mean"],
+            variance=addresses["variance"],
+            basis=addresses.get("basis", 0),
+            covariance=addresses.get("covariance", 0),
+        )
 
     def _work(self, arguments: StepArguments[int], cores: set[int] | None = None) -> None:
         # Linux tends to wake a worker on its waker's core, and takes milliseconds to move it. So we move it ourselves.
