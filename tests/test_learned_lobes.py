@@ -31,9 +31,9 @@ def test_learned_lobes_draw_from_their_density(degrees):
 
 
 @pytest.mark.full
-def test_hair_is_fitted_and_sampled_nearly_as_well_as_mitsuba_samples_it(fitted):
-    run = fitted(HAIR, steps=16000)
-    assert run.summary["quality"]["smape"] < 0.05
+def test_hair_is_fitted_and_sampled_nearly_as_well_as_mitsuba_samples_it():
+    run = pipeline.fit(HAIR, quiet=True)
+    assert run.summary["quality"]["smape"] < 0.03
     assert run.summary["quality"]["verdict"] == "good"
     with safe_open(run.model_path, "numpy") as file:
         assert file.metadata()["format_version"] == "3"
