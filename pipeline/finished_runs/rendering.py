@@ -10,8 +10,7 @@ import torch
 
 from pipeline.finished_runs.stored import reopened, stored_run
 from pipeline.model.latents import Latents
-from pipeline.quality.render_metrics import Halves
-from pipeline.quality.renders import ROW, Output, RenderJob, finish_render
+from pipeline.quality.renders import ROW, Output, RenderJob, render_both
 from pipeline.readers.formats import TABLE_SUFFIXES
 from pipeline.rendering import plugin
 from pipeline.rendering.preview import plane_scene, preview_scene
@@ -26,7 +25,7 @@ def _render_alone(network: dict[str, Any], latents: Latents, job: RenderJob, out
     members = [name for parameter in latents.parameters() for name in parameter.named_values]
     row = [network | {"member": name} for name in members[:ROW]] or [network]
     scene = plane_scene(network, job.height) if latents.uv_grid else preview_scene(row, job.height)
-    return finish_render(Halves.render(mi.load_dict(scene), job.spp), None, output)
+    return render_both(None, mi.load_dict(scene), job.spp, output)
 
 
 def why_alone(material: object, latents: Latents) -> str | None:

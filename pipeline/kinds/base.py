@@ -30,7 +30,6 @@ from pipeline.quality.images import Preview
 from pipeline.quality.metrics import Metrics
 from pipeline.quality.pair import Pair
 from pipeline.quality.plots import Plot
-from pipeline.quality.render_metrics import Halves
 from pipeline.references.probing.traits import NOTABLE_DELTA_SHARE
 from pipeline.rendering.preview import preview_scene
 from pipeline.runtime import device_of
@@ -268,10 +267,7 @@ class Kind(ABC):
             log.info(self.render_note)
         with self.source_scene(job.height) as source:
             fit = self.fit_scene(network, job.height)
-            more_results = self.render_more(source, fit, job, output)
-            neural = Halves.render(fit, job.spp)
-            del fit  # or the source's render would compile it too
-            return renders.finish_render(neural, source, output, **more_results)
+            return renders.render_both(source, fit, job.spp, output, self.render_more(source, fit, job, output))
 
     def render_more(
         self, source: "mi.Scene", fit: "mi.Scene", job: renders.RenderJob, output: renders.Output

@@ -20,7 +20,6 @@ class Halves(NamedTuple):
     """An image, rendered as two halves with independent seeds."""
 
     pixels: np.ndarray  # [2, height, width, 3]
-    spp: int  # of both together
     seconds: float  # that both would take, without the first one's compilation
 
     @classmethod
@@ -28,7 +27,7 @@ class Halves(NamedTuple):
         first = scenes.render(scene, spp // 2, seed=0)
         started = time.perf_counter()
         second = scenes.render(scene, spp // 2, seed=1)
-        return cls(np.stack([first, second]), spp // 2 * 2, 2 * (time.perf_counter() - started))
+        return cls(np.stack([first, second]), 2 * (time.perf_counter() - started))
 
     @property
     def image(self) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Path-traced images of a fit beside its reference."""
 
 import dataclasses
-import gc
 import json
 import logging
 from collections.abc import Mapping
@@ -93,15 +92,19 @@ def _compare(reference: Halves, neural: Halves, output: Output) -> dict[str, Any
     return dataclasses.asdict(metrics) | {"flip": flip_error, "reference_s": reference.seconds}
 
 
-def finish_render(
-    neural: Halves, reference_scene: "mi.Scene | None", output: Output, **more_results: float
+def render_both(
+    reference_scene: "mi.Scene | None",
+    neural_scene: "mi.Scene",
+    spp: int,
+    output: Output,
+    more_results: Mapping[str, float] | None = None,
 ) -> dict[str, Any]:
-    """Write the fit's image, beside one of its reference if there is any. Return what render.json holds."""
+    """Render the fit, beside its reference if there is one. Return what render.json holds."""
+    neural = Halves.render(neural_scene, spp)
     output.exr("neural", neural.image)
-    results = {"spp": neural.spp, "neural_s": neural.seconds, **more_results}
+    results = {"spp": spp // 2 * 2, "neural_s": neural.seconds, **(more_results or {})}
     if reference_scene:
-        gc.collect()  # A render compiles every BSDF that is alive, so the networks must go first.
-        results |= _compare(Halves.render(reference_scene, neural.spp), neural, output)
+        results |= _compare(Halves.render(reference_scene, spp), neural, output)
     else:
         output.picture("render", {"neural": images.display(neural.image)})
     output.files.write({"render.json": as_json(results)})
@@ -124,12 +127,10 @@ def render_scene(
     record_path = path.parent / RECORD_FILE
     with using_variant(choose_render_variant(job.variant, torch.cuda.is_available(), any_colour=True)):
         plugin.register()
-        is_converted = path.name == SCENE_FILE and record_path.exists()
-        output = Output(job.out or (path.parent / "render" if is_converted else new_output_folder("render")))
-        neural = Halves.render(scenes.load_scene(path, parameters, job.height), job.spp)
-        if not is_converted:
+        neural = scenes.load_scene(path, parameters, job.height)
+        if path.name != SCENE_FILE or not record_path.exists():
             log.info(f"{shown_as or path} was not written by pipeline.convert, so it has no reference to compare with.")
-            return finish_render(neural, None, output)
+            return render_both(None, neural, job.spp, Output(job.out or new_output_folder("render")))
 
         try:
             record = json.loads(record_path.read_bytes())
@@ -137,4 +138,4 @@ def render_scene(
         except (OSError, ValueError, LookupError, PipelineError) as error:
             log.warning(f"The scene's source does not load, so there is no reference: {cause_of(error)}")
             reference = None
-        return finish_render(neural, reference, output)
+        return render_both(reference, neural, job.spp, Output(job.out or path.parent / "render"))
