@@ -13,9 +13,10 @@ from PIL import Image
 
 import pipeline
 from pipeline import config
-from pipeline.quality.render_metrics import RenderMetrics
+from pipeline.quality.render_metrics import Halves, RenderMetrics
 from pipeline.quality.renders import RenderJob, render_scene
 from pipeline.rendering.preview import preview_scene
+from pipeline.runtime import using_variant
 from pipeline.scenes.conversion import Choices, convert_scene
 
 pytestmark = pytest.mark.slow
@@ -159,6 +160,17 @@ def test_render_writes_pictures_and_figures(fitted, command):
     assert events("pictures").Tags()["images"] == ["render"]
     reference, neural = (read_bitmap(f"pictures/{name}.exr") for name in ("reference", "neural"))
     assert neural.mean() == pytest.approx(reference.mean(), rel=0.01)
+
+
+def test_a_renders_seconds_are_those_of_its_kernels(monkeypatch):
+    """Mitsuba compiles anew for the second image of a scene with a Gaussian filter, so no warm-up would do."""
+    sensor = {"type": "perspective", "film": {"type": "hdrfilm", "width": 4, "height": 4}}
+    scene = {"type": "scene", "sensor": sensor, "sky": {"type": "constant"}}
+    with monkeypatch.context() as patch:
+        patch.setattr("drjit.kernel_history", lambda: [{"execution_time": 1500.0}])
+        assert Halves.render(mi.load_dict(scene), spp=2).seconds == 3
+    with using_variant("scalar_rgb"):
+        assert Halves.render(mi.load_dict(scene), spp=2).seconds > 0
 
 
 @pytest.mark.full

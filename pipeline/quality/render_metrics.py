@@ -5,7 +5,6 @@ their product is the squared error alone.
 """
 
 import importlib.util
-import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,21 +12,19 @@ import mitsuba as mi
 import numpy as np
 
 from pipeline.quality import images
-from pipeline.rendering import scenes
+from pipeline.quality.shots import Shot
 
 
 class Halves(NamedTuple):
     """An image, rendered as two halves with independent seeds."""
 
     pixels: np.ndarray  # [2, height, width, 3]
-    seconds: float  # that both would take, without the first one's compilation
+    seconds: float  # without tracing and compiling
 
     @classmethod
     def render(cls, scene: "mi.Scene", spp: int) -> "Halves":
-        first = scenes.render(scene, spp // 2, seed=0)
-        started = time.perf_counter()
-        second = scenes.render(scene, spp // 2, seed=1)
-        return cls(np.stack([first, second]), 2 * (time.perf_counter() - started))
+        first, second = (Shot.take(scene, spp // 2, seed) for seed in (0, 1))
+        return cls(np.stack([first.image, second.image]), first.seconds + second.seconds)
 
     @property
     def image(self) -> np.ndarray:

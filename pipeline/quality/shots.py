@@ -1,6 +1,7 @@
 """Rendering a scene with so many samples, or in so many seconds."""
 
 import math
+import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,7 +33,10 @@ class Shot(NamedTuple):
     def take(cls, scene: "mi.Scene", spp: int, seed: int = 0) -> "Shot":
         with dr.scoped_set_flag(dr.JitFlag.KernelHistory, True):
             dr.kernel_history_clear()
+            started = time.perf_counter()
             image = scenes.render(scene, spp, seed)
+            if not dr.is_jit_v(mi.Float):  # A scalar variant has no kernels, and compiles nothing.
+                return cls(image, spp, time.perf_counter() - started)
             milliseconds = sum(kernel["execution_time"] for kernel in dr.kernel_history())
         return cls(image, spp, milliseconds / 1e3)
 
