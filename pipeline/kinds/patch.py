@@ -17,12 +17,13 @@ import numpy as np
 from pipeline.config import TrainConfig
 from pipeline.domains.base import Points
 from pipeline.domains.patch import PatchDomain
-from pipeline.frameworks.host import columns_to_device, new_sampler, to_host
+from pipeline.frameworks.host import columns_to_device
 from pipeline.kinds.base import for_device
 from pipeline.kinds.mipmapped import MipmappedKind
 from pipeline.materials.material import Material
 from pipeline.quality import images, swatch
 from pipeline.quality.assessment import SHORT, Assessment, Effort
+from pipeline.quality.flat_render import render_flat
 from pipeline.quality.metrics import Metrics, psnr_on
 from pipeline.quality.pair import Pair
 from pipeline.quality.renders import Output, RenderJob
@@ -30,7 +31,6 @@ from pipeline.quality.verdict import is_over, trails
 from pipeline.references.geometry.patch import Patch
 from pipeline.references.rows import Rows
 from pipeline.references.simulators.converged import true_rows
-from pipeline.references.surface import Surface
 from pipeline.rendering import scenes
 from pipeline.rendering.preview import relief_scene, tiled_plane
 from pipeline.sampling.all_directions import AllDirections
@@ -46,7 +46,6 @@ SHOWN_ESTIMATES = 2  # and in a pixel
 LAMP = (-1.5, -0.5, 2.0)  # Depth shows best from the side, under a low lamp.
 EYE = (0.9, 2.4, 2.2)
 RENDERED_TILES = 4
-MAX_FLAT_SPP = 64
 
 
 def _direction(sampler: "mi.Sampler", side: "mi.Float") -> "mi.Vector3f":
@@ -58,31 +57,6 @@ def _direction(sampler: "mi.Sampler", side: "mi.Float") -> "mi.Vector3f":
 
 def _scene_of(surface: dict[str, Any], height: int) -> "mi.Scene":
     return mi.load_dict(relief_scene(surface, height, RENDERED_TILES), parallel=False)
-
-
-def _render_flat(scene: "mi.Scene", surface: Surface, spp: int) -> np.ndarray:
-    """Return [height, width, 3] of a scene with only distant lamps and a plane at z = 0, given its material.
-
-    On a plane light bounces only once, so no integrator is needed.
-    """
-    sensor = scene.sensors()[0]
-    width, height = sensor.film().size()
-    pixel = dr.arange(mi.UInt32, width * height)
-    total = np.zeros((height * width, 3))
-    passes = min(spp, MAX_FLAT_SPP)
-    for seed in range(passes):
-        sampler = new_sampler(seed, width * height)
-        place = (mi.Point2f(pixel % width, pixel // width) + sampler.next_2d()) / mi.ScalarPoint2f(width, height)
-        ray, _ = sensor.sample_ray(0, 0, place, mi.Point2f(0))
-        hit = scene.ray_intersect(ray)
-
-        radiance = mi.Color3f(0)
-        for emitter in scene.emitters():
-            lamp, weight = emitter.sample_direction(hit, sampler.next_2d())
-            radiance += weight * surface.at(*hit.uv).using(sampler).raw(-ray.d, lamp.d)
-        dr.eval(radiance)
-        total += to_host(radiance, width * height)
-    return (total / passes).reshape(height, width, 3).astype(np.float32)
 
 
 class PatchDirections(AllDirections):
@@ -151,7 +125,7 @@ class PatchKind(MipmappedKind):
         rendered = {
             "real geometry": scenes.render(source, job.spp, seed=0),
             "neural, on a plane": scenes.render(fit, job.spp, seed=0),
-            "flat maps": _render_flat(fit, self.domain.flat_maps().surface_at(np.zeros(3)), job.spp),
+            "flat maps": render_flat(fit, self.domain.flat_maps().surface_at(np.zeros(3)), job.spp),
         }
         output.picture("relief", {label: images.display(image) for label, image in rendered.items()})
         of_maps = images.psnr(rendered["real geometry"], rendered["flat maps"])
