@@ -157,7 +157,7 @@ class _Rebuilder:
             return torch.zeros_like(wi)
         view = self.model.encoding.support.turned(TORCH, wi, wi)
         flat = Geometry(TORCH, view, view, delta.eta, latents)
-        lobes, smooth = delta_lobes(delta, view, flat, ShadingFrame(self.texture.tilts), run)
+        lobes, smooth = delta_lobes(delta, flat, ShadingFrame(self.texture.tilts), run)
         return torch.stack([*(channel for lobe in lobes for channel in lobe.weight), smooth])
 
     def _head_inputs(self, texels: Tensor) -> Tensor:

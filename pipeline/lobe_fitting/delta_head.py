@@ -52,10 +52,10 @@ def _closest_normal(kind: str, weighted_wo: np.ndarray, flat: Geometry, normal_c
     """Return the shading normal about which a lobe comes closest to the measured wo [3, N], each times its energy."""
 
     def agreement(normal: int) -> float:
-        lobe = delta_lobe(kind, [1.0] * 3, flat.raw_wi, flat.about(normal), ShadingFrame(has_normal=True))
+        lobe = delta_lobe(kind, [1.0] * 3, flat.about(normal), ShadingFrame(has_normal=True))
         return float((np.array(lobe.wo) * weighted_wo).sum())
 
-    return max(range(normal_count), key=agreement) if normal_count > 1 else 0
+    return max(range(normal_count), key=agreement)
 
 
 def _warn_of_several_directions(name: str, by_kind: np.ndarray) -> None:
@@ -99,7 +99,7 @@ def fit_delta_head(material: Probed, domain: "Domain", encoding: Encoding) -> De
     # Where a lobe cannot leave, its weight is never read. Learning that step would dim the lobe on its other side.
     frame = ShadingFrame(latents.tilts)
     has_lobes = np.where(wi[2] > 0, *delta.faces).astype(np.float32)
-    lobes = [delta_lobe(kind, [has_lobes] * 3, wi, delta.about_normal_of(kind, flat), frame) for kind in delta.kinds]
+    lobes = [delta_lobe(kind, [has_lobes] * 3, delta.about_normal_of(kind, flat), frame) for kind in delta.kinds]
     are_counted = [*(channel for lobe in lobes for channel in lobe.weight), has_lobes]
     goals = [*(channel for of_kind in measured.values() for channel in of_kind[delta_probe.ENERGY]), columns[-1]]
 

@@ -99,13 +99,12 @@ class Delta:
         lobe cannot leave, so read them through `delta_lobes`.
         """
         ops = local.ops
-        g = frame.enter(local)
         if self.head:
             values = [clamp(ops, y, 0.0, 1.0) for y in self.head(run, self.head_inputs(local, frame))]
         else:
-            values = self._from_curves(g)
+            values = self._from_curves(frame.enter(local))
         *channels, smooth = (ops.relu(value) for value in values)
-        has_lobes = ops.select(g.is_front, float(self.faces[0]), float(self.faces[1]))
+        has_lobes = ops.select(local.is_front, float(self.faces[0]), float(self.faces[1]))
         return [*(channel * has_lobes for channel in channels), smooth]
 
     def _from_curves(self, g: Geometry) -> list[Array]:

@@ -31,10 +31,10 @@ class DeltaChoice(NamedTuple):
 ONLY_SMOOTH = DeltaChoice([], [], 1.0)
 
 
-def delta_lobe(kind: str, weight: Vector, wi: Vector, local: Geometry, frame: ShadingFrame) -> DeltaLobe:
+def delta_lobe(kind: str, weight: Vector, local: Geometry, frame: ShadingFrame) -> DeltaLobe:
     """Return a lobe whose weight is its fraction of the energy, or zero where it has no way to leave."""
     if kind == "null":
-        return DeltaLobe(kind, [-x for x in wi], weight, eta=1.0)
+        return DeltaLobe(kind, [-x for x in local.raw_wi], weight, eta=1.0)
 
     ops = local.ops
     g = frame.enter(local)
@@ -53,13 +53,11 @@ def delta_lobe(kind: str, weight: Vector, wi: Vector, local: Geometry, frame: Sh
     return DeltaLobe(kind, (x, y, z * g.side), [ops.select(is_valid, channel, 0.0) for channel in weight], eta)
 
 
-def delta_lobes(
-    delta: Delta, wi: Vector, local: Geometry, frame: ShadingFrame, run: Run
-) -> tuple[list[DeltaLobe], Array]:
+def delta_lobes(delta: Delta, local: Geometry, frame: ShadingFrame, run: Run) -> tuple[list[DeltaLobe], Array]:
     """Return all the lobes, and the smooth part's fraction of the energy."""
     *channels, smooth = delta.flat_weights(local, frame, run)
     weights = {kind: channels[3 * i : 3 * i + 3] for i, kind in enumerate(delta.kinds)}
-    lobes = [delta_lobe(kind, weights[kind], wi, delta.about_normal_of(kind, local), frame) for kind in delta.kinds]
+    lobes = [delta_lobe(kind, weights[kind], delta.about_normal_of(kind, local), frame) for kind in delta.kinds]
     return lobes, smooth
 
 
@@ -84,7 +82,6 @@ def _by_opacity(ops: Ops, lobes: list[DeltaLobe], energies: list[Array], smooth:
 
 def delta_choice(
     delta: Delta,
-    wi: Vector,
     local: Geometry,
     frame: ShadingFrame,
     run: Run,
@@ -96,7 +93,7 @@ def delta_choice(
 ) -> DeltaChoice:
     """Return the wanted lobes and their probabilities. `local` is wi's geometry, with the delta lobes' own η."""
     ops = local.ops
-    lobes, smooth = delta_lobes(delta, wi, local, frame, run)
+    lobes, smooth = delta_lobes(delta, local, frame, run)
     lobes = [lobe for lobe in lobes if lobe.kind in wanted]
     energies = [red + green + blue for red, green, blue in (lobe.weight for lobe in lobes)]
     if is_radiance:  # which is compressed on the way into a denser medium

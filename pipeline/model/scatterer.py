@@ -144,7 +144,6 @@ class Scatterer:
         local = Geometry(self.ops, self.wi, self.wi, delta.eta, self.latents)
         return delta_choice(
             delta,
-            self.wi,
             local,
             self.frame,
             self.run,

@@ -69,7 +69,7 @@ def _delta_energy(model: Model, code: np.ndarray) -> float:
     energies = []
     for wi in (front, front * spherical.MIRROR_Z):
         geometry = Geometry(NUMPY, wi.T, wi.T, model.delta.eta, latents)
-        lobes, _ = delta_lobes(model.delta, wi.T, geometry, ShadingFrame(has_normal=False), arrays.run)
+        lobes, _ = delta_lobes(model.delta, geometry, ShadingFrame(has_normal=False), arrays.run)
         energies += [float(np.mean(channel)) for lobe in lobes for channel in lobe.weight]
     return max(energies)
 
