@@ -27,7 +27,6 @@ def _is_inside(scene: SceneFile, shape: int) -> bool:
 
 def stays_in_unit_square(scene: SceneFile, bsdf: int) -> bool:
     """Tell whether that is certain for every shape that uses the BSDF with this index."""
-    users = (shape for shape in scene.all_of(NodeType.Shape) if bsdf in scene.parts(shape))
-    return all(
-        _is_inside(scene, shape) for shape in users if scene.plugin_name(shape) not in ("shapegroup", "instance")
-    )
+    shapes = scene.all_of(NodeType.Shape)
+    drawn = (shape for shape in shapes if scene.plugin_name(shape) not in ("shapegroup", "instance"))
+    return all(_is_inside(scene, shape) for shape in drawn if bsdf in scene.parts(shape))
