@@ -163,7 +163,7 @@ def test_render_writes_pictures_and_figures(fitted, command):
 
 
 def test_a_renders_seconds_are_those_of_its_kernels(monkeypatch):
-    """Mitsuba compiles anew for the second image of a scene with a Gaussian filter, so no warm-up would do."""
+    """Mitsuba compiles anew for the second image of many scenes, so no warm-up would do."""
     sensor = {"type": "perspective", "film": {"type": "hdrfilm", "width": 4, "height": 4}}
     scene = {"type": "scene", "sensor": sensor, "sky": {"type": "constant"}}
     with monkeypatch.context() as patch:
